@@ -1,0 +1,25 @@
+"""Device memory, as the checker needs to see it."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+
+class Memory(Protocol):
+    """One buffer for each tensor. Offsets are from the tensor's first byte, so the guard band in
+    front has negative ones. A buffer spans `-guard` to `nbytes + guard`, rounded up to 4.
+    One thread at a time may call it."""
+
+    @property
+    def guard(self) -> int:
+        """Bytes on either side of each tensor; 0 under a sanitizer, which keeps its own watch."""
+
+    def write(self, tensor: str, offset: int, data: Bytes) -> None: ...
+
+    def read(self, tensor: str, offset: int, out: Bytes) -> None: ...
+
+    def fill(self, tensor: str, word: int) -> None:
+        """Set the whole buffer, guard bands too, to one 32-bit value."""

@@ -1,0 +1,1 @@
+"""The models that travel between the client, the service and the workers."""
