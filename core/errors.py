@@ -16,3 +16,11 @@ class BadInput(OpgaugeError, ValueError):
 
 class NothingToRun(OpgaugeError):
     """The input is fine, but no device can take it."""
+
+
+class Unsupported(OpgaugeError):
+    """The kernel declines the case, or the device has no room for it."""
+
+
+class InterfaceMismatch(OpgaugeError, ValueError):
+    """A program's parameters, bindings or entry point are not what its launch says."""

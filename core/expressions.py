@@ -12,7 +12,7 @@ from typing import Any
 import simpleeval
 
 from opgauge import limits
-from opgauge.errors import BadInput
+from opgauge.errors import BadInput, Unsupported
 
 _SCALAR_FORMATS = {"i32": "i", "u32": "I", "i64": "q", "u64": "Q", "f32": "f", "f16": "e"}
 _LARGEST_INTEGER = 1 << 128
@@ -53,7 +53,8 @@ def _scalar(type_name: str, *values: float) -> Scalar:
         _ = scalar.data
     except (struct.error, OverflowError) as error:
         if all(isinstance(value, int) for value in values):
-            raise DoesNotFit(f"{type_name} cannot hold {max(values, key=abs)}") from error
+            largest = max(values, key=abs)
+            raise Unsupported(f"an {type_name} argument cannot hold {largest}") from error
         raise ValueError(f"{type_name} cannot hold {', '.join(map(repr, values))}") from error
     return scalar
 
@@ -62,10 +63,6 @@ def _constant(uniform: bool, *parts: Scalar) -> Constant:
     if not parts or not all(isinstance(part, Scalar) for part in parts):
         raise ValueError("a buffer of constants takes typed values, such as i32(rows, cols)")
     return Constant(b"".join(part.data for part in parts), uniform)
-
-
-class DoesNotFit(Exception):
-    """The case is too large for the kernel's argument types. That is a limit, not a mistake."""
 
 
 def _multiply(left: Any, right: Any) -> Any:
@@ -162,6 +159,8 @@ class Scope:
         self._lets = lets
         self._values: dict[str, object] = {}
         self._pending: set[str] = set()
+        self._tunables: Mapping[str, object] = {}
+        self.read_a_tunable = False
         self._evaluator = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, self._look_up)
         self._evaluator.nodes |= {
             ast.Tuple: self._sequence,
@@ -171,7 +170,9 @@ class Scope:
 
     def assign(self, tunables: Mapping[str, object]) -> None:
         """Move on to another candidate."""
-        self._values = dict(tunables)
+        self._tunables = tunables
+        self.read_a_tunable = False
+        self._values.clear()
         self._pending.clear()
 
     def evaluate(self, expression: object, field: str) -> Any:
@@ -193,6 +194,9 @@ class Scope:
 
     def _look_up(self, node: ast.Name) -> object:
         name = node.id
+        if name in self._tunables:
+            self.read_a_tunable = True
+            return self._tunables[name]
         if name in self._values:
             return self._values[name]
         # Inside its own definition, a `let` that hides a name sees the hidden one.
@@ -205,7 +209,7 @@ class Scope:
             return self._given[name]
         if name in self._pending:
             raise ValueError(f"{name} is defined in terms of itself")
-        known = ", ".join(sorted({*self._given, *self._lets, *self._values}))
+        known = ", ".join(sorted({*self._given, *self._lets, *self._tunables}))
         raise ValueError(f"{name} is not defined; this case has {known}")
 
     def _sequence(self, node: ast.Tuple | ast.List) -> tuple[object, ...]:

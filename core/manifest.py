@@ -65,6 +65,8 @@ class Launch(Request):
     """Work groups, in place of `global`."""
     local: Sizes | None = None
     """Left out, OpenCL lets the driver choose and Vulkan takes the shader's own."""
+    fold: bool = False
+    """Wrap a one-dimensional grid into rows of groups where it is past the device's limit."""
     when: Expression = True
     """The launch is left out when this is false."""
     source: str | None = None
@@ -76,6 +78,8 @@ class Launch(Request):
     def _has_one_size(self) -> Self:
         if (self.global_size is None) == (self.groups is None):
             raise ValueError("a launch needs exactly one of global and groups")
+        if self.fold and (self.local is None or len(self.global_size or self.groups or ()) > 1):
+            raise ValueError("fold needs local, and a grid of one dimension")
         return self
 
 

@@ -21,7 +21,7 @@ class Limits(Answer):
     """Bytes in one tensor."""
     memory: int
     subgroup_size: int
-    """0 where the API does not say."""
+    """The smallest that the driver may choose; 0 where the API does not say."""
     compute_units: int
     """0 where the API does not say."""
     cache_bytes: int
@@ -44,7 +44,7 @@ class Device(Answer):
     """The same for all of a host's devices that share silicon. They run one task at a time."""
     limits: Limits
     features: list[str] = Field(default_factory=list)
-    """OpenCL extensions; on Vulkan such as `storage16` and `subgroup_arithmetic`."""
+    """OpenCL extensions; on Vulkan such as `storage16` and `subgroup_shuffle`."""
     environment: dict[str, str] = Field(default_factory=dict)
     """Driver settings that bear on results."""
     tags: list[str] = Field(default_factory=list)
