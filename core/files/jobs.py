@@ -43,12 +43,15 @@ def load_job(path: str | Path) -> LocalJob:
 def make_job(fields: Mapping[str, Any], folder: str | Path = ".") -> LocalJob:
     """A job from the fields of a job file. A tensor may also be a NumPy array."""
     fields, folder = dict(fields), Path(folder)
+    devices = fields.get("devices")
+    backend = devices.get("backend") if isinstance(devices, dict) else None
     for name in ("kernel", "against"):
         kernel = fields.get(name)
         if isinstance(kernel, dict):
             fields[name] = whole_manifest(kernel, folder, f"{name}.")
         elif isinstance(kernel, str | Path) and (name, kernel) != ("against", "builtin"):
-            fields[name] = load_manifest(locate(folder, str(kernel)))
+            fields[name] = load_manifest(locate(folder, str(kernel)), backend)
+            backend = fields[name].backend
     blobs: Blobs = {}
     if isinstance(fields.get("cases"), list):
         fields["cases"] = cases = list(fields["cases"])

@@ -9,11 +9,15 @@ from opgauge.manifest import Manifest, is_source_text
 from opgauge.validation import validate
 
 
-def load_manifest(path: str | Path) -> Manifest:
-    """Read a manifest from JSON, TOML or YAML, with its sources and the headers beside them."""
+def load_manifest(path: str | Path, backend: str | None = None) -> Manifest:
+    """Read a manifest from JSON, TOML or YAML, with its sources and the headers beside them.
+
+    `backend` serves a portable manifest, which names none itself.
+    """
     path = Path(path)
     with blaming(path):
-        return validate(Manifest, whole_manifest(read_document(path), path.parent))
+        fields = ({"backend": backend} if backend else {}) | read_document(path)
+        return validate(Manifest, whole_manifest(fields, path.parent))
 
 
 def whole_manifest(fields: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
