@@ -51,6 +51,12 @@ def _is_vague(error: Mapping[str, Any]) -> bool:
     return bool(error["type"].endswith(("_type", "_parsing", "literal_error", "too_short")))
 
 
+def _raised(error: Mapping[str, Any]) -> BadInput | None:
+    """A model's own validator may name the field that it blames."""
+    raised = error.get("ctx", {}).get("error")
+    return raised if isinstance(raised, BadInput) else None
+
+
 def _place(error: Mapping[str, Any], fields: Any) -> Location:
     """The error's location without the names of union members, which the user never wrote."""
     place = []
@@ -63,6 +69,8 @@ def _place(error: Mapping[str, Any], fields: Any) -> Location:
             fields = fields[part]
         if found or (error["type"] == "missing" and depth == len(error["loc"])):
             place.append(part)
+    if (raised := _raised(error)) and raised.field:
+        place.append(raised.field)
     if error["type"].startswith("union_tag"):
         place.append(error["ctx"]["discriminator"].strip("'"))
     return tuple(place)
@@ -79,7 +87,8 @@ def _cause(error: Mapping[str, Any], model: type[BaseModel]) -> str:
             tag, known = error["ctx"]["tag"], error["ctx"]["expected_tags"].replace("'", "")
             return f"{tag[:_LONGEST_QUOTE]!r} is unknown; {suggest(tag, known.split(', '))}"
         case "value_error":
-            return str(error["msg"]).removeprefix("Value error, ")
+            raised = _raised(error)
+            return raised.message if raised else str(error["msg"]).removeprefix("Value error, ")
     cause = str(error["msg"]).removeprefix("Input ")
     given = error.get("input")
     if isinstance(given, str | int | float | None):
