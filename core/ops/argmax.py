@@ -1,15 +1,87 @@
 """argmax: the index of the largest or smallest element along an axis."""
 
 import math
-from typing import Annotated, Literal
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Annotated, Literal, Self
 
+import numpy as np
+
+from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
-from opgauge.ops.case import Case
-from opgauge.tensors import Layout, TensorSpec
+from opgauge.ops.case import Case, Expectation, Piece
+from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, named
+from opgauge.ops.precision import F32, FORMATS
+from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
+
+# The patterns are written for `max`. With `min`, their values are negated.
+
+
+def planted(patch: Patch) -> Array:
+    """One clear winner a row, mostly at an end, so that indices reach the top of their range."""
+    return np.where(patch.col == patch.edge_col(), 10, patch.normal())
+
+
+def negative(patch: Patch) -> Array:
+    """Every value is below 0; in some rows far below, down to the lowest of the type."""
+    lowest = -FORMATS[patch.dtype].largest
+    far = lowest * patch.uniform(0.5, 1)
+    return patch.by_row(-1 - np.abs(patch.normal()), far, patch.uniform(-60_000, -20_000), lowest)
+
+
+def ties(patch: Patch) -> Array:
+    """The extreme comes twice, from 1 to 4,096 columns apart, or often, or fills the row."""
+    first = patch.random_col(0)
+    near = first + 1 + patch.random_col(1) % 3
+    strided = first + (1 << (patch.row_random(2) * 13).astype(np.int64))
+    second = patch.by_row(patch.random_col(3), near, strided, patch.cols - 1) % patch.cols
+    twice = np.where((patch.col == first) | (patch.col == second), 10, patch.normal())
+    often = patch.rng.integers(-2, 3, patch.shape)
+    return patch.by_row(twice, twice, twice, often, twice, twice, 1.5)
+
+
+def near_ties(patch: Patch) -> Array:
+    """The winner leads by one step of the type, or ties as -0 with +0."""
+    step = FORMATS[patch.dtype].epsilon
+    close = 1 + step * np.where(
+        patch.col == patch.edge_col(), 4, patch.rng.integers(0, 4, patch.shape)
+    )
+    zeros = np.where(patch.col < patch.random_col(2), -1.0, patch.signs() * 0.0)
+    return patch.by_row(close, zeros, close - 2 - 8 * step)
+
+
+def infinities(patch: Patch) -> Array:
+    """Rows of -inf, masked rows with a few finite values, and rows with +inf."""
+    chosen = patch.col == patch.edge_col()
+    some = patch.uniform(0, 1) < 0.1
+    return patch.by_row(
+        -np.inf,
+        np.where(chosen, -FORMATS[patch.dtype].largest, -np.inf),
+        np.where(some, patch.normal(), -np.inf),
+        np.where(chosen | (some & (patch.col > patch.random_col(2))), np.inf, patch.normal()),
+    )
+
+
+def nans(patch: Patch) -> Array:
+    """Rows of NaN, NaN first, NaN of either sign here and there, and one number among NaN."""
+    chosen = patch.col == patch.edge_col()
+    nan = np.copysign(np.nan, patch.signs())
+    return patch.by_row(
+        nan,
+        np.where(patch.col == 0, nan, patch.normal()),
+        np.where(patch.uniform(0, 1) < 0.3, nan, patch.normal()),
+        np.where(chosen, -np.inf, nan),
+        np.where(chosen, nan, np.where(patch.col == patch.random_col(2), np.inf, patch.normal())),
+        np.where(chosen, patch.normal(), nan),
+    )
 
 
 class ArgMax(Case):
     """The int32 index of the extreme along an axis, with that axis removed."""
+
+    patterns = COMMON_PATTERNS | named(
+        planted, negative, ties, near_ties, infinities, nans, dirty_padding
+    )
 
     op: Literal["argmax"] = "argmax"
     axis: int = -1
@@ -21,10 +93,17 @@ class ArgMax(Case):
     layout: Layout = "plain"
     """The layout of the input. The output is plain."""
 
+    def check_fields(self) -> None:
+        rank = len(self.shape)
+        if not -rank <= self.axis < rank:
+            raise BadInput(
+                f"{self.axis} is out of range: this shape has axes {-rank} to {rank - 1}", "axis"
+            )
+        if self.shape[self.axis] > 1 << 31:
+            raise BadInput(f"int32 cannot index an axis of {self.shape[self.axis]}", "shape")
+
     def variables(self) -> dict[str, int | bool]:
-        axis = self.axis % len(self.shape)
-        outer, inner = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 :])
-        return {"outer": outer, "dim": self.shape[axis], "inner": inner}
+        return dict(zip(("outer", "dim", "inner"), self.folded("x"), strict=True))
 
     def tensor_specs(self) -> dict[str, TensorSpec]:
         axis = self.axis % len(self.shape)
@@ -32,3 +111,81 @@ class ArgMax(Case):
             "x": TensorSpec(self.shape, self.dtype, "input", self.layout),
             "y": TensorSpec(self.shape[:axis] + self.shape[axis + 1 :], "i32", "output"),
         }
+
+    def folded(self, tensor: str) -> Folded:
+        axis = self.axis % len(self.shape)
+        outer, inner = math.prod(self.shape[:axis]), math.prod(self.shape[axis + 1 :])
+        return (outer, self.shape[axis], inner) if tensor == "x" else (outer, inner, 1)
+
+    def pattern_for(self, tensor: str) -> Pattern:
+        pattern = super().pattern_for(tensor)
+        return pattern if self.mode == "max" else lambda patch: -pattern(patch)
+
+    def poison(self) -> float:
+        # A NaN would be skipped; this wins.
+        return math.inf if self.mode == "max" else -math.inf
+
+    def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
+        x = tensors["x"].reshape(self.folded("x"))
+        for band in bands(self.folded("x")):
+            yield partial(self._search, x, band)
+
+    def _search(self, x: Array, band: list[Where]) -> Iterator[Expectation]:
+        outer, _, inner = band[0]
+        also_right = partial(self._is_as_good, x, band)
+        wanted = widen(self._winners(x, band, flush=False))
+        yield Expectation("y", x.shape[::2], (outer, inner), wanted, also_right=also_right)
+
+    def _winners(self, x: Array, band: list[Where], flush: bool) -> Array:
+        places, scores = [], []
+        for tile in band:
+            score = self._scores(x[tile], flush)
+            place = score.argmax(axis=1, keepdims=True)
+            places.append(place + tile[1].start)
+            scores.append(np.take_along_axis(score, place, axis=1))
+        best = np.concatenate(scores, axis=1).argmax(axis=1, keepdims=True)
+        return np.take_along_axis(np.concatenate(places, axis=1), best, axis=1)[:, 0]
+
+    def _scores(self, values: Array, flush: bool) -> Array:
+        """Integers that rank the values as this case does: the highest wins, and equals tie."""
+        bits = values.view(f"i{values.itemsize}")
+        top = np.iinfo(bits.dtype).max
+        magnitude = bits & top
+        if flush:
+            magnitude[np.abs(widen(values)) < F32.tiny] = 0
+        sign = bits >> (8 * values.itemsize - 1)
+        scores: Array = (
+            (magnitude ^ sign) - sign if self.mode == "max" else sign - (magnitude ^ sign)
+        )
+        infinity = np.array(np.inf, values.dtype).view(bits.dtype)
+        if magnitude.max() > infinity:
+            scores[magnitude > infinity] = top if self.nan == "propagate" else -top
+        return scores
+
+    def _is_as_good(self, x: Array, band: list[Where], got: Array, wanted: Array) -> Array:
+        """A device that flushes denormals sees other ties; `ties: any` takes each of them."""
+        same: Array = wanted == self._winners(x, band, flush=False)
+        right: Array = same & (got == self._winners(x, band, flush=True))
+        if self.ties == "first":
+            return right
+        outer, _, inner = band[0]
+        places = np.stack([got, wanted], axis=1)
+        inside = (places >= 0) & (places < x.shape[1])
+        values = np.take_along_axis(x[outer, :, inner], np.where(inside, places, 0).astype(int), 1)
+        scores = self._scores(values, flush=True)
+        skipped = np.isnan(widen(values[:, 0])) & (self.nan == "skip")
+        return right | (inside.all(axis=1) & (scores[:, 0] == scores[:, 1]) & ~skipped)
+
+    @classmethod
+    def suite(cls, name: str) -> Iterator[Self]:
+        if name == "smoke":
+            yield cls(shape=(32, 1000))
+            yield cls(shape=(2, 32000), dtype="f16", data="planted")
+            yield cls(shape=(2, 21, 16, 16), axis=1, mode="min")
+            yield cls(shape=(12, 301), dtype="bf16", data="nans")
+            yield cls(shape=(2, 10, 5, 5), axis=1, layout="nc4hw4", data="negative")
+        if name == "models":
+            yield cls(shape=(1024, 30522), dtype="f16")  # BERT's masked tokens
+            yield cls(shape=(1, 128256), dtype="bf16")  # Llama 3, one token
+            yield cls(shape=(16, 51866), dtype="f16")  # Whisper large
+            yield cls(shape=(256, 21843))  # ViT on ImageNet-21k

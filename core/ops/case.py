@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError, model_validator
 
 from opgauge import limits
 from opgauge.dtypes import FloatType
+from opgauge.errors import BadInput
 from opgauge.manifest import Manifest
-from opgauge.models import Backend, Request, fingerprint
-from opgauge.tensors import Array, TensorSpec
+from opgauge.models import AnyLetterCase, Backend, Request, fingerprint
+from opgauge.ops.given import BlobRef, ReadBlob, TensorValue, read_tensor
+from opgauge.ops.patterns import COMMON_PATTERNS, Pattern
+from opgauge.tensors import Array, Folded, TensorSpec, Where
 
 Shape = Annotated[
     tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=limits.RANK)
@@ -20,16 +25,6 @@ Shape = Annotated[
 
 # These say which numbers a kernel meets, not which work it does.
 DATA_FIELDS = frozenset({"data", "seed", "inputs", "expected", "tolerance"})
-
-
-class BlobRef(Request):
-    """An uploaded tensor: a .npy file, or raw little-endian values of the tensor's type."""
-
-    blob: str = Field(pattern=r"^[0-9a-f]{64}$")
-    """The SHA-256 of the bytes, as `POST /api/v1/blobs` answered."""
-
-
-TensorValue = BlobRef | list[Any]
 
 
 class Tolerance(Request):
@@ -41,23 +36,34 @@ class Tolerance(Request):
 
 @dataclass(frozen=True)
 class Expectation:
-    """The float64 reference for the block `output[where]`, and how far an honest kernel may be."""
+    """The reference for `output.reshape(view)[where]`, and how far an honest kernel may be."""
 
     output: str
-    where: tuple[slice, ...]
+    view: tuple[int, ...]
+    where: Where
     wanted: Array
-    bound: Array | float
-    """The error of f32 arithmetic. The checker adds the rounding of the storage type."""
+    """Float64, in the shape of the block."""
+    bound: Array | float = 0.0
+    """The error of f32 arithmetic; the checker adds the rounding of the storage type.
+    Infinity accepts any value that was written."""
+    also_right: Callable[[Array, Array], Array] | None = None
+    """Given what the kernel wrote and what is wanted, the elements that pass whatever the bound."""
+
+
+Piece = Callable[[], Iterable[Expectation]]
 
 
 class Case(Request):
     """One op at one shape, with its inputs."""
 
+    patterns: ClassVar[Mapping[str, Pattern]] = COMMON_PATTERNS
+    """The values that `data` can take."""
+
     op: str
     shape: Shape
     dtype: FloatType = "f32"
     """The storage type of every float tensor. Arithmetic is f32."""
-    data: str = "normal"
+    data: Annotated[str, AnyLetterCase] = "normal"
     """The named pattern that fills the inputs."""
     seed: int = Field(default=0, ge=0, lt=1 << 63)
     inputs: dict[str, TensorValue] = Field(default_factory=dict)
@@ -65,6 +71,53 @@ class Case(Request):
     expected: dict[str, TensorValue] = Field(default_factory=dict)
     """Tensors in logical order that replace the reference values."""
     tolerance: Tolerance | None = None
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        self.check_fields()
+        if self.data not in self.patterns:
+            raise BadInput(f"{self.data!r} is none of {', '.join(self.patterns)}", "data")
+        for name, spec in self.tensor_specs().items():
+            if spec.layout == "nc4hw4" and len(spec.shape) < 2:
+                raise BadInput("nc4hw4 needs a shape of two or more dimensions", "layout")
+            if spec.size > limits.TENSOR_ELEMENTS:
+                raise BadInput(
+                    f"{name} has {spec.size} elements; the limit is {limits.TENSOR_ELEMENTS}",
+                    "shape",
+                )
+        for field, _, value, spec in self._given():
+            if not isinstance(value, BlobRef):
+                read_tensor(value, spec, field)
+        return self
+
+    def _given(self) -> Iterator[tuple[str, str, TensorValue, TensorSpec]]:
+        specs = self.tensor_specs()
+        for part, role in (("inputs", "input"), ("expected", "output")):
+            names = [name for name, spec in specs.items() if spec.role == role]
+            for name, value in getattr(self, part).items():
+                if name not in names:
+                    raise BadInput(
+                        f"this case has no {role} {name!r}; it has {', '.join(names)}", part
+                    )
+                yield f"{part}.{name}", name, value, specs[name]
+
+    def given_tensors(self, read_blob: ReadBlob) -> dict[str, Array]:
+        """`inputs` as stored and `expected` as precise as they came, in their tensors' shapes."""
+        return {
+            name: read_tensor(
+                read_blob(value.blob) if isinstance(value, BlobRef) else value, spec, field
+            )
+            for field, name, value, spec in self._given()
+        }
+
+    def check_blobs(self, read_blob: ReadBlob) -> None:
+        """Raise BadInput for an uploaded tensor that does not fit its place."""
+        for field, _, value, spec in self._given():
+            if isinstance(value, BlobRef):
+                read_tensor(read_blob(value.blob), spec, field)
+
+    def check_fields(self) -> None:
+        """Raise BadInput where the op's fields do not fit together. Runs before any other use."""
 
     def tensor_specs(self) -> dict[str, TensorSpec]:
         """The tensors that this case has, inputs first."""
@@ -74,9 +127,49 @@ class Case(Request):
         """Sizes derived from the fields, for a manifest's expressions."""
         raise NotImplementedError
 
-    def reference(self, inputs: Mapping[str, Array]) -> Iterator[Callable[[], list[Expectation]]]:
-        """Independent pieces of work, small in memory, that together cover every output."""
+    def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
+        """Independent pieces of work, small in memory, that cover every output element once.
+        `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
         raise NotImplementedError
+
+    def folded(self, tensor: str) -> Folded:
+        """What the rows and columns of a tensor are, to input patterns and in reports."""
+        *leading, last = self.tensor_specs()[tensor].shape or (1,)
+        return (math.prod(leading), last, 1)
+
+    def pattern_for(self, tensor: str) -> Pattern:
+        return self.patterns[self.data]
+
+    def poison(self) -> float:
+        """What lies around the float inputs: a value that spoils any result that it enters."""
+        return math.nan
+
+    def smaller(self, axis: int) -> list[Self]:
+        """This case with one dimension cut down, smallest first."""
+        length = self.shape[axis]
+        # Faults follow the remainder by a vector's width, so the larger sizes keep it.
+        sizes = {1, 2, 3, 4} | {(1 << k) + length % min(1 << k, 8) for k in range(2, 35)}
+        before, after = self.shape[:axis], self.shape[axis + 1 :]
+        return self._variations(
+            {"shape": (*before, n, *after)} for n in sorted(sizes) if n < length
+        )
+
+    def simpler(self) -> list[Self]:
+        """This case with one field back at its default, for each field that is not."""
+        fields = type(self).model_fields
+        changed = [name for name in self.brief() if name not in ("op", "tolerance")]
+        return self._variations(
+            {name: fields[name].get_default(call_default_factory=True)}
+            for name in changed
+            if not fields[name].is_required()
+        )
+
+    def _variations(self, changes: Iterable[dict[str, Any]]) -> list[Self]:
+        valid = []
+        for change in changes:
+            with suppress(ValidationError):
+                valid.append(self.model_validate(self.brief() | change))
+        return valid
 
     def own_kernel(self, backend: Backend) -> Manifest | None:
         """The kernel that the case itself describes, if its op is of that kind."""

@@ -1,21 +1,91 @@
 """layernorm: y = (x - mean) / sqrt(var + eps) * gamma + beta, over rows."""
 
 import math
-from typing import Literal
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field
 
-from opgauge.ops.case import Case
-from opgauge.tensors import Layout, TensorSpec
+from opgauge.errors import BadInput
+from opgauge.ops.case import Case, Expectation, Piece
+from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, named
+from opgauge.ops.precision import F32, FORMATS, U
+from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
+
+# Roundings in a mean or a variance besides those of its sum: a division at 2.5 ulp, the
+# subtraction and the square, Welford's update, the mean folded into beta.
+_BESIDES_THE_SUM = 16
+# From the variance to y: pow(v, -0.5) at 16 ulp is the worst that the specs allow, then products.
+_SCALING_ERROR = 40 * U
+
+
+def varied_rows(patch: Patch) -> Array:
+    """Each row has its own mean and scale, so statistics that leak between rows show."""
+    return (patch.normal() + 6 * patch.row_random(0) - 3) * (0.25 + 4 * patch.row_random(1) ** 2)
+
+
+def large_mean(patch: Patch) -> Array:
+    """A mean far above the spread, as far as the type can resolve. Breaks one-pass variance."""
+    top = {"f32": 30_000, "f16": 1_500, "bf16": 200}[patch.dtype]
+    mean = patch.by_row(top, -top / 3, top / 10, -top, top / 30) * (1 - patch.row_random(0) / 4)
+    return patch.normal() + mean
+
+
+def tiny_variance(patch: Patch) -> Array:
+    """Variances from 1e-4 down to 1e-14 (1e-7 in f16), where eps decides the result."""
+    least = 3e-4 if patch.dtype == "f16" else 1e-7
+    return patch.normal() * patch.by_row(3e-3, least, 1e-2, 10 * least, 1e-3)
+
+
+def large_values(patch: Patch) -> Array:
+    """Values in the hundreds and thousands, whose squares and sums overflow f16."""
+    return patch.uniform(-1, 1) * patch.by_row(10_000, 400, 30_000) + patch.by_row(20_000, 0, 0)
+
+
+def constant(patch: Patch) -> Array:
+    """Rows of one value, 0 among them: only eps keeps the result finite."""
+    return patch.by_row(0, 2, 8 * patch.row_random(0) - 4)
+
+
+def outliers(patch: Patch) -> Array:
+    """One element a row, mostly at an end, outweighs the rest: the statistics must include it."""
+    spike = min(8 * math.sqrt(patch.cols), 20_000) * patch.by_row(1, -1)
+    return np.where(patch.col == patch.edge_col(), spike, patch.normal())
+
+
+def ramp(patch: Patch) -> Array:
+    """Rows that rise or fall, so that every part of a row has another mean."""
+    return patch.by_row(8, -8) * (patch.col / patch.cols - patch.row_random(0)) + patch.normal() / 4
+
+
+def _gamma(patch: Patch) -> Array:
+    return patch.uniform(0.5, 1.5) * np.where(patch.uniform(0, 1) < 0.125, -1, 1)
+
+
+def _beta(patch: Patch) -> Array:
+    return patch.uniform(-0.5, 0.5)
 
 
 class LayerNorm(Case):
     """Normalise each row by its mean and biased variance."""
 
+    patterns = COMMON_PATTERNS | named(
+        varied_rows,
+        large_mean,
+        tiny_variance,
+        large_values,
+        constant,
+        outliers,
+        ramp,
+        dirty_padding,
+    )
+
     op: Literal["layernorm"] = "layernorm"
     axes: int = Field(default=1, ge=1)
     """How many trailing dimensions form a row."""
-    eps: float = Field(default=1e-5, ge=0, allow_inf_nan=False)
+    eps: float = Field(default=1e-5, ge=0, le=F32.largest, allow_inf_nan=False)
     rms: bool = False
     """Take the mean as 0. Beta still applies."""
     affine: bool = True
@@ -26,6 +96,21 @@ class LayerNorm(Case):
     """With nc4hw4, a row is dimension 1."""
     residual: bool = False
     """Add a second input `r`; write `sum = x + r`, and normalise that."""
+
+    def check_fields(self) -> None:
+        rank = len(self.shape)
+        if self.axes > rank:
+            raise BadInput(f"{self.axes} is more than the shape's {rank} dimensions", "axes")
+        if self.layout == "nc4hw4":
+            if rank < 2:
+                raise BadInput("nc4hw4 needs a shape of two or more dimensions", "layout")
+            for field in ("group", "axes"):
+                if getattr(self, field) > 1:
+                    raise BadInput("must be 1 with nc4hw4, where a row is dimension 1", field)
+        if (grouped := math.prod(self.shape[1:])) % self.group:
+            raise BadInput(
+                f"{self.group} does not divide {grouped}, the product of shape[1:]", "group"
+            )
 
     @property
     def cols(self) -> int:
@@ -51,3 +136,102 @@ class LayerNorm(Case):
         if self.residual:
             specs["sum"] = written
         return specs
+
+    def folded(self, tensor: str) -> Folded:
+        if tensor in ("gamma", "beta"):
+            return (1, self.cols, 1)
+        inner = math.prod(self.shape[2:]) if self.layout == "nc4hw4" else 1
+        return (math.prod(self.shape) // (self.cols * inner), self.cols, inner)
+
+    def pattern_for(self, tensor: str) -> Pattern:
+        return {"gamma": _gamma, "beta": _beta}.get(tensor) or super().pattern_for(tensor)
+
+    def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
+        folded = {name: values.reshape(self.folded(name)) for name, values in tensors.items()}
+        for band in bands(self.folded("x")):
+            yield partial(self._normalise, folded, band)
+
+    def _normalise(self, tensors: Mapping[str, Array], band: list[Where]) -> Iterator[Expectation]:
+        def load(tile: Where) -> Array:
+            values = widen(tensors["x"][tile])
+            if self.residual:
+                values += widen(tensors["r"][tile])
+            return values
+
+        # A band of one tile, as nearly all are, is converted once for the three passes.
+        read = load if len(band) > 1 else partial(lambda values, _: values, load(band[0]))
+        mean, variance = self._moments(read, band)
+        scale = 1 / np.sqrt(variance + self.eps)
+        fixed, per_deviation = self._row_errors(mean, variance, scale)
+        if self.residual:
+            peaks = [np.abs(read(tile)).max(axis=1, keepdims=True) for tile in band]
+            fixed[np.max(peaks, axis=0) > FORMATS[self.dtype].largest] = np.inf
+        view = self.folded("y")
+        for tile in band:
+            values = read(tile)
+            if self.residual:
+                yield Expectation("sum", view, tile, values, U * np.abs(values) + 2 * F32.tiny)
+            wanted = values - mean
+            bound = np.abs(wanted)
+            bound *= per_deviation
+            bound += fixed
+            wanted *= scale
+            if self.affine:
+                gamma, beta = (widen(tensors[name][:, tile[1]]) for name in ("gamma", "beta"))
+                wanted *= gamma
+                wanted += beta
+                bound *= np.abs(gamma) + F32.tiny
+                bound += 4 * U * np.abs(beta) + F32.tiny
+            yield Expectation("y", view, tile, wanted, bound)
+
+    def _moments(self, read: Callable[[Where], Array], band: list[Where]) -> tuple[Array, Array]:
+        mean = np.zeros((1, 1, 1))
+        if not self.rms:
+            mean = sum((read(tile).sum(axis=1, keepdims=True) for tile in band), mean) / self.cols
+        deviations = (read(tile) - mean for tile in band)
+        squares = sum(np.einsum("odi,odi->oi", part, part) for part in deviations)
+        return mean, squares[:, None] / self.cols
+
+    def _row_errors(self, mean: Array, variance: Array, scale: Array) -> tuple[Array, Array]:
+        """An honest `(x - mean) * scale` is off by at most `fixed + per_deviation * |x - mean|`."""
+        summing = math.expm1(min((self.cols + _BESIDES_THE_SUM) * U, 16))
+        spread, magnitude = np.sqrt(variance), np.sqrt(variance + mean**2)
+        # No partial sum, in any order, exceeds the sum of the elements of one sign.
+        mean_error = 0.0 if self.rms else summing * (magnitude + np.abs(mean)) / 2
+        # The kernel may normalise `sum` as stored, which moves each element by up to a step.
+        storage = FORMATS[self.dtype]
+        step, flushed = (storage.epsilon, storage.tiny) if self.residual else (0.0, F32.tiny)
+        moved = step * magnitude + flushed
+
+        # A running mean's error enters Welford's variance at first order, but cannot erase it.
+        least = np.maximum(spread - moved, 0)
+        least = np.maximum(least - mean_error, least / 2) ** 2 / (1 + summing)
+        most = (spread + moved + mean_error) ** 2 * (1 + summing)
+        highest = 1 / np.sqrt(np.maximum(least + self.eps - 2 * F32.tiny, 0))
+        lowest = 1 / np.sqrt(most + self.eps)
+
+        shift = flushed if self.rms else mean_error + moved + step * np.abs(mean) + flushed
+        fixed = shift * highest
+        per_deviation = np.maximum(highest - scale, scale - lowest)
+        per_deviation += (_SCALING_ERROR + step) * highest
+        # Where f32 overflows or divides by zero, no result is more right than another.
+        overflows = np.maximum(most, magnitude) * self.cols > F32.largest
+        undefined = np.isfinite(magnitude) & (overflows | np.isinf(highest))
+        return np.where(undefined, np.inf, fixed), np.where(undefined, 0, per_deviation)
+
+    @classmethod
+    def suite(cls, name: str) -> Iterator[Self]:
+        if name == "smoke":
+            yield cls(shape=(64, 768))
+            yield cls(shape=(33, 1023), dtype="f16")
+            yield cls(shape=(16, 4096), dtype="bf16", rms=True)
+            yield cls(shape=(8, 512), dtype="f16", residual=True)
+            yield cls(shape=(2, 32, 8, 8), group=8, affine=False)
+            yield cls(shape=(2, 10, 3, 3), layout="nc4hw4")
+        if name == "models":
+            yield cls(shape=(32, 384, 1024), dtype="f16", eps=1e-12, residual=True)  # BERT-large
+            yield cls(shape=(1, 4096), dtype="bf16", rms=True)  # Llama 3 8B, one token
+            yield cls(shape=(2048, 8192), dtype="bf16", rms=True, residual=True)  # Llama 3 70B
+            yield cls(shape=(64, 197, 768), dtype="f16", eps=1e-6)  # ViT-B/16
+            yield cls(shape=(4, 1500, 1280), dtype="f16")  # Whisper large
+            yield cls(shape=(2, 4096, 320), dtype="f16")  # Stable Diffusion 1.5

@@ -1,0 +1,75 @@
+"""Turning failures into few, small cases that can be run again."""
+
+import json
+import shlex
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from opgauge.ops.case import Case
+from opgauge.wire.device import Device
+from opgauge.wire.job import RunOptions
+from opgauge.wire.verdict import Problem
+
+SomeCase = TypeVar("SomeCase", bound=Case)
+
+SHRINK_TRIES = 40
+
+
+def fault_signature(case: Case, problems: Sequence[Problem]) -> str:
+    """Equal for failures that look like one fault. It names the leading problem and no sizes, type
+    or data, since one bug shows on many of each."""
+    if not problems:
+        return case.op
+    lead = problems[0]
+    padding = "padding" if "padding" in (lead.pattern or "") else None
+    return ":".join(filter(None, (case.op, lead.kind, lead.tensor, lead.location, padding)))
+
+
+def shrink(case: SomeCase, still_fails: Callable[[SomeCase], bool]) -> SomeCase:
+    """A small, plain case that still fails. One that brings its own tensors stays as it is."""
+    if case.inputs or case.expected:
+        return case
+    verdicts = {case.key(): True}
+
+    def fails(candidate: SomeCase) -> bool:
+        key = candidate.key()
+        if key not in verdicts and len(verdicts) <= SHRINK_TRIES:
+            verdicts[key] = still_fails(candidate)
+        return verdicts.get(key, False)
+
+    while True:
+        before = case
+        for axis in sorted(range(len(case.shape)), key=lambda axis: -before.shape[axis]):
+            ladder = [*case.smaller(axis), case]
+            case = ladder[0 if fails(ladder[0]) else bisect_left(ladder, True, key=fails)]
+        while simpler := next(filter(fails, case.simpler()), None):
+            case = simpler
+        if case == before:
+            return case
+
+
+def reproduce_command(
+    case: Case, device: Device, options: RunOptions, job_id: str, index: int
+) -> str:
+    """A command that works as printed. What a command line cannot spell, such as a user's kernel
+    or tensors, it takes from the stored job, of which `case` is number `index` or a shrunk form."""
+    fields = case.brief()
+    tolerance = fields.pop("tolerance", {})
+    fields |= {f"tolerance.{name}": value for name, value in tolerance.items()}
+    words = ["opgauge", "run"]
+    if any(isinstance(value, dict) for value in fields.values()):
+        words += ["--job", job_id, "--case", str(index)]
+    else:
+        if options.kernel is not None:
+            words += ["--job", job_id]
+        words += ["--op", case.op, "--shape", "x".join(map(str, case.shape)), "--dtype", case.dtype]
+        for name, value in fields.items():
+            if name not in ("op", "shape", "dtype"):
+                words += [
+                    "--set",
+                    f"{name}={value if isinstance(value, str) else json.dumps(value)}",
+                ]
+        if options.sanitize:
+            words.append("--sanitize")
+    return shlex.join([*words, "--device-id", device.id])

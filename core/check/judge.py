@@ -1,0 +1,142 @@
+"""Whole outputs against the reference."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from opgauge.check.compare import Comparison, Intervals, compare, printing_error, with_expected
+from opgauge.check.mirror import Mirror, bits
+from opgauge.check.tally import Tally
+from opgauge.ops.case import Case, Expectation, Piece
+from opgauge.parallel import spread
+from opgauge.tensors import TILE, Array, tiles, widen
+from opgauge.wire.verdict import Problem, ProblemKind
+
+# The more a kind says about the cause, the earlier it comes.
+_KINDS: tuple[ProblemKind, ...] = ("unwritten", "nonfinite", "mismatch")
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    bound_used: float | None = None
+    """The largest finite error as a share of its bound. None where outputs are exact, and for a
+    repeat under `reuse` that lies within the stored intervals."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Judge:
+    """Judges whatever the mirrors of the outputs hold."""
+
+    def __init__(
+        self, case: Case, tensors: Mapping[str, Array], outputs: Mapping[str, Mirror], reuse: bool
+    ) -> None:
+        self._case = case
+        self._tensors = tensors
+        self._outputs = outputs
+        self._reuse = reuse
+        self._printing = {
+            name: printing_error(tensors[name]) for name in outputs if name in tensors
+        }
+        self._intervals: dict[str, Intervals] = {}
+        self._tallies: dict[tuple[ProblemKind, str], Tally] = {}
+        self._lock = threading.Lock()
+
+    def judge(self) -> Findings:
+        padding = [problem for out in self._outputs.values() if (problem := _check_padding(out))]
+        if self._intervals and all(map(self._is_within_intervals, self._outputs.values())):
+            return Findings(padding)
+        record = {}
+        if self._reuse and not self._intervals:
+            record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
+        self._tallies = {}
+        shares = spread(partial(self._judge_piece, record), self._case.reference(self._tensors))
+        self._intervals |= record
+        problems = [
+            self._tallies[kind, name].problem()
+            for kind in _KINDS
+            for name in self._outputs
+            if (kind, name) in self._tallies
+        ]
+        rounded = any(output.spec.is_float for output in self._outputs.values())
+        return Findings(problems + padding, max(shares) if rounded else None)
+
+    def _is_within_intervals(self, output: Mirror) -> bool:
+        values = np.atleast_1d(output.values)
+        hold = partial(self._intervals[output.name].hold, values)
+        return all(spread(hold, tiles(values.shape, 4 * TILE)))
+
+    def _judge_piece(self, record: Mapping[str, Intervals], piece: Piece) -> float:
+        used = 0.0
+        for expectation in piece():
+            output = self._outputs[name := expectation.output]
+            if name in self._printing:
+                expectation = with_expected(expectation, self._tensors[name], self._printing[name])
+            stored = output.values.reshape(expectation.view)[expectation.where]
+            comparison = compare(stored, expectation, output.spec, self._case.tolerance)
+            if record:
+                record[name].record(expectation, comparison.bound)
+            unwritten = bits(stored) == output.poison_bits
+            largest = float(comparison.share.max())
+            if largest > 1 or unwritten.any():
+                self._tally(output, expectation, comparison, stored, unwritten)
+                largest = float(
+                    comparison.share.max(where=np.isfinite(comparison.share), initial=0)
+                )
+            used = max(used, largest)
+        return used
+
+    def _tally(
+        self,
+        output: Mirror,
+        expectation: Expectation,
+        comparison: Comparison,
+        stored: Array,
+        unwritten: Array,
+    ) -> None:
+        got, wanted = widen(stored), expectation.wanted
+        # An integer can be right and look like the poison.
+        unwritten &= got != wanted
+        wrong = (comparison.share > 1) & ~unwritten
+        nonfinite = wrong & ~np.isfinite(got)
+        for kind, mask in zip(_KINDS, (unwritten, nonfinite, wrong & ~nonfinite), strict=True):
+            if not mask.any():
+                continue
+            with self._lock:
+                if (key := (kind, output.name)) not in self._tallies:
+                    folded = self._case.folded(output.name)
+                    self._tallies[key] = Tally(kind, output.name, output.spec.shape, folded)
+            columns = (got, wanted, comparison.bound, comparison.share)
+            self._tallies[key].add(_places(expectation, mask), *(part[mask] for part in columns))
+
+
+def _places(expectation: Expectation, mask: Array) -> Array:
+    """The flat logical indices of a block's marked elements."""
+    places = np.zeros((), np.int64)
+    for axis, length in enumerate(expectation.view):
+        span = expectation.where[axis] if axis < len(expectation.where) else slice(None)
+        places = places[..., None] * length + np.arange(*span.indices(length))
+    marked: Array = places[mask]
+    return marked
+
+
+def _check_padding(output: Mirror) -> Problem | None:
+    if output.padding is None:
+        return None
+    lanes = output.padding
+    # Shifting the sign out lets -0 pass.
+    count = int(np.count_nonzero(bits(lanes) << 1))
+    if not count:
+        return None
+    untouched = count == np.count_nonzero(bits(lanes) == output.poison_bits)
+    return Problem(
+        kind="unwritten" if untouched else "mismatch",
+        message=f"{output.name}: {count:,} of {lanes.size:,} padding lanes "
+        f"{'never written' if untouched else 'are not 0'}; nc4hw4 wants 0 there",
+        tensor=output.name,
+        count=count,
+        pattern="only the padding lanes",
+    )

@@ -1,0 +1,102 @@
+"""Named input patterns: what they are given, and those that every op has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from opgauge.dtypes import ElementType
+from opgauge.tensors import Array, Folded, Where
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One tile of an input, to be filled. The arrays that it hands out broadcast to its shape."""
+
+    folded: Folded
+    where: Where
+    dtype: ElementType
+    seed: int
+    rng: np.random.Generator
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(span.stop - span.start for span in self.where)
+
+    @property
+    def cols(self) -> int:
+        return self.folded[1]
+
+    @property
+    def col(self) -> Array:
+        return np.arange(self.where[1].start, self.where[1].stop)[None, :, None]
+
+    @property
+    def row(self) -> Array:
+        outer, inner = (np.arange(span.start, span.stop) for span in self.where[::2])
+        return outer[:, None, None] * self.folded[2] + inner
+
+    def normal(self) -> Array:
+        return self.rng.standard_normal(self.shape, np.float32)
+
+    def uniform(self, low: float, high: float) -> Array:
+        return self.rng.uniform(low, high, self.shape)
+
+    def signs(self) -> Array:
+        return self.rng.integers(0, 2, self.shape) * 2.0 - 1.0
+
+    def by_row(self, *choices: Array | float) -> Array:
+        """The rows take the choices in turn."""
+        turn = self.row % len(choices)
+        return np.select([turn == index for index in range(len(choices))], choices)
+
+    def row_random(self, draw: int) -> Array:
+        """A number in [0, 1) for each row, the same in every tile and tensor that the row spans."""
+        state = self.row.astype(np.uint64) + np.uint64(
+            ((self.seed * 64 + draw) << 36) % ((1 << 64) - 59)
+        )
+        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            state *= np.uint64(multiplier)
+            state ^= state >> np.uint64(31)
+        return (state >> np.uint64(11)) * 2.0**-53
+
+    def random_col(self, draw: int) -> Array:
+        return (self.row_random(draw) * self.cols).astype(np.int64)
+
+    def edge_col(self) -> Array:
+        """A column for each row, most of them where a loop begins or ends."""
+        last = self.cols - 1
+        in_tail = last - self.random_col(0) % 64
+        anywhere = self.random_col(1)
+        return self.by_row(last, 0, in_tail, anywhere, max(last - 1, 0), anywhere, last // 2)
+
+
+Pattern = Callable[[Patch], Array]
+"""Gives a patch its values, which are then rounded to the tensor's type. Its docstring is public."""
+
+
+def named(*patterns: Pattern) -> dict[str, Pattern]:
+    return {pattern.__name__: pattern for pattern in patterns}
+
+
+def normal(patch: Patch) -> Array:
+    """Standard normal values."""
+    return patch.normal()
+
+
+def uniform(patch: Patch) -> Array:
+    """Uniform values between -1 and 1."""
+    return patch.uniform(-1, 1)
+
+
+def integers(patch: Patch) -> Array:
+    """Whole numbers from -4 to 4, which are easy to follow by hand."""
+    return patch.rng.integers(-4, 5, patch.shape)
+
+
+def dirty_padding(patch: Patch) -> Array:
+    """Standard normal values, with poison instead of 0 in the padding lanes of nc4hw4 inputs."""
+    return patch.normal()
+
+
+COMMON_PATTERNS = named(normal, uniform, integers)

@@ -1,0 +1,52 @@
+"""Device memory in NumPy, so that a test can play the kernel."""
+
+import numpy as np
+
+from opgauge.check import Trial
+
+
+class HostMemory:
+    def __init__(self, case, guard=256):
+        self.guard = guard
+        self.specs = case.tensor_specs()
+        self.buffers = {
+            name: np.zeros(-(-(spec.nbytes + 2 * guard) // 4) * 4, np.uint8)
+            for name, spec in self.specs.items()
+        }
+
+    def write(self, tensor, offset, data):
+        self.buffers[tensor][self.guard + offset :][: data.size] = data
+
+    def read(self, tensor, offset, out):
+        out[:] = self.buffers[tensor][self.guard + offset :][: out.size]
+
+    def fill(self, tensor, word):
+        self.buffers[tensor].view(np.uint32)[:] = word
+
+    def __getitem__(self, tensor):
+        """The tensor in memory order, writable."""
+        spec = self.specs[tensor]
+        return self.elements(tensor, 0, spec.nbytes // spec.numpy_type.itemsize).reshape(
+            spec.stored_shape
+        )
+
+    def __contains__(self, tensor):
+        return tensor in self.specs
+
+    def elements(self, tensor, start, stop):
+        """As a pointer would give them, in bounds or not."""
+        numpy_type = self.specs[tensor].numpy_type
+        first = self.guard // numpy_type.itemsize
+        return self.buffers[tensor].view(numpy_type)[first + start : first + stop]
+
+
+def no_blobs(blob_id):
+    raise KeyError(blob_id)
+
+
+def examine(case, kernel, read_blob=no_blobs, **options):
+    """The findings on `kernel(memory)`."""
+    memory, trial = HostMemory(case), Trial(case, read_blob)
+    trial.load(memory)
+    with np.errstate(all="ignore"):
+        return trial.examine(memory, lambda: kernel(memory), **options)
