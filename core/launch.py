@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opgauge.errors import Unsupported
+from opgauge.expressions import Scalar
+from opgauge.manifest import Binding
 from opgauge.wire.device import Limits
 
 Extent = tuple[int, int, int]
@@ -40,6 +42,16 @@ class Argument:
         if self.kind == "local":
             return "local memory"
         return f"{len(self.data)} bytes of {self.type or 'constants'}"
+
+
+def bound_argument(item: Binding) -> Argument:
+    if item.tensor is not None:
+        return Argument("buffer", name=item.tensor, binding=item.binding, uniform=item.uniform)
+    type_name = "i32" if item.i32 else "u32" if item.u32 else "f32"
+    data = Scalar(type_name, tuple(getattr(item, type_name))).data
+    return Argument(
+        "constant", type=type_name, data=data, binding=item.binding, uniform=item.uniform
+    )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 from opgauge.errors import BadInput, Unsupported
 from opgauge.expressions import Constant, LocalMemory, Scalar, Scope
-from opgauge.launch import Argument, Extent, Grid, Plan, Program, Step
+from opgauge.launch import Argument, Extent, Grid, Plan, Program, Step, bound_argument
 from opgauge.manifest import Binding, Expression, Launch, Manifest, Variant
 from opgauge.models import Config
 from opgauge.ops import Case
@@ -223,16 +223,6 @@ class Planner:
                 known = ", ".join([*self._specs, *variant.scratch])
                 raise BadInput(f"{item.tensor} is none of {known}", f"{path}.{index}.tensor")
         return tuple(arguments)
-
-
-def bound_argument(item: Binding) -> Argument:
-    if item.tensor is not None:
-        return Argument("buffer", name=item.tensor, binding=item.binding, uniform=item.uniform)
-    type_name = "i32" if item.i32 else "u32" if item.u32 else "f32"
-    data = Scalar(type_name, tuple(getattr(item, type_name))).data
-    return Argument(
-        "constant", type=type_name, data=data, binding=item.binding, uniform=item.uniform
-    )
 
 
 def _argument(value: object, expression: Expression, path: str) -> Argument:

@@ -155,14 +155,18 @@ class Case(Request):
         )
 
     def simpler(self) -> list[Self]:
-        """This case with one field back at its default, for each field that is not."""
+        """This case with one field back at its default, or with one part of its mixed data."""
         fields = type(self).model_fields
         changed = [name for name in self.brief() if name not in ("op", "tolerance")]
-        return self._variations(
+        changes = [
             {name: fields[name].get_default(call_default_factory=True)}
             for name in changed
             if not fields[name].is_required()
-        )
+        ]
+        if self.data == "mixed":
+            parts = [name for name in self.patterns if name not in (*COMMON_PATTERNS, "mixed")]
+            changes += [{"data": name} for name in parts]
+        return self._variations(changes)
 
     def _variations(self, changes: Iterable[dict[str, Any]]) -> list[Self]:
         valid = []
@@ -174,6 +178,9 @@ class Case(Request):
     def own_kernel(self, backend: Backend) -> Manifest | None:
         """The kernel that the case itself describes, if its op is of that kind."""
         return None
+
+    def check_own_kernel(self) -> None:
+        """Raise BadInput if this case cannot run without a manifest from its job."""
 
     def runs_on(self, backend: Backend) -> bool:
         """False when the case carries a program for another back end."""

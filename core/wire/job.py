@@ -6,6 +6,7 @@ from typing import Annotated, Generic, Literal, Self, TypeVar
 from pydantic import Field, model_validator
 
 from opgauge import limits
+from opgauge.errors import BadInput
 from opgauge.manifest import Manifest
 from opgauge.models import Answer, AnyLetterCase, Request
 from opgauge.ops import OPS, AnyCase
@@ -69,6 +70,16 @@ class JobSpec(RunOptions):
                 )
         if len({(kernel.op, kernel.backend) for kernel in self.manifests}) > 1:
             raise ValueError("kernel and against must have the same op and back end")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_kernel_for_each_case(self) -> Self:
+        if self.kernel is None or self.against == "builtin":
+            for index, case in enumerate(self.cases):
+                try:
+                    case.check_own_kernel()
+                except BadInput as error:
+                    raise BadInput(error.message, f"cases.{index}.{error.field}") from None
         return self
 
     @property
