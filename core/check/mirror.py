@@ -45,7 +45,7 @@ class Mirror:
         self.padding: Array | None = None
         if spec.layout == "plain":
             self.values = np.empty(spec.shape, spec.numpy_type) if values is None else values
-            self.stored = self.values.reshape(-1)
+            self.stored: Array = self.values.reshape(-1)
             return
         blocks, batch, area, lanes = spec.stored_shape
         channels = spec.shape[1]
@@ -82,7 +82,7 @@ class Mirror:
             differs = self._read(memory, offset, part) != bits(part)
             if differs.any():
                 first = first if count else offset // part.itemsize + int(differs.argmax())
-                count += np.count_nonzero(differs)
+                count += int(np.count_nonzero(differs))
         return count, first
 
     def set_guards(self, memory: Memory, element_bits: int) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, named
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, mixture, named
 from opgauge.ops.precision import F32, FORMATS
 from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
 
@@ -76,12 +77,13 @@ def nans(patch: Patch) -> Array:
     )
 
 
+_DIRECTED = (planted, negative, ties, near_ties, infinities, nans)
+
+
 class ArgMax(Case):
     """The int32 index of the extreme along an axis, with that axis removed."""
 
-    patterns = COMMON_PATTERNS | named(
-        planted, negative, ties, near_ties, infinities, nans, dirty_padding
-    )
+    patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED), dirty_padding)
 
     op: Literal["argmax"] = "argmax"
     axis: int = -1
@@ -174,7 +176,8 @@ class ArgMax(Case):
         values = np.take_along_axis(x[outer, :, inner], np.where(inside, places, 0).astype(int), 1)
         scores = self._scores(values, flush=True)
         skipped = np.isnan(widen(values[:, 0])) & (self.nan == "skip")
-        return right | (inside.all(axis=1) & (scores[:, 0] == scores[:, 1]) & ~skipped)
+        right |= inside.all(axis=1) & (scores[:, 0] == scores[:, 1]) & ~skipped
+        return right
 
     @classmethod
     def suite(cls, name: str) -> Iterator[Self]:
@@ -184,8 +187,63 @@ class ArgMax(Case):
             yield cls(shape=(2, 21, 16, 16), axis=1, mode="min")
             yield cls(shape=(12, 301), dtype="bf16", data="nans")
             yield cls(shape=(2, 10, 5, 5), axis=1, layout="nc4hw4", data="negative")
+        if name == "conformance":
+            yield from (cls(shape=shape, **fields) for shape, fields in _conformance())
+        if name == "huge":
+            yield cls(shape=(2**31,), dtype="f16", data="planted")
+            yield cls(shape=(3, 21, 6000, 6000), dtype="f16", axis=1)
+            yield cls(shape=(33_500, 128_256), dtype="f16")
         if name == "models":
             yield cls(shape=(1024, 30522), dtype="f16")  # BERT's masked tokens
             yield cls(shape=(1, 128256), dtype="bf16")  # Llama 3, one token
             yield cls(shape=(16, 51866), dtype="f16")  # Whisper large
             yield cls(shape=(256, 21843))  # ViT on ImageNet-21k
+
+
+def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
+    for dim, fields in every_width():
+        yield (rows_for(dim), dim), fields | {"data": "planted"}
+    directed = [{"data": pattern.__name__} for pattern in _DIRECTED[1:]]
+    for dim, fields in cover((5, 16, 37, 300, 1000, 1027, 4100), directed, each=2):
+        yield (rows_for(dim), dim), fields
+
+    least: Fields = {"mode": "min"}
+    propagate: Fields = {"nan": "propagate"}
+    for dim, fields in cover(
+        WIDTHS, [least, propagate, least | propagate, {"ties": "any"}], each=3
+    ):
+        yield (rows_for(dim), dim), fields | {"data": "mixed"}
+    wide = [{"data": "planted"}, {"data": "ties"}, least | {"data": "negative"}, {"data": "nans"}]
+    yield from cover([(7, dim) for dim in WIDE], wide, each=1)
+    yield from cover([(1,), (1, 7), (1, 151_936), (2, 3, 100)], [{"data": "planted"}], each=2)
+    yield from cover(TALL, [{}], each=1)
+
+    # Inner sizes on and off a vector, and past one group of vectors.
+    strided: list[tuple[int, ...]] = [
+        (9, 5, 2),
+        (7, 1, 3),
+        (5, 17, 4),
+        (4, 33, 5),
+        (3, 2, 7),
+        (3, 20, 8),
+        (2, 300, 12),
+    ]
+    strided += [(2, 2100, 16), (3, 21, 67), (2, 65, 260), (2, 9, 1028), (1, 3, 2050)]
+    for shape, fields in cover(strided, [{}, least, propagate], each=4):
+        yield shape, fields | {"axis": 1, "data": "mixed"}
+    yield from cover([(37, 50), (5, 3, 8), (3, 70_001)], [{"axis": 0, "data": "ties"}], each=1)
+    yield (2, 70_001, 4), {"axis": 1, "data": "planted"}
+    yield (65_537, 3, 4), {"axis": 1}
+
+    packed: list[tuple[int, ...]] = [
+        (3, 1, 2, 3),
+        (2, 2, 5, 4),
+        (4, 3, 3, 5),
+        (2, 4, 3, 3),
+        (2, 21, 9, 8),
+        (3, 130, 2, 7),
+    ]
+    channels = [{"axis": 1, "data": data} for data in ("mixed", "negative", "dirty_padding")]
+    others = [{"axis": 0}, least | {"axis": 2}, {"axis": 3, "data": "mixed"}]
+    for shape, fields in (*cover(packed, channels, each=2), *cover(packed, others, each=1)):
+        yield shape, fields | {"layout": "nc4hw4"}

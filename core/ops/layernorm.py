@@ -10,7 +10,8 @@ from pydantic import Field
 
 from opgauge.errors import BadInput
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, named
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, mixture, named
 from opgauge.ops.precision import F32, FORMATS, U
 from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
 
@@ -23,7 +24,9 @@ _SCALING_ERROR = 40 * U
 
 def varied_rows(patch: Patch) -> Array:
     """Each row has its own mean and scale, so statistics that leak between rows show."""
-    return (patch.normal() + 6 * patch.row_random(0) - 3) * (0.25 + 4 * patch.row_random(1) ** 2)
+    scale = 0.25 + 4 * patch.row_random(1) ** 2
+    values: Array = (patch.normal() + 6 * patch.row_random(0) - 3) * scale
+    return values
 
 
 def large_mean(patch: Patch) -> Array:
@@ -41,7 +44,7 @@ def tiny_variance(patch: Patch) -> Array:
 
 def large_values(patch: Patch) -> Array:
     """Values in the hundreds and thousands, whose squares and sums overflow f16."""
-    return patch.uniform(-1, 1) * patch.by_row(10_000, 400, 30_000) + patch.by_row(20_000, 0, 0)
+    return patch.by_row(patch.uniform(1e4, 3e4), patch.uniform(-400, 400), patch.uniform(-3e4, 3e4))
 
 
 def constant(patch: Patch) -> Array:
@@ -60,6 +63,9 @@ def ramp(patch: Patch) -> Array:
     return patch.by_row(8, -8) * (patch.col / patch.cols - patch.row_random(0)) + patch.normal() / 4
 
 
+_DIRECTED = (varied_rows, large_mean, tiny_variance, large_values, constant, outliers, ramp)
+
+
 def _gamma(patch: Patch) -> Array:
     return patch.uniform(0.5, 1.5) * np.where(patch.uniform(0, 1) < 0.125, -1, 1)
 
@@ -71,16 +77,7 @@ def _beta(patch: Patch) -> Array:
 class LayerNorm(Case):
     """Normalise each row by its mean and biased variance."""
 
-    patterns = COMMON_PATTERNS | named(
-        varied_rows,
-        large_mean,
-        tiny_variance,
-        large_values,
-        constant,
-        outliers,
-        ramp,
-        dirty_padding,
-    )
+    patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED), dirty_padding)
 
     op: Literal["layernorm"] = "layernorm"
     axes: int = Field(default=1, ge=1)
@@ -189,7 +186,7 @@ class LayerNorm(Case):
         if not self.rms:
             mean = sum((read(tile).sum(axis=1, keepdims=True) for tile in band), mean) / self.cols
         deviations = (read(tile) - mean for tile in band)
-        squares = sum(np.einsum("odi,odi->oi", part, part) for part in deviations)
+        squares = np.sum([np.einsum("odi,odi->oi", part, part) for part in deviations], axis=0)
         return mean, squares[:, None] / self.cols
 
     def _row_errors(self, mean: Array, variance: Array, scale: Array) -> tuple[Array, Array]:
@@ -228,6 +225,12 @@ class LayerNorm(Case):
             yield cls(shape=(8, 512), dtype="f16", residual=True)
             yield cls(shape=(2, 32, 8, 8), group=8, affine=False)
             yield cls(shape=(2, 10, 3, 3), layout="nc4hw4")
+        if name == "conformance":
+            yield from (cls(shape=shape, **fields) for shape, fields in _conformance())
+        if name == "huge":
+            yield cls(shape=(2**19 + 3, 4096), dtype="f16", data="varied_rows")
+            yield cls(shape=(2**25 + 1, 67), dtype="f16", rms=True)
+            yield cls(shape=(3, 130, 2400, 2400), dtype="f16", layout="nc4hw4")
         if name == "models":
             yield cls(shape=(32, 384, 1024), dtype="f16", eps=1e-12, residual=True)  # BERT-large
             yield cls(shape=(1, 4096), dtype="bf16", rms=True)  # Llama 3 8B, one token
@@ -235,3 +238,41 @@ class LayerNorm(Case):
             yield cls(shape=(64, 197, 768), dtype="f16", eps=1e-6)  # ViT-B/16
             yield cls(shape=(4, 1500, 1280), dtype="f16")  # Whisper large
             yield cls(shape=(2, 4096, 320), dtype="f16")  # Stable Diffusion 1.5
+
+
+def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
+    for cols, fields in every_width():
+        # The bound grows with the row, and only an outlier outweighs it in a wide one.
+        yield (
+            (rows_for(cols), cols),
+            fields | {"data": "outliers" if cols > 2048 else "varied_rows"},
+        )
+    directed = [{"data": pattern.__name__} for pattern in _DIRECTED[1:]]
+    for cols, fields in cover((8, 37, 64, 100, 768, 1027, 4096), directed, each=2):
+        yield (rows_for(cols), cols), fields
+    epsilons = [{"eps": 1e-12, "data": "constant"}, {"eps": 1e-12, "data": "tiny_variance"}]
+    for cols, fields in cover((16, 19, 24), [*epsilons, {"eps": 0.25}], each=1):
+        yield (rows_for(cols), cols), fields
+
+    bare: Fields = {"affine": False, "eps": 1e-12}
+    rms: Fields = {"rms": True, "eps": 1e-6}
+    residual: Fields = {"residual": True}
+    for cols, fields in cover(WIDTHS, [rms, bare, rms | bare, residual, residual | rms], each=4):
+        yield (rows_for(cols), cols), fields | {"data": "mixed"}
+    for cols, fields in cover(WIDE, [{}, rms, residual | bare], each=1):
+        yield (3, cols), fields | {"data": "outliers"}
+    yield from cover(TALL, [{}, rms | residual], each=1)
+    yield from cover([(768,), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)], [{}], each=2)
+
+    yield from cover([(3, 5, 8), (2, 3, 7, 9), (2, 40, 33)], [{"axes": 2}, {"axes": 3}], each=1)
+    groups = [((2, 6, 3, 3), 2), ((3, 12, 5), 4), ((1, 32, 7, 7), 32), ((2, 64, 32, 33), 8)]
+    for (shape, group), fields in cover(groups, [{}, {"affine": False}], each=2):
+        yield shape, fields | {"group": group, "data": "varied_rows"}
+
+    # Each count of padding lanes, with batch and area apart and together.
+    packed = [(3, 1, 2, 3), (5, 2), (1, 3, 5, 7), (2, 4, 3, 3), (2, 5, 4, 4), (7, 10, 1, 1)]
+    packed += [(3, 39, 11), (2, 64, 5, 5), (2, 130, 3, 3), (1, 1029, 2, 7)]
+    forms = [{"data": "mixed"}, {"data": "dirty_padding"}, rms | residual, bare]
+    for shape, fields in cover(packed, forms, each=2):
+        yield shape, fields | {"layout": "nc4hw4"}
+    yield (2, 6, 257, 129), {"layout": "nc4hw4"}

@@ -1,7 +1,7 @@
 """Named input patterns: what they are given, and those that every op has."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ class Patch:
     dtype: ElementType
     seed: int
     rng: np.random.Generator
+    shared_by: int = 1
+    """How many patterns take the rows in turn. Each counts only its own."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -34,7 +36,7 @@ class Patch:
     @property
     def row(self) -> Array:
         outer, inner = (np.arange(span.start, span.stop) for span in self.where[::2])
-        return outer[:, None, None] * self.folded[2] + inner
+        return (outer[:, None, None] * self.folded[2] + inner) // self.shared_by
 
     def normal(self) -> Array:
         return self.rng.standard_normal(self.shape, np.float32)
@@ -72,11 +74,20 @@ class Patch:
 
 
 Pattern = Callable[[Patch], Array]
-"""Gives a patch its values, which are then rounded to the tensor's type. Its docstring is public."""
+"""Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
 
 
 def named(*patterns: Pattern) -> dict[str, Pattern]:
     return {pattern.__name__: pattern for pattern in patterns}
+
+
+def mixture(*parts: Pattern) -> Pattern:
+    def mixed(patch: Patch) -> Array:
+        share = replace(patch, shared_by=len(parts))
+        return patch.by_row(*(part(share) for part in parts))
+
+    mixed.__doc__ = f"Rows of {', '.join(named(*parts))}, in turn."
+    return mixed
 
 
 def normal(patch: Patch) -> Array:

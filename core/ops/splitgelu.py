@@ -10,7 +10,8 @@ import numpy as np
 from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, named, normal
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, mixture, named, normal
 from opgauge.ops.precision import F32, U
 from opgauge.tensors import Array, TensorSpec, Where, tiles, widen
 
@@ -39,6 +40,9 @@ def near_zero(patch: Patch) -> Array:
     return _halves(patch, patch.uniform(-60_000, 60_000), gates)
 
 
+_DIRECTED = (sweep, far_from_zero, near_zero)
+
+
 def _erf_gate(x: Array) -> tuple[Array, Array | float]:
     """The normal distribution function, and the absolute error of an honest one."""
     from scipy.special import ndtr
@@ -60,7 +64,7 @@ def _tanh_gate(x: Array) -> tuple[Array, Array | float]:
 class SplitGelu(Case):
     """Gate the left half of the last dimension with the GELU of the right half."""
 
-    patterns = COMMON_PATTERNS | named(sweep, far_from_zero, near_zero)
+    patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED))
 
     op: Literal["splitgelu"] = "splitgelu"
     bias: bool = False
@@ -120,7 +124,31 @@ class SplitGelu(Case):
             yield cls(shape=(7, 74), dtype="f16")
             yield cls(shape=(32, 512), dtype="bf16", gelu="tanh")
             yield cls(shape=(3, 2050), gelu="tanh", data="far_from_zero")
+        if name == "conformance":
+            for (*leading, cols), fields in _conformance():
+                yield cls(shape=(*leading, 2 * cols), **fields)
+        if name == "huge":
+            yield cls(shape=(2**18 + 3, 8194), dtype="f16", gelu="tanh")
+            yield cls(shape=(2**19 + 3, 8192), dtype="f16", bias=True)
         if name == "models":
             yield cls(shape=(2, 1024, 5120), dtype="f16", bias=True)  # Stable Diffusion 1.5
             yield cls(shape=(2, 256, 10240), dtype="f16", bias=True)  # its lowest level
             yield cls(shape=(512, 32768), dtype="bf16", gelu="tanh")  # Gemma 2B
+
+
+def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
+    """Shapes here are the output's, so an odd width puts the second half off every alignment."""
+    for cols, fields in every_width():
+        yield (rows_for(2 * cols), cols), fields | {"data": "sweep"}
+    forms: list[Fields] = [{"bias": True}, {"gelu": "tanh"}, {"gelu": "tanh", "bias": True}]
+    for cols, fields in cover(WIDTHS, forms, each=6):
+        yield (rows_for(2 * cols), cols), fields | {"data": "mixed"}
+    directed = [
+        {"gelu": gelu, "data": data} for gelu in ("erf", "tanh") for data in named(*_DIRECTED)
+    ]
+    yield from cover([(33, 1024), (33, 1027)], directed, each=1)
+    yield from cover([(3, cols) for cols in WIDE], [{}, forms[-1]], each=1)
+    yield from cover(TALL, [{}, forms[-1]], each=1)
+    yield from cover([(1,), (1, 1, 640), (2, 7, 20), (2, 3, 5, 9)], [{}, forms[0]], each=2)
+    # More elements than 65,535 groups of 64 threads.
+    yield (4099, 1025), {"dtype": "f16"}
