@@ -1,0 +1,120 @@
+"""A connection pool for SQLite or PostgreSQL, and its transactions."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
+from sqlalchemy.dialects import postgresql, sqlite
+
+from opgauge.errors import BadInput
+from opgauge.service.errors import Unavailable
+from opgauge.service.settings import Settings
+from opgauge.service.watch import JobWatch
+
+_POOL_SIZE = 16
+_SQLITE_BUSY_SECONDS = 60
+_POSTGRES_CONNECT = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
+# A frozen replica must not keep the row locks that the others wait for.
+_POSTGRES_SESSION = "SET idle_in_transaction_session_timeout = '60s'"
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        url = _url(settings)
+        self.is_sqlite = url.get_backend_name() == "sqlite"
+        self.engine = _sqlite_engine(url) if self.is_sqlite else _postgres_engine(url)
+        self.watch = JobWatch()
+        # SQLite's own way to wait for another writer is to sleep and try again.
+        self._one_writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.is_sqlite else nullcontext()
+        )
+
+    @contextmanager
+    def read(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except (exc.DBAPIError, exc.TimeoutError) as error:
+            if _is_outage(error):
+                cause = str(getattr(error, "orig", error)).partition("\n")[0]
+                raise Unavailable(f"the database is unavailable: {cause}") from error
+            raise
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        with self._one_writer, self.read() as connection, connection.begin():
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+
+def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An INSERT that takes an ON CONFLICT clause."""
+    is_sqlite = connection.dialect.name == "sqlite"
+    return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+
+
+def add_missing(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    # In the order of their keys, so that two transactions never wait for each other.
+    ordered = sorted(rows, key=lambda row: [row[column.name] for column in table.primary_key])
+    if ordered:
+        connection.execute(upsert(connection, table).on_conflict_do_nothing(), ordered)
+
+
+def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
+    if isinstance(error, exc.OperationalError | exc.InterfaceError | exc.TimeoutError):
+        return True
+    return error.connection_invalidated
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database is None:
+        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return URL.create("sqlite", database=str(settings.data_dir / "opgauge.sqlite"))
+    expected = BadInput("must be postgresql://USER@HOST/NAME or sqlite:///FILE", "database")
+    try:
+        url = make_url(settings.database)
+    except (exc.ArgumentError, ValueError):
+        raise expected from None
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername != "sqlite" or url.database in (None, "", ":memory:"):
+        raise expected
+    return url
+
+
+def _sqlite_engine(url: URL) -> Engine:
+    engine = create_engine(
+        url,
+        pool_size=_POOL_SIZE,
+        connect_args={"timeout": _SQLITE_BUSY_SECONDS, "isolation_level": None},
+    )
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA foreign_keys = ON")
+
+    return engine
+
+
+def _postgres_engine(url: URL) -> Engine:
+    defaults = {name: value for name, value in _POSTGRES_CONNECT.items() if name not in url.query}
+    try:
+        engine = create_engine(
+            url, pool_size=_POOL_SIZE, max_overflow=0, pool_pre_ping=True, connect_args=defaults
+        )
+    except ImportError:
+        raise BadInput("PostgreSQL needs: pip install 'opgauge[lab]'", "database") from None
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        connection.execute(_POSTGRES_SESSION)
+        connection.commit()
+
+    return engine

@@ -1,0 +1,62 @@
+"""Reading jobs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from opgauge.service.errors import NotFound
+from opgauge.service.store import facets
+from opgauge.service.store.database import Database
+from opgauge.service.store.devices import ModelFilter
+from opgauge.service.store.paging import Window
+from opgauge.service.store.tables import jobs
+from opgauge.wire.job import Job, JobStatus, Page
+from opgauge.wire.verdict import HARMLESS, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter(ModelFilter):
+    labels: Mapping[str, str] = field(default_factory=dict)
+    status: JobStatus | None = None
+    op: str | None = None
+    device_id: str | None = None
+    verdicts: Sequence[Verdict] = ()
+    """Jobs with a result of any of these."""
+
+
+def get(db: Database, job_id: str) -> Job:
+    with db.read() as connection:
+        return as_job(row_of(connection, job_id))
+
+
+def find(db: Database, wanted: JobFilter, window: Window) -> Page[Job]:
+    """Newest first."""
+    query = select(jobs).where(*facets.labelled(jobs.c.number, wanted.labels))
+    if wanted.status is not None:
+        query = query.where(jobs.c.status == wanted.status)
+    with db.read() as connection:
+        asked = {
+            "op": [wanted.op] if wanted.op else None,
+            "device": [wanted.device_id] if wanted.device_id else None,
+            "verdict": wanted.verdicts or None,
+            "model": wanted.models(connection),
+        }
+        for name, values in asked.items():
+            if values is not None:
+                query = query.where(facets.has(jobs.c.number, name, values))
+        rows, cursor = window.fetch(connection, query, jobs.c.number)
+    return Page[Job](items=[as_job(row) for row in rows], next=cursor)
+
+
+def row_of(connection: Connection, job_id: str) -> Row[Any]:
+    row = connection.execute(select(jobs).where(jobs.c.id == job_id)).first()
+    if row is None:
+        raise NotFound("job", job_id)
+    return row
+
+
+def as_job(row: Row[Any]) -> Job:
+    passed = row.status == "done" and "pass" in row.counts and row.counts.keys() <= HARMLESS
+    return Job(**row._mapping, passed=passed)

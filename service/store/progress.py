@@ -1,0 +1,97 @@
+"""A job in progress. Its tasks, results and counts change only under the lock on its row."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Row, delete, select, update
+
+from opgauge.service.store import facets, results
+from opgauge.service.store.columns import now
+from opgauge.service.store.database import Database
+from opgauge.service.store.jobs import get
+from opgauge.service.store.results import Slot
+from opgauge.service.store.tables import jobs, tasks
+from opgauge.wire.job import Job
+from opgauge.wire.result import Outcome
+
+
+class Progress:
+    def __init__(self, connection: Connection, job: Row[Any]) -> None:
+        self.connection = connection
+        self.job = job
+        self.counts: Counter[str] = Counter(job.counts)
+        self.ended = False
+
+    def record(self, task: Row[Any], found: Mapping[int, Outcome]) -> None:
+        """Store the outcomes, by case index, that the task still lacks."""
+        slots = open_slots(task)
+        new = {slot: found[slot.case_index] for slot in slots if slot.case_index in found}
+        if not new:
+            return
+        results.add(self.connection, self.job.number, task.description, new)
+        if remaining := [slot for slot in slots if slot not in new]:
+            self.change_task(task, open_cases=remaining)
+        else:
+            self.connection.execute(delete(tasks).where(tasks.c.id == task.id))
+        verdicts = Counter(outcome.verdict for outcome in new.values())
+        unseen = verdicts.keys() - self.counts.keys()
+        facets.add(self.connection, self.job.number, (("verdict", name) for name in unseen))
+        self.counts.update(verdicts)
+        if self.counts.total() == self.job.total:
+            self.end("done")
+        else:
+            self.change_job(counts=self.counts)
+
+    def lose(self, task: Row[Any], reason: str) -> None:
+        lost = Outcome(verdict="lost", reason=reason)
+        self.record(task, {slot.case_index: lost for slot in open_slots(task)})
+
+    def end(self, status: str) -> None:
+        self.change_job(status=status, counts=self.counts, finished_at=now())
+        self.ended = True
+
+    def change_job(self, **values: object) -> None:
+        self.connection.execute(update(jobs).where(jobs.c.number == self.job.number), values)
+
+    def change_task(self, task: Row[Any], **values: object) -> None:
+        self.connection.execute(update(tasks).where(tasks.c.id == task.id), values)
+
+
+def open_slots(task: Row[Any]) -> list[Slot]:
+    return [Slot(*fields) for fields in task.open_cases]
+
+
+@contextmanager
+def hold(db: Database, which: ColumnElement[bool]) -> Iterator[Progress | None]:
+    """Lock one job for a transaction. None if there is no such job, or it is over."""
+    query = select(jobs).where(which, jobs.c.finished_at.is_(None)).with_for_update(key_share=True)
+    with db.write() as connection:
+        job = connection.execute(query).first()
+        progress = None if job is None else Progress(connection, job)
+        yield progress
+    if progress is not None and progress.ended:
+        db.watch.job_ended(progress.job.id)
+
+
+def cancel(db: Database, job_id: str) -> Job:
+    """The results so far stay. A job that is over stays as it is."""
+    with hold(db, jobs.c.id == job_id) as progress:
+        if progress is not None:
+            progress.connection.execute(delete(tasks).where(tasks.c.job == progress.job.number))
+            progress.end("cancelled")
+    return get(db, job_id)
+
+
+def expire(db: Database) -> None:
+    """End the jobs that are past their deadline. Any number of replicas may do so at once."""
+    overdue = select(jobs.c.number).where(jobs.c.finished_at.is_(None), jobs.c.deadline <= now())
+    with db.read() as connection:
+        numbers = connection.scalars(overdue).all()
+    for number in numbers:
+        with hold(db, jobs.c.number == number) as progress:
+            if progress is not None:
+                waiting = select(tasks).where(tasks.c.job == number)
+                for task in progress.connection.execute(waiting).all():
+                    progress.lose(task, "the job's deadline passed before this case had a result")

@@ -1,0 +1,162 @@
+"""Results. Each is stored once, and never replaced."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Connection, insert, select
+
+from opgauge.service.errors import NotFound
+from opgauge.service.store import cases, devices, facets, tallies, tunings
+from opgauge.service.store import outcomes as parts
+from opgauge.service.store.columns import now
+from opgauge.service.store.database import Database
+from opgauge.service.store.jobs import row_of
+from opgauge.service.store.paging import Window
+from opgauge.service.store.tables import jobs, outcomes, results
+from opgauge.wire.job import Page
+from opgauge.wire.result import Outcome, Result
+from opgauge.wire.verdict import Verdict
+
+
+class Slot(NamedTuple):
+    """The place for one result: a case of a job, on one of the job's pools."""
+
+    number: int
+    case_index: int
+    case_key: str
+    op: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResultFilter(devices.ModelFilter):
+    job_id: str | None = None
+    index: int | None = None
+    case_key: str | None = None
+    op: str | None = None
+    device_id: str | None = None
+    model: str | None = None
+    driver: str | None = None
+    verdicts: Sequence[Verdict] = ()
+    fault: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    timed: bool | None = None
+
+    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        equal = {
+            "job": None if self.job_id is None else row_of(connection, self.job_id).number,
+            "case_index": self.index,
+            "case_key": self.case_key,
+            "op": self.op,
+            "device_id": self.device_id,
+            "model": self.model,
+            "driver": self.driver,
+            "fault": self.fault,
+        }
+        among = {"verdict": self.verdicts or None, "model": self.models(connection)}
+        found = [results.c[name] == value for name, value in equal.items() if value is not None]
+        found += [results.c[name].in_(some) for name, some in among.items() if some is not None]
+        if self.timed is not None:
+            found.append(results.c.median_us.is_not(None) == self.timed)
+        return found + facets.labelled(results.c.job, self.labels)
+
+
+def add(connection: Connection, job: int, description: str, found: Mapping[Slot, Outcome]) -> None:
+    """Store outcomes from one device, with their tallies and tunings."""
+    device = devices.load(connection, [description])[description]
+    shared = {
+        "job": job,
+        "description": description,
+        "device_id": device.id,
+        "model": devices.model_of(device),
+        "driver": device.driver,
+        "created_at": now(),
+    }
+    rows = [shared | _columns(slot, outcome) for slot, outcome in found.items()]
+    added = connection.execute(insert(results).returning(results.c["slot", "id"]), rows)
+    ids = {row.slot: row.id for row in added}
+    connection.execute(
+        insert(outcomes),
+        [{"result": ids[slot.number], **parts.split(outcome)} for slot, outcome in found.items()],
+    )
+    tallies.add(connection, rows)
+    tuned = [(ids[slot.number], slot.case_key, o) for slot, o in found.items() if o.tuning]
+    tunings.save(connection, device, tuned)
+
+
+def get(db: Database, result_id: int) -> Result:
+    with db.read() as connection:
+        found = load(connection, [result_id])
+    if not found:
+        raise NotFound("result", result_id)
+    return found[0]
+
+
+def find(db: Database, wanted: ResultFilter, window: Window, light: bool = False) -> Page[Result]:
+    """One job's results come in the order of its cases; any others, newest first."""
+    in_job = wanted.job_id is not None
+    key = results.c.slot if in_job else results.c.id
+    with db.read() as connection:
+        query = select(results.c["id", "slot"]).where(*wanted.conditions(connection))
+        rows, cursor = window.fetch(connection, query, key, newest_first=not in_job)
+        return Page[Result](items=load(connection, [row.id for row in rows], light), next=cursor)
+
+
+def load(connection: Connection, ids: Sequence[int], light: bool = False) -> list[Result]:
+    """In the order given. `light` leaves out samples, landscapes and logs."""
+    large = () if light else (outcomes.c.samples, outcomes.c.bulk)
+    query = (
+        select(
+            results.c["id", "case_index", "case_key", "description", "created_at"],
+            jobs.c.id.label("job_id"),
+            outcomes.c.outcome,
+            *large,
+        )
+        .select_from(results.join(outcomes).join(jobs))
+        .where(results.c.id.in_(ids))
+    )
+    rows = connection.execute(query).all()
+    by_key = cases.load(connection, (row.case_key for row in rows))
+    described = devices.load(connection, (row.description for row in rows))
+    by_id = {
+        row.id: Result(
+            **parts.join(row.outcome, *(row._mapping[column] for column in large)),
+            id=row.id,
+            job_id=row.job_id,
+            index=row.case_index,
+            case=by_key[row.case_key],
+            device=described[row.description],
+            created_at=row.created_at,
+        )
+        for row in rows
+    }
+    return [by_id[result_id] for result_id in ids if result_id in by_id]
+
+
+def shrunk_faults(connection: Connection, job: int, model: str, driver: str) -> list[str]:
+    query = select(results.c.fault).where(
+        results.c.job == job,
+        results.c.fault.is_not(None),
+        results.c.shrunk,
+        results.c.model == model,
+        results.c.driver == driver,
+    )
+    return sorted(set(connection.scalars(query)))
+
+
+def _columns(slot: Slot, outcome: Outcome) -> dict[str, Any]:
+    timing = outcome.timing
+    return {
+        "slot": slot.number,
+        "case_index": slot.case_index,
+        "case_key": slot.case_key,
+        "op": slot.op,
+        "verdict": outcome.verdict,
+        "fault": outcome.fault,
+        "shrunk": outcome.shrunk is not None,
+        "kernel_hash": outcome.kernel and outcome.kernel.hash,
+        "cache": timing and timing.cache,
+        "bytes": timing and timing.bytes,
+        "median_us": timing and timing.median_us,
+        "ceiling_fraction": timing and timing.ceiling_fraction,
+    }

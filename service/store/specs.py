@@ -1,0 +1,51 @@
+"""What was submitted. CI sends the same kernels and cases again and again; they are kept once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlalchemy import Connection, insert, select
+
+from opgauge.manifest import Manifest
+from opgauge.models import fingerprint
+from opgauge.service.errors import NotFound
+from opgauge.service.store import cases
+from opgauge.service.store.database import Database, add_missing
+from opgauge.service.store.tables import jobs, kernels, specs
+from opgauge.wire.job import JobSpec, RunOptions
+
+_KERNEL_FIELDS = ("kernel", "against")
+
+
+def save(connection: Connection, job: int, spec: JobSpec, case_keys: Sequence[str]) -> None:
+    settings = spec.model_dump(mode="json", exclude={"cases"})
+    rows = []
+    for field in _KERNEL_FIELDS:
+        if isinstance(getattr(spec, field), Manifest):
+            rows.append({"key": fingerprint(settings[field]), "body": settings[field]})
+            settings[field] = {"stored": rows[-1]["key"]}
+    add_missing(connection, kernels, rows)
+    connection.execute(insert(specs), {"job": job, "settings": settings, "cases": case_keys})
+
+
+def get(db: Database, job_id: str) -> JobSpec:
+    with db.read() as connection:
+        row = connection.execute(select(specs).join(jobs).where(jobs.c.id == job_id)).first()
+        if row is None:
+            raise NotFound("job", job_id)
+        by_key = cases.load(connection, row.cases)
+        given = {"cases": [by_key[key] for key in row.cases]}
+        return JobSpec.model_validate(_with_kernels(connection, row.settings) | given)
+
+
+def options(connection: Connection, job: int) -> RunOptions:
+    settings = connection.execute(select(specs.c.settings).where(specs.c.job == job)).scalar_one()
+    wanted = {name: value for name, value in settings.items() if name in RunOptions.model_fields}
+    return RunOptions.model_validate(_with_kernels(connection, wanted))
+
+
+def _with_kernels(connection: Connection, settings: dict[str, Any]) -> dict[str, Any]:
+    return settings | {
+        field: connection.scalar(select(kernels.c.body).where(kernels.c.key == value["stored"]))
+        for field in _KERNEL_FIELDS
+        if isinstance(value := settings[field], dict)
+    }

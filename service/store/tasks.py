@@ -1,0 +1,130 @@
+"""The life of a task: started, reported on, and given back if its worker could not finish."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from opgauge.service.errors import Conflict, Forbidden, NotFound
+from opgauge.service.store import cases, devices, facets, pools, results, specs, tunings
+from opgauge.service.store.database import Database
+from opgauge.service.store.progress import Progress, hold, open_slots
+from opgauge.service.store.tables import jobs, tasks
+from opgauge.wire.api import DeviceStatus
+from opgauge.wire.result import Outcome
+from opgauge.wire.task import Task, TaskCase
+
+LOST_ATTEMPTS = 3
+
+
+def start(
+    db: Database, task_id: str, device: DeviceStatus, holder: str, *, redelivered: bool = True
+) -> Task | None:
+    """Begin a new attempt. None if nothing is left to do.
+
+    A broker delivers a running task again only when its worker is gone, so that attempt is lost.
+    Without `redelivered`, a running task is left to its holder.
+    """
+    with _hold(db, task_id) as held:
+        if held is None:
+            return None
+        progress, task = held
+        connection = progress.connection
+        if task.pool not in pools.served_by(connection, device, device.custom_code):
+            raise Conflict(f"device {device.id!r} is not in this task's pool")
+        if task.holder is not None and not (redelivered and _survives_loss(progress, task)):
+            return None
+        (description,) = devices.describe(connection, [device])
+        progress.change_task(task, attempt=task.attempt + 1, holder=holder, description=description)
+        if progress.job.status == "queued":
+            progress.change_job(status="running")
+        facets.add(connection, task.job, [("device", device.id)])
+        return _as_task(progress, task, device)
+
+
+def report(
+    db: Database, task_id: str, attempt: int, holder: str, found: Mapping[int, Outcome]
+) -> bool:
+    """Store outcomes by case index. False if the attempt is stale or its task is over."""
+    with _hold(db, task_id) as held:
+        if held is None or not _is_current(held[1], attempt, holder):
+            return False
+        progress, task = held
+        progress.record(task, found)
+        return True
+
+
+def release(db: Database, task_id: str, attempt: int, holder: str, *, lost: bool) -> None:
+    """Put the task's open cases back in the queue, and in the outbox."""
+    with _hold(db, task_id) as held:
+        if held is None or not _is_current(held[1], attempt, holder):
+            return
+        progress, task = held
+        if not lost or _survives_loss(progress, task):
+            progress.change_task(task, holder=None, published_at=None)
+
+
+def give_up(db: Database, task_id: str, reason: str) -> None:
+    with _hold(db, task_id) as held:
+        if held is not None:
+            progress, task = held
+            progress.lose(task, reason)
+
+
+def require_blob(db: Database, task_id: str, holder: str, blob_id: str) -> None:
+    """A worker reads only the blobs of a job that it is running."""
+    query = select(tasks.c.id).filter_by(id=task_id, holder=holder)
+    with db.read() as connection:
+        if connection.scalar(query.where(facets.has(tasks.c.job, "blob", [blob_id]))) is None:
+            raise NotFound("running task of yours with the blob", blob_id)
+
+
+@contextmanager
+def _hold(db: Database, task_id: str) -> Iterator[tuple[Progress, Row[Any]] | None]:
+    this = tasks.c.id == task_id
+    with hold(db, jobs.c.number == select(tasks.c.job).where(this).scalar_subquery()) as progress:
+        # Read after the lock is won, to see what its last holder did.
+        task = progress and progress.connection.execute(select(tasks).where(this)).first()
+        yield (progress, task) if progress and task else None
+
+
+def _is_current(task: Row[Any], attempt: int, holder: str) -> bool:
+    if task.holder is None or task.attempt != attempt:
+        return False
+    if task.holder != holder:
+        raise Forbidden("another worker started this task")
+    return True
+
+
+def _survives_loss(progress: Progress, task: Row[Any]) -> bool:
+    if task.lost_attempts + 1 >= LOST_ATTEMPTS:
+        progress.lose(task, f"its worker was lost {LOST_ATTEMPTS} times")
+        return False
+    progress.change_task(task, lost_attempts=task.lost_attempts + 1)
+    return True
+
+
+def _as_task(progress: Progress, task: Row[Any], device: DeviceStatus) -> Task:
+    connection, slots = progress.connection, open_slots(task)
+    options = specs.options(connection, task.job)
+    by_key = cases.load(connection, (slot.case_key for slot in slots))
+    work = {key: case.work_key() for key, case in by_key.items()}
+    winners = tunings.winners(connection, device, work.values(), options.cache)
+    model = devices.model_of(device)
+    return Task(
+        id=task.id,
+        job_id=progress.job.id,
+        attempt=task.attempt + 1,
+        device_id=device.id,
+        options=options,
+        cases=[
+            TaskCase(
+                index=slot.case_index,
+                case=by_key[slot.case_key],
+                tunings=winners.get(work[slot.case_key], {}),
+            )
+            for slot in slots
+        ],
+        shrunk_faults=results.shrunk_faults(connection, task.job, model, device.driver),
+    )
