@@ -1,0 +1,1 @@
+"""extra-fuse: the reference language, its error bound, and the kernels made from it."""

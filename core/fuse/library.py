@@ -1,0 +1,68 @@
+"""Functions that are written in the reference language itself.
+
+Their bound, and their code in a generated kernel, follow from these textbook forms.
+"""
+
+DEFINITIONS = {
+    "square(x)": "x * x",
+    "reciprocal(x)": "1 / x",
+    "fma(a, b, c)": "a * b + c",
+    "lerp(a, b, t)": "a + t * (b - a)",
+    "sign(x)": "where(x > 0, 1, where(x < 0, -1, x))",
+    "clip(x, min, max)": "minimum(maximum(x, min), max)",
+    "fmin(a, b)": "where(isnan(a), b, where(isnan(b), a, minimum(a, b)))",
+    "fmax(a, b)": "where(isnan(a), b, where(isnan(b), a, maximum(a, b)))",
+    "isfinite(x)": "not (isnan(x) or isinf(x))",
+    "logical_and(a, b)": "a and b",
+    "logical_or(a, b)": "a or b",
+    "logical_not(x)": "not x",
+    "expm1(x)": "exp(x) - 1",
+    "log1p(x)": "log(1.0 + x)",
+    "log10(x)": "log2(x) * 0.30102999566398120",
+    "tan(x)": "sin(x) / cos(x)",
+    "sinh(x)": "(exp(x) - exp(-f32(x))) * 0.5",
+    "cosh(x)": "(exp(x) + exp(-f32(x))) * 0.5",
+    "relu(x)": "maximum(x, 0)",
+    "relu6(x)": "clip(x, 0, 6)",
+    "leaky_relu(x, negative_slope=0.01)": "where(x > 0, x, x * negative_slope)",
+    "elu(x, alpha=1)": "where(x > 0, x, alpha * expm1(x))",
+    "selu(x)": "1.0507009873554805 * elu(x, 1.6732632423543772)",
+    "sigmoid(x)": "1 / (1 + exp(-f32(x)))",
+    "hardsigmoid(x)": "relu6(x + 3.0) / 6",
+    "silu(x)": "x * sigmoid(x)",
+    "hardswish(x)": "x * hardsigmoid(x)",
+    "gelu(x)": "0.5 * x * (1 + erf(x * 0.70710678118654752))",
+    "gelu_tanh(x)": "0.5 * x * (1 + tanh(0.79788456080286536 * (x + 0.044715 * x * x * x)))",
+    "quick_gelu(x)": "x * sigmoid(1.702 * x)",
+    "softplus(x)": "where(x > 20, x, log1p(exp(x)))",
+    "softsign(x)": "x / (1.0 + abs(x))",
+    "mish(x)": "x * tanh(softplus(x))",
+    "any(x, axis=None, keepdims=False)": "max(x != 0, axis=axis, keepdims=keepdims) > 0",
+    "all(x, axis=None, keepdims=False)": "min(x != 0, axis=axis, keepdims=keepdims) > 0",
+    "mean(x, axis=None, keepdims=False)": "sum(f32(x), axis, keepdims) / size(x, axis)",
+    "var(x, axis=None, keepdims=False, ddof=0)": (
+        "sum(square(x - mean(x, axis, True)), axis, keepdims) / (size(x, axis) - ddof)"
+    ),
+    "std(x, axis=None, keepdims=False, ddof=0)": "sqrt(var(x, axis, keepdims, ddof))",
+    "logsumexp(x, axis=None, keepdims=False)": (
+        "log(sum(exp(x - max(x, axis=axis, keepdims=True)), axis, keepdims))"
+        " + max(x, axis=axis, keepdims=keepdims)"
+    ),
+    "log_softmax(x, axis=-1)": "x - logsumexp(x, axis, True)",
+    "softmax(x, axis=-1)": (
+        "exp(x - max(x, axis=axis, keepdims=True))"
+        " / sum(exp(x - max(x, axis=axis, keepdims=True)), axis, True)"
+    ),
+}
+
+ALIASES = {
+    "absolute": "abs",
+    "fabs": "abs",
+    "power": "pow",
+    "rint": "round",
+    "arctan": "atan",
+    "clamp": "clip",
+    "swish": "silu",
+    "amax": "max",
+    "amin": "min",
+}

@@ -1,0 +1,31 @@
+"""extra-fuse cases in few words."""
+
+import numpy as np
+
+from opgauge.ops.extra_fuse import ExtraFuse
+from opgauge.validation import validate
+
+
+def fused(shape, reference, fields=None, /, **tensors):
+    """`reference` is the expression of `y`, or one for each output."""
+    reference = {"y": reference} if isinstance(reference, str) else reference
+    case = {"shape": shape, "reference": reference, "tensors": tensors}
+    return validate(ExtraFuse, case | (fields or {}))
+
+
+def worked_out(case, inputs):
+    """Each output's reference values and bounds, whole."""
+    specs = case.tensor_specs()
+    stored = {name: np.asarray(x).astype(specs[name].numpy_type) for name, x in inputs.items()}
+    outputs = {
+        name: np.full((2, *spec.shape), -1.0)
+        for name, spec in specs.items()
+        if spec.role == "output"
+    }
+    for piece in case.reference(stored):
+        for block in piece():
+            wanted, bound = outputs[block.output].reshape(2, *block.view)
+            assert (bound[block.where] == -1).all(), "an element is covered twice"
+            wanted[block.where], bound[block.where] = block.wanted, block.bound
+    assert all((bound >= 0).all() for _, bound in outputs.values())
+    return outputs
