@@ -105,7 +105,6 @@ class Interface:
 class Shader:
     """One compute entry point."""
 
-    version: tuple[int, int]
     capabilities: frozenset[int]
     slots: dict[int, Slot]
     pushed: tuple[PushedValue, ...]
@@ -114,6 +113,17 @@ class Shader:
     """The specialization constant that sets each dimension; None where it is fixed."""
     reads_length: bool
     """Whether it asks a buffer for its length, and so must be bound to the exact range."""
+
+    @property
+    def pushed_bytes(self) -> int:
+        end = max((member.offset + member.nbytes for member in self.pushed), default=0)
+        return end + -end % 4
+
+    def local_size_for(self, asked: Extent | None) -> Extent:
+        """What it runs with: `asked`, but for the dimensions that the shader fixes."""
+        sizes = zip(self.local_size, asked or self.local_size, self.local_size_ids, strict=True)
+        x, y, z = (own if spec_id is None else wish for own, wish, spec_id in sizes)
+        return x, y, z
 
     def check_interface(self, arguments: Sequence[Argument]) -> Interface:
         bindings: dict[int, int] = {}
@@ -159,10 +169,9 @@ class Shader:
                 f"the shader has {len(self.pushed)} push constant values, but args give "
                 f"{len(values)}"
             )
-        end = max((member.offset + member.nbytes for member in self.pushed), default=0)
-        if end > 4 * _MOST_PUSHED_VALUES:
-            raise InterfaceMismatch(f"the shader's push constants span {end} bytes")
-        block = bytearray(end + -end % 4)
+        if self.pushed_bytes > 4 * _MOST_PUSHED_VALUES:
+            raise InterfaceMismatch(f"the shader's push constants span {self.pushed_bytes} bytes")
+        block = bytearray(self.pushed_bytes)
         for index, (member, (type_name, data)) in enumerate(zip(self.pushed, values, strict=True)):
             if (member.is_float, member.nbytes) != (type_name.startswith("f"), len(data)):
                 kind = "float" if member.is_float else "integer"
@@ -217,7 +226,6 @@ class _Module:
                 self._reaches[function].update(operands[_REACHING[_Op(opcode)]])
         if any(call[2] not in self._reaches for call in self._all[_Op.FUNCTION_CALL]):
             raise InterfaceMismatch("the SPIR-V module is truncated: it calls a missing function")
-        self._version = (code[6], code[5])
         self._decorations = {(o[0], o[1]): o[2:] for o in self._all[_Op.DECORATE]}
         self._offsets = {
             (o[0], o[1]): o[3] for o in self._all[_Op.MEMBER_DECORATE] if o[2] == _Decoration.OFFSET
@@ -241,7 +249,6 @@ class _Module:
                 self._add_slot(slots, variable, storage, block, used)
         sizes, ids = self._local_size(function)
         return Shader(
-            version=self._version,
             capabilities=frozenset(operands[0] for operands in self._all[_Op.CAPABILITY]),
             slots=slots,
             pushed=tuple(pushed),
@@ -311,7 +318,9 @@ class _Module:
             inner = self._values_of(part, offset + start)
             values += inner
             if not inner or len(values) > _MOST_PUSHED_VALUES:
-                raise InterfaceMismatch("the push constant block is too large, or has an empty part")
+                raise InterfaceMismatch(
+                    "the push constant block is too large, or has an empty part"
+                )
         return values
 
     def _local_size(self, function: int) -> tuple[Words, tuple[int | None, ...]]:

@@ -1,0 +1,56 @@
+// One source for OpenCL C, GLSL and HIP. The manifest defines LOCAL_SIZE; WIDE where an index may
+// pass 2^31 (never on Vulkan, whose buffers end before that); and WAVE to use shuffle_xor.
+//
+//   KERNEL(name, INPUT(0, x, f16) OUTPUT(1, y, f32), VALUE(Index, size) AND VALUE(float, eps)) {...}
+//
+// A tensor's number is its place among the arguments. GLSL cannot pass a buffer to a function, so
+// tensors are touched in the kernel's body only, by macros that count in units of their own size:
+//
+//   LOAD16 STORE16 (Words4)    LOAD8 STORE8 (Words2)    LOAD4 STORE4 (uint)
+//   LOAD2 STORE2 (uint; 16-bit tensors only, and on Vulkan only with the `storage16` feature)
+//
+// Each language's header also gives FUNCTION, STRUCT, SHARED, BARRIER, UNROLL, LOCAL_ID, GROUP_ID
+// (of a grid that may be folded), words4, words2, as_float, as_uint (the same bits), to_float,
+// to_int, to_uint, to_index (the same value), fabs, fmin, fmax, inverse_sqrt, fast_exp2,
+// fast_reciprocal (2.5 ulp at worst; denormals may flush), low_f16, high_f16 and pack_f16.
+#ifndef WAVE
+#define WAVE 1
+#endif
+
+#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
+#include "portable_opencl.h"
+#elif defined(VULKAN)
+#include "portable_glsl.h"
+#else
+#include "portable_hip.h"
+#endif
+
+#ifndef VULKAN
+#define AND ,
+#define VALUE(type, name) type name
+#define to_float(value) ((float)(value))
+#define to_int(value) ((int)(value))
+#define to_uint(value) ((uint)(value))
+#define to_index(value) ((Index)(value))
+#define LOAD16(tensor, at) (((GLOBAL const Words4*)tensor)[at])
+#define LOAD8(tensor, at) (((GLOBAL const Words2*)tensor)[at])
+#define LOAD4(tensor, at) (tensor[at])
+#define LOAD2(tensor, at) ((uint)((GLOBAL const unsigned short*)tensor)[at])
+#define STORE16(tensor, at, value) (((GLOBAL Words4*)tensor)[at] = (value))
+#define STORE8(tensor, at, value) (((GLOBAL Words2*)tensor)[at] = (value))
+#define STORE4(tensor, at, value) (tensor[at] = (value))
+#define STORE2(tensor, at, value) (((GLOBAL unsigned short*)tensor)[at] = (unsigned short)(value))
+#endif
+
+FUNCTION float low_bf16(uint word) { return as_float(word << 16); }
+FUNCTION float high_bf16(uint word) { return as_float(word & 0xFFFF0000u); }
+
+// To nearest even, in the upper half of the word. Rounding up would turn some NaNs into zero.
+FUNCTION uint rounded_to_bf16(float value) {
+    uint bits = as_uint(value);
+    return isnan(value) ? 0x7FC00000u : bits + 0x7FFFu + ((bits >> 16) & 1u);
+}
+
+FUNCTION uint pack_bf16(float low, float high) {
+    return (rounded_to_bf16(low) >> 16) | (rounded_to_bf16(high) & 0xFFFF0000u);
+}

@@ -1,0 +1,65 @@
+// The GLSL half of portable.h.
+#extension GL_EXT_control_flow_attributes : require
+#extension GL_EXT_shader_16bit_storage : require
+#if WAVE > 1
+#extension GL_KHR_shader_subgroup_shuffle : require
+#define shuffle_xor subgroupShuffleXor
+#endif
+
+layout(local_size_x = LOCAL_SIZE) in;
+
+#define Words4 uvec4
+#define Words2 uvec2
+#define Index uint
+
+#define FUNCTION
+#define STRUCT(name, fields) struct name { fields };
+
+// One binding is declared once for each width of access.
+#define VIEW(place, access, type, view) layout(binding = place) access buffer view##_block { type view[]; };
+#define VIEWS_f32(place, access, name) \
+    VIEW(place, access, uvec4, name##_by16) VIEW(place, access, uvec2, name##_by8) VIEW(place, access, uint, name##_by4)
+#define VIEWS_f16(place, access, name) VIEWS_f32(place, access, name) VIEW(place, access, uint16_t, name##_by2)
+#define VIEWS_bf16 VIEWS_f16
+#define VIEWS_i32 VIEWS_f32
+#define VIEWS_u32 VIEWS_f32
+#define VIEWS(place, access, name, type) VIEWS_##type(place, access, name)
+#define INPUT(place, name, type) VIEWS(place, restrict readonly, name, type)
+#define OUTPUT(place, name, type) VIEWS(place, restrict writeonly, name, type)
+#define AND
+#define VALUE(type, name) type name;
+#define KERNEL(name, tensors, values) tensors layout(push_constant) uniform Values { values }; void main()
+
+#define LOAD16(tensor, at) tensor##_by16[at]
+#define LOAD8(tensor, at) tensor##_by8[at]
+#define LOAD4(tensor, at) tensor##_by4[at]
+#define LOAD2(tensor, at) uint(tensor##_by2[at])
+#define STORE16(tensor, at, value) tensor##_by16[at] = (value)
+#define STORE8(tensor, at, value) tensor##_by8[at] = (value)
+#define STORE4(tensor, at, value) tensor##_by4[at] = (value)
+#define STORE2(tensor, at, value) tensor##_by2[at] = uint16_t(value)
+
+#define SHARED shared
+#define BARRIER() barrier()
+#define UNROLL [[unroll]]
+#define LOCAL_ID gl_LocalInvocationID.x
+#define GROUP_ID (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
+#define words4 uvec4
+#define words2 uvec2
+#define as_float uintBitsToFloat
+#define as_uint floatBitsToUint
+#define to_float float
+#define to_int int
+#define to_uint uint
+#define to_index uint
+#define fabs abs
+#define fmin min
+#define fmax max
+#define inverse_sqrt inversesqrt
+#define fast_exp2 exp2
+
+float fast_reciprocal(float value) { return 1.0 / value; }
+float low_f16(uint word) { return unpackHalf2x16(word).x; }
+float high_f16(uint word) { return unpackHalf2x16(word).y; }
+// The driver chooses between rounding to nearest and towards zero.
+uint pack_f16(float low, float high) { return packHalf2x16(vec2(low, high)); }
