@@ -18,6 +18,10 @@ class NothingToRun(OpgaugeError):
     """The input is fine, but no device can take it."""
 
 
+class ServiceError(OpgaugeError):
+    """The service is out of reach, or broken."""
+
+
 class Unsupported(OpgaugeError):
     """The kernel declines the case, or the device has no room for it."""
 

@@ -13,6 +13,7 @@ from opgauge.service.routes import (
     catalog,
     jobs,
     monitoring,
+    reports,
     results,
     tunings,
     workers,
@@ -23,6 +24,7 @@ from opgauge.wire.api import ErrorBody
 _API_ROUTERS = [
     jobs.router,
     results.router,
+    reports.router,
     tunings.router,
     catalog.router,
     blobs.router,

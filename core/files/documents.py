@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from opgauge import limits
@@ -50,11 +50,15 @@ def check_size(path: Path, limit: int, field: str = "") -> None:
         raise BadInput(f"{name}holds {size} bytes; the limit is {limit}", field)
 
 
+def parser_for(path: Path) -> Callable[[str], Any]:
+    if path.suffix.lower() not in _PARSERS:
+        raise BadFile(path, BadInput(f"the name must end in one of {', '.join(_PARSERS)}"))
+    return _PARSERS[path.suffix.lower()]
+
+
 def read_document(path: Path) -> dict[str, Any]:
+    parse = parser_for(path)
     with blaming(path):
-        parse = _PARSERS.get(path.suffix.lower())
-        if parse is None:
-            raise BadInput(f"the name must end in one of {', '.join(_PARSERS)}")
         check_size(path, limits.BODY_BYTES)
         try:
             document = parse(path.read_text(encoding="utf-8-sig"))

@@ -1,0 +1,3 @@
+from opgauge.cli.main import main
+
+main()

@@ -1,0 +1,133 @@
+"""`opgauge serve`, `token` and `prune`."""
+
+from contextlib import closing, nullcontext
+from typing import Annotated, Any
+
+import typer
+
+from opgauge.cli import options
+
+token = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
+
+
+def _flag(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(help=text, metavar=metavar)
+
+
+def serve(
+    host: Annotated[
+        str | None, _flag("Left out, 127.0.0.1. Any other host needs tokens.", "ADDRESS")
+    ] = None,
+    port: Annotated[int | None, _flag("Left out, 8642. 0 takes a free one.", "NUMBER")] = None,
+    database: Annotated[
+        str | None, _flag("postgresql://... Left out, the embedded store.", "URL")
+    ] = None,
+    broker: Annotated[
+        str | None, _flag("amqp://... for remote workers. Left out, this host runs jobs.", "URL")
+    ] = None,
+    allow_custom_code: Annotated[
+        bool | None, _flag("Run users' kernels on this host, even once there are tokens.")
+    ] = None,
+) -> None:
+    """Run the service: the API, the dashboard, and this host's devices."""
+    from opgauge.cli.connect import local_worker, settings
+    from opgauge.service import server
+    from opgauge.service.settings import Settings
+
+    chosen = settings(
+        Settings,
+        host=host,
+        port=port,
+        database=database,
+        broker=broker,
+        allow_custom_code=allow_custom_code,
+    )
+    with nullcontext() if chosen.broker else closing(local_worker()) as runner:
+        server.serve(chosen, runner, lambda url: print(f"opgauge is serving at {url}", flush=True))
+
+
+@token.command()
+def create(
+    name: Annotated[str, typer.Argument(help="Says who holds it.")],
+    scope: Annotated[
+        list[str], _flag("read, submit, custom-kernel, worker or admin. Repeat for more.", "NAME")
+    ],
+    as_json: options.Json = False,
+    server: options.Server = None,
+    token: options.Token = None,
+) -> None:
+    """Print a new token's secret, once. From the first token on, the service needs one."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import print_json, say
+
+    with connect(server, token) as client:
+        made = client.create_token(name, options.listed(scope))
+    if as_json:
+        print_json(made)
+    else:
+        say(f"Token {made.id} may {', '.join(made.scopes)}. Its secret, shown once:", stderr=True)
+        print(made.secret)
+
+
+@token.command("list")
+def list_tokens(
+    as_json: options.Json = False, server: options.Server = None, token: options.Token = None
+) -> None:
+    """List the tokens, revoked ones too."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import print_items, say, show_table
+
+    with connect(server, token) as client:
+        tokens = client.tokens()
+    if as_json:
+        print_items(tokens)
+    elif not tokens:
+        say("There are no tokens, so the service listens on loopback only.")
+    else:
+        rows = (
+            [
+                each.id,
+                each.name,
+                ", ".join(each.scopes),
+                f"{each.created_at:%Y-%m-%d}",
+                f"{each.revoked_at:%Y-%m-%d}" if each.revoked_at else "",
+            ]
+            for each in tokens
+        )
+        show_table(("id", "name", "scopes", "created", "revoked"), rows)
+
+
+@token.command()
+def revoke(
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `token list` prints it.")],
+    server: options.Server = None,
+    token: options.Token = None,
+) -> None:
+    """Stop a token from working."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import say
+
+    with connect(server, token) as client:
+        revoked = client.revoke_token(token_id)
+    say(f"Token {revoked.id} ({revoked.name}) is revoked.")
+
+
+def prune(
+    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="What is kept.")] = 90,
+    as_json: options.Json = False,
+    server: options.Server = None,
+    token: options.Token = None,
+) -> None:
+    """Drop old timing samples and uploaded tensors. Verdicts, medians and tunings stay."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import print_json, say
+
+    with connect(server, token) as client:
+        pruned = client.prune(older_than)
+    if as_json:
+        print_json(pruned)
+    else:
+        say(
+            f"Dropped the samples of {pruned.samples} results, "
+            f"and {pruned.blobs} tensors of {pruned.blob_bytes / 1e6:.1f} MB in all."
+        )

@@ -1,0 +1,58 @@
+"""The `opgauge` command. Commands import what they need when they run, so `--help` is quick."""
+
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from opgauge.cli import admin, compare, devices, import_model, run, tunings
+from opgauge.errors import BadInput, OpgaugeError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 passed, 1 a failure or regression, 2 bad input, 3 nothing could run.",
+)
+app.command()(run.run)
+app.command()(compare.compare)
+app.command()(devices.devices)
+app.command()(devices.doctor)
+app.command()(tunings.tunings)
+app.command("import")(import_model.import_model)
+app.command()(admin.serve)
+app.add_typer(admin.token, name="token")
+app.command()(admin.prune)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"opgauge {version('opgauge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opgauge(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Is a GPU kernel right, how fast is it, and which work sizes should it use?"""
+
+
+def main() -> None:
+    try:
+        app(prog_name="opgauge")
+    except OpgaugeError as error:
+        from opgauge.gate.reports.wording import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 3)
+    except Exception:
+        # Python's own status would be 1, which blames the user's kernel.
+        traceback.print_exc()
+        sys.exit(3)

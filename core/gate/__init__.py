@@ -1,0 +1,1 @@
+"""Decides whether a job made anything worse, and says why."""

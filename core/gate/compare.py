@@ -1,0 +1,129 @@
+"""Holds a job's results against earlier runs of the same cases on the same models of device."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self, get_args
+
+from opgauge.gate.repeats import Runs
+from opgauge.gate.speed import HABITS, Timed, is_usable, judge_speed
+from opgauge.models import fingerprint
+from opgauge.wire.comparison import REGRESSIONS, Change, ChangeKind, Comparison, DriverChange
+from opgauge.wire.result import Outcome, Result
+from opgauge.wire.verdict import HARMLESS, Verdict
+
+HISTORY = 20
+"""How many of a baseline's runs of one case are looked at."""
+
+
+@dataclass(frozen=True)
+class _Match:
+    runs: Runs
+    past: list[Result]
+    base_timings: list[Timed]
+    new_timings: list[Timed]
+
+    @classmethod
+    def of(cls, runs: Runs, candidates: list[Result]) -> Self:
+        """A baseline may hold several drivers and kernels; the result's own are the fairest."""
+        result = runs.first
+        past = [p for p in candidates if _kernel_name(p) == _kernel_name(result)]
+        past = past or candidates
+        if past:
+            drivers = [run.device.driver for run in past]
+            driver = result.device.driver if result.device.driver in drivers else drivers[0]
+            past = [run for run in past if run.device.driver == driver]
+        new = _timings(runs.all) if runs.verdict == "pass" else []
+        caches = {run.timing.cache for run in new}
+        base = [t for t in _timings(past) if t.timing.cache in caches]
+        return cls(runs, past, base[:HISTORY], new)
+
+    @property
+    def driver_change(self) -> DriverChange | None:
+        device = self.runs.first.device
+        if not self.past or self.past[0].device.driver == device.driver:
+            return None
+        base = self.past[0].device.driver
+        return DriverChange(backend=device.backend, name=device.name, base=base, new=device.driver)
+
+
+def compare(
+    job_id: str, new: Sequence[Runs], past: Sequence[Result], threshold: float | None = None
+) -> Comparison:
+    """`past` is newest first. `threshold` replaces that of each device's kind."""
+    history: Mapping[tuple[str, str, str], list[Result]] = defaultdict(list)
+    for run in past:
+        if run.verdict != "lost":
+            history[_subject(run)].append(run)
+    matches = [_Match.of(runs, history[_subject(runs.first)]) for runs in new]
+    timed = sum(bool(match.base_timings) for match in matches)
+    changes = sorted((_change(match, timed, threshold) for match in matches), key=_worst_first)
+    used = {run.job_id for match in matches for run in match.past}
+    return Comparison(
+        job_id=job_id,
+        base_job_ids=list(dict.fromkeys(run.job_id for run in past if run.job_id in used)),
+        regressed=any(change.kind in REGRESSIONS for change in changes),
+        counts=Counter(change.kind for change in changes),
+        changes=changes,
+        driver_changes=list(dict.fromkeys(filter(None, (m.driver_change for m in matches)))),
+    )
+
+
+def _subject(result: Result) -> tuple[str, str, str]:
+    return result.case.key(), result.device.backend, result.device.name
+
+
+def _change(match: _Match, timed: int, threshold: float | None) -> Change:
+    result, verdict = match.runs.first, match.runs.verdict
+    base_verdict = match.past[0].verdict if match.past else None
+    kind, effect = _change_of_verdict(base_verdict, verdict), None
+    if match.base_timings:
+        habits = HABITS[result.device.kind]
+        speed, effect = judge_speed(
+            match.base_timings,
+            match.new_timings,
+            habits if threshold is None else replace(habits, threshold=threshold),
+            comparisons=timed,
+            same_driver=match.driver_change is None,
+        )
+        if kind == "unchanged" or speed == "slower":
+            kind = speed
+    elif kind == "unchanged" and result.timing and not match.new_timings:
+        kind = "inconclusive"
+    return Change(
+        kind=kind,
+        result_id=result.id,
+        index=result.index,
+        case=result.case,
+        device=result.device,
+        verdict=verdict,
+        base_verdict=base_verdict,
+        effect=effect,
+    )
+
+
+def _change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
+    if new not in HARMLESS:
+        return "still_failing" if base == new else "new_failure"
+    if base == new:
+        return "unchanged"
+    if base in (None, "unsupported"):
+        return "new"
+    return "fixed" if new == "pass" else "now_unsupported"
+
+
+def _timings(outcomes: Iterable[Outcome]) -> list[Timed]:
+    return [
+        Timed(run.timing, fingerprint([run.kernel and run.kernel.hash, run.variant, run.config]))
+        for run in outcomes
+        if run.timing and is_usable(run.timing)
+    ]
+
+
+def _kernel_name(outcome: Outcome) -> str | None:
+    return outcome.kernel.name if outcome.kernel else None
+
+
+def _worst_first(change: Change) -> tuple[int, float, int]:
+    size = abs(change.effect.ratio - 1) if change.effect else 0.0
+    return get_args(ChangeKind).index(change.kind), -size, change.index

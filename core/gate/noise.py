@@ -1,0 +1,76 @@
+"""How much a time moves between runs of one build, and where its history last stepped.
+
+Every value here is the logarithm of a time, so a difference is a share of the time.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+from statistics import NormalDist, median
+
+PRIOR_WEIGHT = 20
+"""How many differences between runs a prior is worth."""
+
+_MEDIAN_GAP_IN_SIGMAS = NormalDist().inv_cdf(0.75) * math.sqrt(2)
+_FEWEST_GAPS = 3
+_STEP_BETWEEN_BUILDS = 2.0
+_STEP_WITHIN_A_BUILD = 3.0
+
+
+@dataclass(frozen=True)
+class Point:
+    value: float
+    build: str
+    """The same for runs of the same kernel and work sizes."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    sigma: float
+    degrees_of_freedom: int
+
+
+def between_runs(series: Sequence[Sequence[Point]], prior: float) -> Noise:
+    """From the gaps between neighbours, so that a step counts once and the median ignores it.
+
+    Runs that scatter widely are believed at once. Quiet ones must outweigh the prior first.
+    """
+    gaps = [
+        abs(one.value - other.value)
+        for points in series
+        for one, other in pairwise(points)
+        if one.build == other.build
+    ]
+    if len(gaps) < _FEWEST_GAPS:
+        return Noise(prior, PRIOR_WEIGHT)
+    seen = median(gaps) / _MEDIAN_GAP_IN_SIGMAS
+    weight = PRIOR_WEIGHT + len(gaps)
+    pooled = math.sqrt((PRIOR_WEIGHT * prior**2 + len(gaps) * seen**2) / weight)
+    return Noise(max(seen, pooled), weight)
+
+
+def runs_since_step(newest_first: Sequence[Point], sigma: float) -> int:
+    """How many of the newest runs share the present level."""
+    level: list[float] = []
+    for _, points in groupby(newest_first, key=lambda point: point.build):
+        values = [point.value for point in points]
+        steady = values[: _steady_length(values, sigma)]
+        if level:
+            doubt = sigma * math.sqrt(1 / len(level) + 1 / len(steady))
+            if abs(median(level) - median(steady)) > _STEP_BETWEEN_BUILDS * doubt:
+                break
+        level += steady
+        if len(steady) < len(values):
+            break
+    return len(level)
+
+
+def _steady_length(values: Sequence[float], sigma: float) -> int:
+    """With no change of build to explain it, one odd run is an outlier, and two are a step."""
+    for length in range(2, len(values)):
+        earlier = median(values[length : length + 3])
+        shifts = [(value - earlier) / sigma for value in values[:length]]
+        if min(shifts) > _STEP_WITHIN_A_BUILD or max(shifts) < -_STEP_WITHIN_A_BUILD:
+            return length
+    return len(values)

@@ -1,0 +1,1 @@
+"""A report, written for a CI system, a pull request or a spreadsheet."""
