@@ -7,6 +7,7 @@ from fastapi import FastAPI
 
 from opgauge.service.error_bodies import HANDLED, answer_error
 from opgauge.service.guard import API, Guard
+from opgauge.service.observer import Observer
 from opgauge.service.routes import (
     admin,
     blobs,
@@ -53,6 +54,7 @@ def create_app(service: Service, *, private: bool = False) -> FastAPI:
     for kind in HANDLED:
         app.add_exception_handler(kind, answer_error)
     app.add_middleware(Guard, service=service, private=private)
+    app.add_middleware(Observer)
     for router in _API_ROUTERS:
         app.include_router(router, prefix=API)
     app.include_router(monitoring.router)

@@ -57,7 +57,7 @@ def _findings(request: Request, error: RequestValidationError) -> list[BadInput]
         else:
             others += explain([{**found, "loc": place[:1]}], model, {place[0]: None})
     if in_body and not isinstance(error.body, dict):
-        return [BadInput("the body must be a JSON object, sent as application/json")]
+        return [BadInput("the body must be a JSON object")]
     return others + explain(in_body, model, error.body)
 
 

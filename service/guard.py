@@ -2,11 +2,13 @@
 
 import codecs
 import re
+from contextlib import suppress
 
 import numpy as np
 from fastapi import Request
 from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -20,6 +22,7 @@ from opgauge.service.store import tokens
 
 API = "/api/v1"
 
+_STRANGER_BYTES = limits.MIB
 _ESCAPE = re.compile(rb"\\.")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -37,29 +40,30 @@ class Guard:
             await self._app(scope, receive, send)
             return
         request = Request(scope, receive)
-        try:
-            receive = await self._admit(request)
-        except OpgaugeError as error:
-            await (await answer_error(request, error))(scope, receive, send)
-        except ClientDisconnect:
-            return
-        else:
-            await self._app(scope, receive, send)
+        with suppress(ClientDisconnect):
+            try:
+                receive = await self._admit(request)
+            except OpgaugeError as error:
+                await (await answer_error(request, error))(scope, receive, send)
+            else:
+                await self._app(scope, receive, send)
 
     async def _admit(self, request: Request) -> Receive:
         path = request.scope["path"]
         caller = Caller() if self._private else await run_in_threadpool(self._identify, request)
         request.state.caller = caller
-        if caller is None and path.startswith(API):
+        if not path.startswith(API):
+            return _limited(request, limits.BODY_BYTES if caller else _STRANGER_BYTES)
+        if caller is None:
             raise Unauthorized("this service needs a token: send Authorization: Bearer TOKEN")
         if path == f"{API}/blobs":
             return _limited(request, limits.BLOB_BYTES)
         receive = _limited(request, limits.BODY_BYTES)
-        if "json" not in request.headers.get("content-type", "").lower():
-            return receive
         body = await Request(request.scope, receive).body()
         if body:
             _check_json(body)
+            # `curl -d` calls its JSON a form.
+            MutableHeaders(scope=request.scope)["content-type"] = "application/json"
         return _replay(body, receive)
 
     def _identify(self, request: Request) -> Caller | None:
@@ -73,7 +77,7 @@ class Guard:
             return Caller()
         if bearer:
             raise Unauthorized("the token is unknown or revoked")
-        if token := tokens.find(db, request.cookies.get(TOKEN_COOKIE, "")):
+        if (secret := request.cookies.get(TOKEN_COOKIE, "")) and (token := tokens.find(db, secret)):
             if request.method not in ("GET", "HEAD") and not _is_from_own_page(request):
                 raise Forbidden("Origin: a cookie counts only on the service's own pages")
             return Caller(token)

@@ -5,14 +5,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from opgauge.errors import BadInput
+from opgauge.service import preflight
 from opgauge.service.access import Caller
 from opgauge.service.chore import Chore
 from opgauge.service.dispatch import Dispatcher
-from opgauge.service.errors import NotFound
+from opgauge.service.errors import Forbidden
 from opgauge.service.planning import plan
 from opgauge.service.settings import Settings
-from opgauge.service.store import blobs, progress, schema, specs, submissions
+from opgauge.service.store import jobs, progress, schema, specs, submissions
 from opgauge.service.store.database import Database
 from opgauge.wire.job import Job, JobSpec
 
@@ -30,26 +30,22 @@ class Service:
         origin = submissions.Origin(caller.name, idempotency_key, self.dispatcher.process)
         if earlier := submissions.repeated(self.db, spec, origin):
             return earlier
-        self._check_blobs(spec)
-        job = submissions.create(self.db, plan(spec, self.dispatcher.devices()), origin)
+        planned = plan(spec, self.dispatcher.devices())
+        preflight.check(self.db, planned)
+        job = submissions.create(self.db, planned, origin)
         self.dispatcher.wake()
         return job
 
     def rerun(self, job_id: str, caller: Caller, idempotency_key: str | None = None) -> Job:
         return self.submit(specs.get(self.db, job_id), caller, idempotency_key)
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str, caller: Caller) -> Job:
+        caller.require("submit")
+        if not caller.may("admin") and jobs.submitter(self.db, job_id) != caller.name:
+            raise Forbidden("only the token that submitted a job, or an admin's, may cancel it")
         job = progress.cancel(self.db, job_id)
         self.dispatcher.wake()
         return job
-
-    def _check_blobs(self, spec: JobSpec) -> None:
-        for index, case in enumerate(spec.cases):
-            for blob_id in case.blobs():
-                try:
-                    blobs.get(self.db, blob_id)
-                except NotFound as error:
-                    raise BadInput(f"{error}; upload it first", f"cases.{index}") from None
 
 
 @contextmanager

@@ -76,3 +76,5 @@ class Pruned(Answer):
     """Results that lost their timing samples."""
     blobs: int
     blob_bytes: int
+    devices: int
+    """Those forgotten, having been offline so long. Their results stay."""

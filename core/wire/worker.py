@@ -1,13 +1,20 @@
 """What a lab worker and the service say to each other, besides the task itself."""
 
-from typing import Literal
+import math
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from opgauge import limits
+from opgauge.errors import BadInput
 from opgauge.models import Answer
 from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
+
+
+def _require_short(name: str, field: str) -> None:
+    if len(name) > limits.NAME_CHARS:
+        raise BadInput(f"is longer than the limit of {limits.NAME_CHARS} characters", field)
 
 
 class Presence(Answer):
@@ -21,6 +28,13 @@ class Presence(Answer):
     leaving: bool = False
     """The worker is stopping, so its devices take no new jobs."""
 
+    @model_validator(mode="after")
+    def _can_be_stored(self) -> Self:
+        for place, device in enumerate(self.devices):
+            for name in ("id", "name", "driver"):
+                _require_short(getattr(device, name), f"devices.{place}.{name}")
+        return self
+
 
 class Orders(Answer):
     broker_url: str
@@ -31,7 +45,9 @@ class Orders(Answer):
 
 
 class TaskStart(Answer):
-    device_id: str = Field(max_length=200)
+    device_id: str = Field(max_length=limits.NAME_CHARS)
+    nonce: str | None = Field(default=None, max_length=limits.NAME_CHARS)
+    """New for each delivery. A request that repeats it gets the same attempt again."""
 
 
 class Attempt(Answer):
@@ -41,6 +57,14 @@ class Attempt(Answer):
 class CaseOutcome(Answer):
     index: int
     outcome: Outcome
+
+    @model_validator(mode="after")
+    def _can_be_stored(self) -> Self:
+        kernel, timing = self.outcome.kernel, self.outcome.timing
+        _require_short(kernel.hash if kernel else "", "outcome.kernel.hash")
+        if timing and not (0 <= timing.bytes < 1 << 63 and 0 <= timing.median_us < math.inf):
+            raise BadInput("bytes and median_us must be finite, and not negative", "outcome.timing")
+        return self
 
 
 class Report(Attempt):

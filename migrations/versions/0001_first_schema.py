@@ -158,6 +158,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_results_history", "results", ["case_key", "model", "id"])
     op.create_index("ix_results_model", "results", ["model", "op", "id"])
+    op.create_index("ix_results_driver", "results", ["driver", "id"])
     op.create_index("ix_results_op", "results", ["op", "id"])
     op.create_index("ix_results_slot", "results", ["job", "slot"], unique=True)
     op.create_index("ix_results_verdict", "results", ["verdict", "id"])
@@ -202,6 +203,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("lost_attempts", sa.Integer, nullable=False),
         sa.Column("holder", sa.Text, nullable=True),
+        sa.Column("nonce", sa.Text, nullable=True),
         sa.Column("published_at", sa.DateTime, nullable=True),
         sa.ForeignKeyConstraint(["description"], ["descriptions.key"], name="fk_tasks_description"),
         sa.ForeignKeyConstraint(["job"], ["jobs.number"], name="fk_tasks_job"),
@@ -251,7 +253,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["result"], ["results.id"], name="fk_tunings_result"),
         sa.PrimaryKeyConstraint("id", name="pk_tunings"),
     )
-    op.create_index("ix_tunings_model", "tunings", ["model", "op", "id"])
+    op.create_index("ix_tunings_model", "tunings", ["model", "op", "driver"])
     op.create_index(
         "ix_tunings_work",
         "tunings",

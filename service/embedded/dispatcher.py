@@ -5,7 +5,7 @@ from functools import partial
 
 from opgauge.service.chore import Chore
 from opgauge.service.dispatch import Dispatcher
-from opgauge.service.embedded.liveness import Liveness
+from opgauge.service.embedded.liveness import liveness_on
 from opgauge.service.embedded.processor import POLL_SECONDS, Processor
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
@@ -27,7 +27,7 @@ class EmbeddedDispatcher(Dispatcher):
         self._own = runner.devices()
         self._one_shot = one_shot
         self._allow_custom_code = settings.allow_custom_code or one_shot
-        self._liveness = Liveness(settings.data_dir / "processes")
+        self._liveness = liveness_on(db)
         self.process = self._liveness.name if one_shot else None
         self._processors = {
             name: Processor(
@@ -45,8 +45,10 @@ class EmbeddedDispatcher(Dispatcher):
 
     def start(self) -> None:
         self._announce()
-        for thread in (*self._processors.values(), self._keeper, self._herald):
-            thread.start()
+        for processor in self._processors.values():
+            processor.start()
+        self._keeper.start()
+        self._herald.start()
 
     def wake(self) -> None:
         for processor in self._processors.values():
@@ -55,8 +57,10 @@ class EmbeddedDispatcher(Dispatcher):
             self._keeper.wake()
 
     def stop(self) -> None:
-        for thread in (self._herald, self._keeper, *self._processors.values()):
-            thread.stop()
+        self._herald.stop()
+        self._keeper.stop()
+        for processor in self._processors.values():
+            processor.stop()
         with suppress(Unavailable):
             self._announce(leaving=True)
         self._liveness.close()
@@ -88,6 +92,7 @@ class EmbeddedDispatcher(Dispatcher):
         devices.announce(self.db, presence, passing=self._one_shot)
 
     def _keep(self) -> None:
+        self._liveness.renew()
         # Noted before the query, so that a task which starts meanwhile is not taken for ended.
         busy = [(processor, processor.task) for processor in self._processors.values()]
         running = queue.running(self.db)

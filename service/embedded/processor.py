@@ -30,19 +30,41 @@ class _Link:
     db: Database
     task: Task
     holder: str
+    stopping: threading.Event
     reported: set[int] = field(default_factory=set)
     crashed: bool = False
 
+    @property
+    def is_complete(self) -> bool:
+        return len(self.reported) == len(self.task.cases)
+
     def report(self, index: int, outcome: Outcome) -> bool:
-        task = self.task
-        current = tasks.report(self.db, task.id, task.attempt, self.holder, {index: outcome})
         self.reported.add(index)
+        try:
+            current = self._store(index, outcome)
+        except BaseException:
+            self.reported.discard(index)
+            raise
         # A crash may have wedged the device, which must not fail the cases after it.
         self.crashed = outcome.verdict in ("crash", "timeout")
         return current and not self.crashed
 
     def blob(self, blob_id: str) -> bytes:
-        return b"".join(blobs.chunks(self.db, blob_id))
+        return blobs.read(self.db, blob_id)
+
+    def _store(self, index: int, outcome: Outcome) -> bool:
+        """Waits out an outage. Run again, a case that failed might pass."""
+        task = self.task
+        warned = False
+        while True:
+            try:
+                return tasks.report(self.db, task.id, task.attempt, self.holder, {index: outcome})
+            except Unavailable as error:
+                if not warned:
+                    log.warning("a result waits: %s", error)
+                warned = True
+                if self.stopping.wait(POLL_SECONDS):
+                    raise
 
 
 class Processor:
@@ -56,7 +78,7 @@ class Processor:
     ) -> None:
         self.failed_checks: dict[str, int] = {}
         """The devices that are set aside, each with how often it has failed its health check."""
-        self.task: Task | None = None
+        self._link: _Link | None = None
         self._db = db
         self._runner = runner
         self._devices = devices
@@ -64,9 +86,15 @@ class Processor:
         self._process = holder if one_shot else None
         self._recheck_at: dict[str, float] = {}
         self._unreleased: tuple[Task, bool] | None = None
-        self._stopping = False
+        self._stopping = threading.Event()
         self._task_lock = threading.Lock()
         self._chore = Chore("task runner", self._work, POLL_SECONDS)
+
+    @property
+    def task(self) -> Task | None:
+        """The one that is running. Past its last case it is none, and nothing to interrupt."""
+        link = self._link
+        return None if link is None or link.is_complete else link.task
 
     def start(self) -> None:
         self._chore.start()
@@ -80,13 +108,13 @@ class Processor:
                 self._runner.interrupt(task.device_id)
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping.set()
         while not self._chore.stop(timeout_s=0.05):
             self.interrupt(self.task)
 
     def _work(self) -> None:
         self._release()
-        while not self._stopping:
+        while not self._stopping.is_set():
             self._check_health()
             usable = [d for d in self._devices() if d.healthy or self._is_given_up(d.id)]
             found = queue.next_task(self._db, usable, self._process)
@@ -99,21 +127,20 @@ class Processor:
                 self._run(task)
 
     def _run(self, task: Task) -> None:
-        link = _Link(self._db, task, self._holder)
-        self.task = task
+        self._link = link = _Link(self._db, task, self._holder, self._stopping)
         try:
             self._runner.run(task, link)
-            lost = not (link.crashed or self._stopping)
+            lost = not (link.crashed or self._stopping.is_set())
         except Unavailable:
             lost = False
         except Exception:
             log.exception("the runner failed on a task of job %s", task.job_id)
             lost = True
         with self._task_lock:
-            self.task = None
+            self._link = None
         if link.crashed:
             self._recheck_at[task.device_id] = 0.0
-        if len(link.reported) < len(task.cases):
+        if not link.is_complete:
             self._unreleased = (task, lost)
             self._release()
 

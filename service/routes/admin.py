@@ -1,9 +1,13 @@
 """Tokens and upkeep."""
 
-from fastapi import APIRouter, Depends
+from datetime import timedelta
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query
 
 from opgauge.service.routes.common import Store, needs
-from opgauge.service.store import tokens
+from opgauge.service.store import pruning, tokens
+from opgauge.wire.api import Pruned
 from opgauge.wire.job import Page
 from opgauge.wire.token import NewToken, Token, TokenSpec
 
@@ -25,3 +29,9 @@ def list_tokens(db: Store) -> Page[Token]:
 @router.delete("/tokens/{token_id}")
 def revoke_token(token_id: str, db: Store) -> Token:
     return tokens.revoke(db, token_id)
+
+
+@router.post("/prune")
+def prune(db: Store, older_than_days: Annotated[float, Query(ge=0, le=36_500)]) -> Pruned:
+    """Drop timing samples, unused blobs and absent devices. Verdicts, times and tunings stay."""
+    return pruning.prune(db, timedelta(days=older_than_days))

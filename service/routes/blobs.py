@@ -38,5 +38,8 @@ def download_blob(blob_id: str, db: Store) -> Response:
 
 
 def stream_blob(db: Database, blob_id: str) -> Response:
-    headers = {"Content-Length": str(blobs.get(db, blob_id).size)}
+    headers = {
+        "Content-Length": str(blobs.get(db, blob_id).size),
+        "X-Content-Type-Options": "nosniff",
+    }
     return StreamingResponse(blobs.chunks(db, blob_id), headers=headers, media_type=_OCTETS)

@@ -1,18 +1,22 @@
 """What routes depend on: the store, a scope, a page, and the filters that several share."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request, Security
 from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
 
 from opgauge import limits
 from opgauge.errors import BadInput
+from opgauge.models import AnyLetterCase
+from opgauge.ops import OPS
 from opgauge.service.access import Caller
 from opgauge.service.errors import Unauthorized
 from opgauge.service.service import Service
 from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
+from opgauge.validation import suggest
 from opgauge.wire.token import Scope
 from opgauge.wire.verdict import Verdict
 
@@ -55,9 +59,19 @@ async def _labels(
         tuple[str, ...], Query(max_length=limits.LABELS, description="NAME=VALUE; all must match.")
     ] = (),
 ) -> dict[str, str]:
-    if not all("=" in pair for pair in label):
-        raise BadInput("must be NAME=VALUE", "label")
-    return dict(pair.split("=", 1) for pair in label)
+    return pairs(label, "label")
+
+
+def pairs(texts: Sequence[str], parameter: str) -> dict[str, str]:
+    if not all("=" in text for text in texts):
+        raise BadInput("must be NAME=VALUE", parameter)
+    return dict(text.split("=", 1) for text in texts)
+
+
+def _known_op(name: str) -> str:
+    if name not in OPS:
+        raise ValueError(f"{name[:60]!r} is unknown; {suggest(name[:60], list(OPS))}")
+    return name
 
 
 Reads = Depends(needs("read"))
@@ -68,6 +82,9 @@ Paging = Annotated[Window, Depends(_window)]
 Labels = Annotated[dict[str, str], Depends(_labels)]
 
 RowId = Annotated[int, Path(ge=0, lt=10**18)]
+Op = Annotated[
+    Annotated[str, AnyLetterCase, AfterValidator(_known_op)] | None, Query(examples=list(OPS))
+]
 DeviceId = Annotated[str | None, Query(description="A device's id.")]
 DeviceName = Annotated[str | None, Query(description="A part of the device's name, in any case.")]
 Verdicts = Annotated[tuple[Verdict, ...], Query(max_length=16, description="Any of these.")]

@@ -14,6 +14,7 @@ from opgauge.service.routes.common import (
     DeviceId,
     DeviceName,
     Labels,
+    Op,
     Paging,
     Reads,
     Running,
@@ -54,7 +55,7 @@ def list_jobs(
     window: Paging,
     labels: Labels,
     status: JobStatus | None = None,
-    op: str | None = None,
+    op: Op = None,
     verdict: Verdicts = (),
     device: DeviceId = None,
     backend: Backend | None = None,
@@ -102,9 +103,9 @@ def get_job_spec(job_id: str, db: Store) -> JobSpec:
 
 
 @router.post("/{job_id}/cancel")
-def cancel_job(job_id: str, service: Running, _: Submitter) -> Job:
+def cancel_job(job_id: str, service: Running, caller: Submitter) -> Job:
     """Stop a job and keep its results so far. A job that is over stays as it is."""
-    return service.cancel(job_id)
+    return service.cancel(job_id, caller)
 
 
 @router.post("/{job_id}/rerun", status_code=202)

@@ -11,6 +11,7 @@ from opgauge.service.routes.common import (
     DeviceName,
     Labels,
     Light,
+    Op,
     Paging,
     Reads,
     RowId,
@@ -27,7 +28,7 @@ router = APIRouter(tags=["results"], dependencies=[Reads])
 
 
 async def _filter(
-    op: str | None = None,
+    op: Op = None,
     case: Annotated[str | None, Query(description="A case's key: `Case.key()`.")] = None,
     verdict: Verdicts = (),
     fault: str | None = None,

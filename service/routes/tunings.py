@@ -3,25 +3,41 @@
 import re
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Response
 
 from opgauge.dtypes import FloatType
-from opgauge.models import Backend
-from opgauge.service.routes.common import DeviceId, DeviceName, Light, Paging, Reads, RowId, Store
+from opgauge.models import AnyLetterCase, Backend
+from opgauge.service.routes.common import (
+    DeviceId,
+    DeviceName,
+    Light,
+    Op,
+    Paging,
+    Reads,
+    RowId,
+    Store,
+    pairs,
+)
 from opgauge.service.store import devices, tunings
 from opgauge.service.store.tunings import TuningFilter
+from opgauge.tuning_export import Form, export
 from opgauge.wire.job import Page
 from opgauge.wire.timing import CacheMode
 from opgauge.wire.tuning import Tuning
 
 router = APIRouter(prefix="/tunings", tags=["tunings"], dependencies=[Reads])
 
+_FILES = {
+    "json": ("tunings.json", "application/json"),
+    "csv": ("tunings.csv", "text/csv"),
+    "c": ("opgauge_tunings.h", "text/x-c"),
+}
 _SIZE = r" *[1-9][0-9]{0,10} *"
 
 
 def _filter(
     db: Store,
-    op: str | None = None,
+    op: Op = None,
     shape: Annotated[
         str | None,
         Query(
@@ -31,6 +47,10 @@ def _filter(
         ),
     ] = None,
     dtype: FloatType | None = None,
+    fields: Annotated[
+        tuple[str, ...],
+        Query(alias="set", max_length=32, description="Another field of the case, as in rms=true."),
+    ] = (),
     kernel: Annotated[str | None, Query(description="A kernel's name or hash.")] = None,
     cache: CacheMode | None = None,
     device: DeviceId = None,
@@ -42,6 +62,7 @@ def _filter(
         op=op,
         shape=None if shape is None else tuple(map(int, re.findall(r"\d+", shape))),
         dtype=dtype,
+        fields=pairs(fields, "set"),
         kernel=kernel,
         cache=cache,
         device=None if device is None else devices.get(db, device),
@@ -57,6 +78,22 @@ Wanted = Annotated[TuningFilter, Depends(_filter)]
 @router.get("")
 def list_tunings(db: Store, wanted: Wanted, window: Paging, light: Light = False) -> Page[Tuning]:
     return tunings.find(db, wanted, window, light)
+
+
+@router.get(
+    "/export",
+    response_class=Response,
+    responses={200: {"content": {media: {} for _, media in _FILES.values()}}},
+)
+def export_tunings(
+    db: Store,
+    wanted: Wanted,
+    form: Annotated[Form, AnyLetterCase, Query(alias="format")] = "json",
+) -> Response:
+    """Every tuning that matches, as one file: JSON, CSV or a C header."""
+    name, media = _FILES[form]
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(export(tunings.every(db, wanted), form), media_type=media, headers=headers)
 
 
 @router.get("/{tuning_id}")

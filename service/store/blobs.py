@@ -51,6 +51,10 @@ def chunks(db: Database, blob_id: str) -> Iterator[bytes]:
         yield data
 
 
+def read(db: Database, blob_id: str) -> bytes:
+    return b"".join(chunks(db, blob_id))
+
+
 def touch(connection: Connection, blob_id: str) -> None:
     """Mark a blob as in use, which keeps pruning from it."""
     if not connection.execute(

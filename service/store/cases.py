@@ -1,12 +1,24 @@
 """Cases, stored once under their keys."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from sqlalchemy import Connection, select
 
+from opgauge.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
+from opgauge.ops.case import DATA_FIELDS
 from opgauge.service.store.database import add_missing
 from opgauge.service.store.tables import cases
+
+
+def work_of(case: AnyCase) -> dict[str, Any]:
+    return {name: value for name, value in case.brief().items() if name not in DATA_FIELDS}
+
+
+def family_key(case: AnyCase) -> str:
+    """Names the work without its shape."""
+    return fingerprint(work_of(case) | {"shape": None})
 
 
 def save(connection: Connection, by_key: Mapping[str, AnyCase]) -> None:

@@ -17,8 +17,11 @@ from opgauge.service.watch import JobWatch
 _POOL_SIZE = 16
 _SQLITE_BUSY_SECONDS = 60
 _POSTGRES_CONNECT = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
-# A frozen replica must not keep the row locks that the others wait for.
-_POSTGRES_SESSION = "SET idle_in_transaction_session_timeout = '60s'"
+# A replica that is frozen or cut off must not keep the locks that the others wait for.
+_POSTGRES_SESSION = """
+    SET idle_in_transaction_session_timeout = '60s';
+    SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3
+"""
 
 
 class Database:
@@ -34,24 +37,30 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
-        try:
-            with self.engine.connect() as connection:
-                yield connection
-        except (exc.DBAPIError, exc.TimeoutError) as error:
-            if _is_outage(error):
-                cause = str(getattr(error, "orig", error)).partition("\n")[0]
-                raise Unavailable(f"the database is unavailable: {cause}") from error
-            raise
+        """Outside any transaction: each statement sees what is committed by then."""
+        with outages(), self.engine.connect() as connection:
+            yield connection
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
         with self._one_writer, self.read() as connection, connection.begin():
-            if self.is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
             yield connection
 
     def close(self) -> None:
         self.engine.dispose()
+
+
+@contextmanager
+def outages() -> Iterator[None]:
+    """Turns the errors that may pass with time into `Unavailable`."""
+    try:
+        yield
+    except (exc.DBAPIError, exc.TimeoutError) as error:
+        if _is_outage(error):
+            cause = str(getattr(error, "orig", error)).partition("\n")[0]
+            raise Unavailable(f"the database is unavailable: {cause}") from error
+        raise
 
 
 def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
@@ -75,7 +84,10 @@ def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
 
 def _url(settings: Settings) -> URL:
     if settings.database is None:
-        settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadInput(f"cannot be used: {error}", "OPGAUGE_DATA_DIR") from None
         return URL.create("sqlite", database=str(settings.data_dir / "opgauge.sqlite"))
     expected = BadInput("must be postgresql://USER@HOST/NAME or sqlite:///FILE", "database")
     try:
@@ -107,7 +119,11 @@ def _postgres_engine(url: URL) -> Engine:
     defaults = {name: value for name, value in _POSTGRES_CONNECT.items() if name not in url.query}
     try:
         engine = create_engine(
-            url, pool_size=_POOL_SIZE, max_overflow=0, pool_pre_ping=True, connect_args=defaults
+            url,
+            pool_size=_POOL_SIZE,
+            max_overflow=0,
+            pool_pre_ping=True,
+            connect_args=defaults | {"autocommit": True},
         )
     except ImportError:
         raise BadInput("PostgreSQL needs: pip install 'opgauge[lab]'", "database") from None
@@ -115,6 +131,5 @@ def _postgres_engine(url: URL) -> Engine:
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:
         connection.execute(_POSTGRES_SESSION)
-        connection.commit()
 
     return engine

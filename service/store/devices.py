@@ -31,7 +31,7 @@ class ModelFilter:
         """None when nothing is asked."""
         if self.backend is None and not self.name:
             return None
-        known = select(descriptions.c["model", "backend", "name"]).distinct()
+        known = select(*descriptions.c["model", "backend", "name"]).distinct()
         return [
             row.model
             for row in connection.execute(known)
@@ -56,7 +56,7 @@ def describe(connection: Connection, described: Sequence[Device]) -> list[str]:
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, Device]:
-    query = select(descriptions.c["key", "body"]).where(descriptions.c.key.in_(set(keys)))
+    query = select(*descriptions.c["key", "body"]).where(descriptions.c.key.in_(set(keys)))
     return {row.key: Device.model_validate(row.body) for row in connection.execute(query)}
 
 

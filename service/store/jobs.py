@@ -31,6 +31,11 @@ def get(db: Database, job_id: str) -> Job:
         return as_job(row_of(connection, job_id))
 
 
+def submitter(db: Database, job_id: str) -> str:
+    with db.read() as connection:
+        return str(row_of(connection, job_id).submitter)
+
+
 def find(db: Database, wanted: JobFilter, window: Window) -> Page[Job]:
     """Newest first."""
     query = select(jobs).where(*facets.labelled(jobs.c.number, wanted.labels))

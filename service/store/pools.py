@@ -61,7 +61,7 @@ def queues_for(db: Database, presence: Presence) -> dict[str, list[str]]:
 def served_by(connection: Connection, device: Device, custom_code: bool) -> list[str]:
     """The keys of the pools whose tasks this device may take."""
     model = model_of(device)
-    peers = select(devices.c["id", "driver"]).where(devices.c.model == model)
+    peers = select(*devices.c["id", "driver"]).where(devices.c.model == model)
     drivers = {row.id: row.driver for row in connection.execute(peers)}
 
     def admits(pool: Pool) -> bool:

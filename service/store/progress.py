@@ -1,5 +1,6 @@
 """A job in progress. Its tasks, results and counts change only under the lock on its row."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Row, delete, select, update
 
+from opgauge.service import metrics
 from opgauge.service.store import facets, results
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
@@ -16,13 +18,15 @@ from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.job import Job
 from opgauge.wire.result import Outcome
 
+log = logging.getLogger(__name__)
+
 
 class Progress:
     def __init__(self, connection: Connection, job: Row[Any]) -> None:
         self.connection = connection
         self.job = job
         self.counts: Counter[str] = Counter(job.counts)
-        self.ended = False
+        self.ended_as: str | None = None
 
     def record(self, task: Row[Any], found: Mapping[int, Outcome]) -> None:
         """Store the outcomes, by case index, that the task still lacks."""
@@ -50,7 +54,7 @@ class Progress:
 
     def end(self, status: str) -> None:
         self.change_job(status=status, counts=self.counts, finished_at=now())
-        self.ended = True
+        self.ended_as = status
 
     def change_job(self, **values: object) -> None:
         self.connection.execute(update(jobs).where(jobs.c.number == self.job.number), values)
@@ -71,8 +75,15 @@ def hold(db: Database, which: ColumnElement[bool]) -> Iterator[Progress | None]:
         job = connection.execute(query).first()
         progress = None if job is None else Progress(connection, job)
         yield progress
-    if progress is not None and progress.ended:
+    if progress is None:
+        return
+    for verdict, count in (progress.counts - Counter(progress.job.counts)).items():
+        metrics.RESULTS.labels(verdict).inc(count)
+    if progress.ended_as is not None:
         db.watch.job_ended(progress.job.id)
+        log.info(
+            "job %s", progress.ended_as, extra={"job": progress.job.id, "counts": progress.counts}
+        )
 
 
 def cancel(db: Database, job_id: str) -> Job:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import func, select, update
 
 from opgauge.service.store import pools
 from opgauge.service.store.columns import now
@@ -29,6 +29,29 @@ class Running(NamedTuple):
     holder: str
 
 
+class Backlog(NamedTuple):
+    jobs: dict[str, int]
+    tasks: dict[str, int]
+    unpublished: int
+    oldest_job_s: float
+
+
+def backlog(db: Database) -> Backlog:
+    open_jobs = select(
+        func.count(), func.count().filter(jobs.c.status == "running"), func.min(jobs.c.created_at)
+    ).where(jobs.c.finished_at.is_(None))
+    open_tasks = select(func.count(), func.count(tasks.c.holder), func.count(tasks.c.published_at))
+    with db.read() as connection:
+        job_count, begun, oldest = connection.execute(open_jobs).one()
+        task_count, held, published = connection.execute(open_tasks).one()
+    return Backlog(
+        jobs={"queued": job_count - begun, "running": begun},
+        tasks={"waiting": task_count - held, "running": held},
+        unpublished=task_count - published,
+        oldest_job_s=(now() - oldest).total_seconds() if oldest else 0.0,
+    )
+
+
 def publish(db: Database, send: Callable[[Sequence[Message]], None]) -> int:
     """Hand a batch of new and released tasks to `send`, and return how many there were.
 
@@ -36,7 +59,7 @@ def publish(db: Database, send: Callable[[Sequence[Message]], None]) -> int:
     send the same task, and no worker starts one before it is marked.
     """
     batch = (
-        select(tasks.c["id", "pool", "priority"])
+        select(*tasks.c["id", "pool", "priority"])
         .where(tasks.c.published_at.is_(None))
         .order_by(*_IN_TURN)
         .limit(_OUTBOX_BATCH)
@@ -56,7 +79,7 @@ def next_task(
 ) -> tuple[str, DeviceStatus] | None:
     """The first in turn that one of the devices may take, among the jobs of that process."""
     waiting = (
-        select(tasks.c["id", "pool"])
+        select(*tasks.c["id", "pool"])
         .join(jobs)
         .where(tasks.c.holder.is_(None), jobs.c.process == process)
     )
@@ -74,7 +97,7 @@ def next_task(
 
 
 def running(db: Database) -> list[Running]:
-    query = select(tasks.c["id", "attempt", "holder"]).where(tasks.c.holder.is_not(None))
+    query = select(*tasks.c["id", "attempt", "holder"]).where(tasks.c.holder.is_not(None))
     with db.read() as connection:
         return [Running(*row) for row in connection.execute(query)]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, insert, select
 
+from opgauge import limits
 from opgauge.service.errors import NotFound
 from opgauge.service.store import cases, devices, facets, tallies, tunings
 from opgauge.service.store import outcomes as parts
@@ -73,7 +74,7 @@ def add(connection: Connection, job: int, description: str, found: Mapping[Slot,
         "created_at": now(),
     }
     rows = [shared | _columns(slot, outcome) for slot, outcome in found.items()]
-    added = connection.execute(insert(results).returning(results.c["slot", "id"]), rows)
+    added = connection.execute(insert(results).returning(*results.c["slot", "id"]), rows)
     ids = {row.slot: row.id for row in added}
     connection.execute(
         insert(outcomes),
@@ -97,7 +98,7 @@ def find(db: Database, wanted: ResultFilter, window: Window, light: bool = False
     in_job = wanted.job_id is not None
     key = results.c.slot if in_job else results.c.id
     with db.read() as connection:
-        query = select(results.c["id", "slot"]).where(*wanted.conditions(connection))
+        query = select(*results.c["id", "slot"]).where(*wanted.conditions(connection))
         rows, cursor = window.fetch(connection, query, key, newest_first=not in_job)
         return Page[Result](items=load(connection, [row.id for row in rows], light), next=cursor)
 
@@ -107,7 +108,7 @@ def load(connection: Connection, ids: Sequence[int], light: bool = False) -> lis
     large = () if light else (outcomes.c.samples, outcomes.c.bulk)
     query = (
         select(
-            results.c["id", "case_index", "case_key", "description", "created_at"],
+            *results.c["id", "case_index", "case_key", "description", "created_at"],
             jobs.c.id.label("job_id"),
             outcomes.c.outcome,
             *large,
@@ -152,7 +153,7 @@ def _columns(slot: Slot, outcome: Outcome) -> dict[str, Any]:
         "case_key": slot.case_key,
         "op": slot.op,
         "verdict": outcome.verdict,
-        "fault": outcome.fault,
+        "fault": outcome.fault and outcome.fault[: limits.NAME_CHARS],
         "shrunk": outcome.shrunk is not None,
         "kernel_hash": outcome.kernel and outcome.kernel.hash,
         "cache": timing and timing.cache,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, exc, inspect, text
 
 from opgauge import migrations
 from opgauge.errors import BadInput
@@ -15,6 +15,14 @@ _ADVISORY_LOCK = int.from_bytes(b"opgauge")
 
 
 def upgrade(db: Database) -> None:
+    try:
+        _upgrade(db)
+    except (OSError, exc.DatabaseError) as error:
+        cause = str(getattr(error, "orig", error)).partition("\n")[0]
+        raise BadInput(f"{db.engine.url.database} cannot be used: {cause}", "database") from None
+
+
+def _upgrade(db: Database) -> None:
     with _alone(db) as connection:
         found = _revision(connection)
         if found == migrations.HEAD:

@@ -1,5 +1,6 @@
 """Storing a planned job, whole or not at all."""
 
+import logging
 import secrets
 from dataclasses import dataclass
 from datetime import timedelta
@@ -9,6 +10,7 @@ from sqlalchemy import Connection, func, insert, select
 
 from opgauge import limits
 from opgauge.models import fingerprint
+from opgauge.service import metrics
 from opgauge.service.errors import Conflict, TooManyJobs
 from opgauge.service.planning import Plan
 from opgauge.service.store import blobs, cases, devices, facets, pools, specs
@@ -18,6 +20,8 @@ from opgauge.service.store.jobs import as_job
 from opgauge.service.store.results import Slot
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.job import Job, JobSpec
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,9 @@ def create(db: Database, plan: Plan, origin: Origin) -> Job:
             *(("blob", blob_id) for blob_id in blob_ids),
         ]
         facets.add(connection, row.number, found_by)
+    metrics.JOBS.inc()
+    facts = {"job": row.id, "results": row.total, "caller": origin.submitter}
+    log.info("job accepted", extra=facts | {"labels": spec.labels})
     return as_job(row)
 
 

@@ -162,6 +162,7 @@ tasks = Table(
     _required("lost_attempts", Integer),
     # The token or process that is running it.
     Column("holder", Words),
+    Column("nonce", Words),
     Column("published_at", Moment),
     Index("ix_tasks_job", "job"),
     Index("ix_tasks_order", text("priority DESC"), "job", "position"),
@@ -195,6 +196,7 @@ results = Table(
     Index("ix_results_history", "case_key", "model", "id"),
     Index("ix_results_model", "model", "op", "id"),
     Index("ix_results_device", "device_id", "id"),
+    Index("ix_results_driver", "driver", "id"),
     Index("ix_results_op", "op", "id"),
     Index("ix_results_verdict", "verdict", "id"),
     _partial("ix_results_fault", "job", "fault", where="fault IS NOT NULL"),
@@ -246,7 +248,7 @@ tunings = Table(
     _required("best", Document),
     _required("result", BigInteger, ForeignKey("results.id")),
     Index("ix_tunings_work", "work_key", "model", "driver", "kernel_hash", "cache", unique=True),
-    Index("ix_tunings_model", "model", "op", "id"),
+    Index("ix_tunings_model", "model", "op", "driver"),
 )
 
 blobs = Table(

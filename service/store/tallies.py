@@ -72,7 +72,7 @@ def standings(db: Database) -> list[Standing]:
 def _latest(connection: Connection, *, timed: bool) -> dict[tuple[str, str, str], list[Any]]:
     """For each op, model and driver, the tallies of its latest job: one index look-up each."""
     ops = union_all(*(select(literal(op).label("op")) for op in OPS)).subquery()
-    current = select(devices.c["model", "driver"]).distinct().subquery()
+    current = select(*devices.c["model", "driver"]).distinct().subquery()
     # The bound is spelt out, as in the partial index, so that the planner can use that index.
     counted = tallies.c.timed > literal_column("0") if timed else true()
     in_cell = (

@@ -1,11 +1,13 @@
 """The life of a task: started, reported on, and given back if its worker could not finish."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import Row, select
 
+from opgauge.service import metrics
 from opgauge.service.errors import Conflict, Forbidden, NotFound
 from opgauge.service.store import cases, devices, facets, pools, results, specs, tunings
 from opgauge.service.store.database import Database
@@ -15,32 +17,46 @@ from opgauge.wire.api import DeviceStatus
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import Task, TaskCase
 
+log = logging.getLogger(__name__)
+
 LOST_ATTEMPTS = 3
 
 
 def start(
-    db: Database, task_id: str, device: DeviceStatus, holder: str, *, redelivered: bool = True
+    db: Database,
+    task_id: str,
+    device: DeviceStatus,
+    holder: str,
+    *,
+    nonce: str | None = None,
+    redelivered: bool = True,
 ) -> Task | None:
     """Begin a new attempt. None if nothing is left to do.
 
     A broker delivers a running task again only when its worker is gone, so that attempt is lost.
-    Without `redelivered`, a running task is left to its holder.
+    Without `redelivered`, a running task is left to its holder. A repeated `nonce` gets the attempt
+    that it began.
     """
     with _hold(db, task_id) as held:
         if held is None:
             return None
         progress, task = held
         connection = progress.connection
+        if nonce is not None and (task.holder, task.nonce) == (holder, nonce):
+            return _as_task(progress, task, task.attempt, device)
         if task.pool not in pools.served_by(connection, device, device.custom_code):
             raise Conflict(f"device {device.id!r} is not in this task's pool")
         if task.holder is not None and not (redelivered and _survives_loss(progress, task)):
             return None
         (description,) = devices.describe(connection, [device])
-        progress.change_task(task, attempt=task.attempt + 1, holder=holder, description=description)
+        attempt = task.attempt + 1
+        progress.change_task(
+            task, attempt=attempt, holder=holder, nonce=nonce, description=description
+        )
         if progress.job.status == "queued":
             progress.change_job(status="running")
         facets.add(connection, task.job, [("device", device.id)])
-        return _as_task(progress, task, device)
+        return _as_task(progress, task, attempt, device)
 
 
 def report(
@@ -98,6 +114,8 @@ def _is_current(task: Row[Any], attempt: int, holder: str) -> bool:
 
 
 def _survives_loss(progress: Progress, task: Row[Any]) -> bool:
+    metrics.LOST_ATTEMPTS.inc()
+    log.warning("attempt lost", extra={"job": progress.job.id, "holder": task.holder})
     if task.lost_attempts + 1 >= LOST_ATTEMPTS:
         progress.lose(task, f"its worker was lost {LOST_ATTEMPTS} times")
         return False
@@ -105,7 +123,7 @@ def _survives_loss(progress: Progress, task: Row[Any]) -> bool:
     return True
 
 
-def _as_task(progress: Progress, task: Row[Any], device: DeviceStatus) -> Task:
+def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceStatus) -> Task:
     connection, slots = progress.connection, open_slots(task)
     options = specs.options(connection, task.job)
     by_key = cases.load(connection, (slot.case_key for slot in slots))
@@ -115,7 +133,7 @@ def _as_task(progress: Progress, task: Row[Any], device: DeviceStatus) -> Task:
     return Task(
         id=task.id,
         job_id=progress.job.id,
-        attempt=task.attempt + 1,
+        attempt=attempt,
         device_id=device.id,
         options=options,
         cases=[

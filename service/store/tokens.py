@@ -1,6 +1,7 @@
 """Access tokens. Secrets are long and random, so a plain hash protects them."""
 
 import hashlib
+import logging
 import secrets
 
 from sqlalchemy import insert, select, update
@@ -11,6 +12,8 @@ from opgauge.service.store.database import Database
 from opgauge.service.store.tables import tokens
 from opgauge.wire.token import NewToken, Token, TokenSpec
 
+log = logging.getLogger(__name__)
+
 
 def create(db: Database, spec: TokenSpec) -> NewToken:
     secret = f"opg_{secrets.token_urlsafe(32)}"
@@ -18,6 +21,7 @@ def create(db: Database, spec: TokenSpec) -> NewToken:
     token = Token(id=secrets.token_hex(4), name=spec.name, scopes=scopes, created_at=now())
     with db.write() as connection:
         connection.execute(insert(tokens), dict(token, digest=_digest(secret)))
+    log.info("token created", extra={"token": token.id, "holder": token.name, "scopes": scopes})
     return NewToken(**dict(token), secret=secret)
 
 
@@ -35,6 +39,7 @@ def revoke(db: Database, token_id: str) -> Token:
         row = connection.execute(select(tokens).where(this)).first()
     if row is None:
         raise NotFound("token", token_id)
+    log.info("token revoked", extra={"token": token_id})
     return Token(**row._mapping)
 
 

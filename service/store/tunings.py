@@ -1,16 +1,16 @@
 """Stored tunings. A row points at the result that holds the whole search."""
 
+import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Literal
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, select
+from sqlalchemy import ColumnElement, Connection, func, select
 
-from opgauge.models import fingerprint
+from opgauge import limits
 from opgauge.ops import AnyCase, parse_case
-from opgauge.ops.case import DATA_FIELDS
 from opgauge.service.errors import NotFound
 from opgauge.service.store import cases
 from opgauge.service.store import outcomes as parts
@@ -40,6 +40,8 @@ class TuningFilter(ModelFilter):
     """A name or a hash."""
     cache: CacheMode | None = None
     shape: tuple[int, ...] | None = None
+    fields: Mapping[str, str] = field(default_factory=dict)
+    """Other fields of the case, spelt as on a command line."""
 
     def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
         equal = {"driver": self.driver, "op": self.op, "dtype": self.dtype, "cache": self.cache}
@@ -52,6 +54,11 @@ class TuningFilter(ModelFilter):
             )
         if (models := self.models(connection)) is not None:
             found.append(tunings.c.model.in_(models))
+        if self.fields:
+            one_of_each = select(func.min(tunings.c.case_key)).group_by(tunings.c.family)
+            examples = cases.load(connection, connection.scalars(one_of_each.where(*found)))
+            fitting = [case for case in examples.values() if _has(case, self.fields)]
+            found.append(tunings.c.family.in_([cases.family_key(case) for case in fitting]))
         return found
 
 
@@ -74,7 +81,7 @@ def save(connection: Connection, device: Device, tuned: Sequence[tuple[int, str,
             "kernel_name": outcome.kernel.name,
             "op": case.op,
             "dtype": case.dtype,
-            "family": fingerprint(_work(case) | {"shape": None}),
+            "family": cases.family_key(case),
             "case_key": case_key,
             "sizes": _sizes(case),
             "best": outcome.tuning.best.model_dump(mode="json"),
@@ -91,7 +98,7 @@ def winners(
 ) -> dict[str, dict[str, Choice]]:
     """By work key and kernel hash. The other cache mode's serves where this one has none."""
     query = (
-        select(tunings.c["work_key", "kernel_hash", "best"])
+        select(*tunings.c["work_key", "kernel_hash", "best"])
         .where(tunings.c.work_key.in_(set(work_keys)), *_on(device))
         .order_by(tunings.c.cache == cache)
     )
@@ -124,6 +131,30 @@ def find(db: Database, wanted: TuningFilter, window: Window, light: bool = False
     return Page[Tuning](items=items, next=cursor)
 
 
+def every(db: Database, wanted: TuningFilter) -> list[Tuning]:
+    """Without their landscapes."""
+    found: list[Tuning] = []
+    cursor = None
+    while True:
+        page = find(db, wanted, Window(cursor, limits.PAGE_ITEMS), light=True)
+        found += page.items
+        if page.next is None:
+            return found
+        cursor = int(page.next)
+
+
+def _has(case: AnyCase, fields: Mapping[str, str]) -> bool:
+    own = case.model_dump(mode="json")
+    return all(name in own and own[name] == _value(text) for name, text in fields.items())
+
+
+def _value(text: str) -> object:
+    try:
+        return json.loads(text.lower())
+    except (ValueError, RecursionError):
+        return text.lower()
+
+
 def _on(device: Device) -> list[ColumnElement[bool]]:
     return [tunings.c.model == model_of(device), tunings.c.driver == device.driver]
 
@@ -138,13 +169,13 @@ def _nearest(
     connection: Connection, conditions: list[ColumnElement[bool]], shape: tuple[int, ...]
 ) -> dict[int, Match]:
     columns = tunings.c["id", "family", "case_key", "sizes", *_IDENTITY]
-    rows = connection.execute(select(columns).where(*conditions)).all()
+    rows = connection.execute(select(*columns).where(*conditions)).all()
     examples = {row.family: row.case_key for row in rows}
     by_key = cases.load(connection, examples.values())
     targets = {}
     for family, case_key in examples.items():
         try:
-            target = parse_case(_work(by_key[case_key]) | {"shape": shape})
+            target = parse_case(cases.work_of(by_key[case_key]) | {"shape": shape})
         except ValidationError:
             continue  # This kind of work cannot have that shape.
         targets[family] = (target.work_key(), _sizes(target))
@@ -159,16 +190,12 @@ def _nearest(
     return {key: "nearest" if differs else "exact" for differs, _, key in best.values()}
 
 
-def _work(case: AnyCase) -> dict[str, Any]:
-    return {name: value for name, value in case.brief().items() if name not in DATA_FIELDS}
-
-
 def _load(connection: Connection, matches: Mapping[int, Match | None], light: bool) -> list[Tuning]:
     large = () if light else (outcomes.c.bulk,)
     query = (
         select(
-            tunings.c["id", "case_key"],
-            descriptions.c["backend", "name", "driver"],
+            *tunings.c["id", "case_key"],
+            *descriptions.c["backend", "name", "driver"],
             results.c.created_at,
             jobs.c.id.label("job_id"),
             outcomes.c.outcome,
