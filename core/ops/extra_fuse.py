@@ -3,6 +3,7 @@
 import keyword
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, ClassVar, Literal, Self
 
@@ -14,7 +15,7 @@ from opgauge.dtypes import ElementType
 from opgauge.errors import BadInput
 from opgauge.fuse import evaluate
 from opgauge.fuse.formulas import Formula, Wanted, read_formulas
-from opgauge.fuse.generate import generate
+from opgauge.fuse.generate import generate, size_variables
 from opgauge.fuse.program import Program
 from opgauge.fuse.traversal import traverse
 from opgauge.manifest import Manifest
@@ -96,7 +97,11 @@ class ExtraFuse(Case):
 
     def variables(self) -> dict[str, int | bool]:
         size = math.prod(self.shape)
-        return {"size": size, "rows": size // self.shape[-1], "cols": self.shape[-1]}
+        sizes = {"size": size, "rows": size // self.shape[-1], "cols": self.shape[-1]}
+        with suppress(BadInput):
+            if self.references and self.program is None:
+                sizes |= size_variables(traverse(self._formulas()))
+        return sizes
 
     def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
         for piece in evaluate.pieces(self._formulas(), tensors):
@@ -127,7 +132,7 @@ class ExtraFuse(Case):
         if self.program is not None:
             return self.program.manifest(self.op)
         self.check_own_kernel()
-        return generate(self.op, self._formulas(), self._input_specs(), backend)
+        return generate(self.op, self._formulas(), self.tensor_specs(), backend)
 
     def runs_on(self, backend: Backend) -> bool:
         return self.program is None or self.program.backend == backend

@@ -1,0 +1,81 @@
+// The operations of a reference that the three languages lack, or leave partly undefined.
+#ifdef VULKAN
+#define rint roundEven
+#endif
+
+#define F32_INF as_float(0x7F800000u)
+#define F32_NAN as_float(0x7FC00000u)
+
+FUNCTION float with_sign_of(float size, float x) {
+    return as_float(as_uint(size) | (as_uint(x) & 0x80000000u));
+}
+
+// A NaN wins, as in NumPy.
+FUNCTION float minimum_f32(float a, float b) { return isnan(a) || a < b ? a : b; }
+FUNCTION float maximum_f32(float a, float b) { return isnan(a) || a > b ? a : b; }
+
+// The reciprocal of a divisor above 2^126 would be flushed to zero.
+FUNCTION float divide_f32(float a, float b) {
+    float scale = fabs(b) > 8e37f ? 0.25f : 1.0f;
+    return (a * scale) * fast_reciprocal(b * scale);
+}
+
+FUNCTION float exp_f32(float x) { return fast_exp2(x * 1.44269504f); }
+FUNCTION float cube_f32(float x) { return x * x * x; }
+
+FUNCTION float pow_f32(float a, float b) {
+    bool is_whole = floor(b) == b;
+    bool is_odd = is_whole && floor(b * 0.5f) != b * 0.5f;
+    if (b == 0.0f || a == 1.0f || (a == -1.0f && isinf(b))) return 1.0f;
+    if (a < 0.0f && !is_whole && !isinf(a)) return F32_NAN;
+    float size = fast_exp2(b * log2(fabs(a)));
+    return is_odd ? with_sign_of(size, a) : size;
+}
+
+// Near zero, tanh and erf take their Taylor series, because the other form cancels there.
+FUNCTION float tanh_f32(float x) {
+    float s = x * x;
+    float series = -0.333333333f + s * (0.133333333f + s * (-0.053968254f + s * 0.021869489f));
+    float size = 1.0f - 2.0f * fast_reciprocal(fast_exp2(fabs(x) * 2.88539008f) + 1.0f);
+    return s < 0.0625f ? x + x * s * series : with_sign_of(size, x);
+}
+
+// The other form is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
+FUNCTION float erf_f32(float x) {
+    float s = x * x;
+    float series = 0.112837917f + s * (-0.026866171f + s * (0.005223978f - s * 0.000854833f));
+    float t = fast_reciprocal(1.0f + 0.3275911f * fabs(x));
+    float tail = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
+    float size = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * tail)) * exp_f32(-s);
+    return s < 0.25f ? x * (1.128379167f + s * (-0.376126389f + s * series)) : with_sign_of(size, x);
+}
+
+// To nearest even, which pack_f16 does not promise.
+FUNCTION float f16_f32(float x) {
+    uint exponent = min(max((as_uint(x) >> 23) & 255u, 113u), 143u);
+    float nearest = rint(x * as_float((264u - exponent) << 23)) * as_float((exponent - 10u) << 23);
+    return fabs(nearest) > 65504.0f ? with_sign_of(F32_INF, x) : nearest;
+}
+
+FUNCTION float bf16_f32(float x) { return high_bf16(rounded_to_bf16(x)); }
+
+// Signed overflow is undefined, and a reference wraps.
+FUNCTION int add_i32(int a, int b) { return to_int(to_uint(a) + to_uint(b)); }
+FUNCTION int multiply_i32(int a, int b) { return to_int(to_uint(a) * to_uint(b)); }
+FUNCTION int negative_i32(int a) { return to_int(0u - to_uint(a)); }
+FUNCTION int abs_i32(int a) { return a < 0 ? negative_i32(a) : a; }
+FUNCTION int left_shift_i32(int a, int b) { return to_int(to_uint(a) << (b & 31)); }
+
+// As in NumPy, a quotient rounds down, and dividing by zero gives zero.
+FUNCTION uint floor_divide_u32(uint a, uint b) { return b == 0u ? 0u : a / b; }
+FUNCTION uint remainder_u32(uint a, uint b) { return b == 0u ? 0u : a % b; }
+
+FUNCTION int floor_divide_i32(int a, int b) {
+    uint top = to_uint(abs_i32(a)), bottom = to_uint(abs_i32(b));
+    if ((a < 0) == (b < 0)) return to_int(floor_divide_u32(top, bottom));
+    return to_int(0u - floor_divide_u32(top + bottom - 1u, bottom));
+}
+
+FUNCTION int remainder_i32(int a, int b) {
+    return b == 0 ? 0 : to_int(to_uint(a) - to_uint(floor_divide_i32(a, b)) * to_uint(b));
+}
