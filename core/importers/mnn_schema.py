@@ -1,0 +1,79 @@
+"""The parts of MNN's JSON dump that are read. A field at its schema default is absent."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+
+class Description(BaseModel):
+    dims: list[int] | None = None
+    data_type: str = Field(default="DT_FLOAT", alias="dataType")
+    data_format: str = Field(default="NCHW", alias="dataFormat")
+
+
+class Blob(BaseModel):
+    int8s: list[Annotated[int, Field(ge=-128, le=255)]] = []
+    int32s: list[int] = []
+    float32s: list[float] = []
+
+
+class Input(BaseModel):
+    dims: list[int] | None = None
+    dtype: str = "DT_FLOAT"
+    dformat: str = "NC4HW4"
+
+
+class Numbers(BaseModel):
+    i: list[int] = []
+
+
+class Attribute(BaseModel):
+    key: str = ""
+    i: int = 0
+    b: bool = False
+    tensor: Blob = Blob()
+    numbers: Numbers = Field(default=Numbers(), alias="list")
+
+
+class Extra(BaseModel):
+    attr: list[Attribute] = []
+
+
+class LayerNorm(BaseModel):
+    axis: list[int] = []
+    epsilon: float = 0.0
+    group: int = 1
+    rms: bool = Field(default=False, alias="useRMSNorm")
+    gamma: list[Any] = []
+    external: list[int] = []
+    """Where the weights are in a file of their own: the offset, then gamma's and beta's bytes."""
+
+
+class ArgMax(BaseModel):
+    axis: int = 0
+    top_k: int = Field(default=0, alias="topK")
+    with_values: int = Field(default=0, alias="outMaxVal")
+
+
+class Op(BaseModel):
+    type: str = "AbsVal"
+    name: str = ""
+    inputs: list[int] = Field(default=[], alias="inputIndexes")
+    outputs: list[int] = Field(default=[], alias="outputIndexes")
+    main: dict[str, Any] = {}
+
+
+class Described(BaseModel):
+    index: int = 0
+    blob: Description = Description()
+
+
+class Subgraph(BaseModel):
+    nodes: list[Op] = []
+
+
+class Net(BaseModel):
+    oplists: list[Op]
+    names: list[str] = Field(default=[], alias="tensorName")
+    described: list[Described] = Field(default=[], alias="extraTensorDescribe")
+    subgraphs: list[Subgraph] = []
