@@ -10,7 +10,7 @@ DESCRIPTIONS = {
     "conformance": "Shapes around every vector, subgroup, work-group and grid limit, crossed with "
     "the ops' fields and with data of the kinds that have broken kernels.",
     "models": "Shapes from BERT, Llama, ViT, Whisper, Stable Diffusion and others, for timing.",
-    "huge": "Tensors past 2^31 elements, for 32-bit index arithmetic. Needs 13 GB on the device.",
+    "huge": "Tensors past 2^31 elements, for 32-bit index arithmetic. Needs 18 GB on the device.",
 }
 
 _HEADLINE_FIELDS: list[dict[str, object]] = [

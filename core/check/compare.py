@@ -5,8 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opgauge.ops.case import Expectation, Tolerance
-from opgauge.ops.precision import FORMATS, Format
+from opgauge.ops.precision import FORMATS, Format, U
 from opgauge.tensors import Array, TensorSpec, widen
+
+# Where no bound can be derived but the user states a value, it is held to about five digits.
+_UNDERIVED = 64 * U
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ def with_expected(expectation: Expectation, expected: Array, printing: Tolerance
     """The user's values take the reference's place. Another engine computed them, so they may be
     as far from the truth as the kernel's, and then lost digits in print."""
     wanted = widen(expected.reshape(expectation.view)[expectation.where])
-    own = np.where(np.isfinite(expectation.bound), expectation.bound, 0)
+    own = np.where(np.isfinite(expectation.bound), expectation.bound, _UNDERIVED * np.abs(wanted))
     bound = 2 * own + printing.atol + printing.rtol * np.abs(wanted)
     return replace(expectation, wanted=wanted, bound=bound)
 

@@ -19,7 +19,9 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
     def fill(job: tuple[int, Where]) -> None:
         number, tile = job
         rng = np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode()), number]))
-        part = pattern(Patch(folded, tile, spec.dtype, seed, rng))
+        outer, inner = (np.arange(span.start, span.stop) for span in tile[::2])
+        row = outer[:, None, None] * folded[2] + inner
+        part = pattern(Patch(row, tile[1], folded[1], spec.dtype, seed, rng))
         if spec.is_float:
             # Devices may flush denormals as they load them, so patterns hold none.
             part = part * ~(np.abs(part) < FORMATS[spec.dtype].tiny)

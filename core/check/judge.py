@@ -1,6 +1,7 @@
 """Whole outputs against the reference."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
@@ -43,16 +44,25 @@ class Judge:
         }
         self._intervals: dict[str, Intervals] = {}
         self._tallies: dict[tuple[ProblemKind, str], Tally] = {}
+        self._unbounded: Counter[str] = Counter()
         self._lock = threading.Lock()
 
+    @property
+    def has_intervals(self) -> bool:
+        return bool(self._intervals)
+
+    def surely_passes(self) -> bool:
+        """By the intervals that an earlier `judge` stored. False proves nothing."""
+        outputs = self._outputs.values()
+        return not any(map(_check_padding, outputs)) and all(
+            map(self._is_within_intervals, outputs)
+        )
+
     def judge(self) -> Findings:
-        padding = [problem for out in self._outputs.values() if (problem := _check_padding(out))]
-        if self._intervals and all(map(self._is_within_intervals, self._outputs.values())):
-            return Findings(padding)
         record = {}
         if self._reuse and not self._intervals:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
-        self._tallies = {}
+        self._tallies, self._unbounded = {}, Counter()
         shares = spread(partial(self._judge_piece, record), self._case.reference(self._tensors))
         self._intervals |= record
         problems = [
@@ -61,8 +71,14 @@ class Judge:
             for name in self._outputs
             if (kind, name) in self._tallies
         ]
+        problems += filter(None, map(_check_padding, self._outputs.values()))
+        notes = [
+            f"{name}: f32 arithmetic has no defined result for {count:,} of "
+            f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
+            for name, count in sorted(self._unbounded.items())
+        ]
         rounded = any(output.spec.is_float for output in self._outputs.values())
-        return Findings(problems + padding, max(shares) if rounded else None)
+        return Findings(problems, max(shares) if rounded else None, notes)
 
     def _is_within_intervals(self, output: Mirror) -> bool:
         values = np.atleast_1d(output.values)
@@ -79,6 +95,9 @@ class Judge:
             comparison = compare(stored, expectation, output.spec, self._case.tolerance)
             if record:
                 record[name].record(expectation, comparison.bound)
+            if unbounded := int(np.count_nonzero(comparison.bound == np.inf)):
+                with self._lock:
+                    self._unbounded[name] += unbounded
             unwritten = bits(stored) == output.poison_bits
             largest = float(comparison.share.max())
             if largest > 1 or unwritten.any():

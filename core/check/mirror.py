@@ -8,6 +8,7 @@ from opgauge.check.memory import Bytes, Memory
 from opgauge.tensors import Array, TensorSpec, Where, tiles
 
 _TRANSFER_BYTES = 16 << 20
+_SAMPLES, _SAMPLE_BYTES = 6, 256 << 10
 
 # Quiet NaNs with a payload that no arithmetic makes, so that an element that was never written
 # differs from one that was computed from a guard.
@@ -85,6 +86,13 @@ class Mirror:
                 count += int(np.count_nonzero(differs))
         return count, first
 
+    def looks_unchanged(self, memory: Memory) -> bool:
+        """Compares both ends and a few stretches between, which is all of a small tensor."""
+        stretches = list(self._transfers(_SAMPLE_BYTES))
+        picks = {pick * (len(stretches) - 1) // (_SAMPLES - 1) for pick in range(_SAMPLES)}
+        parts = ((stretches[pick][0], bits(self.stored[stretches[pick][1]])) for pick in picks)
+        return all(np.array_equal(self._read(memory, at, part), part) for at, part in parts)
+
     def set_guards(self, memory: Memory, element_bits: int) -> None:
         for offset, band in self._guards(memory, element_bits):
             memory.write(self.name, offset, _as_bytes(band))
@@ -102,9 +110,9 @@ class Mirror:
         band = np.full(memory.guard // itemsize, element_bits, f"u{itemsize}")
         return [(-memory.guard, band), (self.spec.nbytes, band)] if memory.guard else []
 
-    def _transfers(self) -> Iterator[tuple[int, Where]]:
+    def _transfers(self, nbytes: int = _TRANSFER_BYTES) -> Iterator[tuple[int, Where]]:
         offset = 0
-        for tile in tiles(self.stored.shape, _TRANSFER_BYTES // self.stored.itemsize):
+        for tile in tiles(self.stored.shape, nbytes // self.stored.itemsize):
             yield offset, tile
             offset += self.stored[tile].nbytes
 

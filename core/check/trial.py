@@ -1,7 +1,10 @@
 """One case's inputs, and the examination of a kernel on them."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
+
+import numpy as np
 
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
@@ -17,7 +20,7 @@ Launch = Callable[[], object]
 
 class Trial:
     """Holds one copy of each tensor. With `reuse`, it also keeps two values an output element, so
-    that every examination after the first costs little more than reading the buffers."""
+    that a later examination of one run costs little more than reading the outputs."""
 
     def __init__(
         self, case: Case, read_blob: ReadBlob, reuse: bool = False, generation: int = 0
@@ -40,6 +43,8 @@ class Trial:
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
         """Run the kernel on what `load` wrote. Inputs that it damages are written again."""
+        if runs == 1 and self._judge.has_intervals and (again := self._repeat(memory, launch)):
+            return again
         trespasses = self._run(memory, launch)
         self._download(memory)
         findings = self._judge.judge()
@@ -94,9 +99,31 @@ class Trial:
             memory.fill(output.name, output.word)
         launch()
 
-    def _run(self, memory: Memory, launch: Launch) -> list[Problem]:
-        """Launch, and report the writes that landed where none belongs."""
+    def _repeat(self, memory: Memory, launch: Launch) -> Findings | None:
+        """Samples the inputs, unless something is off. None when they turn out damaged: an earlier
+        kernel may have done that unseen, so this run says nothing."""
         self._launch(memory, launch)
+        self._download(memory)
+        mirrors = (*self._outputs.values(), *self._inputs)
+        if (
+            self._judge.surely_passes()
+            and not any(mirror.guard_damage(memory).size for mirror in mirrors)
+            and all(mirror.looks_unchanged(memory) for mirror in self._inputs)
+        ):
+            return Findings()
+        trespasses = self._trespasses(memory)
+        if any(problem.kind == "input_modified" for problem in trespasses):
+            return None
+        findings = self._judge.judge()
+        findings.problems[:0] = trespasses
+        return findings
+
+    def _run(self, memory: Memory, launch: Launch) -> list[Problem]:
+        self._launch(memory, launch)
+        return self._trespasses(memory)
+
+    def _trespasses(self, memory: Memory) -> list[Problem]:
+        """The writes that landed where none belongs."""
         problems = [
             _stray_write(mirror, places)
             for mirror in (*self._outputs.values(), *self._inputs)
@@ -128,8 +155,11 @@ class Trial:
     def _stray_reads(self, memory: Memory, launch: Launch) -> list[Problem]:
         """An output that follows an input's guards was computed from them."""
         problems = []
+        poison = self._case.poison()
         for mirror in self._inputs if memory.guard else ():
-            mirror.set_guards(memory, 0)
+            # Where the poison is a value that wins, this must be one that loses.
+            harmless = -poison if mirror.spec.is_float and math.isinf(poison) else 0
+            mirror.set_guards(memory, bits(np.array(harmless, mirror.spec.numpy_type)).item())
             self._launch(memory, launch)
             mirror.set_guards(memory, mirror.poison_bits)
             if changed := self._changes(memory):
@@ -177,12 +207,11 @@ def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> F
     }
     problems = earlier.problems or later.problems
     if not problems:
-        return Findings(
-            [], used, [f"{text}, all within the bound" for text in differences.values()]
-        )
+        notes = [f"{text}, all within the bound" for text in differences.values()]
+        return Findings([], used, list(dict.fromkeys(earlier.notes + notes)))
     unsteady = [
         Problem(kind="nondeterministic", message=text, tensor=name, count=changed[name])
         for name, text in differences.items()
     ]
     rest = [problem for problem in problems if problem.kind != "nondeterministic"]
-    return Findings(unsteady + rest, used)
+    return Findings(unsteady + rest, used, earlier.notes)

@@ -10,7 +10,7 @@ import numpy as np
 from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, each_type, ladder, matrix
 from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, mixture, named
 from opgauge.ops.precision import F32, FORMATS
 from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
@@ -21,6 +21,11 @@ from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, wid
 def planted(patch: Patch) -> Array:
     """One clear winner a row, mostly at an end, so that indices reach the top of their range."""
     return np.where(patch.col == patch.edge_col(), 10, patch.normal())
+
+
+def diagonal(patch: Patch) -> Array:
+    """The winner moves one column to the left with each row, so no column can be left out."""
+    return np.where(patch.col == (-1 - patch.row) % patch.cols, 10, patch.normal())
 
 
 def negative(patch: Patch) -> Array:
@@ -83,7 +88,7 @@ _DIRECTED = (planted, negative, ties, near_ties, infinities, nans)
 class ArgMax(Case):
     """The int32 index of the extreme along an axis, with that axis removed."""
 
-    patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED), dirty_padding)
+    patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED), diagonal, dirty_padding)
 
     op: Literal["argmax"] = "argmax"
     axis: int = -1
@@ -193,6 +198,7 @@ class ArgMax(Case):
             yield cls(shape=(2**31,), dtype="f16", data="planted")
             yield cls(shape=(3, 21, 6000, 6000), dtype="f16", axis=1)
             yield cls(shape=(33_500, 128_256), dtype="f16")
+            yield cls(shape=(2**21 + 3, 1024))
         if name == "models":
             yield cls(shape=(1024, 30522), dtype="f16")  # BERT's masked tokens
             yield cls(shape=(1, 128256), dtype="bf16")  # Llama 3, one token
@@ -201,38 +207,32 @@ class ArgMax(Case):
 
 
 def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
-    for dim, fields in every_width():
-        yield (rows_for(dim), dim), fields | {"data": "planted"}
+    for dim, fields in each_type(WIDTHS):
+        if dim <= 1025:
+            yield (dim + 9, dim), fields | {"data": "diagonal"}
+        else:
+            yield matrix(dim), fields | {"data": "planted"}
     directed = [{"data": pattern.__name__} for pattern in _DIRECTED[1:]]
-    for dim, fields in cover((5, 16, 37, 300, 1000, 1027, 4100), directed, each=2):
-        yield (rows_for(dim), dim), fields
+    for dim, fields in cover((5, 16, 37, 64, 300, 1000, 1027, 4100), directed, each=3):
+        yield matrix(dim), fields
+    for dim, fields in cover(WIDE[::-1], [{"data": "planted"}, *directed], each=1):
+        yield matrix(dim), fields
+    yield from each_type([(1,), (1, 7), (1, 151_936), (2, 3, 100)], data="planted")
+    yield from each_type(TALL[:1])
+    yield from cover(TALL[1:], [{}], each=1)
 
     least: Fields = {"mode": "min"}
     propagate: Fields = {"nan": "propagate"}
-    for dim, fields in cover(
-        WIDTHS, [least, propagate, least | propagate, {"ties": "any"}], each=3
-    ):
-        yield (rows_for(dim), dim), fields | {"data": "mixed"}
-    wide = [{"data": "planted"}, {"data": "ties"}, least | {"data": "negative"}, {"data": "nans"}]
-    yield from cover([(7, dim) for dim in WIDE], wide, each=1)
-    yield from cover([(1,), (1, 7), (1, 151_936), (2, 3, 100)], [{"data": "planted"}], each=2)
-    yield from cover(TALL, [{}], each=1)
+    yield from ladder([least, propagate, least | propagate, {"ties": "any"}])
 
     # Inner sizes on and off a vector, and past one group of vectors.
-    strided: list[tuple[int, ...]] = [
-        (9, 5, 2),
-        (7, 1, 3),
-        (5, 17, 4),
-        (4, 33, 5),
-        (3, 2, 7),
-        (3, 20, 8),
-        (2, 300, 12),
-    ]
-    strided += [(2, 2100, 16), (3, 21, 67), (2, 65, 260), (2, 9, 1028), (1, 3, 2050)]
-    for shape, fields in cover(strided, [{}, least, propagate], each=4):
+    strided = [(29, 5, 2), (7, 1, 3), (11, 17, 4), (9, 33, 5), (7, 2, 7), (7, 20, 8), (5, 300, 12)]
+    strided += [(3, 2100, 16), (3, 21, 67), (2, 65, 260), (2, 9, 1028), (1, 3, 2050)]
+    yield from each_type(strided, axis=1, data="mixed")
+    for shape, fields in cover(strided, [least, propagate], each=4):
         yield shape, fields | {"axis": 1, "data": "mixed"}
     yield from cover([(37, 50), (5, 3, 8), (3, 70_001)], [{"axis": 0, "data": "ties"}], each=1)
-    yield (2, 70_001, 4), {"axis": 1, "data": "planted"}
+    yield from each_type([(2, 70_001, 4)], axis=1, data="planted")
     yield (65_537, 3, 4), {"axis": 1}
 
     packed: list[tuple[int, ...]] = [
@@ -244,6 +244,7 @@ def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
         (3, 130, 2, 7),
     ]
     channels = [{"axis": 1, "data": data} for data in ("mixed", "negative", "dirty_padding")]
+    channels.append(least | channels[1])
     others = [{"axis": 0}, least | {"axis": 2}, {"axis": 3, "data": "mixed"}]
     for shape, fields in (*cover(packed, channels, each=2), *cover(packed, others, each=1)):
         yield shape, fields | {"layout": "nc4hw4"}

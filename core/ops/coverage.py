@@ -10,33 +10,60 @@ Choice = TypeVar("Choice")
 DTYPES = ("f32", "f16", "bf16")
 
 WIDTHS = (
-    # Every remainder by a vector of 2, 4, 8 or 16.
+    # Every remainder by a vector of 2, 4 or 8, and both sides of 16.
     *(1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 15, 16, 17),
     # Around subgroups of 32 and 64, one element or one vector a thread.
-    *(31, 32, 33, 63, 64, 65, 96, 127, 128, 132),
+    *(31, 32, 33, 63, 64, 65, 96, 127, 128, 129, 132),
     # Around work groups of 256 to 1,024, likewise.
-    *(255, 256, 257, 513, 768, 1023, 1024, 1025, 1028, 2050, 4096, 4097, 4104, 8200, 16388),
+    *(255, 256, 257, 512, 513, 768, 1023, 1024, 1025, 1028, 2048, 2050, 4096, 4097, 4104, 8200),
+    # More than local memory holds.
+    16388,
 )
 # More than one group can hold, and past what 16 bits can count.
 WIDE = (32771, 65536, 65545, 131080, 262147)
 # Past the 65,535 groups of one grid dimension, at one row a group and at two.
 TALL = ((65537, 8), (70001, 5), (131075, 3))
 
+# The widths of one rung take the same paths through most kernels.
+_RUNGS = (
+    (1, 2, 3),
+    (5, 7, 9, 15, 17),
+    (8, 16, 32),
+    (6, 12, 132),
+    (31, 33, 63, 65, 127),
+    (64, 96, 128, 256),
+    (255, 257, 513, 1023, 1025),
+    (768, 1024, 4096),
+    (1028, 2050, 4097, 4104),
+    (16640, 65792),
+    (65545, 16387),
+)
+
 # No multiple of a tile, so that kernels that take several rows at once meet a remainder.
-_ROW_COUNTS = (29, 33, 43, 67)
-_ELEMENTS = 150_000
+_ROW_COUNTS = (43, 51, 57, 67)
+_ELEMENTS = 200_000
 
 
-def rows_for(cols: int) -> int:
+def matrix(cols: int) -> tuple[int, int]:
     """Enough rows for a pattern to show each of its kinds, while the case stays small."""
-    return min(_ROW_COUNTS[cols % len(_ROW_COUNTS)], max(_ELEMENTS // cols, 5))
+    return min(_ROW_COUNTS[cols % len(_ROW_COUNTS)], max(_ELEMENTS // cols, 7)), cols
 
 
-def every_width(widths: Sequence[int] = WIDTHS) -> Iterator[tuple[int, Fields]]:
-    """f32 and f16 meet each width. bf16 moves the same bytes as f16, and meets every third."""
-    for dtype in DTYPES:
-        for width in widths[1::3] if dtype == "bf16" else widths:
-            yield width, {"dtype": dtype}
+def ladder(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[tuple[int, int], Fields]]:
+    """Many kernels take one form in one type and decline the rest, so each such pair gets a suite
+    of its own in small: a width from every rung on mixed data, and a grid past the limit."""
+    for turn, (form, dtype) in enumerate(itertools.product(forms, DTYPES)):
+        fields = {"dtype": dtype, **form}
+        for rung in _RUNGS:
+            yield (
+                matrix(rung[sum(divmod(turn, len(DTYPES))) % len(rung)]),
+                fields | {"data": "mixed"},
+            )
+        yield TALL[0], fields
+
+
+def each_type(choices: Sequence[Choice], **fields: Any) -> Iterator[tuple[Choice, Fields]]:
+    return cover(choices, [fields], each=len(choices))
 
 
 def cover(

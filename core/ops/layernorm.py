@@ -1,31 +1,38 @@
 """layernorm: y = (x - mean) / sqrt(var + eps) * gamma + beta, over rows."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import Field
 
 from opgauge.errors import BadInput
+from opgauge.models import AnyLetterCase
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, each_type, ladder, matrix
 from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, dirty_padding, mixture, named
 from opgauge.ops.precision import F32, FORMATS, U
 from opgauge.tensors import Array, Folded, Layout, TensorSpec, Where, bands, widen
 
 # Roundings in a mean or a variance besides those of its sum: a division at 2.5 ulp, the
 # subtraction and the square, Welford's update, the mean folded into beta.
-_BESIDES_THE_SUM = 16
+_BESIDES_THE_SUM = 20
+# A running mean's error grows along the row, so its root mean square is 1/sqrt(3) of the last.
+_RUNNING_SHARE = 0.6
 # From the variance to y: pow(v, -0.5) at 16 ulp is the worst that the specs allow, then products.
 _SCALING_ERROR = 40 * U
 
 
 def varied_rows(patch: Patch) -> Array:
-    """Each row has its own mean and scale, so statistics that leak between rows show."""
-    scale = 0.25 + 4 * patch.row_random(1) ** 2
-    values: Array = (patch.normal() + 6 * patch.row_random(0) - 3) * scale
+    """Each row has its own mean, slope and scale, so statistics of the wrong elements show."""
+    mean, slope, scale = (patch.row_random(draw).astype(np.float32) for draw in range(3))
+    values: Array = (patch.col / patch.cols - 0.5).astype(np.float32) * (4 * slope - 2)
+    values += patch.normal()
+    values += 2 * mean - 1
+    values *= 0.25 + 4 * scale**2
     return values
 
 
@@ -33,7 +40,7 @@ def large_mean(patch: Patch) -> Array:
     """A mean far above the spread, as far as the type can resolve. Breaks one-pass variance."""
     top = {"f32": 30_000, "f16": 1_500, "bf16": 200}[patch.dtype]
     mean = patch.by_row(top, -top / 3, top / 10, -top, top / 30) * (1 - patch.row_random(0) / 4)
-    return patch.normal() + mean
+    return patch.normal() * patch.by_row(0.25, 1, 1) + mean
 
 
 def tiny_variance(patch: Patch) -> Array:
@@ -43,8 +50,9 @@ def tiny_variance(patch: Patch) -> Array:
 
 
 def large_values(patch: Patch) -> Array:
-    """Values in the hundreds and thousands, whose squares and sums overflow f16."""
-    return patch.by_row(patch.uniform(1e4, 3e4), patch.uniform(-400, 400), patch.uniform(-3e4, 3e4))
+    """Values from the hundreds to 1e9 (30,000 in f16), whose squares and sums overflow f16."""
+    top = 3e4 if patch.dtype == "f16" else 1e9
+    return patch.uniform(-1, 1) * patch.by_row(1e4, top, 400) + patch.by_row(2e4, 0, 0)
 
 
 def constant(patch: Patch) -> Array:
@@ -80,6 +88,9 @@ class LayerNorm(Case):
     patterns = COMMON_PATTERNS | named(*_DIRECTED, mixture(*_DIRECTED), dirty_padding)
 
     op: Literal["layernorm"] = "layernorm"
+    # Wide rows of plain normal values are normalised already, and would excuse any statistics.
+    data: Annotated[str, AnyLetterCase] = "varied_rows"
+    """The named pattern that fills the inputs."""
     axes: int = Field(default=1, ge=1)
     """How many trailing dimensions form a row."""
     eps: float = Field(default=1e-5, ge=0, le=F32.largest, allow_inf_nan=False)
@@ -193,17 +204,20 @@ class LayerNorm(Case):
         """An honest `(x - mean) * scale` is off by at most `fixed + per_deviation * |x - mean|`."""
         summing = math.expm1(min((self.cols + _BESIDES_THE_SUM) * U, 16))
         spread, magnitude = np.sqrt(variance), np.sqrt(variance + mean**2)
-        # No partial sum, in any order, exceeds the sum of the elements of one sign.
-        mean_error = 0.0 if self.rms else summing * (magnitude + np.abs(mean)) / 2
+        # Left to right is the worst order, and its partial sums hold half the row on average.
+        mean_error = 0.0 if self.rms else summing * (np.abs(mean) + spread) / 2
         # The kernel may normalise `sum` as stored, which moves each element by up to a step.
         storage = FORMATS[self.dtype]
         step, flushed = (storage.epsilon, storage.tiny) if self.residual else (0.0, F32.tiny)
         moved = step * magnitude + flushed
 
-        # A running mean's error enters Welford's variance at first order, but cannot erase it.
+        # A running mean's error enters Welford's variance at first order, but can erase only a
+        # spread of a few ulp. That limit is what tells it from a one-pass variance.
+        drift = _RUNNING_SHARE * mean_error
         least = np.maximum(spread - moved, 0)
-        least = np.maximum(least - mean_error, least / 2) ** 2 / (1 + summing)
-        most = (spread + moved + mean_error) ** 2 * (1 + summing)
+        least = np.maximum(least - drift, np.maximum(least / 2 - 2 * U * np.abs(mean), 0))
+        least = least**2 / (1 + summing)
+        most = ((spread + moved + drift) ** 2 + mean_error**2) * (1 + summing)
         highest = 1 / np.sqrt(np.maximum(least + self.eps - 2 * F32.tiny, 0))
         lowest = 1 / np.sqrt(most + self.eps)
 
@@ -228,7 +242,8 @@ class LayerNorm(Case):
         if name == "conformance":
             yield from (cls(shape=shape, **fields) for shape, fields in _conformance())
         if name == "huge":
-            yield cls(shape=(2**19 + 3, 4096), dtype="f16", data="varied_rows")
+            yield cls(shape=(2**19 + 3, 4096), dtype="f16")
+            yield cls(shape=(2**21 + 3, 1024))
             yield cls(shape=(2**25 + 1, 67), dtype="f16", rms=True)
             yield cls(shape=(3, 130, 2400, 2400), dtype="f16", layout="nc4hw4")
         if name == "models":
@@ -241,38 +256,46 @@ class LayerNorm(Case):
 
 
 def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
-    for cols, fields in every_width():
+    for cols, fields in each_type(WIDTHS):
         # The bound grows with the row, and only an outlier outweighs it in a wide one.
-        yield (
-            (rows_for(cols), cols),
-            fields | {"data": "outliers" if cols > 2048 else "varied_rows"},
-        )
+        yield matrix(cols), fields | ({"data": "outliers"} if cols > 2048 else {})
     directed = [{"data": pattern.__name__} for pattern in _DIRECTED[1:]]
-    for cols, fields in cover((8, 37, 64, 100, 768, 1027, 4096), directed, each=2):
-        yield (rows_for(cols), cols), fields
-    epsilons = [{"eps": 1e-12, "data": "constant"}, {"eps": 1e-12, "data": "tiny_variance"}]
-    for cols, fields in cover((16, 19, 24), [*epsilons, {"eps": 0.25}], each=1):
-        yield (rows_for(cols), cols), fields
+    for cols, fields in cover((8, 37, 64, 100, 768, 1027, 4096, 8200), directed, each=2):
+        yield matrix(cols), fields
+    for cols, fields in each_type((1024, 4096), data="large_mean"):
+        yield matrix(cols), fields
+    for cols, fields in cover(WIDE, [{"data": "outliers"}], each=2):
+        yield matrix(cols), fields
+    yield from each_type(TALL[:1])
+    yield from cover(TALL[1:], [{}], each=1)
+    yield from cover([(768,), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)], [{}], each=3)
 
-    bare: Fields = {"affine": False, "eps": 1e-12}
-    rms: Fields = {"rms": True, "eps": 1e-6}
-    residual: Fields = {"residual": True}
-    for cols, fields in cover(WIDTHS, [rms, bare, rms | bare, residual, residual | rms], each=4):
-        yield (rows_for(cols), cols), fields | {"data": "mixed"}
-    for cols, fields in cover(WIDE, [{}, rms, residual | bare], each=1):
-        yield (3, cols), fields | {"data": "outliers"}
-    yield from cover(TALL, [{}, rms | residual], each=1)
-    yield from cover([(768,), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)], [{}], each=2)
+    forms: list[Fields] = [
+        {"rms": rms, "affine": affine, "residual": residual}
+        for residual, rms, affine in itertools.product((False, True), (False, True), (True, False))
+    ]
+    epsilons = itertools.cycle((1e-5, 1e-12, 1e-6))
+    for shape, fields in ladder(forms[1:]):
+        yield shape, fields | {"eps": next(epsilons)}
+    for cols, fields in each_type((16, 19), eps=1e-12, data="mixed"):
+        yield matrix(cols), fields
+    yield from each_type([matrix(24)], eps=0.25)
 
     yield from cover([(3, 5, 8), (2, 3, 7, 9), (2, 40, 33)], [{"axes": 2}, {"axes": 3}], each=1)
     groups = [((2, 6, 3, 3), 2), ((3, 12, 5), 4), ((1, 32, 7, 7), 32), ((2, 64, 32, 33), 8)]
-    for (shape, group), fields in cover(groups, [{}, {"affine": False}], each=2):
-        yield shape, fields | {"group": group, "data": "varied_rows"}
+    for (shape, group), fields in cover(groups, [*forms[:2], forms[6]], each=2):
+        yield shape, fields | {"group": group}
 
     # Each count of padding lanes, with batch and area apart and together.
-    packed = [(3, 1, 2, 3), (5, 2), (1, 3, 5, 7), (2, 4, 3, 3), (2, 5, 4, 4), (7, 10, 1, 1)]
-    packed += [(3, 39, 11), (2, 64, 5, 5), (2, 130, 3, 3), (1, 1029, 2, 7)]
-    forms = [{"data": "mixed"}, {"data": "dirty_padding"}, rms | residual, bare]
-    for shape, fields in cover(packed, forms, each=2):
-        yield shape, fields | {"layout": "nc4hw4"}
-    yield (2, 6, 257, 129), {"layout": "nc4hw4"}
+    packed = [(3, 1, 2, 3), (5, 2), (2, 3, 5, 7), (3, 5, 4, 4), (2, 4, 3, 3), (47, 10, 1, 1)]
+    packed += [(3, 39, 11), (2, 64, 5, 5), (2, 130, 3, 3), (2, 1029, 2, 7)]
+    affine = [form | {"data": "mixed"} for form in forms[::2]]
+    yield from (
+        (shape, fields | {"layout": "nc4hw4"})
+        for shape, fields in (
+            *cover(packed, [*affine, forms[1]], each=3),
+            *cover([(2, 5, 3, 3), (5, 2), (3, 39, 11)], [{"data": "dirty_padding"}], each=3),
+            *cover([(2, 5, 3, 3), (3, 39, 11)], [forms[6] | {"data": "dirty_padding"}], each=1),
+            ((2, 6, 257, 129), {}),
+        )
+    )

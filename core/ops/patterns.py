@@ -6,37 +6,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opgauge.dtypes import ElementType
-from opgauge.tensors import Array, Folded, Where
+from opgauge.tensors import Array
 
 
 @dataclass(frozen=True)
 class Patch:
     """One tile of an input, to be filled. The arrays that it hands out broadcast to its shape."""
 
-    folded: Folded
-    where: Where
+    row: Array
+    """The number of each row, in the shape (outer, 1, inner)."""
+    span: slice
+    """The columns of the tile."""
+    cols: int
+    """The length of a whole row."""
     dtype: ElementType
     seed: int
     rng: np.random.Generator
-    shared_by: int = 1
-    """How many patterns take the rows in turn. Each counts only its own."""
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(span.stop - span.start for span in self.where)
-
-    @property
-    def cols(self) -> int:
-        return self.folded[1]
+        return (self.row.shape[0], self.span.stop - self.span.start, self.row.shape[2])
 
     @property
     def col(self) -> Array:
-        return np.arange(self.where[1].start, self.where[1].stop)[None, :, None]
-
-    @property
-    def row(self) -> Array:
-        outer, inner = (np.arange(span.start, span.stop) for span in self.where[::2])
-        return (outer[:, None, None] * self.folded[2] + inner) // self.shared_by
+        return np.arange(self.span.start, self.span.stop)[None, :, None]
 
     def normal(self) -> Array:
         return self.rng.standard_normal(self.shape, np.float32)
@@ -68,9 +61,12 @@ class Patch:
     def edge_col(self) -> Array:
         """A column for each row, most of them where a loop begins or ends."""
         last = self.cols - 1
+        # Where the last vector, subgroup or round of a work group begins.
+        seams = np.unique([last >> k << k for k in range(max(last.bit_length(), 1))])
+        seam = seams[self.row // 7 % len(seams)]
         in_tail = last - self.random_col(0) % 64
         anywhere = self.random_col(1)
-        return self.by_row(last, 0, in_tail, anywhere, max(last - 1, 0), anywhere, last // 2)
+        return self.by_row(last, seam, 0, anywhere, np.maximum(seam - 1, 0), in_tail, anywhere)
 
 
 Pattern = Callable[[Patch], Array]
@@ -83,8 +79,13 @@ def named(*patterns: Pattern) -> dict[str, Pattern]:
 
 def mixture(*parts: Pattern) -> Pattern:
     def mixed(patch: Patch) -> Array:
-        share = replace(patch, shared_by=len(parts))
-        return patch.by_row(*(part(share) for part in parts))
+        outer, width, inner = patch.shape
+        own_row, turn = np.divmod(patch.row.reshape(-1, 1, 1), len(parts))
+        rows = np.empty((outer * inner, width, 1))
+        for index, part in enumerate(parts):
+            if (chosen := turn.ravel() == index).any():
+                rows[chosen] = part(replace(patch, row=own_row[chosen]))
+        return rows.reshape(outer, inner, width).swapaxes(1, 2)
 
     mixed.__doc__ = f"Rows of {', '.join(named(*parts))}, in turn."
     return mixed

@@ -10,7 +10,7 @@ import numpy as np
 from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
 from opgauge.ops.case import Case, Expectation, Piece
-from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, every_width, rows_for
+from opgauge.ops.coverage import TALL, WIDE, WIDTHS, Fields, cover, each_type, ladder, matrix
 from opgauge.ops.patterns import COMMON_PATTERNS, Patch, Pattern, mixture, named, normal
 from opgauge.ops.precision import F32, U
 from opgauge.tensors import Array, TensorSpec, Where, tiles, widen
@@ -43,15 +43,16 @@ def near_zero(patch: Patch) -> Array:
 _DIRECTED = (sweep, far_from_zero, near_zero)
 
 
-def _erf_gate(x: Array) -> tuple[Array, Array | float]:
+def _erf_gate(x: Array) -> tuple[Array, Array]:
     """The normal distribution function, and the absolute error of an honest one."""
     from scipy.special import ndtr
 
     # OpenCL allows erf 16 ulp, which is 8 U after halving; the argument's roundings add under 1 U.
-    return ndtr(x), 9 * U
+    # A polynomial in 1 / (1 + p x), where a language has no erf, magnifies its division near 0.
+    return ndtr(x), U * np.fmax(20 - 13 * np.abs(x), 9)
 
 
-def _tanh_gate(x: Array) -> tuple[Array, Array | float]:
+def _tanh_gate(x: Array) -> tuple[Array, Array]:
     """The same for `(1 + tanh(t)) / 2`, computed as a sigmoid so that nothing cancels."""
     t = math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)
     gate = 1 / (1 + np.exp(-2 * t))
@@ -130,6 +131,7 @@ class SplitGelu(Case):
         if name == "huge":
             yield cls(shape=(2**18 + 3, 8194), dtype="f16", gelu="tanh")
             yield cls(shape=(2**19 + 3, 8192), dtype="f16", bias=True)
+            yield cls(shape=(2**20 + 3, 2048))
         if name == "models":
             yield cls(shape=(2, 1024, 5120), dtype="f16", bias=True)  # Stable Diffusion 1.5
             yield cls(shape=(2, 256, 10240), dtype="f16", bias=True)  # its lowest level
@@ -138,17 +140,18 @@ class SplitGelu(Case):
 
 def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
     """Shapes here are the output's, so an odd width puts the second half off every alignment."""
-    for cols, fields in every_width():
-        yield (rows_for(2 * cols), cols), fields | {"data": "sweep"}
+    for cols, fields in each_type(WIDTHS, data="sweep"):
+        yield matrix(cols), fields
     forms: list[Fields] = [{"bias": True}, {"gelu": "tanh"}, {"gelu": "tanh", "bias": True}]
-    for cols, fields in cover(WIDTHS, forms, each=6):
-        yield (rows_for(2 * cols), cols), fields | {"data": "mixed"}
+    yield from ladder(forms)
     directed = [
         {"gelu": gelu, "data": data} for gelu in ("erf", "tanh") for data in named(*_DIRECTED)
     ]
-    yield from cover([(33, 1024), (33, 1027)], directed, each=1)
-    yield from cover([(3, cols) for cols in WIDE], [{}, forms[-1]], each=1)
-    yield from cover(TALL, [{}, forms[-1]], each=1)
+    yield from cover([(33, 1024), (33, 1027)], directed, each=2)
+    yield from cover([(3, cols) for cols in WIDE], [{}], each=2)
+    yield from each_type(TALL[:1])
+    yield from cover(TALL[1:], [{}], each=1)
     yield from cover([(1,), (1, 1, 640), (2, 7, 20), (2, 3, 5, 9)], [{}, forms[0]], each=2)
     # More elements than 65,535 groups of 64 threads.
     yield (4099, 1025), {"dtype": "f16"}
+    yield (4099, 1024), {}
