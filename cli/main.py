@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge.cli import admin, compare, devices, import_model, run, tunings
+from opgauge.cli import admin, compare, devices, import_model, run, source, tunings
 from opgauge.errors import BadInput, OpgaugeError
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app.command()(devices.devices)
 app.command()(devices.doctor)
 app.command()(tunings.tunings)
 app.command("import")(import_model.import_model)
+app.command()(source.source)
 app.command()(admin.serve)
 app.add_typer(admin.token, name="token")
 app.command()(admin.prune)

@@ -16,6 +16,7 @@ from opgauge.service.routes import (
     monitoring,
     reports,
     results,
+    sources,
     tunings,
     workers,
 )
@@ -26,6 +27,7 @@ _API_ROUTERS = [
     jobs.router,
     results.router,
     reports.router,
+    sources.router,
     tunings.router,
     catalog.router,
     blobs.router,

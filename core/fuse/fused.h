@@ -2,6 +2,11 @@
 // manifest defines VECTORS, how many of them a thread owns.
 #include "portable.h"
 
+// Not every kernel reads every coordinate, and that is no news for its log.
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 177, 550
+#endif
+
 #define TILE (LOCAL_SIZE * VECTORS * LANES)
 // Neighbouring threads own neighbouring vectors.
 #define OWN_VECTOR(v) ((GROUP_ID * to_uint(VECTORS) + to_uint(v)) * to_uint(LOCAL_SIZE) + LOCAL_ID)
