@@ -28,7 +28,7 @@ def with_entries_added(path: Path, entries: Sequence[KnownFailure]) -> str:
 
 
 def _add_to_toml(text: str, entries: list[dict[str, Any]]) -> str:
-    document = tomlkit.parse(text)
+    document = tomlkit.parse(text and text.rstrip() + "\n")
     listed = document.setdefault("failure", tomlkit.aot())
     for entry in entries:
         listed.append(entry)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from opgauge.client import Client
 from opgauge.errors import NothingToRun
@@ -49,14 +50,24 @@ def run_gate(
         repeater.repeat("running failures again", _to_recheck(results, policy))
     comparison = None
     if baseline is not None:
-        comparison = client.compare(baseline, job.id, threshold=threshold)
-        for _ in range(MOST_RETIMINGS):
-            suspects = [change for change in comparison.changes if _is_suspect(change)]
-            if not repeater.repeat("timing suspects again", suspects):
-                break
-            comparison = client.compare(baseline, job.id, threshold=threshold)
+        comparison = settled(
+            partial(client.compare, baseline, job.id, threshold=threshold),
+            partial(repeater.repeat, "timing suspects again"),
+        )
         policy = replace(policy, excuse_old_failures=not _joins(job.labels, baseline))
     return judge(job, with_repeats(results, repeater.results), policy, comparison)
+
+
+def settled(
+    compare: Callable[[], Comparison], time_again: Callable[[Sequence[Change]], bool]
+) -> Comparison:
+    """The comparison once each suspect is cleared or confirmed, or has had all its repeats."""
+    comparison = compare()
+    for _ in range(MOST_RETIMINGS):
+        if not time_again([change for change in comparison.changes if _is_suspect(change)]):
+            break
+        comparison = compare()
+    return comparison
 
 
 def stored_report(

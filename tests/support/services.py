@@ -125,9 +125,9 @@ def client_of(service):
 
 
 @contextmanager
-def listening(service):
+def listening(service, number=0):
     """Serve from a thread, on a free port of loopback. Gives the URL."""
-    with listener.bound("127.0.0.1", 0) as port:
+    with listener.bound("127.0.0.1", number) as port:
         server = listener.Listener(create_app(service), on_stop=service.db.watch.close)
         thread = threading.Thread(target=server.run, args=([port],))
         thread.start()
