@@ -75,5 +75,5 @@ def _summary(draft: "Draft") -> list[str]:
         shape = "x".join(map(str, case["shape"])) or "?"
         lines.append(f"cases.{index}: {case['op']} {shape} {case['dtype']}, from {ops}")
         lines += [f"  yours to supply: {item}" for item in entry.to_supply]
-    lines += [f"skipped {count} of {reason}" for reason, count in draft.skipped.most_common()]
+    lines += [f"skipped: {count} x {reason}" for reason, count in draft.skipped.most_common()]
     return lines + [f"note: {note}" for note in draft.notes]

@@ -95,6 +95,8 @@ class _Model:
             for index in dict.fromkeys(shaped)
             if not self._tensor(index).shape
         ]
+        if to_supply:
+            self._draft.note("a model converted with --saveStaticModel has every shape in its dump")
         case: Fields
         if op.type == "Extra":
             case = self._extra(op, inputs)
@@ -106,6 +108,8 @@ class _Model:
         else:
             kind, fields = self._fixed_op(op, inputs)
             case = {"op": kind, "shape": inputs[0].shape, "dtype": inputs[0].dtype} | fields
+            if case.get("eps") == 0:
+                to_supply.append("eps: the dump shows 0 for anything below 5e-7, such as 1e-12")
         self._draft.add(name, case, to_supply)
 
     def _tensor(self, index: int) -> _Tensor:

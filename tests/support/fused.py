@@ -1,9 +1,13 @@
 """extra-fuse cases in few words."""
 
+from pathlib import Path
+
 import numpy as np
 
 from opgauge.ops.extra_fuse import ExtraFuse
 from opgauge.validation import validate
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "extra-fuse"
 
 
 def fused(shape, reference, fields=None, /, **tensors):
