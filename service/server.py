@@ -32,12 +32,6 @@ def serve(
     from opgauge.service import listener, logs
 
     def dispatch(db: Database) -> Dispatcher:
-        if not is_loopback(settings.host) and all(token.revoked_at for token in tokens.every(db)):
-            raise BadInput(
-                f"{settings.host} is not a loopback address, so the service needs a token first: "
-                "see `opgauge token create`",
-                "host",
-            )
         if settings.broker is not None:
             from opgauge.service.broker import BrokerDispatcher
 
@@ -45,12 +39,24 @@ def serve(
         return Dispatcher(db) if runner is None else EmbeddedDispatcher(db, settings, runner)
 
     logs.configure(settings)
+    if not is_loopback(settings.host):
+        _require_token(settings)
     with (
         listener.bound(settings.host, settings.port) as port,
         open_service(settings, dispatch) as service,
     ):
         ready = partial(on_ready, listener.url_of(port))
         listener.Listener(create_app(service), ready, service.db.watch.close).run_until_signal(port)
+
+
+def _require_token(settings: Settings) -> None:
+    with open_service(settings) as service:
+        if all(token.revoked_at for token in tokens.every(service.db)):
+            raise BadInput(
+                f"{settings.host} is not a loopback address, so the service needs a token first: "
+                "see `opgauge token create`",
+                "host",
+            )
 
 
 @contextmanager

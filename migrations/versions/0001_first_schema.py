@@ -210,6 +210,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["pool"], ["pools.key"], name="fk_tasks_pool"),
         sa.PrimaryKeyConstraint("id", name="pk_tasks"),
     )
+    op.create_index("ix_tasks_order", "tasks", [sa.text("priority DESC"), "job", "position"])
     op.create_index("ix_tasks_job", "tasks", ["job"])
     op.create_index(
         "ix_tasks_outbox",

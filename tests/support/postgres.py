@@ -26,6 +26,13 @@ def programs():
     return found and Path(found).resolve().parent
 
 
+def require_postgres():
+    if programs() is None:
+        from tests.support.system import require
+
+        require("initdb")
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
