@@ -1,5 +1,6 @@
 """The `opgauge` command. Commands import what they need when they run, so `--help` is quick."""
 
+import io
 import sys
 import traceback
 from typing import Annotated
@@ -46,6 +47,8 @@ def _opgauge(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="opgauge")
     except OpgaugeError as error:

@@ -67,7 +67,7 @@ def read_document(path: Path) -> dict[str, Any]:
         except RecursionError:
             raise BadInput("is nested too deeply") from None
         except json.JSONDecodeError as error:
-            raise BadInput(f"line {error.lineno}, column {error.colno}: {error.msg}") from None
+            raise BadInput(_json_fault(error)) from None
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             cause = ", ".join(filter(None, (error.context, error.problem)))
@@ -77,6 +77,18 @@ def read_document(path: Path) -> dict[str, Any]:
         if not isinstance(document, dict):
             raise BadInput("must hold named fields at its top level")
         return document
+
+
+def _json_fault(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return "is empty"
+    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    cause = f"{error.msg}, found {found!r}" if found else error.msg
+    if found.startswith(("//", "/*", "#")):
+        cause = "JSON has no comments; TOML and YAML do"
+    elif found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        cause = "JSON allows no trailing comma"
+    return f"line {error.lineno}, column {error.colno}: {cause}"
 
 
 def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

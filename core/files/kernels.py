@@ -21,6 +21,8 @@ def load_manifest(path: str | Path, backend: str | None = None) -> Manifest:
 
 
 def whole_manifest(fields: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
+    if isinstance(fields.get("op"), str):
+        fields = fields | {"op": fields["op"].strip().lower()}
     given = fields.get("files", {})
     if not isinstance(given, dict) or not isinstance(fields.get("variant"), list):
         return fields

@@ -3,7 +3,14 @@
 import re
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, TypeAdapter, ValidationError, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from opgauge.files.jobs import parse_shape
 from opgauge.models import AnyLetterCase, Backend, Request
@@ -12,7 +19,14 @@ from opgauge.ops.case import Case
 from opgauge.validation import suggest, validate
 from opgauge.wire.result import Result
 
-Text = Annotated[str, Field(coerce_numbers_to_str=True, pattern=r"\S")]
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be blank")
+    return text
+
+
+Text = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_not_blank)]
 Excusable = Literal["fail", "crash", "timeout", "compile_error"]
 
 

@@ -60,7 +60,8 @@ def test_a_job_file(tmp_path, name, save):
 @pytest.mark.parametrize("save", SAVES.values(), ids=SAVES)
 def test_a_kernel_keeps_its_hash_and_so_its_tunings(tmp_path, save):
     for path in EXAMPLE.iterdir():
-        (tmp_path / path.name).write_bytes(save(path.read_text()).rstrip() + b"\n")
+        text = path.read_text().replace('"layernorm"', '"LayerNorm"')
+        (tmp_path / path.name).write_bytes(save(text).rstrip() + b"\n")
     manifest = load_manifest(tmp_path / "row_norm.toml")
     assert set(manifest.files) == {"row_norm.cl", "group_sum.h"}
     assert manifest.hash == load_manifest(EXAMPLE / "row_norm.toml").hash
@@ -85,7 +86,10 @@ BOMB = "a0: &a0 [0]\n" + "".join(
 ARGMAX = '{"cases": [{"op": "argmax", "shape": [2], %s}]}'
 REFUSED = {
     "utf-16.json": ("{}".encode("utf-16"), "save it as UTF-8"),
-    "comma.json": (b'{\n"suite": "smoke",\n}', "line "),
+    "comma.json": (b'{\n"suite": "smoke",\n}', "trailing comma"),
+    "comment.json": (b"{\n  // nightly\n}", "line 2, column 3: JSON has no comments"),
+    "quotes.json": (b"{'suite': 1}", "double quotes, found \"'suite': 1}"),
+    "empty.json": (b"\n", "is empty"),
     "twice.json": (b'{"suite": "smoke", "suite": "models"}', "duplicate key 'suite'"),
     "twice.yaml": (b"suite: smoke\nsuite: models\n", "line 2, column 1"),
     "tab.yaml": (b"devices:\n\tname: H200\n", "line 2, column 1"),
