@@ -189,7 +189,7 @@ def _vector_counts(operands: Sequence[_Operand]) -> list[int]:
 @cache
 def _template() -> jinja2.Template:
     text = (_FOLDER / "kernel.jinja").read_text()
-    return jinja2.Template(text, trim_blocks=True, keep_trailing_newline=True)
+    return jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(text)
 
 
 @cache

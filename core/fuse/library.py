@@ -20,8 +20,9 @@ DEFINITIONS = {
     "log1p(x)": "log(1.0 + x)",
     "log10(x)": "log2(x) * 0.30102999566398120",
     "tan(x)": "sin(x) / cos(x)",
-    "sinh(x)": "(exp(x) - exp(-f32(x))) * 0.5",
-    "cosh(x)": "(exp(x) + exp(-f32(x))) * 0.5",
+    # Halved inside exp, which would otherwise overflow a little before these do.
+    "sinh(x)": "exp(x - 0.69314718055994531) - exp(-0.69314718055994531 - x)",
+    "cosh(x)": "exp(x - 0.69314718055994531) + exp(-0.69314718055994531 - x)",
     "relu(x)": "maximum(x, 0)",
     "relu6(x)": "clip(x, 0, 6)",
     "leaky_relu(x, negative_slope=0.01)": "where(x > 0, x, x * negative_slope)",

@@ -138,7 +138,7 @@ class Parser:
             raise ValueError("a list cannot be empty")
         return functions.pick(self._graph, [self._operand(x, names) for x in items], position)
 
-    def _call(self, name: str, positional: list[Value], named: dict[str, Value]) -> Any:
+    def _call(self, name: str, positional: list[Value], named: dict[str, Value]) -> Value:
         name = ALIASES.get(name, name)
         if name in _DEFINED:
             signature, body = _definition(name)
@@ -149,7 +149,7 @@ class Parser:
             }
             return self._visit(body, arguments.__getitem__)
         if name == "index":
-            function: Callable[..., Any] = self._index
+            function: Callable[..., Value] = self._index
         elif name in PRIMITIVES:
             function = partial(PRIMITIVES[name], self._graph)
         else:
