@@ -81,8 +81,8 @@ def _is_forced(got: Array, wanted: Array, bound: Array, spec: TensorSpec, storag
     """Elements that miss their bound only because the storage type has nothing closer."""
     size = np.abs(wanted)
     flushed = (got == 0) & (size - bound < storage.tiny)
-    at_the_top = (np.abs(got) >= storage.largest) & (got * wanted > 0) & np.isfinite(wanted)
-    overflowed = at_the_top & (size + bound > storage.largest)
+    at_the_top = (np.abs(got) >= storage.largest) & np.isfinite(wanted)
+    overflowed = at_the_top & (np.sign(got) * wanted + bound > storage.largest)
     nearest = got == widen(wanted.astype(spec.numpy_type))
     forced: Array = flushed | overflowed | nearest
     return forced

@@ -79,6 +79,6 @@ def reproduce_command(
                     "--set",
                     f"{name}={value if isinstance(value, str) else json.dumps(value)}",
                 ]
-        if options.sanitize:
-            words.append("--sanitize")
+        # Some faults show only in the check after timing, or to a sanitizer.
+        words += [f"--{name}" for name in ("bench", "sanitize") if getattr(options, name)]
     return shlex.join([*words, "--device-id", device.id])

@@ -27,12 +27,12 @@ TALL = ((65537, 8), (70001, 5), (131075, 3))
 # The widths of one rung take the same paths through most kernels.
 _RUNGS = (
     (1, 2, 3),
-    (5, 7, 9, 15, 17),
+    (5, 7, 9, 15, 17, 31),
     (8, 16, 32),
     (6, 12, 132),
-    (31, 33, 63, 65, 127),
+    (33, 63, 65, 127, 255),
     (64, 96, 128, 256),
-    (255, 257, 513, 1023, 1025),
+    (257, 513, 1023, 1025),
     (768, 1024, 4096),
     (1028, 2050, 4097, 4104),
     (16640, 65792),
@@ -52,11 +52,10 @@ def matrix(cols: int) -> tuple[int, int]:
 def ladder(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[tuple[int, int], Fields]]:
     """Many kernels take one form in one type and decline the rest, so each such pair gets a suite
     of its own in small: a width from every rung on mixed data, and a grid past the limit."""
-    for turn, (form, dtype) in enumerate(itertools.product(forms, DTYPES)):
-        fields = {"dtype": dtype, **form}
+    for turn, fields in _turns(forms):
         for rung in _RUNGS:
             yield (
-                matrix(rung[sum(divmod(turn, len(DTYPES))) % len(rung)]),
+                matrix(rung[turn % len(rung)]),
                 fields | {"data": "mixed"},
             )
         yield TALL[0], fields
@@ -70,9 +69,14 @@ def cover(
     choices: Sequence[Choice], forms: Sequence[Mapping[str, Any]], each: int
 ) -> Iterator[tuple[Choice, Fields]]:
     """Every form in every type meets `each` of the choices, one from each stretch of the list.
-    The picks shift from one to the next, so that together they leave out no choice that they can
-    reach."""
-    for turn, (form, dtype) in enumerate(itertools.product(forms, DTYPES)):
+    The picks shift from one to the next."""
+    for turn, fields in _turns(forms):
         for part in range(each):
             stretch = choices[part * len(choices) // each : (part + 1) * len(choices) // each]
-            yield stretch[(turn + part) % len(stretch)], {"dtype": dtype, **form}
+            yield stretch[(turn + part) % len(stretch)], fields
+
+
+def _turns(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, Fields]]:
+    """Each form in each type, with a number that moves on with either."""
+    for (step, form), (shift, dtype) in itertools.product(enumerate(forms), enumerate(DTYPES)):
+        yield step + shift, {"dtype": dtype, **form}

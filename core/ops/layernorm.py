@@ -40,7 +40,9 @@ def large_mean(patch: Patch) -> Array:
     """A mean far above the spread, as far as the type can resolve. Breaks one-pass variance."""
     top = {"f32": 30_000, "f16": 1_500, "bf16": 200}[patch.dtype]
     mean = patch.by_row(top, -top / 3, top / 10, -top, top / 30) * (1 - patch.row_random(0) / 4)
-    return patch.normal() * patch.by_row(0.25, 1, 1) + mean
+    # In 16 bits, a spread of 0.16 leaves a row constant but for a few elements one step away.
+    values: Array = patch.normal() * patch.by_row(0.16, 1, 0.3) + np.round(mean)
+    return values
 
 
 def tiny_variance(patch: Patch) -> Array:
@@ -260,9 +262,9 @@ def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
         # The bound grows with the row, and only an outlier outweighs it in a wide one.
         yield matrix(cols), fields | ({"data": "outliers"} if cols > 2048 else {})
     directed = [{"data": pattern.__name__} for pattern in _DIRECTED[1:]]
-    for cols, fields in cover((8, 37, 64, 100, 768, 1027, 4096, 8200), directed, each=2):
+    for cols, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, each=3):
         yield matrix(cols), fields
-    for cols, fields in each_type((1024, 4096), data="large_mean"):
+    for cols, fields in each_type((1024, 4096), data="mixed"):
         yield matrix(cols), fields
     for cols, fields in cover(WIDE, [{"data": "outliers"}], each=2):
         yield matrix(cols), fields

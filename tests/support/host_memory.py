@@ -1,5 +1,8 @@
 """Device memory in NumPy, so that a test can play the kernel."""
 
+import math
+from functools import partial
+
 import numpy as np
 
 from opgauge.check import Trial
@@ -50,3 +53,18 @@ def examine(case, kernel, read_blob=no_blobs, **options):
     trial.load(memory)
     with np.errstate(all="ignore"):
         return trial.examine(memory, lambda: kernel(memory), **options)
+
+
+def uncaught(cases, bugs):
+    """The names of those `bugs`, each a `kernel(case, memory)`, that pass every case."""
+    left = dict(bugs)
+    for case in sorted(cases, key=lambda case: math.prod(case.shape)):
+        if not left:
+            break
+        memory, trial = HostMemory(case), Trial(case, no_blobs)
+        trial.load(memory)
+        for name, kernel in list(left.items()):
+            with np.errstate(all="ignore"):
+                if trial.examine(memory, partial(kernel, case, memory), runs=1).problems:
+                    del left[name]
+    return list(left)

@@ -5,6 +5,8 @@ import math
 import numpy as np
 from scipy.special import erf
 
+from tests.support.host_memory import examine
+
 F = np.float32
 
 
@@ -28,6 +30,18 @@ def store(memory, name, values):
         memory[name][channel // 4, :, :, channel % 4] = plane.reshape(spec.shape[0], -1)
 
 
+def store_toward_zero(memory, name, values):
+    nearest = values.astype(memory.specs[name].numpy_type)
+    bits = nearest.view(f"u{nearest.itemsize}")
+    bits -= np.abs(nearest.astype(F)) > np.abs(values)
+    store(memory, name, nearest)
+
+
+def store_flushed(memory, name, values):
+    smallest = 2.0**-14 if memory.specs[name].dtype == "f16" else 2.0**-126
+    store(memory, name, np.where(np.abs(values) < smallest, F(0), values))
+
+
 def serial_mean(values):
     """Left to right, which is the least accurate order in common use."""
     return np.cumsum(values, axis=1, dtype=F)[:, -1:] / F(values.shape[1])
@@ -38,18 +52,27 @@ def two_pass(x):
     return mean, serial_mean((x - mean) ** 2)
 
 
-def layernorm(case, memory, moments=two_pass, store=store):
-    x = load(memory, "x")
+def divided(x, mean, variance, eps, gamma, beta):
+    return (x - mean) / np.sqrt(variance + eps) * gamma + beta
+
+
+def layernorm(case, memory, moments=two_pass, finish=divided, store=store, reread=()):
+    """`reread` names the steps, `moments` and `finish`, that take `sum` as it was stored."""
+    x = stored = load(memory, "x")
     if case.residual:
         x = x + load(memory, "r")
         store(memory, "sum", x)
+        stored = load(memory, "sum")
     inner = math.prod(case.shape[2:]) if case.layout == "nc4hw4" else 1
-    x = x.reshape(-1, case.cols, inner)
-    mean, variance = (F(0), serial_mean(x * x)) if case.rms else moments(x)
-    y = (x - mean) / np.sqrt(variance + F(case.eps))
+    first, second = (
+        (stored if step in reread else x).reshape(-1, case.cols, inner)
+        for step in ("moments", "finish")
+    )
+    mean, variance = (F(0), serial_mean(first * first)) if case.rms else moments(first)
+    gamma, beta = F(1), F(0)
     if case.affine:
-        y = y * load(memory, "gamma")[:, None] + load(memory, "beta")[:, None]
-    store(memory, "y", y)
+        gamma, beta = (load(memory, name)[:, None] for name in ("gamma", "beta"))
+    store(memory, "y", finish(second, mean, variance, F(case.eps), gamma, beta))
 
 
 def erf_gelu(x):
@@ -74,6 +97,11 @@ def argmax(case, memory):
     memory["y"][...] = x.argmax(axis=case.axis)
 
 
-def honest(case):
+def kernel_for(case, **style):
+    """Correct, unless `style` says otherwise."""
     kernel = {"layernorm": layernorm, "splitgelu": splitgelu, "argmax": argmax}[case.op]
-    return lambda memory: kernel(case, memory)
+    return lambda memory: kernel(case, memory, **style)
+
+
+def check(case, **style):
+    return examine(case, kernel_for(case, **style), runs=1)
