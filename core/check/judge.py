@@ -77,6 +77,8 @@ class Judge:
             f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
             for name, count in sorted(self._unbounded.items())
         ]
+        if self._case.tolerance is None:
+            notes += self._case.caveats()
         rounded = any(output.spec.is_float for output in self._outputs.values())
         return Findings(problems, max(shares) if rounded else None, notes)
 

@@ -144,6 +144,10 @@ class Case(Request):
         """What lies around the float inputs: a value that spoils any result that it enters."""
         return math.nan
 
+    def caveats(self) -> list[str]:
+        """What a pass under the derived bound cannot promise for this case."""
+        return []
+
     def smaller(self, axis: int) -> list[Self]:
         """This case with one dimension cut down, smallest first."""
         length = self.shape[axis]

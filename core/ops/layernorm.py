@@ -24,6 +24,7 @@ _BESIDES_THE_SUM = 20
 _RUNNING_SHARE = 0.6
 # From the variance to y: pow(v, -0.5) at 16 ulp is the worst that the specs allow, then products.
 _SCALING_ERROR = 40 * U
+_TOO_WIDE = 1 << 19
 
 
 def varied_rows(patch: Patch) -> Array:
@@ -155,6 +156,14 @@ class LayerNorm(Case):
 
     def pattern_for(self, tensor: str) -> Pattern:
         return {"gamma": _gamma, "beta": _beta}.get(tensor) or super().pattern_for(tensor)
+
+    def caveats(self) -> list[str]:
+        if self.cols < _TOO_WIDE:
+            return []
+        return [
+            f"summing {self.cols:,} values in the worst order may cost {self.cols * U:.0%}, and "
+            "the bound allows for that; set a tolerance to hold a tree reduction to less"
+        ]
 
     def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
         folded = {name: values.reshape(self.folded(name)) for name, values in tensors.items()}

@@ -215,6 +215,11 @@ def test_the_default_data_expose_missing_statistics_in_a_very_wide_row():
     assert check(LayerNorm(shape=(2, 1 << 20)), moments=lambda x: (F(0), F(1))).problems
 
 
+def test_a_pass_on_a_row_too_wide_for_a_tight_bound_says_so():
+    assert "may cost 3%" in check(LayerNorm(shape=(1 << 19,))).notes[0]
+    assert check(LayerNorm(shape=(1 << 19,), tolerance={"atol": 0.01})).notes == []
+
+
 def test_where_f32_has_no_answer_any_value_passes_and_the_result_says_so():
     case = LayerNorm(shape=(2, 2), affine=False, inputs={"x": [[1e30, -1e30], [1, 2]]})
     findings = check(case)
