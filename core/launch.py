@@ -9,6 +9,13 @@ from opgauge.manifest import Binding
 from opgauge.wire.device import Limits
 
 Extent = tuple[int, int, int]
+FixedSize = tuple[int | None, ...]
+"""The local size that a program sets for itself; None in each dimension that it leaves open."""
+
+
+def resized(local: Extent, fixed: FixedSize) -> Extent:
+    x, y, z = (own or asked for own, asked in zip(fixed, local, strict=True))
+    return x, y, z
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from opgauge.errors import InterfaceMismatch
-from opgauge.launch import Argument, Extent
+from opgauge.launch import Argument, Extent, FixedSize
 
 _MAGIC = 0x07230203
 _HEADER_WORDS = 5
@@ -119,11 +119,10 @@ class Shader:
         end = max((member.offset + member.nbytes for member in self.pushed), default=0)
         return end + -end % 4
 
-    def local_size_for(self, asked: Extent | None) -> Extent:
-        """What it runs with: `asked`, but for the dimensions that the shader fixes."""
-        sizes = zip(self.local_size, asked or self.local_size, self.local_size_ids, strict=True)
-        x, y, z = (own if spec_id is None else wish for own, wish, spec_id in sizes)
-        return x, y, z
+    @property
+    def fixed_size(self) -> FixedSize:
+        sizes = zip(self.local_size, self.local_size_ids, strict=True)
+        return tuple(size if spec_id is None else None for size, spec_id in sizes)
 
     def check_interface(self, arguments: Sequence[Argument]) -> Interface:
         bindings: dict[int, int] = {}

@@ -1,5 +1,6 @@
 // One source for OpenCL C, GLSL and HIP. The manifest defines LOCAL_SIZE; WIDE where an index may
-// pass 2^31 (never on Vulkan, whose buffers end before that); and WAVE to use shuffle_xor.
+// pass 2^31 (Vulkan's buffers end before that); and WAVE, the subgroup size, where the device has
+// `subgroup_shuffle`. shuffle_xor exists where WAVE is above 1; on OpenCL the prelude decides.
 //
 //   KERNEL(name, INPUT(0, x, f16) OUTPUT(1, y, f32), VALUE(Index, size) AND VALUE(float, eps)) {...}
 //

@@ -18,6 +18,7 @@ typedef uint Index;
 #define KERNEL(name, tensors, values) \
     extern "C" __global__ void __launch_bounds__(LOCAL_SIZE) name(tensors values)
 #define SHARED __shared__
+#define SHARED_POINTER
 #define BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
 #define LOCAL_ID ((uint)threadIdx.x)

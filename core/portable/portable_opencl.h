@@ -15,6 +15,7 @@ typedef uint Index;
 #define KERNEL(name, tensors, values) \
     __kernel __attribute__((reqd_work_group_size(LOCAL_SIZE, 1, 1))) void name(tensors values)
 #define SHARED __local
+#define SHARED_POINTER __local
 #define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
 #define UNROLL _Pragma("unroll")
 #define LOCAL_ID ((uint)get_local_id(0))
@@ -24,10 +25,11 @@ typedef uint Index;
 #define inverse_sqrt rsqrt
 
 // NVIDIA's OpenCL has no subgroup functions and no half type, but takes PTX.
+#undef WAVE
 #if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
+#define WAVE 32
 #include "portable_ptx.h"
 #else
-#undef WAVE
 #define WAVE 1
 // The native functions have no stated accuracy.
 #define fast_exp2 exp2

@@ -29,7 +29,7 @@ class Timing(Answer):
     """A tuned copy that moves as many bytes, timed in turns with the kernel."""
     ceiling_fraction: float
     canary_us: tuple[float, float]
-    """That copy, before and after."""
+    """A large copy of a fixed size, before and after."""
     flags: list[TimingFlag] = Field(default_factory=list)
 
 

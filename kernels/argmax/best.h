@@ -1,0 +1,55 @@
+// The order of the search. A minimum is the maximum of the negated values.
+#ifdef MINIMUM
+#define SIGNED(value) (-(value))
+#else
+#define SIGNED(value) (value)
+#endif
+
+#define NO_KEY (-0x7FFFFFFF - 1)
+
+// Whether a later value takes over from an earlier one.
+#ifdef PROPAGATE
+#define NAN_KEY 0x7FFFFFFF
+#define WEAKEST as_float(0xFF800000u)
+FUNCTION bool beats(float later, float earlier) { return later > earlier || (isnan(later) && !isnan(earlier)); }
+#else
+#define NAN_KEY (NO_KEY + 1)
+#define WEAKEST as_float(0x7FC00000u)
+FUNCTION bool beats(float later, float earlier) { return later > earlier || (isnan(earlier) && !isnan(later)); }
+#endif
+
+// GLSL does not say what its max makes of a NaN.
+FUNCTION float stronger(float a, float b) {
+#if defined(PROPAGATE) || defined(VULKAN)
+    return beats(b, a) ? b : a;
+#else
+    return fmax(a, b);
+#endif
+}
+
+// An integer that sorts as the value does. The test for zero takes in -0, and flushed denormals.
+FUNCTION int key_of(float value) {
+    int magnitude = to_int(as_uint(value) & 0x7FFFFFFFu);
+    return isnan(value) ? NAN_KEY : value == 0.0f ? 0 : value < 0.0f ? -magnitude : magnitude;
+}
+
+STRUCT(Part, int key; uint index;)
+
+FUNCTION Part part_of(int key, uint index) {
+    Part part;
+    part.key = key, part.index = index;
+    return part;
+}
+
+FUNCTION Part merged(Part a, Part b) {
+    bool takes_b = b.key > a.key || (b.key == a.key && b.index < a.index);
+    return part_of(takes_b ? b.key : a.key, takes_b ? b.index : a.index);
+}
+
+#if WAVE > 1
+FUNCTION Part shuffled(Part part, uint mask) {
+    return part_of(to_int(shuffle_xor(to_uint(part.key), mask)), shuffle_xor(part.index, mask));
+}
+#endif
+
+#include "../common/team.h"

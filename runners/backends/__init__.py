@@ -1,0 +1,1 @@
+"""One module a back end, imported only in the executor process. `base` says what each provides."""

@@ -1,0 +1,204 @@
+"""What a back end provides. It knows buffers and programs, and no op.
+
+A back end's module has `adapters() -> list[Adapter]`, which raises `Unavailable` if it has none.
+"""
+
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from opgauge.errors import InterfaceMismatch, Unsupported
+from opgauge.launch import Argument, Extent, FixedSize, Grid, Program
+from opgauge.models import fingerprint
+from opgauge.wire.device import Device
+
+Bytes = NDArray[np.uint8]
+
+_VENDORS = {
+    0x10DE: "nvidia",
+    0x1002: "amd",
+    0x1022: "amd",
+    0x8086: "intel",
+    0x13B5: "arm",
+    0x5143: "qualcomm",
+    0x106B: "apple",
+}
+
+
+class Unavailable(Exception):
+    """The back end has no device here; the message says why."""
+
+
+class CompileError(Exception):
+    """The message is the compiler's log."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A stretch of a device buffer."""
+
+    buffer: Any
+    offset: int
+    nbytes: int
+    slack: int = 0
+    """Guard bytes behind it, which a back end that clips accesses should leave within reach."""
+
+    def part(self, offset: int, nbytes: int, slack: int = 0) -> "Region":
+        return Region(self.buffer, self.offset + offset, nbytes, slack)
+
+
+@dataclass
+class Kernel:
+    log: str
+    fixed_size: FixedSize
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    kernel: Any
+    grid: Grid
+    arguments: Sequence[Argument]
+    regions: Sequence[Region | None]
+    """Where each argument's memory lies, if it has any."""
+
+
+class Batch(ABC):
+    """Dispatches that are ready to run back to back, each after the one before has ended."""
+
+    @abstractmethod
+    def release(self) -> None: ...
+
+
+class Context(ABC):
+    """An open device. `compile` may run on several threads at once; the rest runs on one."""
+
+    compiles_local_size: ClassVar[bool] = False
+    alignment: int
+    """What a region's offset must be a multiple of."""
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Region:
+        """Raises Unsupported when the device has no room."""
+
+    @abstractmethod
+    def release(self, region: Region) -> None: ...
+
+    @abstractmethod
+    def write(self, region: Region, data: Bytes) -> None: ...
+
+    @abstractmethod
+    def read(self, region: Region, out: Bytes) -> None: ...
+
+    @abstractmethod
+    def fill(self, region: Region, word: int) -> None: ...
+
+    @abstractmethod
+    def copy(self, source: Region, target: Region) -> None: ...
+
+    @abstractmethod
+    def compile(self, folder: Path, program: Program, local: Extent | None) -> Kernel:
+        """`local` is None unless `compiles_local_size`."""
+
+    @abstractmethod
+    def record(self, dispatches: Sequence[Dispatch]) -> Batch:
+        """Raises InterfaceMismatch where the arguments do not fit the kernel."""
+
+    @abstractmethod
+    def run(self, batches: Sequence[Any]) -> list[float]:
+        """Run the batches in order, and give the seconds that each took by the device's clock."""
+
+    def repeat(self, region: Region, period: int) -> None:
+        """Fill a region with copies of its first `period` bytes."""
+        while period < region.nbytes:
+            size = min(period, region.nbytes - period)
+            self.copy(region.part(0, size), region.part(period, size))
+            period += size
+
+
+@dataclass(frozen=True)
+class Adapter:
+    device: Device
+    open: Callable[[Path], Context]
+    """Takes the cache folder."""
+
+
+def describe(*, place: object, pci_address: str | None, **fields: Any) -> Device:
+    """`place` tells apart a back end's devices of one name, and must outlive a driver update."""
+    host = socket.gethostname()
+    processor = "cpu" if fields["kind"] == "cpu" else pci_address or f"{fields['name']} {place}"
+    identity = fingerprint([host, fields["backend"], fields["name"], processor, place])
+    return Device(id=identity, host=host, processor=processor, **fields)
+
+
+def pci_address(domain: int, bus: int, slot: int) -> str:
+    return f"pci-{domain:04x}:{bus:02x}:{slot:02x}"
+
+
+def vendor_name(vendor_id: int, fallback: str) -> str:
+    return _VENDORS.get(vendor_id, fallback.strip().lower())
+
+
+def c_source(folder: Path, program: Program) -> str:
+    """The user's file is included rather than pasted, so that errors carry its name and lines."""
+    defines = "".join(f"#define {name} {value}\n" for name, value in program.defines)
+    return f'{defines}#include "{folder / program.source}"\n'
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """What a C kernel declares at one position. A size or float flag of None is not known."""
+
+    kind: str
+    """`pointer`, `local` or `value`."""
+    description: str
+    nbytes: int | None = None
+    is_float: bool | None = None
+
+    def accepts(self, argument: Argument) -> bool:
+        if self.kind != "value":
+            return argument.kind in (("local",) if self.kind == "local" else ("buffer", "constant"))
+        is_float = argument.type.startswith("f") if argument.type else self.is_float
+        return (
+            argument.kind in ("scalar", "constant")
+            and self.nbytes in (None, len(argument.data))
+            and self.is_float in (None, is_float)
+        )
+
+
+def in_position(
+    arguments: Sequence[Argument], parameters: Sequence[Parameter], entry: str
+) -> list[int]:
+    """For each parameter of a C kernel, the index of its argument."""
+    placed: dict[int, int] = {}
+    following = 0
+    for index, argument in enumerate(arguments):
+        position = following if argument.binding is None else argument.binding
+        if position in placed:
+            raise InterfaceMismatch(f"argument {position} of {entry} is given twice")
+        placed[position] = index
+        following = position + 1
+    if len(placed) != len(parameters):
+        raise InterfaceMismatch(
+            f"{entry} takes {len(parameters)} arguments, but {len(placed)} are given"
+        )
+    for position, parameter in enumerate(parameters):
+        if position not in placed:
+            raise InterfaceMismatch(f"argument {position} of {entry} is missing")
+        if not parameter.accepts(argument := arguments[placed[position]]):
+            raise InterfaceMismatch(
+                f"argument {position} of {entry} is {parameter.description}, "
+                f"but is given {argument}"
+            )
+    return [placed[position] for position in range(len(parameters))]
+
+
+def require_threads(local: Extent, most: int, entry: str) -> None:
+    """A kernel that needs many registers may allow fewer threads than the device does."""
+    if (threads := local[0] * local[1] * local[2]) > most:
+        raise Unsupported(f"{entry} allows {most} threads a group on this device, not {threads}")

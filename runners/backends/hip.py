@@ -1,0 +1,251 @@
+"""HIP, through CuPy: hipRTC on ROCm, NVRTC on CUDA."""
+
+import ctypes
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+from cupy.cuda import compiler, driver, runtime
+
+from opgauge.errors import Unsupported
+from opgauge.launch import Extent, Program
+from opgauge.runners import cache
+from opgauge.runners.backends import base
+from opgauge.wire.device import Device, Limits
+
+_HEADERS = Path(__file__).with_name("hip_headers")
+_MAX_THREADS_ATTRIBUTE = 0
+_DYNAMIC_SHARED_ATTRIBUTE = 8
+_PLAIN_SHARED_BYTES = 48 << 10
+_POINTER, _FLOAT, _INTEGER = 1 << 31, 1 << 30, 1 << 29
+
+
+def adapters() -> list[base.Adapter]:
+    try:
+        count = runtime.getDeviceCount()
+    except runtime.CUDARuntimeError as error:
+        raise base.Unavailable(f"CuPy finds no GPU ({error})") from error
+    if not count:
+        raise base.Unavailable("CuPy finds no GPU")
+    devices = [_describe(ordinal) for ordinal in range(count)]
+    return [base.Adapter(device, partial(Hip, n, device)) for n, device in enumerate(devices)]
+
+
+def _describe(ordinal: int) -> Device:
+    facts = runtime.getDeviceProperties(ordinal)
+    address = base.pci_address(facts["pciDomainID"], facts["pciBusID"], facts["pciDeviceID"])
+    return base.describe(
+        place=address,
+        pci_address=address,
+        backend="hip",
+        runtime="rocm" if runtime.is_hip else "cuda",
+        name=facts["name"].decode(),
+        vendor="amd" if runtime.is_hip else "nvidia",
+        kind="gpu",
+        driver=_driver_version(),
+        features=["subgroup_shuffle"],
+        limits=Limits(
+            max_local_size=facts["maxThreadsPerBlock"],
+            max_local_dims=facts["maxThreadsDim"],
+            max_groups=facts["maxGridSize"],
+            local_memory=facts.get("sharedMemPerBlockOptin") or facts["sharedMemPerBlock"],
+            max_buffer=facts["totalGlobalMem"],
+            memory=facts["totalGlobalMem"],
+            subgroup_size=facts["warpSize"],
+            compute_units=facts["multiProcessorCount"],
+            cache_bytes=facts["l2CacheSize"],
+        ),
+    )
+
+
+def _driver_version() -> str:
+    version = runtime.driverGetVersion()
+    if runtime.is_hip:
+        return f"HIP {version // 10**7}.{version // 10**5 % 100}.{version % 10**5}"
+    # The API gives only the CUDA level, which many releases of the driver share.
+    module = Path("/sys/module/nvidia/version")
+    release = f" ({module.read_text().strip()})" if module.exists() else ""
+    return f"CUDA {version // 1000}.{version % 1000 // 10}{release}"
+
+
+@dataclass
+class _Kernel(base.Kernel):
+    entry: str
+    module: int
+    function: int
+    parameters: list[base.Parameter]
+
+    def __del__(self) -> None:
+        driver.moduleUnload(self.module)
+
+
+@dataclass(frozen=True)
+class _Call:
+    kernel: _Kernel
+    geometry: tuple[int, ...]
+    values: list[Any]
+    """Keeps alive what `pointers` points to."""
+    pointers: Any
+
+
+@dataclass
+class _Batch(base.Batch):
+    calls: list[_Call]
+    graph: Any = None
+
+    def release(self) -> None:
+        self.graph = None
+
+
+class Hip(base.Context):
+    alignment = 256
+
+    def __init__(self, ordinal: int, device: Device, cache_dir: Path) -> None:
+        runtime.setDevice(ordinal)
+        self._ordinal = ordinal
+        self._device = device
+        self._cache_dir = cache_dir
+        self._stream = cupy.cuda.Stream(non_blocking=True)
+        self._compiler_options = [f"-I{_HEADERS}"]
+        if not runtime.is_hip and (toolkit := cupy.cuda.get_cuda_path()):
+            self._compiler_options.append(f"-I{toolkit}/include")
+
+    def allocate(self, nbytes: int) -> base.Region:
+        try:
+            return base.Region(runtime.malloc(nbytes), 0, nbytes)
+        except runtime.CUDARuntimeError as error:
+            raise Unsupported(f"the device has no room for {nbytes} bytes ({error})") from error
+
+    def release(self, region: base.Region) -> None:
+        runtime.free(region.buffer)
+
+    def write(self, region: base.Region, data: base.Bytes) -> None:
+        self._copy(_address(region), data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)
+
+    def read(self, region: base.Region, out: base.Bytes) -> None:
+        self._copy(out.ctypes.data, _address(region), out.nbytes, runtime.memcpyDeviceToHost)
+
+    def fill(self, region: base.Region, word: int) -> None:
+        first = np.full(min(region.nbytes // 4, 1 << 16), word, np.uint32).view(np.uint8)
+        self.write(region, first)
+        self.repeat(region, first.nbytes)
+
+    def copy(self, source: base.Region, target: base.Region) -> None:
+        self._copy(_address(target), _address(source), source.nbytes, runtime.memcpyDeviceToDevice)
+
+    def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
+        runtime.memcpyAsync(target, source, nbytes, direction, self._stream.ptr)
+        self._stream.synchronize()
+
+    def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
+        runtime.setDevice(self._ordinal)  # The current device belongs to the thread.
+        source = (
+            f'#include "{_HEADERS}/before.h"\n{base.c_source(folder, program)}'
+            f'#define OPGAUGE_ENTRY {program.entry}\n#include "{_HEADERS}/after.h"\n'
+        )
+        options = (f"-I{(folder / program.source).parent}", *self._compiler_options, *program.flags)
+
+        def compile_now() -> bytes:
+            log = io.StringIO()
+            try:
+                binary, names = compiler.compile_using_nvrtc(
+                    source,
+                    options,
+                    name_expressions=[program.entry],
+                    log_stream=log,
+                    cache_in_memory=True,
+                )
+            except compiler.CompileException as error:
+                raise base.CompileError(str(error)) from error
+            parts = (names[program.entry], log.getvalue().replace("\0", ""))
+            return b"\0".join([*map(str.encode, parts), binary])
+
+        headers = [path.read_text() for path in sorted(_HEADERS.rglob("*.h"))]
+        key = (source, options, headers, self._device.model_key, cupy.__version__)
+        symbol, log, binary = cache.remembered(self._cache_dir, key, compile_now).split(b"\0", 2)
+        module = driver.moduleLoadData(binary)
+        function = driver.moduleGetFunction(module, symbol.decode())
+        parameters = _parameters(module)
+        return _Kernel(
+            log.decode().strip(), (None,) * 3, program.entry, module, function, parameters
+        )
+
+    def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
+        batch = _Batch([self._call(dispatch) for dispatch in dispatches])
+        # Python cannot launch as fast as small kernels end. CuPy has no stream capture on ROCm.
+        if not runtime.is_hip and len(batch.calls) > 1:
+            self._stream.begin_capture()
+            try:
+                self._launch(batch)
+            finally:
+                batch.graph = self._stream.end_capture()
+            batch.graph.upload(self._stream)
+        return batch
+
+    def run(self, batches: Sequence[_Batch]) -> list[float]:
+        marks = [cupy.cuda.Event() for _ in range(len(batches) + 1)]
+        marks[0].record(self._stream)
+        for batch, mark in zip(batches, marks[1:], strict=True):
+            if batch.graph is None:
+                self._launch(batch)
+            else:
+                batch.graph.launch(self._stream)
+            mark.record(self._stream)
+        self._stream.synchronize()
+        return [cupy.cuda.get_elapsed_time(*marks[n : n + 2]) * 1e-3 for n in range(len(batches))]
+
+    def _launch(self, batch: _Batch) -> None:
+        for call in batch.calls:
+            pointers = ctypes.addressof(call.pointers)
+            driver.launchKernel(call.kernel.function, *call.geometry, self._stream.ptr, pointers, 0)
+
+    def _call(self, dispatch: base.Dispatch) -> _Call:
+        kernel: _Kernel = dispatch.kernel
+        local = dispatch.grid.local or (1, 1, 1)
+        most = driver.funcGetAttribute(_MAX_THREADS_ATTRIBUTE, kernel.function)
+        base.require_threads(local, most, kernel.entry)
+        shared = sum(argument.nbytes for argument in dispatch.arguments)
+        if shared > (room := self._device.limits.local_memory):
+            raise Unsupported(f"{shared} bytes of shared memory are past the device's {room}")
+        if shared > _PLAIN_SHARED_BYTES and not runtime.is_hip:
+            driver.funcSetAttribute(kernel.function, _DYNAMIC_SHARED_ATTRIBUTE, shared)
+        pairs = zip(dispatch.arguments, dispatch.regions, strict=True)
+        passed = [(argument, region) for argument, region in pairs if argument.kind != "local"]
+        order = base.in_position([pair[0] for pair in passed], kernel.parameters, kernel.entry)
+        values: list[Any] = []
+        for parameter, index in zip(kernel.parameters, order, strict=True):
+            argument, region = passed[index]
+            if parameter.kind == "value" or region is None:
+                values.append(ctypes.create_string_buffer(argument.data))
+            else:
+                values.append(ctypes.c_void_p(_address(region)))
+        pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+        return _Call(kernel, (*dispatch.grid.groups(local), *local, shared), values, pointers)
+
+
+def _address(region: base.Region) -> int:
+    return int(region.buffer + region.offset)
+
+
+def _parameters(module: int) -> list[base.Parameter]:
+    """Reads the table that after.h compiles in: a word for each parameter, then a zero."""
+    table = np.zeros(257, np.uint32)
+    address = driver.moduleGetGlobal(module, "opgauge_signature")
+    runtime.memcpy(table.ctypes.data, address, table.nbytes, runtime.memcpyDeviceToHost)
+    words: list[int] = table.tolist()
+    parameters = []
+    for word in words[: words.index(0)]:
+        nbytes = word & 0xFFFF
+        if word & _POINTER:
+            parameters.append(base.Parameter("pointer", "a pointer"))
+        elif word & (_FLOAT | _INTEGER):
+            description = f"a {8 * nbytes}-bit {'float' if word & _FLOAT else 'integer'}"
+            parameters.append(base.Parameter("value", description, nbytes, bool(word & _FLOAT)))
+        else:
+            parameters.append(base.Parameter("value", f"a value of {nbytes} bytes", nbytes))
+    return parameters

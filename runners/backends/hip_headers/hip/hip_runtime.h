@@ -1,0 +1,1 @@
+// The run-time compilers have all of this built in, and no such file.

@@ -1,0 +1,271 @@
+"""OpenCL, through pyopencl."""
+
+import os
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from opgauge.errors import InterfaceMismatch, Unsupported
+from opgauge.launch import Extent, Program, resized
+from opgauge.runners.backends import base
+from opgauge.wire.device import Device, Limits
+
+# PoCL's default method miscompiles loops that follow a barrier.
+os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
+# The build log goes into the result.
+warnings.simplefilter("ignore", cl.CompilerWarning)
+
+_NO_GROUP_LIMIT = (1 << 31) - 1
+_GROUP_TOO_LARGE = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
+_SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
+
+
+def adapters() -> list[base.Adapter]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        raise base.Unavailable(f"no OpenCL driver is installed ({error})") from error
+    found: dict[tuple[str, str, str, int], base.Adapter] = {}
+    versions: Counter[tuple[str, str, int]] = Counter()
+    for platform in platforms:
+        for index, native in enumerate(_devices_of(platform)):
+            # The loader can list one driver twice, and two versions of it side by side.
+            listing = (platform.version, native.driver_version, native.name, index)
+            if listing not in found:
+                versions[platform.name, native.name, index] += 1
+                place = [platform.name, index, versions[platform.name, native.name, index]]
+                device = _describe(native, place)
+                found[listing] = base.Adapter(device, partial(OpenCL, native, device))
+    if not found:
+        raise base.Unavailable("no OpenCL driver has a device")
+    return list(found.values())
+
+
+def _devices_of(platform: Any) -> list[Any]:
+    try:
+        return [native for native in platform.get_devices() if native.available]
+    except cl.Error:
+        return []
+
+
+def _describe(native: Any, place: object) -> Device:
+    extensions = sorted(native.extensions.split())
+    is_pocl = native.platform.name == "Portable Computing Language"
+    address, subgroup = None, 0
+    if "cl_nv_device_attribute_query" in extensions:
+        subgroup = native.warp_size_nv
+        slot = native.pci_slot_id_nv >> 3
+        address = base.pci_address(native.pci_domain_id_nv, native.pci_bus_id_nv, slot)
+    elif "cl_amd_device_attribute_query" in extensions and native.type & cl.device_type.GPU:
+        subgroup = native.wavefront_width_amd
+        topology = native.topology_amd
+        address = base.pci_address(0, topology.bus & 0xFF, topology.device)
+    return base.describe(
+        place=place,
+        pci_address=address,
+        backend="opencl",
+        runtime="opencl",
+        name=native.name.strip(),
+        vendor=base.vendor_name(native.vendor_id, native.vendor),
+        kind="cpu" if native.type & cl.device_type.CPU else "gpu",
+        driver=f"{'PoCL' if is_pocl else native.platform.name} {native.driver_version}",
+        features=extensions,
+        environment={k: v for k, v in os.environ.items() if is_pocl and k.startswith("POCL_")},
+        limits=Limits(
+            max_local_size=native.max_work_group_size,
+            max_local_dims=native.max_work_item_sizes[:3],
+            max_groups=(_NO_GROUP_LIMIT,) * 3,
+            local_memory=native.local_mem_size,
+            max_buffer=native.max_mem_alloc_size,
+            memory=native.global_mem_size,
+            subgroup_size=subgroup,
+            compute_units=native.max_compute_units,
+            cache_bytes=native.global_mem_cache_size,
+        ),
+    )
+
+
+@dataclass
+class _Kernel(base.Kernel):
+    native: Any
+    parameters: list[base.Parameter]
+
+
+class _Call(NamedTuple):
+    native: Any
+    values: list[Any]
+    threads: tuple[int, ...]
+    local: tuple[int, ...] | None
+
+
+@dataclass
+class _Batch(base.Batch):
+    calls: list[_Call]
+
+    def release(self) -> None:
+        self.calls.clear()
+
+
+class OpenCL(base.Context):
+    def __init__(self, native: Any, device: Device, cache_dir: Path) -> None:
+        self._native = native
+        self._limits = device.limits
+        self._context = cl.Context([native])
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(self._context, properties=profiling)
+        self.alignment = native.mem_base_addr_align // 8
+
+    def allocate(self, nbytes: int) -> base.Region:
+        try:
+            buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, nbytes)
+            # Drivers allocate at first use, and only then say that there is no room.
+            cl.enqueue_copy(self._queue, buffer, np.zeros(1, np.uint8))
+        except cl.Error as error:
+            raise Unsupported(f"the device has no room for {nbytes} bytes ({error})") from error
+        return base.Region(buffer, 0, nbytes)
+
+    def release(self, region: base.Region) -> None:
+        region.buffer.release()
+
+    def write(self, region: base.Region, data: base.Bytes) -> None:
+        cl.enqueue_copy(self._queue, region.buffer, data, dst_offset=region.offset)
+
+    def read(self, region: base.Region, out: base.Bytes) -> None:
+        cl.enqueue_copy(self._queue, out, region.buffer, src_offset=region.offset)
+
+    def fill(self, region: base.Region, word: int) -> None:
+        pattern = np.array([word], np.uint32)
+        cl.enqueue_fill_buffer(
+            self._queue, region.buffer, pattern, region.offset, region.nbytes
+        ).wait()
+
+    def copy(self, source: base.Region, target: base.Region) -> None:
+        cl.enqueue_copy(
+            self._queue,
+            target.buffer,
+            source.buffer,
+            byte_count=source.nbytes,
+            src_offset=source.offset,
+            dst_offset=target.offset,
+        ).wait()
+
+    def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
+        beside = str((folder / program.source).parent)
+        include = f'-I"{beside}"' if " " in beside else f"-I{beside}"
+        options = " ".join(["-cl-kernel-arg-info", include, *program.flags])
+        # The low-level program keeps its log after a failure, and skips pyopencl's own cache.
+        built = cl._cl._Program(self._context, base.c_source(folder, program))
+        try:
+            built._build(options=options.encode(), devices=[self._native])
+        except cl.Error as error:
+            raise base.CompileError(self._log(built) or str(error)) from error
+        names = str(built.get_info(cl.program_info.KERNEL_NAMES)).split(";")
+        if program.entry not in names:
+            raise InterfaceMismatch(
+                f"{program.source} has no kernel {program.entry!r}; it has: {', '.join(names)}"
+            )
+        native = cl.Kernel(built, program.entry)
+        required = self._work_group_info(native, "COMPILE_WORK_GROUP_SIZE")
+        parameters = [_parameter(native, index) for index in range(native.num_args)]
+        fixed = tuple(size or None for size in required)
+        return _Kernel(self._log(built), fixed, native, parameters)
+
+    def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
+        return _Batch([self._call(dispatch) for dispatch in dispatches])
+
+    def run(self, batches: Sequence[_Batch]) -> list[float]:
+        # Nothing starts until all is queued, so that the device never waits for Python.
+        gate = cl.UserEvent(self._context)
+        wait_for: list[Any] | None = [gate]
+        spans = []
+        try:
+            for batch in batches:
+                events = []
+                for native, values, threads, local in batch.calls:
+                    for position, value in enumerate(values):
+                        native.set_arg(position, value)
+                    events.append(
+                        cl.enqueue_nd_range_kernel(
+                            self._queue, native, threads, local, wait_for=wait_for
+                        )
+                    )
+                    wait_for = None
+                spans.append((events[0], events[-1]))
+        except cl.Error as error:
+            if error.code not in _GROUP_TOO_LARGE:
+                raise
+            raise Unsupported(f"the driver refuses the work group ({error})") from error
+        finally:
+            gate.set_status(cl.command_execution_status.COMPLETE)
+        self._queue.finish()
+        return [(last.profile.end - first.profile.start) * 1e-9 for first, last in spans]
+
+    def _call(self, dispatch: base.Dispatch) -> _Call:
+        kernel: _Kernel = dispatch.kernel
+        grid = dispatch.grid
+        if grid.local is None and not any(kernel.fixed_size):
+            return _Call(kernel.native, self._values(dispatch), grid.size[: grid.dimensions], None)
+        local = resized(grid.local or (1, 1, 1), kernel.fixed_size)
+        self._require_room(kernel, dispatch, local)
+        used = grid.dimensions if local == grid.local else 3
+        threads = tuple(count * size for count, size in zip(grid.groups(local), local, strict=True))
+        return _Call(kernel.native, self._values(dispatch), threads[:used], local[:used])
+
+    def _values(self, dispatch: base.Dispatch) -> list[Any]:
+        kernel: _Kernel = dispatch.kernel
+        order = base.in_position(dispatch.arguments, kernel.parameters, kernel.native.function_name)
+        values: list[Any] = []
+        for parameter, index in zip(kernel.parameters, order, strict=True):
+            argument, region = dispatch.arguments[index], dispatch.regions[index]
+            if parameter.kind == "local":
+                values.append(cl.LocalMemory(argument.nbytes))
+            elif parameter.kind == "value" or region is None:
+                values.append(argument.data)
+            elif region.offset == 0:
+                values.append(region.buffer)
+            else:
+                values.append(region.buffer.get_sub_region(region.offset, region.nbytes))
+        return values
+
+    def _require_room(self, kernel: _Kernel, dispatch: base.Dispatch, local: Extent) -> None:
+        dispatch.grid.require_room(local, self._limits)
+        most = self._work_group_info(kernel.native, "WORK_GROUP_SIZE")
+        # NVIDIA answers 256 for every kernel, and then runs larger groups.
+        if "NVIDIA" not in self._native.vendor:
+            base.require_threads(local, most, kernel.native.function_name)
+        asked = sum(argument.nbytes for argument in dispatch.arguments)
+        if asked > self._limits.local_memory:
+            raise Unsupported(
+                f"{asked} bytes of local memory are past the device's {self._limits.local_memory}"
+            )
+
+    def _work_group_info(self, native: Any, name: str) -> Any:
+        return native.get_work_group_info(getattr(cl.kernel_work_group_info, name), self._native)
+
+    def _log(self, built: Any) -> str:
+        return str(built.get_build_info(self._native, cl.program_build_info.LOG)).strip()
+
+
+def _parameter(native: Any, index: int) -> base.Parameter:
+    space = native.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER)
+    type_name = native.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME)
+    description = f"`{type_name} {native.get_arg_info(index, cl.kernel_arg_info.NAME)}`"
+    if type_name.startswith(("image", "sampler")):
+        raise Unsupported(f"argument {index} is {description}; only buffers can be bound")
+    if space == cl.kernel_arg_address_qualifier.LOCAL:
+        return base.Parameter("local", f"the local {description}")
+    if space != cl.kernel_arg_address_qualifier.PRIVATE:
+        return base.Parameter("pointer", description)
+    if not (match := re.fullmatch(rf"u?({'|'.join(_SCALAR_BYTES)})(\d*)", type_name)):
+        return base.Parameter("value", description)
+    lanes = 4 if match[2] == "3" else int(match[2] or 1)
+    is_float = match[1] in ("half", "float", "double")
+    return base.Parameter("value", description, _SCALAR_BYTES[match[1]] * lanes, is_float)

@@ -1,0 +1,1 @@
+"""The child process in which all driver code runs, and the worker's handle on it."""

@@ -1,0 +1,65 @@
+"""The executor process: answers a worker's requests until either of them ends."""
+
+import ctypes
+import faulthandler
+import fcntl
+import json
+import os
+import resource
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from opgauge import limits
+from opgauge.runners.executor.host import Host
+from opgauge.runners.executor.protocol import REFUSALS, map_window
+
+
+def die_with_the_worker(lifeline: int) -> None:
+    """When the pipe closes, the kernel kills this process group, even inside a hung driver."""
+    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def limit_resources(memory_mb: int) -> None:
+    # Not the address space: GPU drivers reserve terabytes of it.
+    _, ceiling = resource.getrlimit(resource.RLIMIT_DATA)
+    wanted = memory_mb * limits.MIB
+    allowed = wanted if ceiling == resource.RLIM_INFINITY else min(wanted, ceiling)
+    resource.setrlimit(resource.RLIMIT_DATA, (allowed, allowed))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def serve(connection: Connection, host: Host) -> None:
+    libc = ctypes.CDLL(None)
+    while True:
+        method, arguments = connection.recv()
+        try:
+            reply = {"value": getattr(host, method)(*arguments)}
+        except Exception as error:
+            name, message = type(error).__name__, str(error)
+            if name not in REFUSALS:
+                traceback.print_exc()
+            reply = {"error": name, "message": message[: limits.LOG_CHARS]}
+        # What drivers and sanitizers printed belongs to this request.
+        libc.fflush(None)
+        connection.send_bytes(json.dumps(reply).encode())
+
+
+def main(backend: str, cache_dir: str, *numbers: str) -> None:
+    requests, window, lifeline, memory_mb = map(int, numbers)
+    die_with_the_worker(lifeline)
+    limit_resources(memory_mb)
+    faulthandler.enable(all_threads=False)
+    try:
+        serve(Connection(requests), Host(backend, Path(cache_dir), map_window(window)))
+    except (EOFError, ConnectionError):
+        # Drivers often crash in their exit handlers.
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

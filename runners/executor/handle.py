@@ -1,0 +1,152 @@
+"""A device behind a child process, which is replaced whenever it dies."""
+
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from opgauge.check.memory import Bytes, Memory
+from opgauge.runners.backends.base import Unavailable
+from opgauge.runners.executor.process import Crash, Process, Wrapping
+from opgauge.runners.executor.protocol import WINDOW_BYTES
+from opgauge.runners.settings import RunnerSettings
+from opgauge.wire.device import Device
+
+GUARD_BYTES = 64 << 10
+# For all but compilers and kernels: a start, an allocation, a transfer.
+_PATIENCE_SECONDS = 120.0
+
+
+class Interrupted(Exception):
+    """Another thread asked the task to stop."""
+
+
+class Executor:
+    """For one thread, but for `interrupt`."""
+
+    def __init__(
+        self, backend: str, settings: RunnerSettings, wrapping: Wrapping | None = None
+    ) -> None:
+        self.settings = settings
+        self.device_id: str | None = None
+        """The device that the child opens. None takes the first."""
+        self.interrupted = threading.Event()
+        self.workspaces: dict[str, Workspace] = {}
+        """Those that the present child holds."""
+        self._backend = backend
+        self._wrapping = wrapping or Wrapping()
+        self._process: Process | None = None
+        self._is_open = False
+
+    def devices(self) -> list[Device]:
+        return [Device.model_validate(fields) for fields in self._request("devices", ())]
+
+    def call(self, method: str, *arguments: object, timeout_s: float = _PATIENCE_SECONDS) -> Any:
+        self._open()
+        return self._request(method, arguments, timeout_s)
+
+    @property
+    def window(self) -> Bytes:
+        return self._running().window
+
+    def take_output(self, settle_s: float = 0.0) -> str:
+        return self._process.take_output(settle_s) if self._process else ""
+
+    def release_workspaces(self) -> None:
+        if self.workspaces:
+            self.call("release", list(self.workspaces))
+            self.workspaces.clear()
+
+    def interrupt(self) -> None:
+        self.interrupted.set()
+        if (process := self._process) is not None:
+            process.kill()
+
+    def revive(self) -> None:
+        """Before a task: a child that was killed while idle is no fault of the next case."""
+        if self.interrupted.is_set() or (self._process and self._process.has_ended()):
+            self.close()
+        self.interrupted.clear()
+
+    def close(self) -> None:
+        """The next call starts another child."""
+        if self._process is not None:
+            self._process.close()
+        self._is_open = False
+        self.workspaces.clear()
+
+    def _running(self) -> Process:
+        if self._process is None or not self._process.is_alive:
+            self._process = Process(self._backend, self.settings, self._wrapping)
+        return self._process
+
+    def _open(self) -> None:
+        if self._is_open:
+            return
+        try:
+            self._request("open", (self.device_id,))
+        except Unavailable as error:
+            self.close()
+            raise Crash(f"the device does not open: {error}") from error
+        self._is_open = True
+
+    def _request(
+        self, method: str, arguments: tuple[object, ...], timeout_s: float = _PATIENCE_SECONDS
+    ) -> Any:
+        process = self._running()
+        try:
+            if not self.interrupted.is_set():
+                return process.call(method, arguments, timeout_s)
+        except Crash:
+            if not self.interrupted.is_set():
+                raise
+        finally:
+            if not process.is_alive:
+                self.close()
+        raise Interrupted
+
+
+class Workspace:
+    """Tensors in device memory. A new one of the same name replaces the last."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        name: str,
+        sizes: Mapping[str, int],
+        load: Callable[[Memory], None],
+        guard: int = GUARD_BYTES,
+    ) -> None:
+        self.executor = executor
+        self.name = name
+        self.guard = guard
+        self.nbytes = sum(sizes.values())
+        self._sizes = sizes
+        self._load = load
+        self._is_stale = False
+
+    def ensure(self) -> None:
+        """Allocate and load, unless the present child holds it already."""
+        if self._is_stale or self.executor.workspaces.get(self.name) is not self:
+            self.executor.workspaces[self.name], self._is_stale = self, True
+            self.executor.call("create", self.name, self._sizes, self.guard)
+            self._load(self)
+            self._is_stale = False
+
+    def discard(self) -> None:
+        """The next `ensure` loads it anew."""
+        self._is_stale = True
+
+    def write(self, tensor: str, offset: int, data: Bytes) -> None:
+        for start in range(0, data.size, WINDOW_BYTES):
+            piece = data[start : start + WINDOW_BYTES]
+            self.executor.window[: piece.size] = piece
+            self.executor.call("write", self.name, tensor, offset + start, piece.size)
+
+    def read(self, tensor: str, offset: int, out: Bytes) -> None:
+        for start in range(0, out.size, WINDOW_BYTES):
+            piece = out[start : start + WINDOW_BYTES]
+            self.executor.call("read", self.name, tensor, offset + start, piece.size)
+            piece[:] = self.executor.window[: piece.size]
+
+    def fill(self, tensor: str, word: int) -> None:
+        self.executor.call("fill", self.name, tensor, word)

@@ -1,0 +1,159 @@
+"""One executor process, as its worker sees it."""
+
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from typing import Any
+
+from opgauge import limits
+from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
+from opgauge.runners.settings import RunnerSettings
+
+# What loaders, drivers and compilers read. Credentials have other names, and stay behind.
+_PASSED_NAMES = {"PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"}
+_PASSED_PREFIXES = (
+    *("XDG_CACHE_", "XDG_CONFIG_", "XDG_DATA_", "OCL_", "OPENCL_", "POCL_", "RUSTICL_"),
+    *("VK_", "MESA_", "LP_", "GALLIVM_", "RADV_", "ANV_", "CUDA_", "NVIDIA_", "__GL_", "CUPY_"),
+    *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_"),
+)
+_LAST_WORDS_SECONDS = 2.0
+
+
+class Crash(Exception):
+    """The child died, or its driver failed. Either way it is gone."""
+
+
+class Timeout(Exception):
+    """The child did not answer in time, and was killed."""
+
+
+@dataclass(frozen=True)
+class Wrapping:
+    """How a sanitizer changes the child."""
+
+    command: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+class Process:
+    def __init__(self, backend: str, settings: RunnerSettings, wrapping: Wrapping) -> None:
+        ours, theirs = socket.socketpair()
+        lifeline, self._lifeline = os.pipe()
+        self._printed, printing = os.pipe()
+        window = os.memfd_create("opgauge-window")
+        os.ftruncate(window, WINDOW_BYTES)
+        passed = (theirs.detach(), window, lifeline)
+        self.window = map_window(window)
+        self._connection = Connection(ours.detach())
+        self._output = bytearray()
+        self.is_alive = True
+        command = [sys.executable, "-P", "-m", "opgauge.runners.executor.child", backend]
+        settings.cache_dir.mkdir(parents=True, exist_ok=True)
+        command += map(str, (settings.cache_dir.absolute(), *passed, settings.executor_memory_mb))
+        try:
+            self._child = subprocess.Popen(
+                [*wrapping.command, *command],
+                env=_clean_environment() | dict(wrapping.environment),
+                stdin=subprocess.DEVNULL,
+                stdout=printing,
+                stderr=printing,
+                pass_fds=passed,
+                start_new_session=True,
+            )
+        finally:
+            for descriptor in (*passed, printing):
+                os.close(descriptor)
+
+    def call(self, method: str, arguments: Sequence[object], timeout_s: float) -> Any:
+        try:
+            self._connection.send((method, arguments))
+            if not self._listen(timeout_s, self._connection.fileno()):
+                self.close()
+                raise Timeout(f"no end after {timeout_s:.3g} s")
+            reply = json.loads(self._connection.recv_bytes(REPLY_BYTES))
+            if "error" not in reply:
+                return reply["value"]
+            refusal, message = REFUSALS.get(reply["error"]), str(reply["message"])
+        except (EOFError, OSError, ValueError, LookupError, TypeError):
+            self._listen(_LAST_WORDS_SECONDS)
+            self.close()
+            raise Crash(_cause_of_death(self._child.returncode)) from None
+        if refusal is not None:
+            raise refusal(message)
+        self.close()
+        raise Crash(f"the driver failed with {reply['error']}: {message}".rstrip(": "))
+
+    def take_output(self, settle_s: float = 0.0) -> str:
+        """What the child has printed since the last time."""
+        if self.is_alive:
+            self._listen(settle_s)
+        text, self._output = self._output.decode(errors="replace"), bytearray()
+        return text.strip()
+
+    def has_ended(self) -> bool:
+        return self._child.poll() is not None
+
+    def kill(self) -> None:
+        """From any thread. A call that is waiting ends as a crash."""
+        if self._child.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._child.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        if not self.is_alive:
+            return
+        self.is_alive = False
+        self.kill()
+        # A process that is stuck inside a kernel driver does not die until that lets go.
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(30)
+        self._connection.close()
+        os.close(self._lifeline)
+        os.close(self._printed)
+
+    def _listen(self, seconds: float, awaited: int | None = None) -> bool:
+        """Collect output until `awaited` can be read, or with none until the output ends."""
+        deadline = time.monotonic() + seconds
+        poll = select.poll()
+        for descriptor in (self._printed, awaited):
+            if descriptor is not None:
+                poll.register(descriptor, select.POLLIN)
+        while True:
+            left = deadline - time.monotonic()
+            ready = dict(poll.poll(max(left, 0) * 1000))
+            if self._printed in ready:
+                printed = os.read(self._printed, 1 << 20)
+                self._output += printed[: max(limits.LOG_CHARS - len(self._output), 0)]
+                if not printed and awaited is None:
+                    return True
+                if not printed:
+                    poll.unregister(self._printed)
+            if awaited in ready:
+                return True
+            if not ready or left < 0:
+                return False
+
+
+def _clean_environment() -> dict[str, str]:
+    passed = {
+        name: value
+        for name, value in os.environ.items()
+        if name in _PASSED_NAMES or name.startswith(_PASSED_PREFIXES)
+    }
+    # NumPy's idle threads would spin beside a CPU device's own.
+    return passed | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
+
+
+def _cause_of_death(status: int | None) -> str:
+    if status is not None and status < 0:
+        return f"the process died of signal {-status} ({signal.strsignal(-status)})"
+    return f"the process ended with status {status}"

@@ -1,0 +1,41 @@
+"""The child's compiled programs. A failure is remembered too, so a suite meets it only once."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
+from pathlib import Path
+
+from opgauge.launch import Extent, Plan, Program
+from opgauge.runners import cache
+from opgauge.runners.backends.base import Context, Kernel
+
+_PROGRAMS_KEPT = 1024
+
+
+class Programs:
+    def __init__(self, context: Context, cache_dir: Path) -> None:
+        self._context = context
+        self._cache_dir = cache_dir
+        self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        self._compiling = lru_cache(_PROGRAMS_KEPT)(self._start)
+
+    def compile(self, plans: Iterable[Plan]) -> None:
+        """Side by side. All have ended on return, so that none runs while a kernel is timed."""
+        for future in [future for plan in plans for future in self._futures(plan)]:
+            future.exception()
+
+    def kernels(self, plan: Plan) -> list[Kernel]:
+        self.compile([plan])
+        return [future.result() for future in self._futures(plan)]
+
+    def _futures(self, plan: Plan) -> list[Future[Kernel]]:
+        by_size = self._context.compiles_local_size
+        return [
+            self._compiling(plan.kernel_hash, step.program, step.grid.local if by_size else None)
+            for step in plan.steps
+        ]
+
+    def _start(self, kernel_hash: str, program: Program, local: Extent | None) -> Future[Kernel]:
+        folder = cache.source_folder(self._cache_dir, kernel_hash)
+        return self._compilers.submit(self._context.compile, folder, program, local)

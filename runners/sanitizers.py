@@ -1,0 +1,143 @@
+"""Each runtime's sanitizer: how it wraps the executor, and how its reports read."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from opgauge.runners.executor.process import Wrapping
+from opgauge.wire.device import Device
+from opgauge.wire.verdict import Problem, ProblemKind
+
+VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+_MOST_PROBLEMS = 8
+_LAYER_FOLDERS = ("/usr/share", "/usr/local/share", "/etc", "~/.local/share")
+
+
+@dataclass(frozen=True)
+class Sanitizer:
+    name: str
+    remedy: str
+    is_installed: Callable[[], bool]
+    passes: Callable[[Device], list[Wrapping]]
+    read: Callable[[str], list[Problem]]
+    most_elements: int
+    """A larger case is cut down to this, or its pass would take minutes."""
+    is_simulator: bool = False
+    flags: tuple[str, ...] = ()
+    """For the kernel's compiler."""
+    settle_s: float = 0.0
+    """Its reports come from another process, and may trail the kernel."""
+
+
+def _problems(reports: Iterable[tuple[ProblemKind, str, str | None]]) -> list[Problem]:
+    """One for each kind and line, since a fault is reported for every thread."""
+    found: dict[object, Problem] = {}
+    for kind, text, location in reports:
+        message = f"{location}: {text}" if location else text
+        problem = Problem(kind=kind, message=message[:500], location=location)
+        found.setdefault((kind, location or re.sub(r"\d\w*", "", text)), problem)
+    return list(found.values())[:_MOST_PROBLEMS]
+
+
+def _kind(text: str, race: str, stray: str) -> ProblemKind:
+    if re.search(race, text):
+        return "race"
+    return "out_of_bounds" if re.search(stray, text) else "sanitizer"
+
+
+def _oclgrind_passes(device: Device) -> list[Wrapping]:
+    limits = device.limits
+    options = ["--data-races", "--max-errors", "50", "--max-wgsize", str(limits.max_local_size)]
+    options += ["--local-mem-size", str(limits.local_memory)]
+    return [Wrapping(["oclgrind", *options])]
+
+
+def _read_oclgrind(log: str) -> list[Problem]:
+    reports = []
+    for text, details in re.findall(r"^(\S.*)\n((?:\t.*\n?|\n(?=\t))+)", log, re.MULTILINE):
+        if "Kernel:" in details:
+            line = re.search(r"At line (\d+)(?: \(column \d+\))? of (.+):", details)
+            kind = _kind(text, "data race", r"Invalid (read|write)|exceeds static array")
+            what = re.sub(r" address 0x\w+", "", text)
+            reports.append((kind, what, line and f"{line[2]}:{line[1]}"))
+    return _problems(reports)
+
+
+def _has_validation_layer() -> bool:
+    listed = [os.environ.get(name, "") for name in ("VK_LAYER_PATH", "VK_ADD_LAYER_PATH")]
+    folders = [Path(folder) for paths in listed for folder in paths.split(":") if folder]
+    folders += [Path(root).expanduser() / "vulkan/explicit_layer.d" for root in _LAYER_FOLDERS]
+    return any((folder / "VkLayer_khronos_validation.json").exists() for folder in folders)
+
+
+def _validation_passes(device: Device) -> list[Wrapping]:
+    checks = {"VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_GPU_ASSISTED_EXT"}
+    return [Wrapping(environment=VALIDATION | checks)]
+
+
+def read_validation(log: str) -> list[Problem]:
+    texts = re.findall(r"Validation (?:Error|Warning): \[ (.+?) \].*\| (.*)", log)
+    return _problems(
+        (_kind(f"{name} {text}", "SYNC-HAZARD", "out of bounds"), f"{name}: {text}", None)
+        for name, text in texts
+    )
+
+
+def _compute_sanitizer_passes(device: Device) -> list[Wrapping]:
+    common = ["--print-limit", "0", "--show-backtrace", "no", "--report-api-errors", "no"]
+    return [
+        Wrapping(["compute-sanitizer", "--tool", "memcheck", "--padding", "256", *common]),
+        Wrapping(["compute-sanitizer", "--tool", "racecheck", *common]),
+    ]
+
+
+def _read_compute_sanitizer(log: str) -> list[Problem]:
+    reports = []
+    for text, details in re.findall(r"^=+ (\S.*)\n?((?:=+  .*\n?)*)", log, re.MULTILINE):
+        if re.match(r"Invalid |(Error|Warning): Race|Barrier error", text):
+            line = re.search(r" in (\S+:\d+)", f"{text}\n{details}")
+            kind = _kind(text, "Race", r"Invalid .* (read|write)")
+            reports.append((kind, text.partition(" at ")[0], line and line[1]))
+    return _problems(reports)
+
+
+SANITIZERS = {
+    "opencl": Sanitizer(
+        "Oclgrind",
+        "apt-get install oclgrind",
+        lambda: shutil.which("oclgrind") is not None,
+        _oclgrind_passes,
+        _read_oclgrind,
+        most_elements=20_000,
+        is_simulator=True,
+    ),
+    "vulkan": Sanitizer(
+        "the Vulkan validation layer",
+        "apt-get install vulkan-validationlayers",
+        _has_validation_layer,
+        _validation_passes,
+        read_validation,
+        most_elements=1 << 24,
+    ),
+    "cuda": Sanitizer(
+        "compute-sanitizer",
+        "it comes with the CUDA toolkit",
+        lambda: shutil.which("compute-sanitizer") is not None,
+        _compute_sanitizer_passes,
+        _read_compute_sanitizer,
+        most_elements=1 << 20,
+        flags=("-lineinfo",),
+        settle_s=0.02,
+    ),
+}
+
+
+def missing_tools() -> list[str]:
+    return [
+        f"--sanitize on {runtime} needs {tool.name}: {tool.remedy}"
+        for runtime, tool in SANITIZERS.items()
+        if not tool.is_installed()
+    ]

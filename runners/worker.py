@@ -1,0 +1,113 @@
+"""A host's devices, ready to run tasks. Embedded and lab dispatch both drive this."""
+
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+from opgauge.models import Backend
+from opgauge.ops import parse_case
+from opgauge.runners import locks
+from opgauge.runners.discovery import REMEDIES, discover
+from opgauge.runners.entrant import Entrant
+from opgauge.runners.executor.handle import Executor, Interrupted
+from opgauge.runners.executor.process import Wrapping
+from opgauge.runners.rig import FAULTS, Rig
+from opgauge.runners.sanitizers import VALIDATION
+from opgauge.runners.settings import RunnerSettings
+from opgauge.runners.station import Station
+from opgauge.runners.task_run import TaskRun
+from opgauge.wire.device import BackendStatus, Device
+from opgauge.wire.task import Task, TaskLink
+
+_HEALTH_CASE = parse_case({"op": "argmax", "shape": [8, 100]})
+_HEALTH_SECONDS = 30.0
+
+
+class Worker:
+    """The `TaskRunner` for real devices. `backends` limits which of them are looked for."""
+
+    def __init__(
+        self,
+        tags: Iterable[str] = (),
+        settings: RunnerSettings | None = None,
+        backends: Iterable[Backend] = tuple(REMEDIES),
+    ) -> None:
+        self._tags = list(tags)
+        self._settings = settings or RunnerSettings()
+        self._wanted = list(backends)
+        self._stations: dict[str, Station] = {}
+        self._statuses: list[BackendStatus] | None = None
+        self._discovering = threading.Lock()
+
+    def backends(self) -> list[BackendStatus]:
+        with self._discovering:
+            if self._statuses is None:
+                with ThreadPoolExecutor() as pool:
+                    self._statuses = list(pool.map(self._discover, self._wanted))
+            return self._statuses
+
+    def devices(self) -> list[Device]:
+        return [device for status in self.backends() for device in status.devices]
+
+    def run(self, task: Task, link: TaskLink) -> None:
+        with suppress(Interrupted), self._using(task.device_id) as station:
+            strayed = False
+            try:
+                for index, outcome in TaskRun(station, task, link.blob).outcomes():
+                    strayed |= any(each.kind == "out_of_bounds" for each in outcome.problems)
+                    if station.executor.interrupted.is_set() or not link.report(index, outcome):
+                        break
+            finally:
+                # A write that reached the guard bands may have gone past them too.
+                if strayed:
+                    station.executor.close()
+
+    def is_healthy(self, device_id: str) -> bool:
+        with suppress(Interrupted), self._using(device_id) as station:
+            entrant = Entrant(station.executor, station.device, _HEALTH_CASE, None, {})
+            no_blobs: dict[str, bytes] = {}
+            rig = Rig(station.executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS)
+            entrant.check(rig)
+            return entrant.outcome.verdict == "pass"
+        return False
+
+    def interrupt(self, device_id: str) -> None:
+        self._stations[device_id].interrupt()
+
+    def close(self) -> None:
+        for station in self._stations.values():
+            station.close()
+
+    @contextmanager
+    def _using(self, device_id: str) -> Iterator[Station]:
+        self.backends()
+        station = self._stations[device_id]
+        executor = station.executor
+        executor.revive()
+        with locks.holding(self._settings.lock_dir, station.device.processor, executor.interrupted):
+            try:
+                yield station
+            finally:
+                # An idle worker holds no device memory.
+                station.sanitizing.close()
+                with suppress(*FAULTS):
+                    executor.release_workspaces()
+
+    def _discover(self, backend: Backend) -> BackendStatus:
+        # The child that lists the devices stays on, to serve the first of them.
+        first = self._executor(backend)
+        status = discover(backend, first)
+        devices = [device.model_copy(update={"tags": self._tags}) for device in status.devices]
+        for device in devices:
+            executor = first if device is devices[0] else self._executor(backend)
+            self._stations[device.id] = Station(device, executor)
+        if not devices:
+            first.close()
+        return status.model_copy(update={"devices": devices})
+
+    def _executor(self, backend: Backend) -> Executor:
+        validates = backend == "vulkan" and self._settings.vulkan_validation
+        return Executor(
+            backend, self._settings, Wrapping(environment=VALIDATION if validates else {})
+        )

@@ -1,0 +1,67 @@
+import os
+
+import pytest
+
+from opgauge.runners.settings import RunnerSettings
+from opgauge.runners.worker import Worker
+from tests.support.devices import find_device
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_folders(tmp_path_factory):
+    """Tests never touch the user's store, and never wait for the user's own workers."""
+    root = tmp_path_factory.mktemp("opgauge")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("OPGAUGE_")]:
+            if name != "OPGAUGE_CACHE_DIR":
+                patch.delenv(name)
+        patch.setenv("OPGAUGE_DATA_DIR", str(root / "data"))
+        patch.setenv("OPGAUGE_LOCK_DIR", str(root / "locks"))
+        yield
+
+
+@pytest.fixture(scope="session")
+def worker(private_folders):
+    """Fails any Vulkan case about which the validation layer has something to say."""
+    worker = Worker(settings=RunnerSettings(vulkan_validation=True))
+    yield worker
+    worker.close()
+
+
+@pytest.fixture(scope="session")
+def opencl(worker):
+    return find_device(worker, "opencl", "cpu")
+
+
+@pytest.fixture(scope="session")
+def vulkan(worker):
+    return find_device(worker, "vulkan", "cpu")
+
+
+@pytest.fixture(
+    scope="session",
+    params=[
+        "opencl-cpu",
+        "vulkan-cpu",
+        *(
+            pytest.param(f"{name}-gpu", marks=pytest.mark.gpu)
+            for name in ("opencl", "vulkan", "hip")
+        ),
+    ],
+)
+def device(request, worker):
+    return find_device(worker, *request.param.split("-"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    is_skip = report.skipped and not hasattr(report, "wasxfail")
+    if is_skip and item.config.getoption("--skip-only-gpu") and not item.get_closest_marker("gpu"):
+        report.outcome = "failed"
+        report.longrepr = f"only GPU tests may skip here: {report.longrepr}"
+    return report
+
+
+def pytest_addoption(parser):
+    parser.addoption("--skip-only-gpu", action="store_true", help="fail any other skipped test")
