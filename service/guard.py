@@ -78,13 +78,13 @@ class Guard:
         if bearer:
             raise Unauthorized("the token is unknown or revoked")
         if (secret := request.cookies.get(TOKEN_COOKIE, "")) and (token := tokens.find(db, secret)):
-            if request.method not in ("GET", "HEAD") and not _is_from_own_page(request):
+            if request.method not in ("GET", "HEAD") and not is_from_own_page(request):
                 raise Forbidden("Origin: a cookie counts only on the service's own pages")
             return Caller(token)
         return None
 
 
-def _is_from_own_page(request: Request) -> bool:
+def is_from_own_page(request: Request) -> bool:
     headers = request.headers
     # Behind a proxy, the scheme and even the Host differ from what the browser saw.
     if "sec-fetch-site" in headers:

@@ -61,22 +61,27 @@ def read_document(path: Path) -> dict[str, Any]:
     with blaming(path):
         check_size(path, limits.BODY_BYTES)
         try:
-            document = parse(path.read_text(encoding="utf-8-sig"))
+            return parse_document(path.read_text(encoding="utf-8-sig"), parse)
         except UnicodeDecodeError:
             raise BadInput("is not UTF-8 text; save it as UTF-8") from None
-        except RecursionError:
-            raise BadInput("is nested too deeply") from None
-        except json.JSONDecodeError as error:
-            raise BadInput(_json_fault(error)) from None
-        except MarkedYAMLError as error:
-            mark = error.problem_mark or error.context_mark
-            cause = ", ".join(filter(None, (error.context, error.problem)))
-            raise BadInput(f"line {mark.line + 1}, column {mark.column + 1}: {cause}") from None
-        except (YAMLError, ValueError) as error:
-            raise BadInput(str(error)) from None
-        if not isinstance(document, dict):
-            raise BadInput("must hold named fields at its top level")
-        return document
+
+
+def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    try:
+        document = parse(text)
+    except RecursionError:
+        raise BadInput("is nested too deeply") from None
+    except json.JSONDecodeError as error:
+        raise BadInput(_json_fault(error)) from None
+    except MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise BadInput(f"line {mark.line + 1}, column {mark.column + 1}: {cause}") from None
+    except (YAMLError, ValueError) as error:
+        raise BadInput(str(error)) from None
+    if not isinstance(document, dict):
+        raise BadInput("must hold named fields at its top level")
+    return document
 
 
 def _json_fault(error: json.JSONDecodeError) -> str:

@@ -48,15 +48,20 @@ class _Match:
 
 
 def compare(
-    job_id: str, new: Sequence[Runs], past: Sequence[Result], threshold: float | None = None
+    job_id: str,
+    new: Sequence[Runs],
+    past: Sequence[Result],
+    threshold: float | None = None,
+    picked_from: int = 0,
 ) -> Comparison:
-    """`past` is newest first. `threshold` replaces that of each device's kind."""
+    """`past` is newest first. `threshold` replaces that of each device's kind. If `new` holds only
+    the suspects among many timings, `picked_from` is their number."""
     history: Mapping[tuple[str, str, str], list[Result]] = defaultdict(list)
     for run in past:
         if run.verdict != "lost":
             history[_subject(run)].append(run)
     matches = [_Match.of(runs, history[_subject(runs.first)]) for runs in new]
-    timed = sum(bool(match.base_timings) for match in matches)
+    timed = max(picked_from, sum(bool(match.base_timings) for match in matches))
     changes = sorted((_change(match, timed, threshold) for match in matches), key=_worst_first)
     used = {run.job_id for match in matches for run in match.past}
     return Comparison(

@@ -62,6 +62,7 @@ def create(db: Database, plan: Plan, origin: Origin) -> Job:
             *facets.of_labels(spec.labels),
             *(("op", case.op) for case in plan.cases),
             *(("model", devices.model_of(share.device)) for share in plan.shares),
+            *([("kernel", spec.kernel.name)] if spec.kernel else []),
             *(("blob", blob_id) for blob_id in blob_ids),
         ]
         facets.add(connection, row.number, found_by)
