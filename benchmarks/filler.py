@@ -43,6 +43,8 @@ def fill(db, results):
         connection.execute(update(tables.results).values(created_at=first))
     for day in range(1, days):
         with db.write() as connection:
+            if not db.is_sqlite and day.bit_count() == 1:
+                connection.execute(text("ANALYZE"))
             _copy_first_day(connection, day, first + timedelta(days=day))
     devices.announce(db, Presence(devices=_lab(days - 1)))
     with db.read() as connection:
@@ -117,7 +119,7 @@ def _copy_first_day(connection, day, moment):
         tables.jobs,
         jobs.number <= jobs_a_day,
         number=jobs.number + more_jobs,
-        id=func.substr(jobs.id, 1, 12).concat(f"{day:04x}"),
+        id=func.substr(jobs.id, 1, 11).concat(f"x{day:04}"),
         labels=of_today(jobs.labels),
         created_at=when,
         finished_at=when,

@@ -46,6 +46,8 @@ class Orders(Answer):
 
 class TaskStart(Answer):
     device_id: str = Field(max_length=limits.NAME_CHARS)
+    message: str | None = Field(default=None, max_length=limits.NAME_CHARS)
+    """The broker's message. Only the one that began a running attempt can take the task over."""
     nonce: str | None = Field(default=None, max_length=limits.NAME_CHARS)
     """New for each delivery. A request that repeats it gets the same attempt again."""
 

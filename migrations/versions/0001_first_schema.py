@@ -156,7 +156,7 @@ def upgrade() -> None:
         sqlite_where=sa.text("fault IS NOT NULL"),
         postgresql_where=sa.text("fault IS NOT NULL"),
     )
-    op.create_index("ix_results_history", "results", ["case_key", "model", "id"])
+    op.create_index("ix_results_history", "results", ["case_key", "model", "job", "id"])
     op.create_index("ix_results_model", "results", ["model", "op", "id"])
     op.create_index("ix_results_driver", "results", ["driver", "id"])
     op.create_index("ix_results_op", "results", ["op", "id"])
@@ -203,6 +203,7 @@ def upgrade() -> None:
         sa.Column("attempt", sa.Integer, nullable=False),
         sa.Column("lost_attempts", sa.Integer, nullable=False),
         sa.Column("holder", sa.Text, nullable=True),
+        sa.Column("message", sa.Text, nullable=True),
         sa.Column("nonce", sa.Text, nullable=True),
         sa.Column("published_at", sa.DateTime, nullable=True),
         sa.ForeignKeyConstraint(["description"], ["descriptions.key"], name="fk_tasks_description"),

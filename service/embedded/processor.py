@@ -111,6 +111,9 @@ class Processor:
         self._stopping.set()
         while not self._chore.stop(timeout_s=0.05):
             self.interrupt(self.task)
+            # A health check may be waiting for another process to leave the processor.
+            for device_id in list(self._recheck_at):
+                self._runner.interrupt(device_id)
 
     def _work(self) -> None:
         self._release()
@@ -158,7 +161,7 @@ class Processor:
             if self._runner.is_healthy(device_id):
                 del self._recheck_at[device_id]
                 self.failed_checks.pop(device_id, None)
-            else:
+            elif not self._stopping.is_set():
                 if device_id not in self.failed_checks:
                     log.warning("device %s failed its health check, and is set aside", device_id)
                 self._recheck_at[device_id] = time.monotonic() + RECHECK_SECONDS

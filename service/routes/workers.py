@@ -35,7 +35,7 @@ def announce_devices(presence: Presence, service: Running, worker: Worker) -> Or
 def start_task(task_id: str, start: TaskStart, db: Store, worker: Worker) -> Task | None:
     """Begin an attempt, which makes any earlier one stale. Null when nothing is left to do."""
     device = devices.announced_by(db, start.device_id, worker.token_id)
-    return tasks.start(db, task_id, device, worker.name, nonce=start.nonce)
+    return tasks.start(db, task_id, device, worker.name, message=start.message, nonce=start.nonce)
 
 
 @router.post("/tasks/{task_id}/results")

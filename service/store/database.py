@@ -17,8 +17,10 @@ from opgauge.service.watch import JobWatch
 _POOL_SIZE = 16
 _SQLITE_BUSY_SECONDS = 60
 _POSTGRES_CONNECT = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
-# A replica that is frozen or cut off must not keep the locks that the others wait for.
+# A replica that is frozen or cut off must not keep the locks that the others wait for. And a plan
+# that is good for a rare label or verdict is bad for a common one, so none is reused.
 _POSTGRES_SESSION = """
+    SET plan_cache_mode = force_custom_plan;
     SET idle_in_transaction_session_timeout = '60s';
     SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3
 """

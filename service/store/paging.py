@@ -5,6 +5,9 @@ from typing import Any
 
 from sqlalchemy import Column, Connection, Row, Select
 
+Fetched = tuple[list[Row[Any]], str | None]
+"""A page's rows, and the cursor of the next."""
+
 
 @dataclass(frozen=True)
 class Window:
@@ -18,8 +21,7 @@ class Window:
         key: Column[int],
         *,
         newest_first: bool = True,
-    ) -> tuple[list[Row[*tuple[Any, ...]]], str | None]:
-        """This page's rows, and the cursor of the next."""
+    ) -> Fetched:
         if self.cursor is not None:
             query = query.where(key < self.cursor if newest_first else key > self.cursor)
         query = query.order_by(key.desc() if newest_first else key).limit(self.limit + 1)

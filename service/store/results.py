@@ -1,7 +1,7 @@
 """Results. Each is stored once, and never replaced."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, insert, select
@@ -13,7 +13,7 @@ from opgauge.service.store import outcomes as parts
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import row_of
-from opgauge.service.store.paging import Window
+from opgauge.service.store.paging import Fetched, Window
 from opgauge.service.store.tables import jobs, outcomes, results
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome, Result
@@ -95,12 +95,41 @@ def get(db: Database, result_id: int) -> Result:
 
 def find(db: Database, wanted: ResultFilter, window: Window, light: bool = False) -> Page[Result]:
     """One job's results come in the order of its cases; any others, newest first."""
-    in_job = wanted.job_id is not None
-    key = results.c.slot if in_job else results.c.id
+    if wanted.job_id is not None:
+        fetch = _by_slot
+    else:
+        fetch = _by_job if wanted.labels or wanted.case_key else _by_arrival
     with db.read() as connection:
-        query = select(*results.c["id", "slot"]).where(*wanted.conditions(connection))
-        rows, cursor = window.fetch(connection, query, key, newest_first=not in_job)
+        rows, cursor = fetch(connection, wanted, window)
         return Page[Result](items=load(connection, [row.id for row in rows], light), next=cursor)
+
+
+def _by_slot(connection: Connection, wanted: ResultFilter, window: Window) -> Fetched:
+    query = select(*results.c["id", "slot"]).where(*wanted.conditions(connection))
+    return window.fetch(connection, query, results.c.slot, newest_first=False)
+
+
+def _by_job(connection: Connection, wanted: ResultFilter, window: Window) -> Fetched:
+    """Labels belong to jobs. In their order, a page reads only the newest jobs that match."""
+    job, id_ = results.c.job, results.c.id
+    query = select(id_).where(*wanted.conditions(connection)).order_by(job.desc())
+    if window.cursor is not None:
+        last_job = connection.scalar(select(job).where(id_ == window.cursor)) or 0
+        query = query.where(job <= last_job, (job < last_job) | (id_ < window.cursor))
+    return Window(limit=window.limit).fetch(connection, query, id_)
+
+
+def _by_arrival(connection: Connection, wanted: ResultFilter, window: Window) -> Fetched:
+    query = select(results.c.id)
+    for name in ("device_id", "driver"):
+        if (value := getattr(wanted, name)) is not None:
+            # PostgreSQL would walk back through every result, though a retired driver's are all
+            # old. A column that it cannot see to be constant, leading the order, takes its index.
+            column = results.c[name]
+            query = query.where(column.in_([value, value])).order_by(column.desc())
+            wanted = replace(wanted, **{name: None})  # type: ignore[arg-type]
+            break
+    return window.fetch(connection, query.where(*wanted.conditions(connection)), results.c.id)
 
 
 def load(connection: Connection, ids: Sequence[int], light: bool = False) -> list[Result]:

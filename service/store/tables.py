@@ -137,7 +137,7 @@ specs = Table(
     _required("cases", Document),
 )
 
-# What a job is found by: label:NAME, op, model, device, verdict and blob.
+# What a job is found by: label:NAME, op, kernel, model, device, verdict and blob.
 facets = Table(
     "facets",
     metadata,
@@ -162,6 +162,8 @@ tasks = Table(
     _required("lost_attempts", Integer),
     # The token or process that is running it.
     Column("holder", Words),
+    # The broker's message that began this attempt, and the name of that one delivery of it.
+    Column("message", Words),
     Column("nonce", Words),
     Column("published_at", Moment),
     Index("ix_tasks_job", "job"),
@@ -193,7 +195,7 @@ results = Table(
     Column("ceiling_fraction", Double),
     _required("created_at", Moment),
     Index("ix_results_slot", "job", "slot", unique=True),
-    Index("ix_results_history", "case_key", "model", "id"),
+    Index("ix_results_history", "case_key", "model", "job", "id"),
     Index("ix_results_model", "model", "op", "id"),
     Index("ix_results_device", "device_id", "id"),
     Index("ix_results_driver", "driver", "id"),

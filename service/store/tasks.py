@@ -28,14 +28,15 @@ def start(
     device: DeviceStatus,
     holder: str,
     *,
+    message: str | None = None,
     nonce: str | None = None,
     redelivered: bool = True,
 ) -> Task | None:
     """Begin a new attempt. None if nothing is left to do.
 
-    A broker delivers a running task again only when its worker is gone, so that attempt is lost.
-    Without `redelivered`, a running task is left to its holder. A repeated `nonce` gets the attempt
-    that it began.
+    A broker delivers a message again only when its worker is gone, so that attempt is lost. Any
+    other message for a running task is a duplicate, and leaves the task to its holder, as does a
+    start without `redelivered`. A repeated `nonce` gets the attempt that it began.
     """
     with _hold(db, task_id) as held:
         if held is None:
@@ -46,13 +47,13 @@ def start(
             return _as_task(progress, task, task.attempt, device)
         if task.pool not in pools.served_by(connection, device, device.custom_code):
             raise Conflict(f"device {device.id!r} is not in this task's pool")
-        if task.holder is not None and not (redelivered and _survives_loss(progress, task)):
+        takes_over = redelivered and (message is None or task.message in (None, message))
+        if task.holder is not None and not (takes_over and _survives_loss(progress, task)):
             return None
         (description,) = devices.describe(connection, [device])
         attempt = task.attempt + 1
-        progress.change_task(
-            task, attempt=attempt, holder=holder, nonce=nonce, description=description
-        )
+        delivery = {"holder": holder, "message": message, "nonce": nonce}
+        progress.change_task(task, attempt=attempt, description=description, **delivery)
         if progress.job.status == "queued":
             progress.change_job(status="running")
         facets.add(connection, task.job, [("device", device.id)])

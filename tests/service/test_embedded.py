@@ -119,6 +119,15 @@ def test_a_command_does_not_wait_for_ever_on_a_wedged_device(settings, monkeypat
     assert "health check" in lost["reason"]
 
 
+def test_stopping_does_not_wait_for_a_health_check(settings):
+    runner = FakeRunner(answer=lambda *_: Outcome(verdict="crash"))
+    checking = threading.Event()
+    runner.is_healthy = lambda _: checking.set() or runner.hang(runner.tasks[0], None)
+    with server.embedded(settings, runner) as http:
+        assert Api(http).run()["counts"] == {"crash": 1}
+        assert checking.wait(60)
+
+
 def test_processors_run_side_by_side_and_each_one_task_at_a_time(start):
     devices = [
         fake_device(f"{processor}-{backend}", backend, name=processor, processor=processor)

@@ -57,6 +57,8 @@ def test_jobs_and_results_are_found_by_each_filter(start):
     ]:
         ids = [result["id"] for result in api.items("results", limit=2, **wanted)]
         assert (len(ids), ids) == (count, sorted(set(ids), reverse=True)), wanted
+    for wanted in ({"label": "branch=main"}, {"case": parse_case(CASE).key()}, {"driver": "1.0"}):
+        assert api.items("results", limit=1, **wanted) == api.items("results", **wanted)
 
     (failure,) = api.items(f"jobs/{main}/results", index=1, backend="vulkan")
     assert failure["shrunk"]["shape"] == [1, 3]

@@ -38,6 +38,16 @@ def test_later_jobs_get_the_winner_for_the_same_work_model_and_driver(start):
     assert [len(api.items("tunings", device=id)) for id in ("twin", "newer")] == [1, 0]
 
 
+def test_a_real_search_is_stored_and_then_used(start_lite, worker, opencl):
+    api = start_lite(worker)
+    job = {"cases": [{"op": "splitgelu", "shape": [64, 128]}], "devices": {"id": opencl.id}}
+    (searched,) = api.results(api.run(**job, tune="fast", cache="hot")["id"])
+    (later,) = api.results(api.run(**job)["id"])
+    assert (searched["config_source"], later["config_source"]) == ("tuned", "stored")
+    (stored,) = api.items("tunings", device=opencl.id, op="splitgelu", shape="64x128")
+    assert (stored["match"], stored["best"]["config"]) == ("exact", later["config"])
+
+
 def test_a_later_search_replaces_the_winner_unless_it_failed(start):
     runner = FakeRunner()
     api = start(runner)

@@ -134,6 +134,15 @@ def test_a_start_that_is_sent_again_costs_no_attempt(api):
     assert worker.start(task_id, nonce="two")["attempt"] == 2
 
 
+def test_a_task_that_was_published_twice_stays_with_its_worker(api):
+    worker, other = worker_for(api, "a"), worker_for(api, "b")
+    _, task_id = one_task(api)
+    task = worker.start(task_id, message="first")
+    assert [other.start(task_id, message=f"copy {n}") for n in range(4)] == [None] * 4
+    assert worker.report(task, {})
+    assert other.start(task_id, message="first")["attempt"] == 2
+
+
 @pytest.mark.parametrize(("cause", "status"), [("stopping", "running"), ("failed", "done")])
 def test_a_released_task_is_published_again_and_only_failures_count(api, cause, status):
     worker = worker_for(api)

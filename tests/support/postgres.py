@@ -16,6 +16,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.support.system import require
+
 _START_SECONDS = 120
 
 
@@ -28,8 +30,6 @@ def programs():
 
 def require_postgres():
     if programs() is None:
-        from tests.support.system import require
-
         require("initdb")
 
 
