@@ -5,6 +5,7 @@ import pytest
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
 from tests.support.devices import find_device
+from tests.support.hip import shim_worker
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,6 +52,13 @@ def vulkan(worker):
 )
 def device(request, worker):
     return find_device(worker, *request.param.split("-"))
+
+
+@pytest.fixture(scope="session")
+def hip_shim(private_folders):
+    """A worker and its HIP device, which the host plays at wave size 64."""
+    with shim_worker(64) as pair:
+        yield pair
 
 
 @pytest.hookimpl(wrapper=True)

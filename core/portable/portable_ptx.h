@@ -1,38 +1,38 @@
 // NVIDIA's own instructions, for its OpenCL and for HIP on CUDA alike.
 FUNCTION uint shuffle_xor(uint value, uint mask) {
     uint other;
-    __asm__ volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(other) : "r"(value), "r"(mask));
     return other;
 }
 
 FUNCTION float fast_exp2(float value) {
     float result;
-    __asm__("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
     return result;
 }
 
 FUNCTION float fast_reciprocal(float value) {
     float result;
-    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
     return result;
 }
 
 FUNCTION float low_f16(uint word) {
     float value;
-    __asm__("{.reg .f16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, lo;}" : "=f"(value) : "r"(word));
+    asm("{.reg .f16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, lo;}" : "=f"(value) : "r"(word));
     return value;
 }
 
 FUNCTION float high_f16(uint word) {
     float value;
-    __asm__("{.reg .f16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, hi;}" : "=f"(value) : "r"(word));
+    asm("{.reg .f16 lo, hi; mov.b32 {lo, hi}, %1; cvt.f32.f16 %0, hi;}" : "=f"(value) : "r"(word));
     return value;
 }
 
 FUNCTION uint pack_f16(float low, float high) {
     uint word;
-    __asm__("{.reg .f16 lo, hi; cvt.rn.f16.f32 lo, %1; cvt.rn.f16.f32 hi, %2; mov.b32 %0, {lo, hi};}"
-            : "=r"(word)
-            : "f"(low), "f"(high));
+    asm("{.reg .f16 lo, hi; cvt.rn.f16.f32 lo, %1; cvt.rn.f16.f32 hi, %2; mov.b32 %0, {lo, hi};}"
+        : "=r"(word)
+        : "f"(low), "f"(high));
     return word;
 }

@@ -1,0 +1,44 @@
+"""Cases and work sizes that between them take every path of the built-ins' GPU sources."""
+
+from opgauge.kernels import builtin_kernel
+from opgauge.ops import parse_case
+from opgauge.plan import Planner
+from opgauge.wire.timing import Choice
+
+
+def path(op, shape, variant, config, **fields):
+    case = parse_case({"op": op, "shape": shape, "data": "mixed", **fields})
+    return case, Choice(variant=variant, config=config)
+
+
+PATHS = [
+    path("layernorm", [9, 768], "rows", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
+    path("layernorm", [7, 1023], "rows", {"TEAM": 128, "LOCAL": 256}, dtype="bf16", residual=True),
+    path("layernorm", [37, 45], "rows", {"TEAM": 4, "LOCAL": 64}, rms=True),
+    path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
+    path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
+    path("splitgelu", [7, 640], "vectors", {"LOCAL": 64, "HELD": 2}, bias=True),
+    path("splitgelu", [7, 74], "vectors", {"LOCAL": 64, "HELD": 1}, dtype="f16", gelu="tanh"),
+    path("argmax", [13, 1027], "rows", {"TEAM": 64, "LOCAL": 128, "DEPTH": 2}, dtype="f16"),
+    path("argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4}, mode="min"),
+    path(
+        "argmax", [3, 130, 8], "columns", {"TEAM": 32, "LOCAL": 64, "DEPTH": 4},
+        axis=1, dtype="bf16", nan="propagate",
+    ),
+    path(
+        "argmax", [2, 21, 3, 3], "columns", {"TEAM": 1, "LOCAL": 64, "DEPTH": 2},
+        axis=1, layout="nc4hw4",
+    ),
+]  # fmt: skip
+
+
+def plan_of(case, choice, device):
+    manifest = builtin_kernel(case, device.backend)
+    planner = Planner(manifest, case, device)
+    return manifest, planner.plan(planner.find(choice))
+
+
+def as_on_a_gpu(manifest):
+    """The same manifest, made to offer its GPU variants to a CPU's OpenCL too."""
+    text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
+    return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))

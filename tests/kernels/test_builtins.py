@@ -1,0 +1,81 @@
+import pytest
+
+from opgauge import suites
+from opgauge.kernels import builtin_kernel
+from opgauge.ops import parse_case
+from opgauge.plan import Planner
+from tests.kernels.paths import PATHS, as_on_a_gpu
+from tests.support.devices import failures, run_cases
+from tests.support.hip import shim_worker
+
+OPS = ["layernorm", "splitgelu", "argmax"]
+
+
+def run_pinned(worker, device, case, choice, **options):
+    kernel = as_on_a_gpu(builtin_kernel(case, device.backend))
+    tunings = {kernel.hash: choice}
+    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings=tunings, **options)
+    assert (outcome.variant, outcome.config) == (choice.variant, choice.config)
+    return outcome
+
+
+def run_paths(worker, device, **options):
+    outcomes = [run_pinned(worker, device, case, choice, **options) for case, choice in PATHS]
+    assert failures([case for case, _ in PATHS], outcomes) == []
+    return outcomes
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_conformance(worker, device, op):
+    cases = suites.expand("conformance", op)
+    assert failures(cases, run_cases(worker, device, cases)) == []
+
+
+def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
+    outcomes = run_paths(worker, device, sanitize=True)
+    assert [note for outcome in outcomes for note in outcome.notes] == []
+
+
+def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
+    cases = [case for case, _ in PATHS]
+    outcomes = run_cases(worker, opencl, cases, sanitize=True)
+    assert failures(cases, outcomes) == []
+    assert [note for outcome in outcomes for note in outcome.notes] == []
+
+
+@pytest.mark.parametrize("wave", [32, 64])
+def test_hip_sources_assume_no_wave_size(wave):
+    with shim_worker(wave) as (worker, device):
+        assert device.limits.subgroup_size == wave
+        run_paths(worker, device)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_streaming_stores_on_the_cpu(worker, opencl, dtype):
+    cases = [{"op": op, "shape": [1100, 4096], "dtype": dtype} for op in OPS[:2]]
+    outcomes = run_cases(worker, opencl, cases)
+    assert failures(cases, outcomes) == []
+    assert all(outcome.config["STREAM"] for outcome in outcomes)
+
+
+@pytest.mark.parametrize("suite", ["models", "huge"])
+def test_a_gpu_has_a_candidate_for_every_large_case(hip_shim, suite):
+    _, device = hip_shim
+    roomy = device.model_copy(
+        update={"limits": device.limits.model_copy(update={"max_buffer": 1 << 40})}
+    )
+    for case in suites.expand(suite):
+        planner = Planner(builtin_kernel(case, "hip"), case, roomy)
+        assert planner.plan(planner.default()).steps
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_smallest_devices_take_every_width(vulkan, op):
+    """Vulkan promises only 128 threads a group."""
+    limits = vulkan.limits.model_copy(update={"max_local_size": 128})
+    small = vulkan.model_copy(update={"limits": limits})
+    for rows in (1, 100, 2000):
+        for cols in (2, 1000, 4098, 16000):
+            case = parse_case({"op": op, "shape": [rows, cols]})
+            planner = Planner(builtin_kernel(case, "vulkan"), case, small)
+            assert all(step.grid.local[0] <= 128 for step in planner.plan(planner.default()).steps)
