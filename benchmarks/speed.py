@@ -1,0 +1,139 @@
+"""The built-ins beside PyTorch and the copy ceiling, on the headline cases, in one run.
+
+    python -m benchmarks.speed --kind gpu
+    python -m benchmarks.speed --kind cpu --backend opencl --peer-python OTHER/bin/python
+
+Ours are the figures of one job, sent to `opgauge serve` over HTTP.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from statistics import geometric_mean
+
+from benchmarks.serving import serving
+from opgauge import suites
+from opgauge.client import Client
+from opgauge.limits import MIB
+from opgauge.runners.timer import METHODS
+
+LARGE_BYTES = 32 * MIB
+
+
+def start_peers(stack, python, kind, cases):
+    """torch.compile is slow, so a GPU's cases are compiled in several processes."""
+    count = min(len(cases), (os.cpu_count() + 1) // 2) if kind == "gpu" else 1
+    shares = [cases[start::count] for start in range(count)]
+    peers = []
+    for share in shares:
+        peer = subprocess.Popen(
+            [python, Path(__file__).parent / "peers" / "pytorch.py"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
+        )
+        stack.enter_context(peer)
+        device, rotation = "cuda" if kind == "gpu" else "cpu", METHODS[kind].least_rotation
+        work = {"device": device, "rotation": rotation, "cases": list(map(for_peer, share))}
+        print(json.dumps(work), file=peer.stdin, flush=True)
+        peers.append(peer)
+    for peer in peers:
+        if peer.stdout.readline() != "ready\n":
+            raise SystemExit("PyTorch did not start")
+    return list(zip(peers, shares, strict=True))
+
+
+def for_peer(case):
+    specs = case.tensor_specs()
+    inputs = {name: spec.shape for name, spec in specs.items() if spec.role == "input"}
+    nbytes = sum(spec.nbytes for spec in specs.values())
+    return case.model_dump(mode="json") | case.variables() | {"inputs": inputs, "bytes": nbytes}
+
+
+def time_peers(peers):
+    times = {}
+    for peer, share in peers:
+        answer = json.loads(peer.communicate("go\n")[0])
+        times |= {case.key(): own for case, own in zip(share, answer["times"], strict=True)}
+    print(f"PyTorch {answer['version']}")
+    return times
+
+
+def run(client, cases, devices, tune):
+    job = client.run({"cases": cases, "devices": devices, "bench": True, "tune": tune})
+    results = sorted(client.results(job.id), key=lambda result: result.index)
+    for result in results:
+        if result.verdict != "pass":
+            print(f"{result.device.backend} {result.case.title()}: {result.reason}")
+    return [result for result in results if result.timing]
+
+
+def report(results, peers):
+    device = results[0].device
+    print(f"\n{device.backend}: {device.name}, {device.driver}\n")
+    print("| case | us | of copy | untuned us | eager us | compile us | speed-up | work sizes |")
+    print("|---" * 8 + "|")
+    speedups, shares = [], []
+    for result in results:
+        timing, peer = result.timing, peers[result.case.key()]
+        speedup = min(peer.values()) / timing.median_us
+        times = [result.tuning and result.tuning.default_us, peer["eager"], peer.get("compile")]
+        cells = [result.case.title(), f"{timing.median_us:.1f}", f"{timing.ceiling_fraction:.0%}"]
+        cells += [f"{us:.1f}" if us else "" for us in times]
+        cells += [f"{speedup:.2f}", " ".join([result.variant, str(result.config), *timing.flags])]
+        print(f"| {' | '.join(cells)} |")
+        if result.case in suites.HEADLINE:
+            speedups.append(speedup)
+            shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
+    print(
+        f"\nover the faster peer: geometric mean {geometric_mean(speedups):.2f}, least "
+        f"{min(speedups):.2f}; least share of the copy on {len(shares)} large cases {min(shares):.0%}",
+        flush=True,
+    )
+
+
+def cross_check(client, results):
+    """The same kernels again, by a second job and by another timer."""
+    from benchmarks.peers.graph_replay import replayed_us
+
+    large = [r for r in results if r.timing.bytes >= LARGE_BYTES and r.case in suites.HEADLINE]
+    again = run(client, [result.case for result in large], {"id": large[0].device.id}, "none")
+    repeats = [b.timing.median_us / a.timing.median_us for a, b in zip(large, again, strict=True)]
+    print("second job over the first:", *(f"{ratio:.3f}" for ratio in repeats), flush=True)
+    rotation = METHODS["gpu"].least_rotation
+    replays = [result.timing.median_us / replayed_us(result, rotation) for result in large]
+    print("ours over graph replay:", *(f"{ratio:.3f}" for ratio in replays), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
+    parser.add_argument("--backend")
+    parser.add_argument("--tune", default="fast")
+    parser.add_argument("--server", help="a running service, in place of a private one")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
+    options = parser.parse_args()
+    cases = [*suites.HEADLINE, suites.expand("models", "extra-fuse")[0]]
+    if options.kind == "cpu":
+        cases = [case for case in suites.HEADLINE if case.dtype == "f32"]
+
+    with ExitStack() as stack:
+        client = stack.enter_context(Client(options.server or stack.enter_context(serving())))
+        peers = start_peers(stack, options.peer_python, options.kind, cases)
+        results = run(
+            client, cases, {"kind": options.kind, "backend": options.backend}, options.tune
+        )
+        peer_times = time_peers(peers)
+        for device_id in dict.fromkeys(result.device.id for result in results):
+            report([result for result in results if result.device.id == device_id], peer_times)
+        if on_cuda := [result for result in results if result.device.runtime == "cuda"]:
+            cross_check(client, on_cuda)
+
+
+if __name__ == "__main__":
+    main()
