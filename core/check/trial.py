@@ -165,8 +165,8 @@ class Trial:
             if changed := self._changes(memory):
                 count = sum(changed.values())
                 message = (
-                    f"{mirror.name}: read outside the tensor; {count:,} elements of "
-                    f"{' and '.join(changed)} depend on what lies around it"
+                    f"{mirror.name}: read outside the tensor; what lies around it changes "
+                    f"{_elements(count)} of {' and '.join(changed)}"
                 )
                 problems.append(
                     Problem(kind="out_of_bounds", message=message, tensor=mirror.name, count=count)
@@ -179,6 +179,10 @@ class Trial:
         return problems
 
 
+def _elements(count: int) -> str:
+    return "1 element" if count == 1 else f"{count:,} elements"
+
+
 def _stray_write(mirror: Mirror, places: Array) -> Problem:
     size = mirror.stored.size
     before, after = places[places < 0], places[places >= size] - size + 1
@@ -189,7 +193,7 @@ def _stray_write(mirror: Mirror, places: Array) -> Problem:
         sides.append(f"up to {after[-1]:,} past the end")
     return Problem(
         kind="out_of_bounds",
-        message=f"{mirror.name}: {places.size:,} elements written outside the tensor, "
+        message=f"{mirror.name}: {_elements(places.size)} written outside the tensor, "
         + " and ".join(sides),
         tensor=mirror.name,
         count=places.size,
@@ -202,7 +206,7 @@ def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> F
     shares = [run.bound_used for run in (earlier, later) if run.bound_used is not None]
     used = max(shares, default=None)
     differences = {
-        name: f"{name}: {count:,} elements differ between two runs on the same inputs"
+        name: f"{name}: two runs on the same inputs differ in {_elements(count)}"
         for name, count in changed.items()
     }
     problems = earlier.problems or later.problems

@@ -51,13 +51,14 @@ def matrix(cols: int) -> tuple[int, int]:
 
 def ladder(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[tuple[int, int], Fields]]:
     """Many kernels take one form in one type and decline the rest, so each such pair gets a suite
-    of its own in small: a width from every rung on mixed data, and a grid past the limit."""
+    of its own in small: every rung on mixed data, a single row, and a grid past the limit."""
     for turn, fields in _turns(forms):
         for rung in _RUNGS:
             yield (
                 matrix(rung[turn % len(rung)]),
                 fields | {"data": "mixed"},
             )
+        yield (1, 4096), fields
         yield TALL[0], fields
 
 

@@ -65,8 +65,12 @@ def constant(patch: Patch) -> Array:
 
 def outliers(patch: Patch) -> Array:
     """One element a row, mostly at an end, outweighs the rest: the statistics must include it."""
-    spike = min(8 * math.sqrt(patch.cols), 20_000) * patch.by_row(1, -1)
-    return np.where(patch.col == patch.edge_col(), spike, patch.normal())
+    place = patch.edge_col()
+    # A sound way to a variance in one pass is to shift the row by its first element, so that one
+    # is only as large as it must be to show.
+    spike = np.where(place, 8 * math.sqrt(patch.cols), max(patch.cols / 512, 3))
+    spike = np.minimum(spike, 20_000) * patch.by_row(1, -1)
+    return np.where(patch.col == place, spike, patch.normal())
 
 
 def ramp(patch: Patch) -> Array:
@@ -275,8 +279,11 @@ def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
         yield matrix(cols), fields
     for cols, fields in each_type((1024, 4096), data="mixed"):
         yield matrix(cols), fields
-    for cols, fields in cover(WIDE, [{"data": "outliers"}], each=2):
+    for cols, fields in each_type(WIDE[:3], data="outliers"):
         yield matrix(cols), fields
+    # Wider still, even an outlier moves the mean by less than the bound; a lost stretch does not.
+    for cols, fields in each_type(WIDE[3:]):
+        yield (3, cols), fields
     yield from each_type(TALL[:1])
     yield from cover(TALL[1:], [{}], each=1)
     yield from cover([(768,), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)], [{}], each=3)

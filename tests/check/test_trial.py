@@ -174,7 +174,7 @@ def test_runs_that_differ_within_the_bound_pass_with_a_note():
     turns = itertools.count()
     findings = examine(NORM, lambda memory: spoil(NORM, (3, 3), 5e-7 * next(turns))(memory))
     assert findings.problems == []
-    assert "1 elements differ between two runs" in findings.notes[0]
+    assert "differ in 1 element, all within the bound" in findings.notes[0]
 
 
 PACKED = LayerNorm(shape=(2, 5, 3), layout="nc4hw4")

@@ -68,6 +68,12 @@ def corrected(x):
     return mean + rest, np.maximum(tree_mean((x - mean) ** 2) - rest * rest, 0)
 
 
+def shifted(x):
+    rest = x - x[:, :1]
+    mean = tree_mean(rest)
+    return x[:, :1] + mean, np.maximum(tree_mean(rest * rest) - mean * mean, 0)
+
+
 def folded(x, mean, variance, eps, gamma, beta):
     slope = gamma / np.sqrt(variance + eps)
     return x * slope + (beta - mean * slope)
@@ -88,6 +94,7 @@ HONEST = {
         "moments": with_mean(lambda v: np.cumsum(v * F(1 / v.shape[1]), 1, F)[:, -1:])
     },
     "corrected two-pass": {"moments": corrected},
+    "one pass, shifted by the first element": {"moments": shifted},
     "welford": {"moments": welford},
     "welford in 32 lanes": {"moments": lambda x: welford(x, 32)},
     "mean folded into beta": {"finish": folded},
@@ -204,6 +211,21 @@ def test_the_suite_catches_a_bug_that_lives_in_one_path(dtype, path):
         if case.affine and not (case.rms or case.residual) and case.layout == "plain"
     ]
     assert uncaught(cases, {bug: partial(layernorm, **style) for bug, style in WRONG.items()}) == []
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_suite_catches_a_mean_that_loses_a_little_of_a_very_wide_row(dtype):
+    def mean_up_to(stop):
+        def moments(x):
+            mean = x[:, : stop(x.shape[1])].sum(axis=1, keepdims=True) / F(x.shape[1])
+            return mean, tree_mean((x - mean) ** 2)
+
+        return partial(layernorm, moments=moments)
+
+    suite = suites.expand("conformance", "layernorm")
+    cases = [case for case in suite if case.dtype == dtype and case.cols > 20_000 and not case.rms]
+    bugs = {"tail": mean_up_to(lambda cols: cols & ~3), "16 bits": mean_up_to(lambda _: 1 << 16)}
+    assert uncaught(cases, bugs) == []
 
 
 @pytest.mark.parametrize("cols", [8, 768])

@@ -1,0 +1,39 @@
+"""The zoo's correct kernels on every case of the conformance suite, at each of many seeds."""
+
+import argparse
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from opgauge.runners.worker import Worker
+from opgauge.wire.device import DeviceSelector
+from tests.zoo.animals import CORRECT
+from tests.zoo.hunt import blame, conformance, seeded, size
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="default: every correct kernel")
+    parser.add_argument("--seeds", type=int, default=20)
+    parser.add_argument("--kind", choices=["cpu", "gpu"], default="cpu")
+    parser.add_argument("--most-elements", type=float, default="inf", help="skip larger cases")
+    args = parser.parse_args()
+    failed = False
+    with closing(Worker()) as worker:
+        for animal in (each for each in CORRECT if not args.names or each.name in args.names):
+            with tempfile.TemporaryDirectory() as folder:
+                kernel = animal.manifest(Path(folder))
+            selector = DeviceSelector(backend=kernel.backend, kind=args.kind)
+            device = next(filter(selector.matches, worker.devices()))
+            suite = [case for case in conformance(kernel.op) if size(case) <= args.most_elements]
+            cases = [seeded(case, seed) for seed in range(args.seeds) for case in suite]
+            outcomes, lines = blame(worker, device, kernel, cases)
+            summary = f"{animal.name} on {device.name}: {len(lines)} of {len(outcomes)} runs failed"
+            print(summary, *lines[:10], sep="\n  ", flush=True)
+            failed |= bool(lines)
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

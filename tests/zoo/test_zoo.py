@@ -1,0 +1,32 @@
+"""The conformance suite on real drivers: each planted bug is caught, and no right kernel blamed."""
+
+import pytest
+
+from tests.support.system import require
+from tests.zoo.animals import BUGS, CORRECT
+from tests.zoo.hunt import blame, catch, conformance, seeded
+
+SEEDS = 20
+
+
+def each(animals):
+    return pytest.mark.parametrize("animal", animals, ids=[animal.name for animal in animals])
+
+
+@each(BUGS)
+def test_a_planted_bug_is_caught_under_its_name(animal, worker, request, tmp_path):
+    if animal.problem == "race":
+        require("oclgrind")
+    kernel = animal.manifest(tmp_path)
+    device = request.getfixturevalue(kernel.backend)
+    assert catch(worker, device, kernel, animal.problem, animal.large)
+
+
+@each(CORRECT)
+def test_a_correct_kernel_never_fails(animal, worker, request, tmp_path):
+    """The suite's cases take the seeds in turn. benchmarks/zoo.py gives every case every seed."""
+    kernel = animal.manifest(tmp_path)
+    cases = [seeded(case, index % SEEDS) for index, case in enumerate(conformance(kernel.op))]
+    outcomes, lines = blame(worker, request.getfixturevalue(kernel.backend), kernel, cases)
+    assert lines == []
+    assert len(outcomes) > SEEDS
