@@ -1,6 +1,10 @@
 // The operations of a reference that the three languages lack, or leave partly undefined.
 #ifdef VULKAN
 #define rint roundEven
+// Without it, a Vulkan compiler takes x - x and 0 * x for 0, and loses their NaNs.
+#define PRECISE precise
+#else
+#define PRECISE
 #endif
 
 #define F32_INF as_float(0x7F800000u)
@@ -21,14 +25,18 @@ FUNCTION float divide_f32(float a, float b) {
 }
 
 FUNCTION float exp_f32(float x) { return fast_exp2(x * 1.44269504f); }
+FUNCTION float rsqrt_f32(float x) { return x == 0.0f ? with_sign_of(F32_INF, x) : inverse_sqrt(x); }
+FUNCTION float atan_f32(float x) { return isnan(x) ? x : atan(x); }
 FUNCTION float cube_f32(float x) { return x * x * x; }
 
 FUNCTION float pow_f32(float a, float b) {
     bool is_whole = floor(b) == b;
     bool is_odd = is_whole && floor(b * 0.5f) != b * 0.5f;
     if (b == 0.0f || a == 1.0f || (a == -1.0f && isinf(b))) return 1.0f;
-    if (a < 0.0f && !is_whole && !isinf(a)) return F32_NAN;
+    if (isnan(a) || isnan(b) || (a < 0.0f && !is_whole && !isinf(a))) return F32_NAN;
     float size = fast_exp2(b * log2(fabs(a)));
+    // Mesa turns that back into its own pow, which gives 0 for every power of 0 or of a NaN.
+    if (a == 0.0f) size = b < 0.0f ? F32_INF : 0.0f;
     return is_odd ? with_sign_of(size, a) : size;
 }
 

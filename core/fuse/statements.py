@@ -26,7 +26,7 @@ _ANY_KIND = {
 }
 _ARITHMETIC = {"add": "{0} + {1}", "multiply": "{0} * {1}"}
 _EXTREMES = {"minimum": "min({0}, {1})", "maximum": "max({0}, {1})"}
-_NATIVE = ("sqrt", "log", "log2", "sin", "cos", "atan", "floor", "ceil", "trunc", "isnan", "isinf")
+_NATIVE = ("sqrt", "log", "log2", "sin", "cos", "floor", "ceil", "trunc", "isnan", "isinf")
 _BY_KIND = {
     "f32": {
         **_ARITHMETIC,
@@ -34,7 +34,6 @@ _BY_KIND = {
         "negative": "-{0}",
         "abs": "fabs({0})",
         "round": "rint({0})",
-        "rsqrt": "inverse_sqrt({0})",
         "exp2": "fast_exp2({0})",
         "stored_f16": "{0}",
         "stored_bf16": "{0}",
