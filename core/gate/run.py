@@ -106,7 +106,6 @@ class _Repeater:
                 "suite": None,
                 "devices": DeviceSelector(id=device_id),
                 "labels": {REPEAT_LABEL: self._job.id},
-                "bench": self._spec.bench or self._spec.tune != "none",
                 "tune": "none",
                 "shrink": False,
             }

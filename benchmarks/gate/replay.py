@@ -1,0 +1,71 @@
+"""Plays the gate's own comparison and re-timing over recorded runs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from benchmarks.gate.recording import Recorded
+from opgauge.gate.compare import compare
+from opgauge.gate.repeats import Runs
+from opgauge.gate.run import MOST_RETIMINGS, settled
+from opgauge.wire.comparison import Change
+from opgauge.wire.result import KernelRef, Result
+
+
+@dataclass(frozen=True)
+class Played:
+    red: list[bool]
+    repeats: int
+
+
+def play(runs: Sequence[Recorded], history: int, cases: int, *, planted: bool) -> Played:
+    """Each run in turn is the new job: those before it are its baseline, those after its repeats.
+
+    Further cases take the same recording from other starting points. Only the first is slowed.
+    """
+    base = [_series(runs, case, cases, "base") for case in range(cases)]
+    new = [
+        _series(runs, case, cases, "planted" if planted and case == 0 else "same")
+        for case in range(cases)
+    ]
+    red, repeats = [], 0
+    for turn in range(1, len(runs) - MOST_RETIMINGS):
+        past = [series[at] for at in range(turn)[::-1][:history] for series in base]
+        slower, timings = _gate(past, [series[turn:] for series in new])
+        red.append(0 in slower if planted else bool(slower))
+        repeats += timings - cases
+    return Played(red, repeats)
+
+
+def _gate(past: list[Result], coming: list[list[Result]]) -> tuple[set[int], int]:
+    """Which cases are blamed, and how many timings that took."""
+    taken = [Runs(series[:1]) for series in coming]
+
+    def time_again(suspects: Sequence[Change]) -> bool:
+        for suspect in suspects:
+            so_far = taken[suspect.index].all
+            so_far.append(coming[suspect.index][len(so_far)])
+        return bool(suspects)
+
+    comparison = settled(lambda: compare("new", taken, past), time_again)
+    slower = {change.index for change in comparison.changes if change.kind == "slower"}
+    return slower, sum(len(runs.all) for runs in taken)
+
+
+def _series(runs: Sequence[Recorded], case: int, cases: int, build: str) -> list[Result]:
+    """An identical build has a hash of its own here, so the gate cannot tell that it is one."""
+    start = case * len(runs) // cases
+    return [
+        Result(
+            id=turn,
+            job_id=f"{build}-{turn}",
+            index=case,
+            case=run.case.model_copy(update={"seed": case}),
+            device=run.device,
+            created_at=datetime.now(UTC),
+            verdict="pass",
+            kernel=KernelRef(name="rms-norm", hash=build, builtin=False),
+            timing=run.planted if build == "planted" else run.same,
+        )
+        for turn, run in enumerate([*runs[start:], *runs[:start]])
+    ]
