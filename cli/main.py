@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge.cli import admin, compare, devices, import_model, run, source, tunings
+from opgauge.cli import admin, compare, devices, import_model, run, source, tunings, worker
 from opgauge.errors import BadInput, OpgaugeError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ app.command()(tunings.tunings)
 app.command("import")(import_model.import_model)
 app.command()(source.source)
 app.command()(admin.serve)
+app.command()(worker.worker)
 app.add_typer(admin.token, name="token")
 app.command()(admin.prune)
 

@@ -25,6 +25,10 @@ class Missing(BadInput):
     """The service has no such job, device or blob."""
 
 
+class Away(ServiceError):
+    """The service is out of reach, or has asked for the request again later."""
+
+
 def http_client(server: str) -> httpx.Client:
     try:
         url = httpx.URL(server.strip())
@@ -84,7 +88,7 @@ class Connection:
                 log.warning("%s %s; trying for %g s", self.name, trouble, patience_s)
             give_up_at = give_up_at or time.monotonic() + patience_s
             if time.monotonic() >= give_up_at:
-                raise ServiceError(f"{self.name} {trouble}")
+                raise Away(f"{self.name} {trouble}")
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 

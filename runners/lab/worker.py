@@ -1,0 +1,92 @@
+"""A lab worker's life: it announces its devices, follows the service's orders, and drains."""
+
+import ctypes
+import logging
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+
+from opgauge.errors import OpgaugeError, ServiceError
+from opgauge.runners.lab.attempt import Shift
+from opgauge.runners.lab.host import Host
+from opgauge.runners.lab.intake import Intake
+from opgauge.runners.lab.settings import LabSettings
+from opgauge.runners.lab.uplink import Uplink, at_once, read
+from opgauge.wire.device import Device
+from opgauge.wire.task import TaskRunner
+from opgauge.wire.worker import Orders
+
+log = logging.getLogger(__name__)
+
+# Short enough to reach another replica before the devices count as offline.
+_TIMEOUT = httpx.Timeout(20, connect=5)
+_RETRY_SECONDS = 1.0
+_PR_SET_DUMPABLE = 4
+
+
+class LabWorker:
+    def __init__(
+        self,
+        http: httpx.Client,
+        token: str | None,
+        runner: TaskRunner,
+        devices: Sequence[Device],
+        settings: LabSettings,
+    ) -> None:
+        http.timeout = _TIMEOUT
+        self._shift = Shift(runner, Uplink(http, token), settings)
+        self._host = Host(self._shift, devices)
+        self._intake: Intake | None = None
+
+    def run_until_signal(self) -> None:
+        """Raises BadInput, after draining, if the service refuses this worker."""
+        # Kernels run as the same user, who could otherwise read the token from /proc.
+        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: self._stop())
+        # The handlers take locks, so the thread that they interrupt must hold none.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._run).result()
+
+    def _stop(self) -> None:
+        if self._shift.draining.is_set():
+            self._shift.aborting.set()
+        self._shift.draining.set()
+        self._host.has_news.set()
+
+    def _run(self) -> None:
+        try:
+            while not self._shift.draining.is_set():
+                self._host.has_news.wait(self._check_in())
+                self._host.has_news.clear()
+        finally:
+            self._drain()
+
+    def _check_in(self) -> float:
+        """How long until the next time."""
+        try:
+            answer = self._shift.uplink.post("presence", self._host.presence(), at_once)
+        except ServiceError:
+            return _RETRY_SECONDS
+        orders = read(Orders, answer)
+        self._host.serve(orders.queues)
+        if (old := self._intake) is not None:
+            if old.broker_url == orders.broker_url and old.is_alive():
+                return orders.repeat_s
+            if not old.stop():
+                return _RETRY_SECONDS
+        self._intake = Intake(orders.broker_url, self._host)
+        return orders.repeat_s
+
+    def _drain(self) -> None:
+        self._shift.draining.set()
+        if self._intake is None:
+            return
+        log.info("stopping after the running cases; a second signal interrupts them")
+        with suppress(OpgaugeError):
+            self._shift.uplink.post("presence", self._host.presence(), at_once)
+        self._host.wait_until_idle()
+        self._intake.stop()
