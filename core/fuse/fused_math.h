@@ -1,7 +1,7 @@
 // The operations of a reference that the three languages lack, or leave partly undefined.
 #ifdef VULKAN
 #define rint roundEven
-// Without it, a Vulkan compiler takes x - x and 0 * x for 0, and loses their NaNs.
+// Without it, a Vulkan compiler takes x - x for 0, and loses its NaNs.
 #define PRECISE precise
 #else
 #define PRECISE
@@ -17,6 +17,12 @@ FUNCTION float with_sign_of(float size, float x) {
 // A NaN wins, as in NumPy.
 FUNCTION float minimum_f32(float a, float b) { return isnan(a) || a < b ? a : b; }
 FUNCTION float maximum_f32(float a, float b) { return isnan(a) || a > b ? a : b; }
+
+// Mesa drops a product with a constant zero even where it is precise.
+FUNCTION float times_zero_f32(float a, float b) {
+    uint either = as_uint(a) ^ as_uint(b);
+    return (either & 0x7F800000u) == 0x7F800000u ? F32_NAN : as_float(either & 0x80000000u);
+}
 
 // The reciprocal of a divisor above 2^126 would be flushed to zero.
 FUNCTION float divide_f32(float a, float b) {

@@ -85,6 +85,12 @@ def _form(node: Node) -> str:
         return "fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):
         return "cube_f32({0})"
+    if (
+        node.op == "multiply"
+        and node.kind == "f32"
+        and any(_is_number(x, 0) for x in node.operands)
+    ):
+        return "times_zero_f32({0}, {1})"
     fields = ", ".join(f"{{{place}}}" for place in range(len(node.operands)))
     return (_ANY_KIND | _BY_KIND[last.kind]).get(node.op, f"{node.op}_{last.kind}({fields})")
 

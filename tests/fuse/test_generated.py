@@ -42,6 +42,11 @@ def test_random_expressions(worker, device, seed):
     assert failures(worker, device, [random_case(seed)]) == []
 
 
+def test_on_hip(hip_shim):
+    cases = [*suites.expand("smoke", "extra-fuse"), random_case(0), random_case(1)]
+    assert failures(*hip_shim, cases) == []
+
+
 def test_the_random_expressions_are_held_tightly():
     """They would pass just as well if their bounds allowed anything."""
     shares = []
