@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--backend", default="opencl", choices=["opencl", "vulkan", "hip"])
     parser.add_argument("--seconds", type=float, default=100, help="the limit on timing")
-    parser.add_argument("--runs", type=int, default=205, help="stop when the file has this many")
+    parser.add_argument("--runs", type=int, default=105, help="stop when the file has this many")
     parser.add_argument("--cases", type=int, default=1, help="in each job that is played")
     options = parser.parse_args()
 

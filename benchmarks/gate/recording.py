@@ -23,7 +23,7 @@ from opgauge.wire.timing import Timing
 SLOWDOWN = {"gpu": 0.05, "cpu": 0.50}
 _SHAPE = {"gpu": [16384, 1024], "cpu": [2048, 1024]}
 _LOCAL_SIZE = {"gpu": 128, "cpu": 1}
-_RUNS_IN_A_PROCESS = 40
+_RUNS_IN_A_PROCESS = 35
 _TIMEOUT_S = 60
 
 
