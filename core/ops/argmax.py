@@ -207,6 +207,7 @@ class ArgMax(Case):
 
 
 def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
+    shape: tuple[int, ...]
     for dim, fields in each_type(WIDTHS):
         if dim <= 1025:
             yield (dim + 9, dim), fields | {"data": "diagonal"}
@@ -235,14 +236,7 @@ def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
     yield from each_type([(2, 70_001, 4)], axis=1, data="planted")
     yield (65_537, 3, 4), {"axis": 1}
 
-    packed: list[tuple[int, ...]] = [
-        (3, 1, 2, 3),
-        (2, 2, 5, 4),
-        (4, 3, 3, 5),
-        (2, 4, 3, 3),
-        (2, 21, 9, 8),
-        (3, 130, 2, 7),
-    ]
+    packed = [(3, 1, 2, 3), (2, 2, 5, 4), (4, 3, 3, 5), (2, 4, 3, 3), (2, 21, 9, 8), (3, 130, 2, 7)]
     channels = [{"axis": 1, "data": data} for data in ("mixed", "negative", "dirty_padding")]
     channels.append(least | channels[1])
     others = [{"axis": 0}, least | {"axis": 2}, {"axis": 3, "data": "mixed"}]

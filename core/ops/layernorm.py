@@ -55,7 +55,8 @@ def tiny_variance(patch: Patch) -> Array:
 def large_values(patch: Patch) -> Array:
     """Values from the hundreds to 1e9 (30,000 in f16), whose squares and sums overflow f16."""
     top = 3e4 if patch.dtype == "f16" else 1e9
-    return patch.uniform(-1, 1) * patch.by_row(1e4, top, 400) + patch.by_row(2e4, 0, 0)
+    values: Array = patch.uniform(-1, 1) * patch.by_row(1e4, top, 400) + patch.by_row(2e4, 0, 0)
+    return values
 
 
 def constant(patch: Patch) -> Array:
@@ -271,6 +272,7 @@ class LayerNorm(Case):
 
 
 def _conformance() -> Iterator[tuple[tuple[int, ...], Fields]]:
+    shape: tuple[int, ...]
     for cols, fields in each_type(WIDTHS):
         # The bound grows with the row, and only an outlier outweighs it in a wide one.
         yield matrix(cols), fields | ({"data": "outliers"} if cols > 2048 else {})

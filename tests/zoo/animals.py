@@ -116,7 +116,7 @@ BUGS = [
     *_bugs(
         "subgroup_norm",
         ("subgroup size taken as 32", "mismatch", "s < gl_NumSubgroups", "s < 64 / 32"),
-        ("rows past 65,535 left out", "unwritten", "row += gl_NumWorkGroups.x", "row = rows", LARGE),
+        ("rows past 65,535 lost", "unwritten", "row += gl_NumWorkGroups.x", "row = rows", LARGE),
         ("squares overflow f16", "mismatch", "squares += d * d",
          "squares += isinf(as_f16(d * d)) ? as_f16(d * d) : d * d"),
         ("eps underflows f16", "nonfinite", "+ eps)", "+ (eps < 6e-8 ? 0 : eps))"),
@@ -145,7 +145,8 @@ BUGS = [
         ("exponential overflows", "nonfinite", "-30, 30)", "-30, 300)"),
         ("tanh clamped too early", "mismatch", "-30, 30)", "-5, 5)"),
         ("gate computed in f16", "mismatch", "return e / (1 + e)", "return as_f16(e / (1 + e))"),
-        ("halves swapped", "mismatch", "left = float(x[at]), right =", "right = float(x[at]), left ="),
+        ("halves swapped", "mismatch", "left = float(x[at]), right =",
+         "right = float(x[at]), left ="),
         ("grid limit not strided", "unwritten", "i += gl_NumWorkGroups.x * 64", "i = ~0u", LARGE),
         ("one thread too many", "out_of_bounds", "i < rows * cols", "i <= rows * cols"),
     ),
