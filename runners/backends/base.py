@@ -3,6 +3,7 @@
 A back end's module has `adapters() -> list[Adapter]`, which raises `Unavailable` if it has none.
 """
 
+import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -79,6 +80,8 @@ class Context(ABC):
     """An open device. `compile` may run on several threads at once; the rest runs on one."""
 
     compiles_local_size: ClassVar[bool] = False
+    compilers: int = min(os.cpu_count() or 1, 8)
+    """How many threads may compile at once."""
     alignment: int
     """What a region's offset must be a multiple of."""
 
@@ -130,7 +133,7 @@ class Adapter:
 
 def describe(*, place: object, pci_address: str | None, **fields: Any) -> Device:
     """`place` tells apart a back end's devices of one name, and must outlive a driver update."""
-    host = socket.gethostname()
+    host = os.environ.get("OPGAUGE_HOST_NAME") or socket.gethostname()
     processor = "cpu" if fields["kind"] == "cpu" else pci_address or f"{fields['name']} {place}"
     identity = fingerprint([host, fields["backend"], fields["name"], processor, place])
     return Device(id=identity, host=host, processor=processor, **fields)

@@ -23,7 +23,7 @@ _PASSED_NAMES = {"PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "PYTHONPAT
 _PASSED_PREFIXES = (
     *("XDG_CACHE_", "XDG_CONFIG_", "XDG_DATA_", "OCL_", "OPENCL_", "POCL_", "RUSTICL_"),
     *("VK_", "MESA_", "LP_", "GALLIVM_", "RADV_", "ANV_", "CUDA_", "NVIDIA_", "__GL_", "CUPY_"),
-    *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_"),
+    *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_", "OPGAUGE_HOST_NAME"),
 )
 _LAST_WORDS_SECONDS = 2.0
 
