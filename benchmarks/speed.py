@@ -92,7 +92,7 @@ def report(results, peers):
             shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
     print(
         f"\nover the faster peer: geometric mean {geometric_mean(speedups):.2f}, least "
-        f"{min(speedups):.2f}; least share of the copy on {len(shares)} large cases {min(shares):.0%}",
+        f"{min(speedups):.2f}; of the copy on {len(shares)} large cases, least {min(shares):.0%}",
         flush=True,
     )
 

@@ -26,8 +26,8 @@ class Sanitizer:
     most_elements: int
     """A larger case is cut down to this, or its pass would take minutes."""
     is_simulator: bool = False
-    flags: tuple[str, ...] = ()
-    """For the kernel's compiler."""
+    flags: tuple[tuple[str, ...], ...] = ((),)
+    """For the kernel's compiler: each set in turn, until the tool can run the kernel."""
     settle_s: float = 0.0
     """Its reports come from another process, and may trail the kernel."""
 
@@ -113,6 +113,8 @@ SANITIZERS = {
         _read_oclgrind,
         most_elements=20_000,
         is_simulator=True,
+        # It lacks some instructions that its optimiser makes, and needs that for `inline`.
+        flags=((), ("-cl-opt-disable",)),
     ),
     "vulkan": Sanitizer(
         "the Vulkan validation layer",
@@ -129,7 +131,7 @@ SANITIZERS = {
         _compute_sanitizer_passes,
         _read_compute_sanitizer,
         most_elements=1 << 20,
-        flags=("-lineinfo",),
+        flags=(("-lineinfo",),),
         settle_s=0.02,
     ),
 }

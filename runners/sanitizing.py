@@ -45,7 +45,7 @@ class Sanitizing:
         for executor in self.executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
             rig = Rig(executor, small, read_blob, _PATIENCE_SECONDS, guard=0)
-            outcome = _watch(tool, rig, _with_flags(plan, tool.flags), outcome)
+            outcome = _watch(tool, rig, plan, outcome)
         return outcome
 
     def close(self) -> None:
@@ -54,22 +54,29 @@ class Sanitizing:
 
 
 def _watch(tool: Sanitizer, rig: Rig, plan: Plan, outcome: Outcome) -> Outcome:
-    executor, trouble = rig.executor, None
-    try:
-        rig.run_unchecked(plan)
-        log = readable(executor.take_output(tool.settle_s), executor)
-    except FAULTS as fault:
-        trouble = outcome_of(fault, executor)
-        log = trouble.log or ""
-    if problems := tool.read(log):
+    for flags in tool.flags:
+        log, trouble = _run(tool, rig, _with_flags(plan, flags))
+        if (problems := tool.read(log)) or not trouble:
+            break
+    if problems:
         # Tools fall silent after some reports, and the next case must have its own.
-        executor.close()
+        rig.executor.close()
     elif trouble:
         outcome = _noted(outcome, f"not sanitized: under {tool.name}, {trouble.reason}")
     else:
         return outcome
     logs = "\n".join(filter(None, (outcome.sanitizer_log, log)))
     return with_problems(outcome, problems).model_copy(update={"sanitizer_log": logs or None})
+
+
+def _run(tool: Sanitizer, rig: Rig, plan: Plan) -> tuple[str, Outcome | None]:
+    """What was printed, and what kept the kernel from ending."""
+    try:
+        rig.run_unchecked(plan)
+        return readable(rig.executor.take_output(tool.settle_s), rig.executor), None
+    except FAULTS as fault:
+        trouble = outcome_of(fault, rig.executor)
+        return trouble.log or "", trouble
 
 
 def _cut_down(case: AnyCase, most_elements: int) -> AnyCase | None:

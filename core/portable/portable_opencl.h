@@ -7,7 +7,8 @@ typedef ulong Index;
 typedef uint Index;
 #endif
 
-#define FUNCTION static inline
+// Given local memory in a function that is not inlined, PoCL shares it between work groups.
+#define FUNCTION static inline __attribute__((always_inline))
 #define STRUCT(name, fields) typedef struct { fields } name;
 #define GLOBAL __global
 #define INPUT(place, name, type) __global const uint* restrict name,

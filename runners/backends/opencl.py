@@ -122,6 +122,9 @@ class OpenCL(base.Context):
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(self._context, properties=profiling)
         self.alignment = native.mem_base_addr_align // 8
+        # Its compiler crashes when two threads use it.
+        if native.platform.name == "Oclgrind":
+            self.compilers = 1
 
     def allocate(self, nbytes: int) -> base.Region:
         try:

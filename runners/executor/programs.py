@@ -1,6 +1,5 @@
 """The child's compiled programs. A failure is remembered too, so a suite meets it only once."""
 
-import os
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
@@ -17,7 +16,7 @@ class Programs:
     def __init__(self, context: Context, cache_dir: Path) -> None:
         self._context = context
         self._cache_dir = cache_dir
-        self._compilers = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        self._compilers = ThreadPoolExecutor(context.compilers)
         self._compiling = lru_cache(_PROGRAMS_KEPT)(self._start)
 
     def compile(self, plans: Iterable[Plan]) -> None:
