@@ -10,7 +10,7 @@ from opgauge.cli import options
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
 
 
-def _flag(text: str, metavar: str | None = None) -> Any:
+def _flag(text: str, metavar: str = "") -> Any:
     return typer.Option(help=text, metavar=metavar)
 
 
@@ -48,7 +48,7 @@ def serve(
 
 @token.command()
 def create(
-    name: Annotated[str, typer.Argument(help="Says who holds it.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Says who holds it.")],
     scope: Annotated[
         list[str], _flag("read, submit, custom-kernel, worker or admin. Repeat for more.", "NAME")
     ],
@@ -113,7 +113,9 @@ def revoke(
 
 
 def prune(
-    older_than: Annotated[float, typer.Option(metavar="DAYS", min=0, help="What is kept.")] = 90,
+    older_than: Annotated[
+        float, typer.Option(metavar="DAYS", min=0, help="What is newer is kept.")
+    ] = 90,
     as_json: options.Json = False,
     server: options.Server = None,
     token: options.Token = None,

@@ -7,6 +7,7 @@ import typer
 
 from opgauge.cli import options
 from opgauge.errors import BadInput
+from opgauge.notation import pairs
 
 if TYPE_CHECKING:
     from opgauge.importers import Draft
@@ -15,7 +16,9 @@ _OPS_NAMED = 3
 
 
 def import_model(
-    model: Annotated[Path, typer.Argument(help="MNN's JSON dump of a model, or an ONNX model.")],
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="MNN's JSON dump of a model, or an ONNX model.")
+    ],
     output: Annotated[
         Path | None,
         options.option(
@@ -47,12 +50,12 @@ def import_model(
     output = output or Path(f"{model.stem.removesuffix('.mnn')}.job.json")
     if output.suffix.lower() != ".json":
         raise BadInput("the job is written as JSON, so its name must end in .json", "--output")
-    shapes = options.pairs(shape, "--shape")
+    shapes = pairs(shape, "--shape")
     flags = {
-        "--dim": options.pairs(dim, "--dim"),
+        "--dim": pairs(dim, "--dim"),
         "--shape": {name: parse_shape(text, "--shape") for name, text in shapes.items()},
         "--dtype": dtype,
-        "--reference": options.pairs(reference, "--reference"),
+        "--reference": pairs(reference, "--reference"),
     }
     draft = read_model(model, validate(Choices, flags))
     if draft.entries and output.resolve() == model.resolve():

@@ -1,13 +1,15 @@
 """A job from a file or a stored job, with the flags of `opgauge run` laid over it."""
 
 import os
-from contextlib import nullcontext
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from opgauge import suites
-from opgauge.cli.options import case_fields, given, listed, pairs
+from opgauge.cli.options import given, listed
 from opgauge.client import Client
 from opgauge.dtypes import FloatType
 from opgauge.errors import BadInput
@@ -15,11 +17,21 @@ from opgauge.files import LocalJob, make_job
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.jobs import parse_shape
 from opgauge.gate.ci import ci_labels
-from opgauge.models import Request
+from opgauge.models import Backend, Request
+from opgauge.notation import case_fields, pairs
 from opgauge.ops import OPS
 from opgauge.validation import suggest, validate
-from opgauge.wire.device import DeviceSelector
+from opgauge.wire.device import DeviceKind, DeviceSelector
 from opgauge.wire.job import JobSpec
+
+_FLAGS = {
+    "devices.name": "device",
+    "devices.id": "device-id",
+    "devices.tags": "tag",
+    "labels": "label",
+    "timeout_s": "timeout",
+    "deadline_s": "deadline",
+}
 
 
 class _Dtypes(Request):
@@ -40,7 +52,10 @@ class JobFlags:
     """Job fields that a flag sets as it is."""
 
     def over_file(self, path: Path | None) -> LocalJob:
-        return self._over(read_document(path) if path else {}, path)
+        fields = read_document(path) if path else {}
+        if "variant" in fields:
+            raise BadInput(f"{path} is a kernel's manifest; run it with --kernel and a --suite")
+        return self._over(fields, path)
 
     def over_stored(self, client: Client, job_id: str, index: int | None) -> LocalJob:
         spec = client.spec(job_id)
@@ -55,16 +70,17 @@ class JobFlags:
     def _over(self, fields: dict[str, Any], path: Path | None) -> LocalJob:
         labels = pairs(self.labels, "--label")
         # Checked apart from the file, so that the file is not blamed for a flag.
-        validate(
-            JobSpec, {"suite": "smoke", "devices": self.devices, "labels": labels} | self.plain
-        )
+        with _blaming_flags():
+            validate(
+                JobSpec, {"suite": "smoke", "devices": self.devices, "labels": labels} | self.plain
+            )
         if self.shapes:
             # The flags' cases come last, when the kernel has named its op.
             fields |= {"cases": [], "suite": "smoke"}
         elif self.assignments:
             raise BadInput("describes the case that --shape makes; give that too", "--set")
         elif not (path or fields or "suite" in self.plain):
-            raise BadInput("give a job file, --suite, or --op and --shape")
+            raise BadInput("there are no cases; give a job file, --suite, or --op and --shape")
         fields |= self.plain | self._kernels()
         fields["devices"] = _laid_over(fields.get("devices", {}), self.devices)
         fields["labels"] = _laid_over(
@@ -97,7 +113,8 @@ class JobFlags:
         ]
 
     def _dtypes(self) -> list[Any]:
-        return validate(_Dtypes, {"dtype": listed(self.dtypes)}).dtype
+        with _blaming_flags():
+            return validate(_Dtypes, {"dtype": listed(self.dtypes)}).dtype
 
     def _narrowed(self, job: LocalJob) -> LocalJob:
         if not (self.op or self.dtypes or self.shapes):
@@ -123,14 +140,36 @@ def op_named(text: str) -> str:
 
 
 def required_device(text: str) -> DeviceSelector:
-    """A part of a name, or fields such as `backend=vulkan,name=H200`."""
-    fields: dict[str, Any] = pairs(text.split(","), "--require") if "=" in text else {"name": text}
+    """A back end, a kind, a part of a name, or fields such as `backend=vulkan,name=H200`."""
+    fields: dict[str, Any] = (
+        pairs(text.split(","), "--require") if "=" in text else {_field_of(text): text.strip()}
+    )
+    if not all(fields.values()):
+        raise BadInput(f"{text!r} would match any device; is a variable unset?", "--require")
     if "tags" in fields:
         fields["tags"] = fields["tags"].split("+")
     try:
         return validate(DeviceSelector, fields)
     except BadInput as error:
         raise BadInput(str(error), "--require") from None
+
+
+def _field_of(word: str) -> str:
+    for field, words in (("backend", Backend), ("kind", DeviceKind)):
+        if word.strip().lower() in get_args(get_args(words)[0]):
+            return field
+    return "name"
+
+
+@contextmanager
+def _blaming_flags() -> Iterator[None]:
+    """The user wrote `--timeout`, and has never heard of `timeout_s`."""
+    try:
+        yield
+    except BadInput as error:
+        field = re.sub(r"(?<=^labels)\..*|\.[0-9]+$", "", error.field, flags=re.DOTALL)
+        flag = _FLAGS.get(field, field.removeprefix("devices."))
+        raise BadInput(error.message, f"--{flag}") from None
 
 
 def _laid_over(lower: object, upper: object) -> object:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge.cli import admin, compare, devices, import_model, run, source, tunings, worker
+from opgauge.cli import admin, devices, import_model, run, source, stored, tunings, worker
 from opgauge.errors import BadInput, OpgaugeError
 
 app = typer.Typer(
@@ -18,7 +18,9 @@ app = typer.Typer(
     epilog="Exit status: 0 passed, 1 a failure or regression, 2 bad input, 3 nothing could run.",
 )
 app.command()(run.run)
-app.command()(compare.compare)
+app.command()(stored.compare)
+app.command()(stored.jobs)
+app.command()(stored.show)
 app.command()(devices.devices)
 app.command()(devices.doctor)
 app.command()(tunings.tunings)
@@ -41,7 +43,8 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _opgauge(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_print_version, metavar="", help="Print the version."),
     ] = False,
 ) -> None:
     """Is a GPU kernel right, how fast is it, and which work sizes should it use?"""

@@ -1,18 +1,21 @@
 """Options that several commands share, and the small notations in them."""
 
-import json
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from opgauge.errors import BadInput
+from opgauge.notation import pairs
 
 
-def option(panel: str, text: str, *names: str, metavar: str | None = None, **more: Any) -> Any:
+def option(panel: str, text: str, *names: str, metavar: str = "", **more: Any) -> Any:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **more)
 
+
+JobFile = Annotated[Path | None, Argument(metavar="JOB_FILE", help="A job in JSON, TOML or YAML.")]
 
 Server = Annotated[
     str | None,
@@ -42,11 +45,14 @@ Fields = Annotated[
 KnownFailures = Annotated[
     Path | None, option("Gate", "Failures that do not fail the gate.", metavar="FILE")
 ]
+WriteKnownFailures = Annotated[
+    Path | None, option("Gate", "Add the job's failures to such a file.", metavar="FILE")
+]
 Threshold = Annotated[
-    float | None,
+    str | None,
     option(
         "Gate",
-        "The smallest slowdown that counts. Left out, 2.5 on a GPU and 20 on a CPU.",
+        "The smallest slowdown that counts. Left out, 2.5% on a GPU and 20% on a CPU.",
         metavar="PERCENT",
     ),
 ]
@@ -55,6 +61,7 @@ Json = Annotated[bool, option("Output", "Print only JSON.", "--json")]
 JunitFile = Annotated[Path | None, option("Output", "Write JUnit XML.", metavar="FILE")]
 MarkdownFile = Annotated[Path | None, option("Output", "Write Markdown.", metavar="FILE")]
 CsvFile = Annotated[Path | None, option("Output", "Write CSV.", metavar="FILE")]
+EveryResult = Annotated[bool, option("Output", "List every result, however many.", "--all")]
 
 
 def given(**fields: object) -> dict[str, Any]:
@@ -67,40 +74,25 @@ def listed(texts: Iterable[str]) -> list[str]:
     return [value.strip() for text in texts for value in text.split(",")]
 
 
-def pairs(texts: Iterable[str] | None, flag: str) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for text in texts or ():
-        name, equals, value = (part.strip() for part in text.partition("="))
-        if not equals or not name:
-            raise BadInput(f"{text!r} is not of the form NAME=VALUE", flag)
-        if found.setdefault(name, value) != value:
-            raise BadInput(f"{name} is given twice", flag)
-    return found
-
-
-def case_fields(assignments: Iterable[str] | None) -> dict[str, Any]:
-    """`--set tolerance.atol=1e-3`: a value is JSON, or else a bare word."""
-    fields: dict[str, Any] = {}
-    for path, text in pairs(assignments, "--set").items():
-        *parents, name = path.split(".")
-        table = fields
-        for parent in parents:
-            table = table.setdefault(parent, {})
-            if not isinstance(table, dict):
-                raise BadInput(f"{parent} is given twice", "--set")
-        try:
-            table[name] = json.loads(text)
-        except (ValueError, RecursionError):
-            table[name] = text
-    return fields
-
-
 def baseline(texts: list[str], flag: str) -> str | dict[str, str]:
-    """One job's id, or labels."""
-    return texts[0] if len(texts) == 1 and "=" not in texts[0] else pairs(texts, flag)
+    """One job's id, or labels. Labels that can match nothing would make every gate green."""
+    if len(texts) == 1 and "=" not in texts[0]:
+        if not re.fullmatch(r"\s*[0-9a-f]+\s*", texts[0]):
+            raise BadInput(f"{texts[0]!r} is neither a job's id nor a label like branch=main", flag)
+        return texts[0].strip()
+    labels = pairs(texts, flag)
+    for name, value in labels.items():
+        if not value:
+            raise BadInput(f"{name} has no value; is a variable unset?", flag)
+        if re.search(r",\s*[\w.\-/]+=", value):
+            raise BadInput(f"{name}={value} holds several labels; give each apart", flag)
+    return labels
 
 
-def share(percent: float | None) -> float | None:
-    if percent is not None and not 0 < percent <= 1000:
-        raise BadInput("must be above 0, and 1000 at most", "--threshold")
-    return None if percent is None else percent / 100
+def share(percent: str | None) -> float | None:
+    if percent is None:
+        return None
+    number = re.fullmatch(r"\s*([0-9]*\.?[0-9]+)\s*%?\s*", percent)
+    if not number or not 0 < float(number[1]) <= 1000:
+        raise BadInput(f"must be above 0% and 1000% at most, not {percent!r}", "--threshold")
+    return float(number[1]) / 100

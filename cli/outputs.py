@@ -1,11 +1,15 @@
-"""What a command writes for programs to read: JSON on stdout, and report files."""
+"""Where a report goes: the terminal, JSON on stdout, and files."""
 
 import os
 import shlex
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-from opgauge.connection import shown
+from pydantic import BaseModel
+
+from opgauge.cli.report_view import show_report
+from opgauge.cli.terminal import print_json
+from opgauge.connection import root_of, shown
 from opgauge.errors import BadInput
 from opgauge.files.documents import parser_for
 from opgauge.gate.known import KnownFailure
@@ -17,16 +21,17 @@ from opgauge.wire.report import Report
 from opgauge.wire.verdict import HARMLESS
 
 
-def pointing_at(server: str | None, report: Report) -> Report:
-    """A worker does not know the service's address, which a reproduce command needs."""
+def _pointing_at(server: str | None, report: Report) -> Report:
+    """Only the client knows the service's address, which a link and a reproduce command need."""
     if not server:
         return report
-    flag = f" --server {shlex.quote(shown(server.strip()))}"
+    root = shown(root_of(server))
+    flag = f" --server {shlex.quote(root)}"
     results = [
         result.model_copy(update={"reproduce": result.reproduce and result.reproduce + flag})
         for result in report.results
     ]
-    return report.model_copy(update={"results": results})
+    return report.model_copy(update={"results": results, "url": f"{root}/jobs/{report.id}"})
 
 
 def check_writable(path: Path) -> None:
@@ -82,3 +87,24 @@ class ReportFiles:
     def _listed_failures(self) -> list[KnownFailure]:
         path = self.known_failures
         return load_known_failures(path) if path and path.exists() else []
+
+
+def deliver(
+    report: Report,
+    server: str | None,
+    files: ReportFiles,
+    *,
+    as_json: bool,
+    every_result: bool,
+    answer: BaseModel | None = None,
+) -> None:
+    """`answer` takes the report's place in JSON."""
+    report = _pointing_at(server, report)
+    try:
+        files.write(report)
+    finally:
+        # A full disk should not cost the run's outcome too.
+        if as_json:
+            print_json(answer or report)
+        else:
+            show_report(report, every_result=every_result)

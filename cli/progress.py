@@ -35,7 +35,7 @@ class _Lines:
     def __call__(self, activity: str, job: Job) -> None:
         if time.monotonic() >= self._next_line.get(job.id, 0):
             self._next_line[job.id] = time.monotonic() + _SECONDS_BETWEEN_LINES
-            say(f"job {job.id}: {_done(job)}/{job.total} {_state(activity, job)}", stderr=True)
+            say(f"job {job.id}: {_done(job)}/{job.total}, {_state(activity, job)}", stderr=True)
 
 
 def _done(job: Job) -> int:
@@ -44,5 +44,5 @@ def _done(job: Job) -> int:
 
 def _state(activity: str, job: Job) -> str:
     failed = sum(count for verdict, count in job.counts.items() if verdict not in HARMLESS)
-    state = f"{activity} (queued)" if job.status == "queued" else activity
+    state = ", ".join(filter(None, (job.status, activity)))
     return f"{state}, {failed} failed" if failed else state

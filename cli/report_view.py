@@ -46,6 +46,8 @@ def show_report(report: Report, *, every_result: bool) -> None:
     for note in report.gate.notes:
         say(note, "yellow")
     style = "bold red" if report.gate.exit_status else "bold green"
+    if report.url:
+        say(report.url, "dim")
     say(f"{wording.headline(report)} (job {report.id})", style)
 
 
@@ -89,6 +91,7 @@ def _row(result: JudgedResult) -> list[str | Text]:
 
 def _remarks(result: JudgedResult) -> list[str]:
     remarks: list[str] = [*dict.fromkeys(problem.kind for problem in result.problems)]
+    remarks += wording.marks(result)
     if result.verdict == "unsupported":
         remarks.append(result.reason or "")
     if result.tuning:
@@ -140,7 +143,7 @@ def _show_faults(results: Sequence[JudgedResult], *, every_result: bool) -> None
         first, *others = group
         say(f"\n{wording.fault_title(group)}", _STYLES.get(first.standing, "yellow"))
         if first.standing == "known_failure" and not every_result:
-            say(f"  {first.known_reason}")
+            say(f"{'known:':<11} {first.known_reason}")
             continue
         say(wording.failure_text(first, None if every_result else _MOST_LOG_LINES))
         if others:

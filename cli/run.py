@@ -17,7 +17,7 @@ Texts = list[str] | None
 
 
 def run(
-    job_file: Annotated[Path | None, typer.Argument(help="A job in JSON, TOML or YAML.")] = None,
+    job_file: options.JobFile = None,
     suite: Annotated[
         str | None,
         option(
@@ -68,19 +68,23 @@ def run(
         bool | None, option("Running", "Find a small case for each fault (the default).")
     ] = None,
     timeout: Annotated[
-        float | None, option("Running", "For one run of a kernel.", metavar="SECONDS")
+        float | None, option("Running", "For one run of a kernel. Left out, 60.", metavar="SECONDS")
     ] = None,
     deadline: Annotated[
-        float | None, option("Running", "For the whole job.", metavar="SECONDS")
+        float | None, option("Running", "For the whole job. Left out, a day.", metavar="SECONDS")
     ] = None,
-    priority: Annotated[int | None, option("Running", "Higher goes first.", metavar="0-9")] = None,
+    priority: Annotated[
+        int | None, option("Running", "Higher goes first. Left out, 4.", metavar="0-9")
+    ] = None,
     label: Annotated[
         Texts, option("Gate", "Stored with the job. Repeat for more.", metavar="K=V")
     ] = None,
     baseline: Annotated[
         Texts,
         option(
-            "Gate", "Compare with the jobs that have this label, or with one job.", metavar="K=V|ID"
+            "Gate",
+            "Compare with earlier jobs by label, such as branch=main, or with one job.",
+            metavar="K=V|ID",
         ),
     ] = None,
     threshold: options.Threshold = None,
@@ -88,14 +92,12 @@ def run(
         Texts,
         option(
             "Gate",
-            "A device that must take part: H200, or fields such as kind=gpu.",
+            "A device that must take part: H200, gpu, or backend=vulkan,name=H200.",
             metavar="DEVICE",
         ),
     ] = None,
     known_failures: options.KnownFailures = None,
-    write_known_failures: Annotated[
-        Path | None, option("Gate", "Add this run's failures to that file.", metavar="FILE")
-    ] = None,
+    write_known_failures: options.WriteKnownFailures = None,
     recheck: Annotated[
         bool | None,
         option(
@@ -107,9 +109,7 @@ def run(
     junit: options.JunitFile = None,
     markdown: options.MarkdownFile = None,
     csv: options.CsvFile = None,
-    every_result: Annotated[
-        bool, option("Output", "List every result, however many.", "--all")
-    ] = False,
+    every_result: options.EveryResult = False,
     server: options.Server = None,
     token: options.Token = None,
     patience: Annotated[
@@ -119,10 +119,8 @@ def run(
     """Check a kernel, and time and tune it if asked."""
     from opgauge.cli.connect import connect
     from opgauge.cli.job_flags import JobFlags, required_device
-    from opgauge.cli.outputs import ReportFiles, pointing_at
+    from opgauge.cli.outputs import ReportFiles, deliver
     from opgauge.cli.progress import job_progress
-    from opgauge.cli.report_view import show_report
-    from opgauge.cli.terminal import print_json
     from opgauge.gate.judge import Policy
     from opgauge.gate.known_file import load_known_failures
     from opgauge.gate.run import run_gate
@@ -131,6 +129,8 @@ def run(
         raise BadInput("takes the place of a job file; give one of them", "--job")
     if case is not None and not job:
         raise BadInput("picks a case of --job; give that too", "--case")
+    if threshold is not None and not baseline:
+        raise BadInput("is for a comparison; give --baseline too", "--threshold")
     flags = JobFlags(
         op=op,
         shapes=shape or [],
@@ -166,12 +166,7 @@ def run(
             recheck=bool(baseline or known_failures) if recheck is None else recheck,
             progress=progress,
         )
-    report = pointing_at(server, report)
-    files.write(report)
-    if as_json:
-        print_json(report)
-    else:
-        show_report(report, every_result=every_result)
+    deliver(report, server, files, as_json=as_json, every_result=every_result)
     raise typer.Exit(report.gate.exit_status)
 
 

@@ -3,15 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from opgauge.cli import options
 from opgauge.cli.options import option
 from opgauge.errors import BadInput
 
 
 def source(
-    job_file: Annotated[Path | None, typer.Argument(help="A job in JSON, TOML or YAML.")] = None,
+    job_file: options.JobFile = None,
     job: Annotated[
         str | None, option("Cases", "A stored job, in place of a file.", metavar="ID")
     ] = None,

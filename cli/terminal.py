@@ -57,5 +57,9 @@ def show_table(headings: Sequence[str], rows: Iterable[Sequence[str | Text]]) ->
     )
     for row in cells:
         table.add_row(*(row[index] for index in shown))
-    if cells:
-        console().print(table)
+    if not cells:
+        return
+    screen = console()
+    with screen.capture() as drawn:
+        screen.print(table)
+    print(*map(str.rstrip, drawn.get().splitlines()), sep="\n")

@@ -15,6 +15,7 @@ from opgauge.wire.api import ErrorBody
 
 log = logging.getLogger(__name__)
 
+_API = "/api/v1"
 _TRY_AGAIN = frozenset({429, 502, 503, 504})
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 2.0
@@ -30,18 +31,22 @@ class Away(ServiceError):
 
 
 def http_client(server: str) -> httpx.Client:
+    return httpx.Client(base_url=root_of(server), timeout=_TIMEOUT)
+
+
+def root_of(server: str) -> httpx.URL:
     try:
-        url = httpx.URL(server.strip())
+        url = httpx.URL(server.strip().rstrip("/").removesuffix(_API))
     except httpx.InvalidURL as error:
         raise BadInput(str(error), "server") from None
     if url.scheme not in ("http", "https") or not url.host:
         raise BadInput("must be a URL such as http://127.0.0.1:8642", "server")
-    return httpx.Client(base_url=url, timeout=_TIMEOUT)
+    return url
 
 
-def shown(url: httpx.URL | str) -> str:
+def shown(url: httpx.URL) -> str:
     """Without a proxy's password, since CI logs are public."""
-    return str(httpx.URL(url).copy_with(userinfo=b"")).rstrip("/")
+    return str(url.copy_with(userinfo=b"")).rstrip("/")
 
 
 class Connection:
@@ -73,7 +78,7 @@ class Connection:
             try:
                 response = self._http.request(
                     method,
-                    f"/api/v1/{route}",
+                    f"{_API}/{route}",
                     params={k: v for k, v in (params or {}).items() if v is not None},
                     headers=self._headers | (headers or {}),
                     content=body(),
@@ -100,6 +105,8 @@ class Connection:
         if response.is_success:
             return response
         refusal = _refusal(response)
+        if refusal and refusal.detail == response.reason_phrase:
+            refusal = None  # It has no such route, so the URL is to blame and not the request.
         if response.status_code == 404 and (refusal or response.request.method == "HEAD"):
             raise Missing(refusal.detail if refusal else "not found")
         if refusal is None or response.is_server_error:

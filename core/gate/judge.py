@@ -52,14 +52,13 @@ def judge(
         )
         for case_runs, excuse in zip(runs, excuses, strict=True)
     ]
-    tally = ", ".join(_tally(results))
     obstacle = _obstacle(job, results, policy)
     red = any(result.standing in RED for result in results)
     ran = any(map(_ran, results))
     gate = Gate(
         exit_status=1 if ran and (red or job.status != "done") else 3 if obstacle else 0,
-        summary="; ".join(filter(None, (obstacle, tally))),
-        notes=list(_notes(comparison)) if comparison else [],
+        summary="; ".join(filter(None, (obstacle, ", ".join(_tally(results)), _moves(results)))),
+        notes=list(_notes(comparison, results)) if comparison else [],
         base_job_ids=comparison.base_job_ids if comparison else [],
         driver_changes=comparison.driver_changes if comparison else [],
     )
@@ -130,20 +129,29 @@ def _obstacle(job: Job, results: Sequence[JudgedResult], policy: Policy) -> str 
 
 def _tally(results: Sequence[JudgedResult]) -> Iterator[str]:
     standings = Counter(result.standing for result in results)
-    changes = Counter(str(result.change) for result in results)
     flaky = Counter(result.standing for result in results if result.flaky)
     for standing, word in _WORDS.items():
         if standings[standing]:
             aside = f" ({flaky[standing]} flaky)" if flaky[standing] else ""
             yield f"{standings[standing]} {word}{aside}"
-    yield from (f"{changes[kind]} {word}" for kind, word in _CHANGE_WORDS.items() if changes[kind])
 
 
-def _notes(comparison: Comparison) -> Iterator[str]:
+def _moves(results: Sequence[JudgedResult]) -> str | None:
+    changes = Counter(str(result.change) for result in results)
+    moves = [f"{changes[kind]} {word}" for kind, word in _CHANGE_WORDS.items() if changes[kind]]
+    return f"against the baseline, {', '.join(moves)}" if moves else None
+
+
+def _notes(comparison: Comparison, results: Sequence[JudgedResult]) -> Iterator[str]:
     if not comparison.base_job_ids:
         yield "The baseline has no run of these cases on these devices, so nothing was compared."
     elif unmatched := sum(change.base_verdict is None for change in comparison.changes):
         yield f"{unmatched} of {len(comparison.changes)} results have no run in the baseline."
+    if untimed := sum(
+        bool(result.timing) and not result.effect and result.change == "unchanged"
+        for result in results
+    ):
+        yield f"The baseline has no timing to compare with for {untimed} of the timed results."
     for driver in comparison.driver_changes:
         yield (
             f"The driver of {driver.name} ({driver.backend}) changed "

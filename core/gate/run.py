@@ -10,6 +10,7 @@ from opgauge.errors import NothingToRun
 from opgauge.gate.judge import Policy, judge, unmet
 from opgauge.gate.repeats import with_repeats
 from opgauge.ops.case import Case
+from opgauge.wire.api import DeviceStatus
 from opgauge.wire.comparison import (
     PULL_REQUEST_LABEL,
     REPEAT_LABEL,
@@ -26,7 +27,7 @@ MOST_RECHECKS = 50
 MOST_RETIMINGS = 4
 
 Progress = Callable[[str, Job], None]
-"""Told what is being done, and the state of the job that does it."""
+"""Told the purpose of a job that repeats cases (empty for the user's own), and its state."""
 
 
 def run_gate(
@@ -39,20 +40,20 @@ def run_gate(
     recheck: bool = False,
     progress: Progress = lambda activity, job: None,
 ) -> Report:
-    if policy.required and (missing := unmet(policy.required, client.devices())):
-        raise NothingToRun(f"the required device {missing} is absent")
+    if policy.required:
+        _require(policy.required, client.devices())
     if isinstance(baseline, str):
         client.job(baseline)  # A mistyped id should not cost a whole run.
-    job = client.run(spec, lambda job: progress("running", job))
+    job = client.run(spec, lambda job: progress("", job))
     results = list(client.results(job.id))
     repeater = _Repeater(client, spec, job, progress)
     if recheck:
-        repeater.repeat("running failures again", _to_recheck(results, policy))
+        repeater.repeat("to see if failures repeat", _to_recheck(results, policy))
     comparison = None
     if baseline is not None:
         comparison = settled(
             partial(client.compare, baseline, job.id, threshold=threshold),
-            partial(repeater.repeat, "timing suspects again"),
+            partial(repeater.repeat, "to time suspects again"),
         )
         policy = replace(policy, excuse_old_failures=not _joins(job.labels, baseline))
     return judge(job, with_repeats(results, repeater.results), policy, comparison)
@@ -116,6 +117,13 @@ class _Repeater:
                 continue  # The device has gone since. Its first result stands.
             self.results += self._client.results(job.id)
         return len(self.results) > before
+
+
+def _require(required: Sequence[DeviceSelector], devices: Sequence[DeviceStatus]) -> None:
+    if missing := unmet(required, devices):
+        raise NothingToRun(f"the required device {missing} is absent; see `opgauge devices`")
+    if missing := unmet(required, [each for each in devices if each.online and each.healthy]):
+        raise NothingToRun(f"the required device {missing} is offline or unhealthy")
 
 
 def _to_recheck(results: Sequence[Result], policy: Policy) -> list[Result]:

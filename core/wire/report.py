@@ -39,5 +39,7 @@ class Gate(Answer):
 class Report(Job):
     """`passed` speaks of the verdicts alone; `gate` allows for known failures and the baseline."""
 
+    url: str | None = None
+    """The job's page in the dashboard."""
     gate: Gate
     results: list[JudgedResult]

@@ -55,7 +55,7 @@ def test_a_slowdown_is_timed_again_before_it_is_blamed(runner):
     assert effect["ratio"] == pytest.approx(1.05)
     assert effect["new_runs"] >= 2
     assert [each.case.shape for each in runner.tasks[-1].cases] == [(8, 37)]
-    assert on_branch("--bench", "--threshold", "10").status == 0
+    assert on_branch("--bench", "--threshold", "10%").status == 0
 
 
 def test_one_slow_run_is_no_slowdown(runner):
@@ -71,6 +71,14 @@ def test_jobs_that_only_check_do_not_push_timings_out_of_the_baseline(runner, mo
     for _ in range(4):
         on_main()
     assert odd_width(on_branch("--bench"))["standing"] == "slower"
+
+
+def test_a_baseline_that_was_never_timed_is_no_silent_pass(runner):
+    on_main()
+    odd_width_gives(runner, timed(100.0))
+    assert on_branch("--bench").json["gate"]["notes"] == [
+        "The baseline has no timing to compare with for 1 of the timed results."
+    ]
 
 
 def test_a_failure_on_main_stays_red_there_and_spoils_no_branch(runner):
@@ -119,7 +127,7 @@ def test_a_required_device_must_be_there_and_take_part(runner):
     idle = run("--require", "backend=vulkan,name=other", "--junit", "out/junit.xml")
     assert idle.status == 3
     assert JUnitXml.fromfile("out/junit.xml").errors == 1
-    assert run("--require", "test gpu").status == 0
+    assert run("--require", "test gpu", "--require", "GPU", "--require", "opencl").status == 0
 
 
 def test_every_report_is_written_for_a_red_gate(runner):
@@ -147,6 +155,22 @@ def test_compare_takes_two_jobs_or_labels_and_runs_nothing(runner):
     assert opgauge("compare", "branch=none", new).status == 3
     assert opgauge("compare", base, "0123").status == 2
     assert len(runner.tasks) == tasks
+
+
+def test_a_stored_job_is_listed_and_shown_as_it_ran(runner, server):
+    odd_width_gives(runner, WRONG, PASS)
+    ran = run("--recheck", "--label", "branch=topic", "--server", f"{server}/api/v1/")
+    job_id, tasks = ran.json["id"], len(runner.tasks)
+    assert ran.json["url"] == f"{server}/jobs/{job_id}"
+
+    [_, _, row] = opgauge("jobs", OPGAUGE_SERVER=server).out.splitlines()
+    assert row.startswith(job_id)
+    assert row.endswith("branch=topic")
+    assert "No job" in opgauge("jobs", "--label", "branch=main", OPGAUGE_SERVER=server).out
+
+    shown = opgauge("show", job_id, "--json", "--markdown", "r.md", OPGAUGE_SERVER=server)
+    assert (shown.status, shown.json, len(runner.tasks)) == (1, ran.json, tasks)
+    assert f"(<{ran.json['url']}>)" in Path("r.md").read_text()
 
 
 def test_the_routes(runner, server):

@@ -136,6 +136,12 @@ def test_what_is_not_the_service_is_named_without_the_password(line, mishap, mes
         Client(http, patience_s=0).devices()
 
 
+def test_a_wrong_path_blames_the_url(line):
+    http = httpx.Client(transport=line, base_url="http://127.0.0.1/lab")
+    with pytest.raises(ServiceError, match=r"the service at http://127\.0\.0\.1/lab answered 404"):
+        Client(http).devices()
+
+
 def test_a_token_that_cannot_be_a_header_is_refused_unseen(line):
     with pytest.raises(BadInput, match=r"^token: holds a space"):
         client_on(line, token="opg_a\nHost: b")

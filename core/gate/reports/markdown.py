@@ -4,6 +4,7 @@ import html
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from urllib.parse import quote
 
 from opgauge.gate.reports import wording
 from opgauge.wire.report import JudgedResult, Report
@@ -28,7 +29,12 @@ def markdown(report: Report) -> str:
 
 def _blocks(report: Report) -> Iterator[str]:
     labels = [_code(f"{name}={value}") for name, value in report.labels.items()]
-    yield " ".join([f"Job {_code(report.id)}", *labels])
+    job = (
+        f"[{_code(report.id)}](<{quote(report.url, safe=':/%[]')}>)"
+        if report.url
+        else _code(report.id)
+    )
+    yield " ".join([f"Job {job}", *labels])
     yield from (f"> {_plain(note)}" for note in report.gate.notes)
     if groups := wording.faults(report.results):
         yield "### Failures"
@@ -62,7 +68,7 @@ def _blocks(report: Report) -> Iterator[str]:
                 wording.duration(r.timing.median_us),
                 f"{r.timing.gbps:.1f}",
                 f"{r.timing.ceiling_fraction:.0%}",
-                ", ".join([*r.timing.flags, *([wording.rivalry(r.rival)] if r.rival else [])]),
+                ", ".join([*([wording.rivalry(r.rival)] if r.rival else []), *r.timing.flags]),
             )
             for r in report.results
             if r.timing
@@ -115,7 +121,8 @@ def _longest_backticks(text: str) -> int:
 
 def _code(text: str) -> str:
     ticks = "`" * (_longest_backticks(text) + 1)
-    return f"{ticks} {_one_line(text)} {ticks}"
+    pad = " " if len(ticks) > 1 else ""
+    return f"{ticks}{pad}{_one_line(text)}{pad}{ticks}"
 
 
 def _plain(text: str) -> str:

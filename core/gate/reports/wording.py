@@ -68,7 +68,8 @@ def speedup(rival: Rival) -> str:
 
 
 def opponent(rival: Rival) -> str:
-    name = rival.kernel.name if rival.kernel else "the other kernel"
+    kernel = rival.kernel
+    name = "the other kernel" if not kernel else "the built-in" if kernel.builtin else kernel.name
     if rival.timing is None:
         return f"{name} was not timed: {rival.reason or rival.verdict}"
     return f"{name} takes {duration(rival.timing.median_us)}"
@@ -93,12 +94,16 @@ def faults(results: Iterable[JudgedResult]) -> list[list[JudgedResult]]:
 def fault_title(group: Sequence[JudgedResult]) -> str:
     result = group[0]
     kinds = ", ".join(dict.fromkeys(problem.kind for problem in result.problems))
-    marks = [_HEADINGS.get(result.standing), "flaky" if result.flaky else None]
-    if result.standing == "failed" and result.change == "new_failure":
-        marks.append("new")
     cases = f" in {len(group)} cases" if len(group) > 1 else ""
     title = f"{kinds or result.verdict}: {result.case.op} on {device_title(result.device)}{cases}"
-    return title + "".join(f", {mark}" for mark in marks if mark)
+    return ", ".join([title, *marks(result)])
+
+
+def marks(result: JudgedResult) -> list[str]:
+    """What the gate knows of a failure, beyond its verdict."""
+    is_new = result.standing == "failed" and result.change == "new_failure"
+    words = (_HEADINGS.get(result.standing), result.flaky and "flaky", is_new and "new")
+    return [word for word in words if word]
 
 
 def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
