@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import Connection, and_, func, literal, literal_column, select, true, union_all
 
 from opgauge.ops import OPS
+from opgauge.service.store import facets
 from opgauge.service.store.database import Database, upsert
 from opgauge.service.store.tables import devices, jobs, tallies
 from opgauge.wire.verdict import Verdict
@@ -51,9 +52,10 @@ def add(connection: Connection, result_rows: Sequence[Mapping[str, Any]]) -> Non
     )
 
 
-def standings(db: Database) -> list[Standing]:
+def standings(db: Database, labels: Mapping[str, str] | None = None) -> list[Standing]:
+    """Among the jobs that have those labels."""
     with db.read() as connection:
-        latest, timed = _latest(connection, timed=False), _latest(connection, timed=True)
+        latest, timed = (_latest(connection, labels or {}, timed=each) for each in (False, True))
     found = []
     for cell, rows in sorted(latest.items()):
         timing = timed.get(cell, [None])[0]
@@ -69,7 +71,9 @@ def standings(db: Database) -> list[Standing]:
     return found
 
 
-def _latest(connection: Connection, *, timed: bool) -> dict[tuple[str, str, str], list[Any]]:
+def _latest(
+    connection: Connection, labels: Mapping[str, str], *, timed: bool
+) -> dict[tuple[str, str, str], list[Any]]:
     """For each op, model and driver, the tallies of its latest job: one index look-up each."""
     ops = union_all(*(select(literal(op).label("op")) for op in OPS)).subquery()
     current = select(*devices.c["model", "driver"]).distinct().subquery()
@@ -79,6 +83,7 @@ def _latest(connection: Connection, *, timed: bool) -> dict[tuple[str, str, str]
         tallies.c.op == ops.c.op,
         tallies.c.model == current.c.model,
         tallies.c.driver == current.c.driver,
+        *facets.labelled(tallies.c.job, labels),
     )
     newest = select(func.max(tallies.c.job)).where(*in_cell, counted).scalar_subquery()
     cells = (
