@@ -60,4 +60,9 @@ def create_app(service: Service, *, private: bool = False) -> FastAPI:
     for router in _API_ROUTERS:
         app.include_router(router, prefix=API)
     app.include_router(monitoring.router)
+    if not private:
+        # Late, so that a one-shot command does not pay for pages that nobody can open.
+        from opgauge.service.dashboard.site import add_dashboard
+
+        add_dashboard(app)
     return app

@@ -1,0 +1,177 @@
+"""Plotly figures, as the JSON that static/charts.js draws.
+
+A colour is the name of a CSS variable, so that it follows the theme. `customdata` holds the id of
+the result that a point leads to.
+"""
+
+import html
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from pydantic_core import to_json
+
+from opgauge.gate.reports.wording import device_title, printable
+from opgauge.service.dashboard.formats import duration, rounded, size
+from opgauge.service.dashboard.queries.speeds import Run, Speed
+from opgauge.wire.device import Device
+from opgauge.wire.timing import Timing
+
+Json = dict[str, Any]
+
+_COLOURS = 6
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
+_LONGEST_NAME = 48
+_LONGEST_TICK = 14
+_MICROSECONDS = "time, \N{MICRO SIGN}s"
+
+
+def samples(timing: Timing) -> str:
+    low, high = timing.interval_us
+    dots = {
+        "x": list(range(1, len(timing.samples_us) + 1)),
+        "y": timing.samples_us,
+        "hovertext": [duration(sample) for sample in timing.samples_us],
+        "hoverinfo": "text",
+        "mode": "markers",
+        "marker": {"color": "--series-0", "size": 6},
+    }
+    across = {"xref": "paper", "x0": 0, "x1": 1, "layer": "below"}
+    band = {"type": "rect", "y0": low, "y1": high, "fillcolor": "--band", "line": {"width": 0}}
+    median = {"type": "line", "y0": timing.median_us, "y1": timing.median_us}
+    shapes = [across | band, across | median | {"line": {"color": "--series-0", "width": 1}}]
+    return _figure([dots], _axis("sample"), _axis(_MICROSECONDS), shapes=shapes, showlegend=False)
+
+
+def bandwidth(
+    speeds: Sequence[Speed], models: Mapping[str, Device], titles: Mapping[str, str]
+) -> str:
+    traces = []
+    for place, (model, device) in enumerate(models.items()):
+        own = sorted((s for s in speeds if s.model == model), key=lambda speed: speed.bytes)
+        style = _series(place, device)
+        # Cases of one size each have a copy; the quickest stands for them.
+        copies = {s.bytes: s.copy_gbps for s in sorted(own, key=lambda s: (s.bytes, s.copy_gbps))}
+        line = {"color": style["marker"]["color"], "dash": "dot", "width": 1}
+        copy = {"x": list(copies), "y": list(copies.values()), "mode": "lines", "line": line}
+        kernels = {
+            "x": [speed.bytes for speed in own],
+            "y": [speed.gbps for speed in own],
+            "customdata": [speed.id for speed in own],
+            "hovertext": [
+                _lines(
+                    titles[speed.case_key],
+                    device_title(device),
+                    f"{size(speed.bytes)} at {rounded(speed.gbps)} GB/s, "
+                    f"{speed.ceiling_fraction:.0%} of the ceiling",
+                )
+                for speed in own
+            ],
+            "mode": "markers",
+        }
+        traces += [style | copy | {"showlegend": False, "hoverinfo": "skip"}, style | kernels]
+    moved = _axis("bytes moved", type="log", tickformat="~s", ticksuffix="B")
+    return _figure(traces, moved, _spanning("GB/s", [speed.gbps for speed in speeds]))
+
+
+def history(runs: Sequence[Run], models: Mapping[str, Device]) -> str:
+    """`runs` is oldest first."""
+    commits = {name: x for x, name in enumerate(dict.fromkeys(run.commit for run in runs))}
+    traces = []
+    new_drivers: dict[int, list[str]] = {}
+    for place, (model, device) in enumerate(models.items()):
+        own = [run for run in runs if run.model == model]
+        for before, run in pairwise(own):
+            if before.driver != run.driver:
+                change = (
+                    f"{device_title(device)}: {before.driver} \N{RIGHTWARDS ARROW} {run.driver}"
+                )
+                new_drivers.setdefault(commits[run.commit], []).append(change)
+        own.sort(key=lambda run: commits[run.commit])
+        traces.append(_series(place, device) | _course(own, commits))
+    every = -(-len(commits) // 12) or 1
+    ticks = {
+        "tickvals": list(commits.values())[::every],
+        "ticktext": [_text(name, _LONGEST_TICK) for name in commits][::every],
+        "range": [-0.5, len(commits) - 0.5],
+        "showgrid": False,
+    }
+    upright = {"type": "line", "yref": "paper", "y0": 0, "y1": 1}
+    line = {"color": "--muted", "dash": "dash", "width": 1}
+    note = {"text": "new driver", "yref": "paper", "y": 1, "yanchor": "bottom", "showarrow": False}
+    return _figure(
+        traces,
+        _axis("commit", **ticks),
+        _spanning(_MICROSECONDS, [run.timing.median_us for run in runs]),
+        shapes=[upright | {"x0": x, "x1": x, "line": line} for x in new_drivers],
+        annotations=[note | {"x": x, "hovertext": _lines(*c)} for x, c in new_drivers.items()],
+    )
+
+
+def _course(runs: Sequence[Run], commits: Mapping[str, int]) -> Json:
+    timings = [run.timing for run in runs]
+    return {
+        "x": [commits[run.commit] for run in runs],
+        "y": [timing.median_us for timing in timings],
+        "error_y": {
+            "array": [timing.interval_us[1] - timing.median_us for timing in timings],
+            "arrayminus": [timing.median_us - timing.interval_us[0] for timing in timings],
+            "thickness": 1,
+            "width": 3,
+        },
+        "customdata": [run.result_id for run in runs],
+        "hovertext": [
+            _lines(run.commit, duration(run.timing.median_us), run.driver) for run in runs
+        ],
+        "mode": "lines+markers",
+        "line": {"width": 1.5},
+    }
+
+
+def _series(place: int, device: Device) -> Json:
+    symbol = _SYMBOLS[place % len(_SYMBOLS)]
+    return {
+        "name": f"{_text(device.name, _LONGEST_NAME)} ({device.backend})",
+        "legendgroup": str(place),
+        "marker": {"color": f"--series-{place % _COLOURS}", "symbol": symbol, "size": 7},
+        "hoverinfo": "text",
+    }
+
+
+def _spanning(title: str, values: Sequence[float]) -> Json:
+    """A CPU beside a GPU would lie flat on a linear axis."""
+    if values and max(values) > 20 * min(values):
+        return _axis(title, type="log", dtick="D2", tickformat=",~r", minorloglabels="complete")
+    return _axis(title, rangemode="tozero", tickformat=",~r")
+
+
+def _axis(title: str, **more: object) -> Json:
+    lines = {"gridcolor": "--line", "linecolor": "--line", "zeroline": False}
+    return {"title": {"text": title, "standoff": 8}, "automargin": True, **lines, **more}
+
+
+def _figure(traces: Sequence[Json], xaxis: Json, yaxis: Json, **more: object) -> str:
+    layout = {
+        "xaxis": xaxis,
+        "yaxis": yaxis,
+        "font": {"color": "--muted", "size": 11},
+        "paper_bgcolor": "--panel",
+        "plot_bgcolor": "--panel",
+        "margin": {"l": 48, "r": 12, "t": 22, "b": 36},
+        "showlegend": True,
+        "legend": {"orientation": "h", "yref": "container", "y": 0, "yanchor": "bottom"},
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "--panel", "bordercolor": "--muted", "font": {"color": "--ink"}},
+    }
+    return to_json({"data": traces, "layout": layout | more}, inf_nan_mode="null").decode()
+
+
+def _lines(*lines: str) -> str:
+    return "<br>".join(_text(line, 120) for line in lines)
+
+
+def _text(text: str, longest: int) -> str:
+    """Plotly reads tags, links among them, in every label."""
+    text = printable(text)
+    cut = text if len(text) <= longest else text[: longest - 1] + "\N{HORIZONTAL ELLIPSIS}"
+    return html.escape(cut, quote=False)

@@ -1,0 +1,65 @@
+"""Numbers and times as the pages show them."""
+
+import json
+from collections.abc import Callable
+from datetime import datetime
+
+from opgauge.gate.reports import wording
+from opgauge.service.store.columns import now
+
+
+def duration(microseconds: float) -> str:
+    return wording.duration(microseconds).replace("us", "\N{MICRO SIGN}s")
+
+
+def span(seconds: float) -> str:
+    for unit, length in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit}"
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (now() - moment).total_seconds()
+    return "just now" if seconds < 10 else f"{span(seconds)} ago"
+
+
+def size(count: int) -> str:
+    for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
+        if count >= 1 << shift:
+            return f"{rounded(count / (1 << shift))} {unit}"
+    return f"{count} B"
+
+
+def rounded(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def short_label(name: str, value: str) -> str:
+    """A commit as git abbreviates it."""
+    return value[:8] if name == "commit" and len(value) in (40, 64) else value
+
+
+def setting(value: object) -> str:
+    """As a job file would spell it."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+FILTERS: dict[str, Callable[..., str]] = {
+    "duration": duration,
+    "span": span,
+    "ago": ago,
+    "size": size,
+    "rounded": rounded,
+    "counted": counted,
+    "short_label": short_label,
+    "setting": setting,
+    "number": "{:,}".format,
+    "percent": "{:.0%}".format,
+    "change": "{:+.1%}".format,
+    "words": lambda name: name.replace("_", " "),
+}

@@ -1,0 +1,60 @@
+"""One job: its progress, its failures by cause, and its results."""
+
+from fastapi import Request, Response
+
+from opgauge.service.dashboard.queries import catalog, job_results, summaries
+from opgauge.service.dashboard.queries.job_results import Order
+from opgauge.service.dashboard.rendering import render
+from opgauge.service.dashboard.routing import PageNumber, page_router, see_other
+from opgauge.service.routes.common import Op, Running, Store, Submitter
+from opgauge.service.store.jobs import row_of
+from opgauge.wire.verdict import Verdict
+
+router = page_router()
+
+
+@router.get("/jobs/{job_id}")
+def job_page(
+    request: Request,
+    job_id: str,
+    db: Store,
+    verdict: Verdict | None = None,
+    op: Op = None,
+    model: str | None = None,
+    fault: str | None = None,
+    order: Order = "failures",
+    page: PageNumber = 1,
+) -> Response:
+    equal = {"verdict": verdict, "op": op, "model": model, "fault": fault}
+    with db.read() as connection:
+        number = row_of(connection, job_id).number
+        models = catalog.models(connection)
+        # The job is read first: a page that says it is over must hold all its results.
+        summary = summaries.of(connection, [job_id], models)[job_id]
+        counts = job_results.counts(connection, number)
+        causes, cause_count = job_results.grouped(connection, number)
+        results, total = job_results.listed(connection, number, equal, order, page)
+    return render(
+        request,
+        "job",
+        summary=summary,
+        job=summary.job,
+        models=models,
+        counts=counts,
+        causes=causes,
+        cause_count=cause_count,
+        results=results,
+        total=total,
+        page=page,
+        page_rows=job_results.PAGE_ROWS,
+    )
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_button(job_id: str, service: Running, caller: Submitter) -> Response:
+    return see_other(f"/jobs/{service.cancel(job_id, caller).id}")
+
+
+@router.post("/jobs/{job_id}/rerun")
+def rerun_button(job_id: str, service: Running, caller: Submitter) -> Response:
+    return see_other(f"/jobs/{service.rerun(job_id, caller).id}")

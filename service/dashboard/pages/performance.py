@@ -1,0 +1,75 @@
+"""One op's timings: devices side by side, bandwidth over size, and one case's history."""
+
+from statistics import geometric_mean
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+
+from opgauge.dtypes import FloatType
+from opgauge.ops import OPS
+from opgauge.service.dashboard import charts
+from opgauge.service.dashboard.queries import catalog, speeds
+from opgauge.service.dashboard.rendering import render
+from opgauge.service.dashboard.routing import PageNumber, page_router
+from opgauge.service.errors import NotFound
+from opgauge.service.routes.common import Labels, Op, Store
+from opgauge.service.store import cases
+from opgauge.wire.timing import CacheMode
+
+router = page_router()
+
+_PAGE_ROWS = 25
+_MOST_CASES = 300
+
+
+@router.get("/performance")
+def performance_page(
+    request: Request,
+    db: Store,
+    labels: Labels,
+    op: Op = None,
+    dtype: FloatType | None = None,
+    kernel: str | None = None,
+    cache: CacheMode = "cold",
+    chosen: Annotated[str | None, Query(alias="case")] = None,
+    page: PageNumber = 1,
+) -> Response:
+    scope = speeds.Scope(kernel, cache, labels)
+    with db.read() as connection:
+        by_key = cases.load(connection, [chosen] if chosen else [])
+        if chosen and not by_key:
+            raise NotFound("case", chosen)
+        op = by_key[chosen].op if chosen else op or speeds.last_timed_op(connection, scope)
+        op = op or next(iter(OPS))
+        models, kernels = catalog.models(connection), catalog.kernel_names(connection)
+        found = speeds.latest(connection, scope, op, models)
+        found.sort(key=lambda speed: (-speed.bytes, speed.case_key))
+        keys = list(dict.fromkeys(speed.case_key for speed in found))
+        by_key |= cases.load(connection, keys[:_MOST_CASES])
+        shown = [key for key in keys[:_MOST_CASES] if dtype in (None, by_key[key].dtype)]
+        chosen = chosen or next(iter(shown), None)
+        runs = speeds.history(connection, scope, chosen, models) if chosen else []
+    titles = {key: case.title() for key, case in by_key.items()}
+    found = [speed for speed in found if speed.case_key in shown]
+    timed = {speed.model for speed in found} | {run.model for run in runs}
+    models = {key: device for key, device in models.items() if key in timed}
+    shares = {key: [s.ceiling_fraction for s in found if s.model == key] for key in models}
+    return render(
+        request,
+        "performance",
+        op=op,
+        kernels=kernels,
+        models=models,
+        titles=titles,
+        rows=shown[(page - 1) * _PAGE_ROWS :][:_PAGE_ROWS],
+        cells={(speed.case_key, speed.model): speed for speed in found},
+        means={key: geometric_mean(own) for key, own in shares.items() if own},
+        total=len(shown),
+        left_out=len(keys[_MOST_CASES:]),
+        page=page,
+        page_rows=_PAGE_ROWS,
+        chosen=chosen,
+        runs=runs,
+        bandwidth=charts.bandwidth(found, models, titles),
+        history=charts.history(runs, models),
+    )

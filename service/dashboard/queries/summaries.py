@@ -1,0 +1,73 @@
+"""What a job ran, in the few words that a list has room for."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, select
+
+from opgauge.ops import OPS
+from opgauge.service.dashboard.queries import catalog
+from opgauge.service.store.jobs import as_job
+from opgauge.service.store.tables import facets, jobs, specs
+from opgauge.wire.device import Device
+from opgauge.wire.job import Job
+
+
+@dataclass(frozen=True)
+class Summary:
+    job: Job
+    number: int
+    submitter: str
+    kernel: str | None
+    ops: list[str]
+    models: dict[str, Device]
+    settings: dict[str, Any]
+
+    @property
+    def subject(self) -> str:
+        suite = self.settings["suite"]
+        cases = f"{suite} suite" if suite else ", ".join(self.ops)
+        return f"{self.kernel}: {cases}" if self.kernel else cases
+
+    @property
+    def extras(self) -> list[str]:
+        """What it does besides checking."""
+        settings = self.settings
+        asked = {
+            "bench": settings["bench"],
+            f"tune {settings['tune']}": settings["tune"] != "none",
+            "against": settings["against"],
+            "hot cache": settings["cache"] == "hot",
+            "sanitize": settings["sanitize"],
+        }
+        return [name for name, is_on in asked.items() if is_on]
+
+
+def of(
+    connection: Connection, job_ids: Iterable[str], models: Mapping[str, Device]
+) -> dict[str, Summary]:
+    """By id, newest first."""
+    query = select(jobs, specs.c.settings).join(specs).where(jobs.c.id.in_(set(job_ids)))
+    rows = connection.execute(query.order_by(jobs.c.number.desc())).all()
+    numbers = [row.number for row in rows]
+    kernels = catalog.kernels_of(connection, numbers)
+    has = defaultdict(set)
+    for name, values in (("op", OPS), ("model", models)):
+        # With every value spelt out, these are look-ups by the whole key.
+        known = facets.c.name == name, facets.c.value.in_(list(values)), facets.c.job.in_(numbers)
+        for facet in connection.execute(select(facets).where(*known)):
+            has[facet.job].add(facet.value)
+    return {
+        row.id: Summary(
+            as_job(row),
+            row.number,
+            row.submitter,
+            kernels.get(row.number),
+            [op for op in OPS if op in has[row.number]],
+            {key: device for key, device in models.items() if key in has[row.number]},
+            row.settings,
+        )
+        for row in rows
+    }

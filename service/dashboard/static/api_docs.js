@@ -1,0 +1,2 @@
+// Without `validatorUrl: null`, Swagger UI would show the schema to its makers' server.
+SwaggerUIBundle({ url: "/openapi.json", dom_id: "#swagger", deepLinking: true, validatorUrl: null });
