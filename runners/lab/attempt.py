@@ -55,8 +55,12 @@ class Attempt:
         self._began_at = self._sent_at = time.monotonic()
         self._talking = threading.Lock()
 
-    def run(self, started: bytes) -> None:
-        """`started` is the task as the service sent it. Raises if the service still awaits it."""
+    def run(self, started: bytes) -> bool:
+        """`started` is the task as the service sent it. True once that is finished or given back.
+
+        False if it was taken from this attempt. Its message must then stay with the broker, since
+        whoever took it may have no other.
+        """
         cause: Literal["stopping", "failed"] = "stopping"
         try:
             task = read(Task, started)
@@ -75,6 +79,7 @@ class Attempt:
         if self._is_wanted and (self._open or cause == "failed"):
             release = wire.Release(attempt=self._number, cause=cause)
             self._shift.uplink.post(task_route(self._task_id, "release"), release, give_up)
+        return self._is_wanted
 
     def report(self, index: int, outcome: Outcome) -> bool:
         with self._talking:

@@ -73,7 +73,7 @@ class Host:
         if (device := self._allot(delivery)) is None:
             return False
         try:
-            self._run(delivery, device)
+            return self._run(delivery, device)
         except OpgaugeError as error:
             log.warning("task %s goes back to the broker: %s", delivery.task_id, error)
             if isinstance(error, BadInput):
@@ -85,7 +85,6 @@ class Host:
             with self._state:
                 self._busy.remove(device.processor)
                 self._state.notify_all()
-        return True
 
     def wait_until_idle(self) -> None:
         with self._state:
@@ -103,7 +102,7 @@ class Host:
             self._offers.clear()
         return delivery.device
 
-    def _run(self, delivery: Delivery, device: Device) -> None:
+    def _run(self, delivery: Delivery, device: Device) -> bool:
         shift, task_id = self._shift, delivery.task_id
         started = shift.uplink.post(
             task_route(task_id, "start"),
@@ -113,12 +112,12 @@ class Host:
             lambda: shift.draining.is_set() or delivery.orphaned.is_set(),
         )
         if started == b"null":
-            return
+            return True
         number = read(wire.Attempt, started).attempt
         log.info("task started", extra={"task": task_id, "attempt": number, "device": device.id})
         attempt = Attempt(shift, task_id, number, delivery.orphaned)
         try:
-            attempt.run(started)
+            return attempt.run(started)
         finally:
             if attempt.doubts_device and not shift.draining.is_set():
                 self._examine(device)

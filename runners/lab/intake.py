@@ -56,6 +56,8 @@ class Intake:
 
     def _worker(self) -> Any:
         app = self._app
+        # The pool's threads look the task up in the default application.
+        app.set_default()
         app.conf.update(
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,

@@ -74,6 +74,13 @@ def publish(db: Database, send: Callable[[Sequence[Message]], None]) -> int:
     return len(rows)
 
 
+def unpublish(db: Database) -> int:
+    """Put every task back in the outbox. Its next message may take it over from its holder."""
+    sent = update(tasks).where(tasks.c.published_at.is_not(None))
+    with db.write() as connection:
+        return connection.execute(sent.values(published_at=None, message=None)).rowcount
+
+
 def next_task(
     db: Database, devices: Sequence[DeviceStatus], process: str | None
 ) -> tuple[str, DeviceStatus] | None:

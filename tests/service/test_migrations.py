@@ -14,7 +14,7 @@ from opgauge.service.service import open_service
 from opgauge.service.settings import Settings
 from opgauge.service.store import schema, tables
 from opgauge.service.store.database import Database
-from tests.support.postgres import free_port
+from tests.support.processes import free_port
 
 # The databases' own catalogs, since Alembic's comparison passes over partial indexes.
 SQLITE_CATALOG = [

@@ -6,16 +6,15 @@ import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
-import psutil
 import psycopg
 
+from tests.support.processes import free_port, kill_tree
 from tests.support.system import require
 
 _START_SECONDS = 120
@@ -31,11 +30,6 @@ def programs():
 def require_postgres():
     if programs() is None:
         require("initdb")
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 class Postgres:
@@ -100,19 +94,8 @@ class Postgres:
 
     def kill(self):
         """kill -9 of the server and of all its processes."""
-        server = psutil.Process(self._process.pid)
-        server.suspend()
-        children = server.children()
-        for process in (*children, server):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        self._process.wait()
+        kill_tree(self._process)
         self._process = None
-        # A new server refuses to start while any of them holds the old shared memory.
-        for child in children:
-            with suppress(psutil.NoSuchProcess):
-                while child.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.01)
 
     def _create(self):
         (self._folder / "password").write_text(self._password)

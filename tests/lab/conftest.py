@@ -1,0 +1,29 @@
+import pytest
+
+from opgauge.service.settings import Settings
+from tests.lab.lab import Lab
+from tests.support.postgres import Postgres, require_postgres
+from tests.support.rabbitmq import RabbitMQ, require_rabbitmq
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require_postgres()
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def rabbitmq():
+    require_rabbitmq()
+    with RabbitMQ() as broker:
+        yield broker
+
+
+@pytest.fixture
+def lab(postgres, rabbitmq, tmp_path):
+    with Lab(Settings(database=postgres.new_database(), broker=rabbitmq.url), tmp_path) as lab:
+        yield lab
+        # pytest shows these if the test fails.
+        for worker in lab.workers:
+            print(worker.output())
