@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opgauge.ops.case import Expectation, Tolerance
-from opgauge.ops.precision import FORMATS, Format, U
+from opgauge.ops.precision import F32, FORMATS, Format, U
 from opgauge.tensors import Array, TensorSpec, widen
 
 # Where no bound can be derived but the user states a value, it is held to about five digits.
 _UNDERIVED = 64 * U
+_NEAR_THE_EDGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ def compare(
     share = got - wanted
     np.abs(share, out=share)
     share /= bound
-    if share.max() <= 1:
+    if (most := share.max()) <= 1:
+        if most > _NEAR_THE_EDGE:
+            # Flushing a denormal takes all that is allowed for it, and says nothing of accuracy.
+            share[(got == 0) & (np.abs(wanted) < F32.tiny)] = 0
         return Comparison(bound, share)
 
     # Nothing below runs for a right kernel on ordinary data.

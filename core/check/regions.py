@@ -55,7 +55,9 @@ def _periodic(marks: Array, noun: str, count: int) -> str | None:
             break
         phases = np.flatnonzero([marks[phase::period].any() for phase in range(period)])
         is_run = len(phases) == phases[-1] - phases[0] + 1
-        if is_run and len(phases) < period and count >= 0.9 * len(phases) * (marks.size // period):
+        places = len(phases) * (marks.size // period)
+        # A small error hides in some places, so a long run of one phase need not be full.
+        if is_run and len(phases) < period and count >= (0.7 if count >= 16 else 0.9) * places:
             which = phases[0] if len(phases) == 1 else f"{phases[0]} to {phases[-1]}"
             return f"only {noun}s {which} modulo {period}"
     return None

@@ -65,7 +65,7 @@ class Tally:
         worst = max(self._worsts, key=lambda entry: entry[0])[1]
         pattern = describe(self._rows, self._cols, count, range(start, self._last + 1))
         message = f"{self._tensor}: {count:,} of {total:,} elements {_WORDING[self._kind]}"
-        if pattern:
+        if pattern and count < total:
             message += f", {pattern}"
         if self._kind != "unwritten":
             message += f"; at {worst.index} got {worst.got:.9g}, wanted {worst.wanted:.9g}"

@@ -30,7 +30,7 @@ _OPERATORS: dict[type[ast.operator], tuple[str, Callable[[int, int], int]]] = {
 
 def operand(value: Value) -> Operand:
     if value is None or isinstance(value, tuple):
-        raise ValueError(f"{value} can only name axes")
+        raise ValueError(f"{value} is not a number or a tensor; None and tuples only name axes")
     return value
 
 
@@ -38,6 +38,12 @@ def whole_number(value: int) -> int:
     if abs(value) > _LARGEST_WHOLE_NUMBER:
         raise ValueError("a whole number may be up to 2**64; write a larger one as a float")
     return value
+
+
+def within(place: int, length: int) -> int:
+    if not -length <= place < length:
+        raise ValueError(f"[{place}] is out of range for {length} items")
+    return place % length
 
 
 def negative(graph: Graph, x: Operand) -> Operand:
@@ -83,7 +89,7 @@ def pick(graph: Graph, choices: list[Operand], position: Operand) -> Node:
     if common_kind([position]) == "f32":
         raise ValueError("a list is indexed by an integer; convert with i32()")
     if isinstance(position, int):
-        position = range(len(choices))[position]
+        position = within(position, len(choices))
     kind = common_kind(choices)
     chosen = graph.cast(choices[-1], kind)
     for place in reversed(range(len(choices) - 1)):
@@ -166,7 +172,17 @@ def _pair(op: str, graph: Graph, /, a: Value, b: Value) -> Node:
 
 
 def _convert(kind: Kind, graph: Graph, /, x: Value) -> Node:
+    if isinstance(x, int) and kind != "f32" and -(1 << 31) <= x < 1 << 32:
+        x = graph.cast(x, "i32" if x < 0 else "u32")
     return graph.cast(operand(x), kind)
+
+
+def _clip(graph: Graph, /, x: Value, min: Value = None, max: Value = None) -> Operand:
+    clipped = operand(x)
+    for op, limit in (("maximum", min), ("minimum", max)):
+        if limit is not None:
+            clipped = graph.apply(op, clipped, operand(limit))
+    return clipped
 
 
 def _pow(graph: Graph, /, a: Value, b: Value) -> Operand:
@@ -185,6 +201,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "f32": partial(_convert, "f32"),
     "i32": partial(_convert, "i32"),
     "u32": partial(_convert, "u32"),
+    "clip": _clip,
     "pow": _pow,
     "where": _where,
     "cumsum": _cumsum,

@@ -125,7 +125,7 @@ class Graph:
             return self.truth(value != 0)
         lowest, highest = INTEGER_RANGES[kind]
         if not lowest <= value <= highest:
-            raise ValueError(f"{value} does not fit {kind}; convert with f32(), i32() or u32()")
+            raise ValueError(f"{value} does not fit {kind}; convert it, or write it as a float")
         return self._constant(Estimate(np.asarray(value, np.int64)), kind)
 
     def _operation(self, op: str, operands: tuple[Node, ...], kind: Kind) -> Node:

@@ -4,6 +4,8 @@ import ast
 import difflib
 import inspect
 import math
+import re
+import reprlib
 from collections.abc import Callable, Mapping
 from functools import cache, partial, reduce
 from typing import Any
@@ -19,6 +21,16 @@ Names = Callable[[str], Value]
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
 _DEFINED = {head.partition("(")[0]: head for head in DEFINITIONS}
 FUNCTION_NAMES = sorted({*PRIMITIVES, *_DEFINED, *ALIASES, "index"})
+
+# What people bring along when they paste a line of a kernel.
+_HABITS = {
+    r"^\s*\w+\s*=[^=]": "write only what stands right of the =",
+    r"\b\d[\d.]*(e[-+]?\d+)?[fFuU]\b": "a number takes no suffix; write 0.5 for 0.5f",
+    r"&&|\|\||!(?!=)": "write and, or, not for && || !",
+    r"\?.*:": "write where(c, a, b) for c ? a : b",
+    r";\s*$": "drop the semicolon",
+}
+_C_CASTS = {"float": "f32", "half": "f16", "int": "i32", "uint": "u32"}
 
 
 class Parser:
@@ -43,12 +55,12 @@ class Parser:
         try:
             tree = ast.parse(f"(\n{text}\n)" if "\n" in text else text.strip(), mode="eval").body
         except SyntaxError as error:
-            raise ValueError(f"{text!r} is not an expression: {error.msg}") from None
+            raise _not_an_expression(text, error) from None
         except (RecursionError, MemoryError):
             raise _too_deep() from None
         try:
             return operand(self._visit(tree, self._look_up))
-        except (ZeroDivisionError, IndexError) as error:
+        except ZeroDivisionError as error:
             raise ValueError(str(error)) from None
 
     def _look_up(self, name: str) -> Value:
@@ -60,6 +72,8 @@ class Parser:
             return self._graph.truth(name == "true")
         if name == "shape":
             return self._shape
+        if name in FUNCTION_NAMES:
+            raise ValueError(f"{name} is a function; call it, or declare a tensor of that name")
         raise ValueError(f"{name} is not declared in tensors ({', '.join(self._tensors)})")
 
     def _visit(self, tree: ast.expr, names: Names) -> Value:
@@ -94,7 +108,7 @@ class Parser:
                 sizes = self._visit(sequence, names)
                 if not isinstance(sizes, tuple):
                     raise ValueError("a tensor cannot be indexed; declare the part as a tensor")
-                return sizes[_whole(self._visit(position, names))]
+                return sizes[functions.within(_whole(self._visit(position, names)), len(sizes))]
         return self._operator(tree, names)
 
     def _operator(self, tree: ast.expr, names: Names) -> Operand:
@@ -153,9 +167,7 @@ class Parser:
         elif name in PRIMITIVES:
             function = partial(PRIMITIVES[name], self._graph)
         else:
-            near = difflib.get_close_matches(name, FUNCTION_NAMES, n=1)
-            hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(FUNCTION_NAMES)}"
-            raise ValueError(f"{name} is not a function; {hint}")
+            raise _no_such_function(name)
         _bind(name, inspect.signature(function), positional, named)
         return function(*positional, **named)
 
@@ -191,6 +203,18 @@ def _whole(value: Value) -> int:
     if not isinstance(value, int):
         raise ValueError("an axis must be a whole number")
     return value
+
+
+def _not_an_expression(text: str, error: SyntaxError) -> ValueError:
+    advice = next((hint for habit, hint in _HABITS.items() if re.search(habit, text)), error.msg)
+    return ValueError(f"{reprlib.repr(text)} is not an expression: {advice}")
+
+
+def _no_such_function(name: str) -> ValueError:
+    near = difflib.get_close_matches(name.lower(), FUNCTION_NAMES, n=1, cutoff=0.85)
+    guess = _C_CASTS.get(name) or next(iter(near), None)
+    hint = f"did you mean {guess}?" if guess else f"there are {', '.join(FUNCTION_NAMES)}"
+    return ValueError(f"{name} is not a function; {hint}")
 
 
 def _too_deep() -> ValueError:

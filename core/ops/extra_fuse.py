@@ -19,7 +19,7 @@ from opgauge.fuse.generate import generate, size_variables
 from opgauge.fuse.program import Program
 from opgauge.fuse.traversal import traverse
 from opgauge.manifest import Manifest
-from opgauge.models import AnyLetterCase, Backend, Request
+from opgauge.models import AnyLetterCase, Backend, Request, fingerprint
 from opgauge.ops import extra_fuse_data
 from opgauge.ops.case import Case, Expectation, Piece, Shape
 from opgauge.ops.patterns import Pattern
@@ -28,6 +28,8 @@ from opgauge.tensors import Array, TensorSpec, Where, tiles, widen
 
 # With no expression to derive a bound from, an output is held to about five decimal digits.
 _SHARE_OF_EXPECTED = 32 * F32.epsilon
+_TITLE_CHARS = 40
+_LONG_FIELDS = ("tensors", "reference", "program")
 
 
 def _not_reserved(name: str) -> str:
@@ -146,14 +148,15 @@ class ExtraFuse(Case):
         return map(cls.model_validate, extra_fuse_data.suite(name))
 
     def title(self) -> str:
-        """With the formula in place of its fingerprint."""
+        """With the formula, and one fingerprint for the fields that a line cannot spell."""
         formulas = "; ".join(
             f"{y} = {' '.join(text.split())}" for y, text in self.references.items()
         )
-        if len(formulas) > 60:
-            formulas = formulas[:57] + "..."
-        words = [word for word in super().title().split() if not word.startswith("reference=")]
-        return " ".join([*words[:3], *filter(None, [formulas]), *words[3:]])
+        shown = formulas if len(formulas) <= _TITLE_CHARS else formulas[: _TITLE_CHARS - 3] + "..."
+        words = [word for word in super().title().split() if word.split("=")[0] not in _LONG_FIELDS]
+        brief = self.brief()
+        words.append(f"#{fingerprint([brief.get(name) for name in _LONG_FIELDS])[:6]}")
+        return " ".join([*words[:3], *filter(None, [shown]), *words[3:]])
 
     def _spec(self, name: str, role: Literal["input", "output"]) -> TensorSpec:
         tensor = self.tensors.get(name, Tensor())

@@ -8,6 +8,7 @@ import pytest
 from opgauge.check import Trial
 from opgauge.ops import ArgMax, LayerNorm, SplitGelu
 from opgauge.tensors import TILE
+from tests.support.fused import fused
 from tests.support.host_memory import HostMemory, examine, no_blobs
 from tests.support.numpy_kernels import check, kernel_for, load
 
@@ -51,6 +52,16 @@ def test_a_pass_says_how_much_of_the_bound_was_used():
     assert 0 < findings.bound_used < 0.5
 
 
+def test_a_flushed_denormal_does_not_count_as_using_the_bound():
+    case = fused([2], "sigmoid(x)", {"inputs": {"x": [-88, 0]}}, x={})
+
+    def kernel(memory):
+        memory["y"][...] = [0, 0.5]
+
+    findings = examine(case, kernel)
+    assert (findings.problems, findings.bound_used) == ([], 0)
+
+
 def test_a_mismatch_has_its_count_first_and_worst_element_and_map():
     case = LayerNorm(shape=(2, 8, 64), affine=False, data="constant")
 
@@ -77,6 +88,7 @@ def test_a_mismatch_has_its_count_first_and_worst_element_and_map():
         ((40, 67), np.s_[:, 32:], "columns from 32 on"),
         ((40, 67), np.s_[:, :4], "only the first 4 columns"),
         ((40, 67), np.s_[:, 3::4], "only columns 3 modulo 4"),
+        ((1, 100), np.s_[:, [c for c in range(2, 100, 4) if c % 5]], "only columns 2 modulo 4"),
         ((40, 67), np.s_[7], "only row 7"),
         ((40, 67), np.s_[-1, 64:], "only the last 3 columns of the last row"),
         ((40, 67), np.s_[:], "every element"),

@@ -36,6 +36,10 @@ VALUES = {
     "max(x, w) + min(x, 0.0) + clip(x, -1, max=1)": np.maximum(X, W)
     + X.clip(max=0)
     + X.clip(-1, 1),
+    "clip(x, None, 1) + clip(w, min=0)": X.clip(max=1) + W.clip(min=0),
+    "logaddexp(x, w) + mod(float32(i), 3)": np.logaddexp(X, W) + I % 3,
+    "exp(logaddexp(-inf, log(0 * p)))": 0 * P,
+    "(u32(-1) >> 30) + uint32(i32(2 ** 32 - 2) + int32(3))": 0 * I + 4,
     "fmax(x, nan) + fmin(nan, w)": X + W,
     "floor(x) + 2 * ceil(w) + 4 * round(p) + trunc(x) + sign(w)": (
         np.floor(X) + 2 * np.ceil(W) + 4 * np.rint(P) + np.trunc(X) + np.sign(W)
@@ -139,6 +143,16 @@ def test_an_output_may_read_another():
         ("x is w", "the comparisons are"),
         ("", "is empty"),
         ("x +", "not an expression"),
+        ("y = x * 2", "right of the ="),
+        ("x * 0.5f", "takes no suffix"),
+        ("x > 0 && x != 1", "write and, or, not"),
+        ("x > 0 ? x : 0", "write where"),
+        ("x * 2;", "semicolon"),
+        ("float(x)", "did you mean f32"),
+        ("ReLU(x)", "did you mean relu"),
+        ("arcsin(x)", "there are abs"),
+        ("exp + 1", "exp is a function"),
+        ("[x, w][2]", "out of range for 2 items"),
         ("x\0", "null bytes"),
         ("z + 1", "z is not declared"),
         ("sigmod(x)", "did you mean sigmoid"),
@@ -186,6 +200,15 @@ def test_refusal_names_the_reference_and_the_cause(text, words):
 def test_refusal_of_a_whole_case(shape, text, tensors, words):
     with pytest.raises(BadInput, match=words):
         fused(shape, text, **tensors)
+
+
+def test_a_title_spells_the_formula_and_tells_cases_apart():
+    assert fused([4], "x  * 2", x={}).title().startswith("extra-fuse 4 f32 y = x * 2 #")
+    long = "x + " * 20
+    cases = [fused([4], long + "1", x={}), fused([4], long + "2", x={})]
+    cases += [fused([4], "x", x=fields) for fields in ({}, {"dtype": "f16"}, {"shape": [1]})]
+    assert len({case.title() for case in cases}) == len(cases)
+    assert max(len(case.title()) for case in cases) < 70
 
 
 def test_memory_does_not_follow_the_tensors():
