@@ -7,29 +7,45 @@ case that begins adds a line to `begun`. A device is unhealthy while there is a 
 import json
 import os
 import sys
+import threading
 from pathlib import Path
 from unittest.mock import patch
 
 from opgauge.cli.main import main
 from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
-from tests.support.services import FakeRunner
 
 HOLDS, CRASHES, FAILS_ONCE, KILLS_THE_WORKER, READS_ITS_UPLOAD = range(101, 106)
-"""HOLDS waits for a file `go`. FAILS_ONCE passes if any worker beside this one has run it."""
+"""HOLDS waits for a file `go`. FAILS_ONCE passes from the second time that any worker runs it."""
 
 
-class ScriptedRunner(FakeRunner):
+class ScriptedRunner:
+    """Not a FakeRunner, whose module takes each of these processes a second to import."""
+
     def __init__(self, folder, tags):
         described = json.loads((folder / "devices.json").read_text())
-        super().__init__([Device(**fields | {"tags": tags}) for fields in described], self._answer)
+        self._devices = [Device(**fields | {"tags": tags}) for fields in described]
+        self._interrupted = {device.id: threading.Event() for device in self._devices}
         self._folder = folder
 
+    def devices(self):
+        return self._devices
+
     def run(self, task, link):
+        interrupted = self._interrupted[task.device_id]
+        interrupted.clear()
         for item in task.cases:
             if item.case.seed == READS_ITS_UPLOAD:
                 (self._folder / "upload").write_bytes(link.blob(*item.case.blobs()))
-        super().run(task, link)
+            outcome = self._answer(task, item)
+            if interrupted.is_set() or not link.report(item.index, outcome):
+                return
+
+    def interrupt(self, device_id):
+        self._interrupted[device_id].set()
+
+    def close(self):
+        pass
 
     def is_healthy(self, device_id):
         return not (self._folder / "wedged").exists()

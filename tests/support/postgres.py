@@ -40,7 +40,7 @@ class Postgres:
         self._durable = durable
         self._password = secrets.token_hex(8)
         self._numbers = itertools.count()
-        self._process = None
+        self.process = None
         # PostgreSQL refuses to run as root.
         nobody = pwd.getpwnam("nobody")
         as_nobody = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
@@ -57,9 +57,9 @@ class Postgres:
         return self
 
     def __exit__(self, *_):
-        if self._process is not None:
-            self._process.send_signal(signal.SIGQUIT)
-            self._process.wait()
+        if self.process is not None:
+            self.process.send_signal(signal.SIGQUIT)
+            self.process.wait()
         shutil.rmtree(self._folder)
 
     def url(self, name="postgres"):
@@ -77,7 +77,7 @@ class Postgres:
         settings = {"listen_addresses": "127.0.0.1", "port": self.port}
         settings |= {"unix_socket_directories": "", "fsync": self._durable}
         with (self._folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [programs() / "postgres", "-D", "data"]
                 + [f"--{name}={value}" for name, value in settings.items()],
                 cwd=self._folder,
@@ -86,7 +86,7 @@ class Postgres:
                 **self._user,
             )
         give_up_at = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < give_up_at:
+        while self.process.poll() is None and time.monotonic() < give_up_at:
             with suppress(psycopg.OperationalError), psycopg.connect(self.url()):
                 return
             time.sleep(0.05)
@@ -94,8 +94,8 @@ class Postgres:
 
     def kill(self):
         """kill -9 of the server and of all its processes."""
-        kill_tree(self._process)
-        self._process = None
+        kill_tree(self.process)
+        self.process = None
 
     def _create(self):
         (self._folder / "password").write_text(self._password)

@@ -1,6 +1,5 @@
 """opgauge's long-running commands as processes, which a test may signal and start again."""
 
-import json
 import os
 import subprocess
 import sys
@@ -50,10 +49,9 @@ class Program:
         """Since its last start."""
         return self._log.read_bytes()[self._offset :].decode()
 
-    def records(self, message):
-        lines = self.output().splitlines(keepends=True)
-        records = (json.loads(line) for line in lines if line[0] == "{" and line[-1] == "\n")
-        return [record for record in records if record["message"] == message]
+    def times_said(self, text):
+        """Since its first start."""
+        return self._log.read_text().count(text)
 
     def wait_for(self, text):
         def has_said():

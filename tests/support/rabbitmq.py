@@ -49,7 +49,7 @@ class RabbitMQ:
         self.url = f"amqp://opgauge:{self.password}@127.0.0.1:{self.port}/"
         self.tls_url = f"amqps://opgauge:{self.password}@127.0.0.1:{self.tls_port}/"
         self._heartbeat_s = heartbeat_s
-        self._process = None
+        self.process = None
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -72,7 +72,7 @@ class RabbitMQ:
     def start(self):
         """Returns once it takes connections, on the same ports and data as before."""
         with (self._folder / "log").open("a") as log:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [_server()],
                 cwd=self._folder,
                 env=self._environment,
@@ -81,16 +81,16 @@ class RabbitMQ:
                 stderr=log,
             )
         give_up_at = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < give_up_at:
+        while self.process.poll() is None and time.monotonic() < give_up_at:
             with suppress(OSError, amqp.AMQPError), self.connection():
                 return
             time.sleep(0.2)
         raise RuntimeError(f"RabbitMQ did not start:\n{(self._folder / 'log').read_text()}")
 
     def kill(self):
-        if self._process is not None:
-            kill_tree(self._process)
-            self._process = None
+        if self.process is not None:
+            kill_tree(self.process)
+            self.process = None
 
     def _configure(self):
         folder = self._folder

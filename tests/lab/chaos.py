@@ -1,0 +1,215 @@
+"""Jobs on real CPU devices while processes are killed, and an audit of what became of them."""
+
+import itertools
+import secrets
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from functools import partial
+
+import httpx
+
+from opgauge.service.errors import Unavailable
+from opgauge.service.settings import Settings
+from opgauge.service.store import queue
+from opgauge.service.store.database import Database
+from tests.support.processes import is_gone
+from tests.support.programs import Program, Replica
+from tests.support.services import eventually
+
+_PATIENCE_SECONDS = 300
+_OUTAGE_SECONDS = 1
+_BETWEEN_JOBS_SECONDS = 0.1
+_WRONG = {"op": "argmax", "shape": [1, 4], "inputs": {"x": [[0, 9, 1, 2]]}, "expected": {"y": [3]}}
+_VERDICTS = ["pass", "fail", "pass", "pass"]
+_GIVEN_UP = "its worker was lost 3 times"
+
+
+class Customer(ExitStack):
+    """Sends each request to one replica after another, until it is answered."""
+
+    def __init__(self, replicas):
+        super().__init__()
+        self.accepted = []
+        self._urls = itertools.cycle([replica.url for replica in replicas])
+        self._http = self.enter_context(httpx.Client(timeout=60))
+        admin = self.ask("POST", "tokens", json={"name": "chaos", "scopes": ["admin"]})
+        self._http.headers["Authorization"] = f"Bearer {admin['secret']}"
+
+    def ask(self, method, route, **request):
+        def answer():
+            with suppress(httpx.TransportError):
+                response = self._http.request(
+                    method, f"{next(self._urls)}/api/v1/{route}", **request
+                )
+                if response.status_code != 503:
+                    assert response.is_success, response.text
+                    return response.json()
+            time.sleep(_BETWEEN_JOBS_SECONDS)
+            return None
+
+        return eventually(answer, _PATIENCE_SECONDS)
+
+    def items(self, route, **params):
+        page = self.ask("GET", route, params=params | {"limit": 1000})
+        more = self.items(route, **params | {"cursor": page["next"]}) if page["next"] else []
+        return page["items"] + more
+
+    def submit(self, count=1):
+        for _ in range(count):
+            right = {"op": "argmax", "shape": [1, 4], "seed": len(self.accepted)}
+            cases = [right if verdict == "pass" else _WRONG for verdict in _VERDICTS]
+            job = {"cases": cases, "shrink": False}
+            once = {"Idempotency-Key": secrets.token_hex()}
+            self.accepted.append(self.ask("POST", "jobs", json=job, headers=once)["id"])
+            time.sleep(_BETWEEN_JOBS_SECONDS)
+
+    def audit(self):
+        """Fails unless each job ends with one right result for each case and model of device."""
+        models = {_model(device) for device in self.items("devices")}
+        wanted = sorted(itertools.product(range(len(_VERDICTS)), models))
+        verdicts = Counter()
+        for job_id in self.accepted:
+            waiting = partial(self.ask, "GET", f"jobs/{job_id}", params={"wait": 10})
+            eventually(lambda waiting=waiting: waiting()["status"] == "done", _PATIENCE_SECONDS)
+            results = self.items(f"jobs/{job_id}/results")
+            assert sorted((each["index"], _model(each["device"])) for each in results) == wanted
+            for each in results:
+                assert each["verdict"] == _VERDICTS[each["index"]] or each["reason"] == _GIVEN_UP
+            counts = Counter(each["verdict"] for each in results)
+            assert waiting()["counts"] == counts
+            verdicts += counts
+        assert sorted(job["id"] for job in self.items("jobs")) == sorted(self.accepted)
+        return {"jobs": len(self.accepted), "models of device": len(models), **verdicts}
+
+
+class Chaos(ExitStack):
+    def __init__(self, settings, replicas):
+        """The replicas start together, on a store that is empty."""
+        super().__init__()
+        self.replicas = replicas
+        self.programs = list(replicas)
+        self._settings = settings
+        self._holders = {}
+        self._blows = Counter()
+
+    def open(self):
+        for replica in self.replicas:
+            self.enter_context(replica)
+        self.customer = self.enter_context(Customer([each.ready() for each in self.replicas]))
+        self._db = Database(self._settings)
+        self.callback(self._db.close)
+
+    def hire(self, log, replica, *flags, **variables):
+        token = self.customer.ask("POST", "tokens", json={"name": log.stem, "scopes": ["worker"]})
+        flags = ("--server", replica.url, "--kind", "cpu", *flags)
+        worker = Program(log, "worker", *flags, token=token["secret"], **variables)
+        self.programs.append(self.enter_context(worker))
+        self._holders[worker] = token["id"]
+        return worker
+
+    def kill(self, victim):
+        """A program, the broker or the database, in the middle of a task."""
+        self._catch(victim)
+        victim.kill()
+        time.sleep(_OUTAGE_SECONDS)
+        victim.start()
+
+    def freeze(self, worker):
+        """For as long as it takes the lab to give its task to another."""
+        caught = self._catch(worker)
+        eventually(lambda: not caught & self._running(), _PATIENCE_SECONDS)
+        worker.process.send_signal(signal.SIGCONT)
+
+    def run(self, blows, jobs):
+        """`blows` are pairs of a name and a function. At least `jobs` are spread over them."""
+        with ThreadPoolExecutor(1) as pool:
+            for place, (name, blow) in enumerate(blows):
+                owed = jobs - len(self.customer.accepted)
+                submitting = pool.submit(self.customer.submit, -(-owed // (len(blows) - place)))
+                blow()
+                submitting.result()
+                self._blows[name] += 1
+        figures = self.customer.audit()
+        assert not queue.running(self._db)
+        orphans = [orphan for program in self.programs for orphan in program.orphans]
+        eventually(lambda: all(map(is_gone, orphans)))
+        for program in self.programs:
+            assert program.process.poll() is None, program.output()
+        lost = sum(replica.times_said("attempt lost") for replica in self.replicas)
+        return figures | {"attempts lost": lost, "orphans, all gone": len(orphans), **self._blows}
+
+    def _running(self):
+        with suppress(Unavailable):
+            return set(queue.running(self._db))
+        return set()
+
+    def _catch(self, victim):
+        """Waits for a running task. A worker is caught with one of its own, and left frozen."""
+        holder = self._holders.get(victim)
+
+        def its_tasks():
+            return {task for task in self._running() if holder in (None, task.holder)}
+
+        def caught():
+            if not its_tasks():
+                if queue.backlog(self._db).tasks["waiting"] < len(self.programs):
+                    self.customer.submit()
+                return None
+            if holder is None:
+                return True
+            victim.process.send_signal(signal.SIGSTOP)
+            return its_tasks() or victim.process.send_signal(signal.SIGCONT)
+
+        return eventually(caught, _PATIENCE_SECONDS)
+
+
+def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
+    """Two replicas, and two workers for each of OpenCL and Vulkan. Gives the figures."""
+    settings = Settings(database=postgres.new_database())
+    flags = ("--database", settings.database, "--broker", rabbitmq.url)
+    with Chaos(settings, [Replica(folder / f"replica{n}.log", *flags) for n in range(2)]) as chaos:
+        chaos.open()
+        workers = [
+            chaos.hire(
+                folder / f"worker{n}.log",
+                chaos.replicas[n // 2],
+                *("--backend", ("opencl", "vulkan")[n % 2]),
+                host_name=f"host{n}",
+                lock_dir=folder / f"locks{n}",
+            )
+            for n in range(4)
+        ]
+        for worker in workers:
+            worker.wait_for("connected to the broker")
+        blows = []
+        for turn in range(rounds):
+            blows += [
+                ("workers killed", partial(chaos.kill, workers[turn % 4])),
+                ("replicas killed", partial(chaos.kill, chaos.replicas[turn % 2])),
+                ("workers frozen", partial(chaos.freeze, workers[(turn + 1) % 4])),
+                ("brokers killed", partial(chaos.kill, rabbitmq)),
+                ("workers killed", partial(chaos.kill, workers[(turn + 3) % 4])),
+                ("databases killed", partial(chaos.kill, postgres)),
+            ]
+        return chaos.run(blows, jobs)
+
+
+def embedded(folder, jobs, rounds):
+    """One service on SQLite, with this host's devices. Gives the figures."""
+    settings = Settings(data_dir=folder / "data")
+    service = Replica(folder / "embedded.log", data_dir=settings.data_dir)
+
+    def kill():
+        chaos.kill(service)
+        service.ready()
+
+    with Chaos(settings, [service]) as chaos:
+        chaos.open()
+        return chaos.run([("services killed", kill)] * rounds, jobs)
+
+
+def _model(device):
+    return device["backend"], device["name"], device["driver"]
