@@ -1,6 +1,7 @@
 """A JSON, TOML or YAML file as plain data."""
 
 import json
+import re
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from opgauge.errors import BadInput
 # YAML would read the commit 1234e56 and the driver 580.10 as numbers, and lose their digits.
 _TEXT_FIELDS = frozenset({"device", "driver", "id", "name", "reason"})
 _TEXT_COLLECTIONS = frozenset({"flags", "labels", "tags"})
+_LONGEST_QUOTE = 60
 
 
 class BadFile(BadInput):
@@ -76,12 +78,24 @@ def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     except MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        raise BadInput(f"line {mark.line + 1}, column {mark.column + 1}: {cause}") from None
+        place = f"line {mark.line + 1}, column {mark.column + 1}"
+        raise BadInput(f"{place}: {cause}{_quoted(text, mark.line)}") from None
+    except tomllib.TOMLDecodeError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        raise BadInput(f"{error}{_quoted(text, int(line[1]) - 1) if line else ''}") from None
     except (YAMLError, ValueError) as error:
         raise BadInput(str(error)) from None
     if not isinstance(document, dict):
         raise BadInput("must hold named fields at its top level")
     return document
+
+
+def _quoted(text: str, line: int) -> str:
+    """What a parser chokes on is often invisible, and may lie a line before where it stops."""
+    lines = text.split("\n")[max(line - 1, 0) : line + 1]
+    shown = f", in {lines[-1][:_LONGEST_QUOTE]!r}" if lines and lines[-1] else ""
+    has_no_break_space = any("\N{NO-BREAK SPACE}" in each for each in lines)
+    return shown + ("; replace the no-break space with a plain one" if has_no_break_space else "")
 
 
 def _json_fault(error: json.JSONDecodeError) -> str:

@@ -20,6 +20,11 @@ from opgauge.validation import suggest, validate
 from opgauge.wire.result import Result
 
 
+def _spaced(text: str) -> str:
+    """A name that was copied from a web page may hold no-break spaces."""
+    return " ".join(text.split())
+
+
 def _not_blank(text: str) -> str:
     if not text.strip():
         raise ValueError("must not be blank")
@@ -43,6 +48,13 @@ class KnownFailure(Request):
     case: Text | dict[str, Any] | None = None
     """One case by its title, as reports print it, or every case that has these fields."""
     verdict: Annotated[Excusable, AnyLetterCase] | None = None
+
+    @field_validator("backend", "device", "driver", "op", "case", "verdict", mode="before")
+    @classmethod
+    def _has_a_value(cls, value: object) -> object:
+        if value in (None, {}):
+            raise ValueError("is empty, which would excuse more than is meant; fill it or drop it")
+        return value
 
     @field_validator("op")
     @classmethod
@@ -80,10 +92,10 @@ class KnownFailure(Request):
                 "reason": result.reason or result.verdict,
                 "backend": device.backend,
                 "device": device.name,
-                "driver": device.driver or None,
                 "case": result.case.title(),
                 "verdict": result.verdict,
             }
+            | ({"driver": device.driver} if device.driver.strip() else {})
         )
 
     def covers(self, result: Result) -> bool:
@@ -92,7 +104,7 @@ class KnownFailure(Request):
         return (
             self.backend in (None, device.backend)
             and self.op in (None, result.case.op)
-            and (self.device or "").strip().casefold() in device.name.casefold()
+            and _spaced(self.device or "").casefold() in _spaced(device.name).casefold()
             and self._covers_driver(device.driver)
             and self._covers_case(result.case)
         )
@@ -104,12 +116,12 @@ class KnownFailure(Request):
     def _covers_driver(self, driver: str) -> bool:
         if self.driver is None:
             return True
-        pattern = rf"(?<![\w.]){re.escape(self.driver.strip())}(?!\w)"
-        return re.search(pattern, driver, re.IGNORECASE) is not None
+        pattern = rf"(?<![\w.]){re.escape(_spaced(self.driver))}(?!\w)"
+        return re.search(pattern, _spaced(driver), re.IGNORECASE) is not None
 
     def _covers_case(self, case: Case) -> bool:
         if isinstance(self.case, str):
-            return sorted(self.case.split()) == sorted(case.title().split())
+            return _spaced(self.case) == _spaced(case.title())
         return all(getattr(case, name, None) == value for name, value in (self.case or {}).items())
 
 
@@ -119,10 +131,10 @@ class KnownFailures(Request):
 
 
 def _as_printed(title: str) -> str:
-    """A title with a `#` holds a hash of tensors or a program, so it can only be a copy."""
-    if "#" in title:
-        return title
+    """A title with a formula, or with a `#` and a hash, can only be a copy."""
     op, *words = title.lower().split()
+    if "#" in title or (op == "extra-fuse" and "=" in words):
+        return title
     fields: dict[str, object] = {"op": op}
     for word in words:
         name, _, value = word.rpartition("=")

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Generic, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from opgauge import limits
 from opgauge.errors import BadInput
@@ -17,7 +17,9 @@ from opgauge.wire.verdict import Verdict
 SuiteName = Annotated[Literal["smoke", "conformance", "models", "huge"], AnyLetterCase]
 JobStatus = Literal["queued", "running", "done", "cancelled"]
 LabelName = Annotated[str, Field(pattern=r"^[\w.\-/]{1,64}$")]
-LabelValue = Annotated[str, Field(max_length=500, coerce_numbers_to_str=True)]
+LabelValue = Annotated[
+    str, Field(max_length=500, coerce_numbers_to_str=True), AfterValidator(str.strip)
+]
 
 
 class RunOptions(Request):

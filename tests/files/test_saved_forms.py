@@ -93,7 +93,9 @@ REFUSED = {
     "twice.json": (b'{"suite": "smoke", "suite": "models"}', "duplicate key 'suite'"),
     "twice.yaml": (b"suite: smoke\nsuite: models\n", "line 2, column 1"),
     "tab.yaml": (b"devices:\n\tname: H200\n", "line 2, column 1"),
-    "bare.toml": (b"suite = smoke\n", "line 1"),
+    "bare.toml": (b"suite = smoke\n", "(at line 1, column 9), in 'suite = smoke'"),
+    "pasted.toml": ('suite =\xa0"smoke"\n'.encode(), "replace the no-break space"),
+    "pasted.yaml": ("bench:\xa0true\nsuite: smoke\n".encode(), "replace the no-break space"),
     "list.json": (b"[]", "named fields at its top level"),
     "empty.yaml": (b"", "a job needs cases, a suite, or both"),
     "job.txt": (b"{}", "must end in one of .json"),
@@ -119,6 +121,11 @@ def test_a_refusal_names_the_file_and_the_cause(tmp_path, name):
         load_job(tmp_path / name)
     assert str(refusal.value).startswith(f"{tmp_path / name}: ")
     assert cause in str(refusal.value)
+
+
+def test_spaces_around_a_label_do_not_keep_a_job_out_of_its_baseline(tmp_path):
+    (tmp_path / "job.json").write_text('{"suite": "smoke", "labels": {"branch": " main "}}')
+    assert load_job(tmp_path / "job.json").labels == {"branch": "main"}
 
 
 def test_a_file_past_the_limit_is_not_read(tmp_path):

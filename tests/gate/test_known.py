@@ -2,7 +2,7 @@
 
 import pytest
 
-from opgauge import BadInput
+from opgauge import BadInput, suites
 from opgauge.gate.known import KnownFailure
 from opgauge.gate.known_file import load_known_failures, with_entries_added
 from tests.support.reports import WRONG, report, result
@@ -24,6 +24,7 @@ def known(**fields):
     [
         ({"device": "h200"}, True),
         ({"device": "H100"}, False),
+        ({"device": "NVIDIA\xa0H200", "driver": "NVIDIA  580"}, True),
         ({"driver": 580}, True),
         ({"driver": "580.10"}, True),
         ({"driver": "580.1"}, False),
@@ -54,6 +55,27 @@ def test_a_case_with_its_own_tensors_is_told_from_its_like():
     )
     entry = KnownFailure.of(first)
     assert (entry.excuses(first), entry.excuses(second)) == (True, False)
+
+
+def test_an_entry_written_for_any_case_of_the_suites_excuses_it():
+    for case in [*suites.expand("smoke"), *suites.expand("conformance")[::7]]:
+        failure = result(WRONG, case=case.brief())
+        assert KnownFailure.of(failure).excuses(failure), case.title()
+
+
+def test_formulas_of_the_same_words_are_told_apart():
+    fields = {"op": "extra-fuse", "shape": [4], "tensors": {"a": {}, "b": {}}}
+    first, second = (
+        result(WRONG, case=fields | {"reference": {"y": y}}) for y in ("a - b", "b - a")
+    )
+    entry = KnownFailure.of(first)
+    assert (entry.excuses(first), entry.excuses(second)) == (True, False)
+
+
+def test_a_field_left_empty_does_not_widen_an_entry(tmp_path):
+    (tmp_path / "known.yaml").write_text("failure:\n- reason: odd widths\n  op: argmax\n  case:\n")
+    with pytest.raises(BadInput, match=r"failure\.0\.case: is empty"):
+        load_known_failures(tmp_path / "known.yaml")
 
 
 def test_a_broad_entry_is_an_unexpected_pass_only_once_it_excuses_nothing():
