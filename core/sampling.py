@@ -21,6 +21,22 @@ def relative_half_width(samples: Sequence[float]) -> float:
     return (high - low) / 2 / statistics.median(samples)
 
 
+def quick_ratio(samples: Sequence[float], units: Sequence[float]) -> tuple[float, float] | None:
+    """Of the geometric means of the quicker halves, with its standard error as a share of it."""
+    if min(len(samples), len(units)) < 2 or min(*samples, *units) <= 0:
+        return None
+    (own, own_error), (unit, unit_error) = _quicker_half(samples), _quicker_half(units)
+    return math.exp(own - unit), math.hypot(own_error, unit_error)
+
+
+def _quicker_half(samples: Sequence[float]) -> tuple[float, float]:
+    """A trimmed mean of the logarithms, whose error follows from the winsorized spread."""
+    logs = sorted(map(math.log, samples))
+    kept = logs[: (len(logs) + 1) // 2]
+    spread = statistics.stdev(min(log, kept[-1]) for log in logs)
+    return statistics.fmean(kept), spread * math.sqrt(len(logs)) / len(kept)
+
+
 @dataclass(frozen=True)
 class StoppingRule:
     """Sample until the median is known well enough, or the time is up."""

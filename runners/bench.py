@@ -6,21 +6,20 @@ from statistics import median
 from opgauge.errors import Unsupported
 from opgauge.launch import Plan
 from opgauge.limits import MIB
+from opgauge.models import fingerprint
 from opgauge.runners import cache
 from opgauge.runners.copying import CopyRig
+from opgauge.runners.doubts import doubts
 from opgauge.runners.executor.handle import Workspace
 from opgauge.runners.station import Station
 from opgauge.runners.timer import Paced, Timer
 from opgauge.runners.tuner import Tuner
-from opgauge.sampling import median_interval, relative_half_width
+from opgauge.sampling import median_interval, quick_ratio
 from opgauge.wire.result import Outcome
-from opgauge.wire.timing import Choice, Timing, TimingFlag
+from opgauge.wire.timing import Choice, Timing
 
 # The copy is tuned once for each of the sizes between these.
 _SIZE_CLASSES = (MIB, 32 * MIB)
-# A kernel that only reads can outrun a copy, but not by this much.
-_IMPOSSIBLE_SPEEDUP = 2.5
-_NOISY_OVER_PRECISION = 5
 
 
 class Bench:
@@ -30,7 +29,7 @@ class Bench:
 
     def time(self, workspace: Workspace, plans: Sequence[Plan]) -> list[Timing]:
         timer = self.timer
-        copy = self._tuned_copy(workspace.nbytes)
+        copy, build = self._tuned_copy(workspace.nbytes)
         contenders = [*(timer.pace(workspace, plan) for plan in plans), copy]
         timer.warm_up(contenders)
         before = timer.canary()
@@ -39,13 +38,13 @@ class Bench:
         self._station.best_canary = min(self._station.best_canary, max(canary))
         # Where the device's largest buffer is too small, the copy moved less.
         shortfall = workspace.nbytes / (2 * timer.device.limits.max_buffer)
-        ceiling = median(copy_samples) * max(shortfall, 1.0)
+        ceilings = [sample * max(shortfall, 1.0) for sample in copy_samples]
         return [
-            self._timing(contender, samples, ceiling, canary)
+            self._timing(contender, samples, ceilings, build, canary)
             for contender, samples in zip(contenders[:-1], series, strict=True)
         ]
 
-    def _tuned_copy(self, traffic: int) -> Paced:
+    def _tuned_copy(self, traffic: int) -> tuple[Paced, str]:
         timer = self.timer
         rig = CopyRig(timer.executor, timer.device, "ceiling", traffic)
         candidates = list(rig.planner.candidates())
@@ -63,12 +62,18 @@ class Bench:
         key = (rig.planner.manifest.hash, timer.device.model_key, timer.cache, size_class)
         stored = cache.remembered(timer.executor.settings.cache_dir, key, tune)
         winner = rig.planner.find(Choice.model_validate_json(stored)) or candidates[0]
-        return timer.pace(rig.workspace, rig.planner.plan(winner))
+        build = fingerprint([rig.planner.manifest.hash, winner.variant, winner.config])
+        return timer.pace(rig.workspace, rig.planner.plan(winner)), build
 
     def _timing(
-        self, paced: Paced, samples: list[float], ceiling: float, canary: tuple[float, float]
+        self,
+        paced: Paced,
+        samples: list[float],
+        ceilings: list[float],
+        build: str,
+        canary: tuple[float, float],
     ) -> Timing:
-        seconds, nbytes = median(samples), paced.workspace.nbytes
+        seconds, ceiling, nbytes = median(samples), median(ceilings), paced.workspace.nbytes
         low, high = median_interval(samples)
         return Timing(
             median_us=seconds * 1e6,
@@ -80,25 +85,17 @@ class Bench:
             gbps=nbytes / seconds / 1e9 if seconds else 0.0,
             ceiling_us=ceiling * 1e6,
             ceiling_fraction=ceiling / seconds if seconds else 0.0,
+            ceiling_build=build,
+            over_copy=quick_ratio(samples, ceilings),
             canary_us=(canary[0] * 1e6, canary[1] * 1e6),
-            flags=self._flags(samples, nbytes, canary),
+            flags=doubts(
+                samples=samples,
+                nbytes=nbytes,
+                canary=canary,
+                best_canary=self._station.best_canary,
+                method=self.timer.method,
+                rotation_bytes=self.timer.rotation_bytes,
+                cache_bytes=self.timer.device.limits.cache_bytes,
+                is_cold=self.timer.cache == "cold",
+            ),
         )
-
-    def _flags(
-        self, samples: list[float], nbytes: int, canary: tuple[float, float]
-    ) -> list[TimingFlag]:
-        timer, method, seconds = self.timer, self.timer.method, median(samples)
-        if seconds <= 0:
-            return ["implausible"]
-        fastest = self._station.best_canary
-        at_memory_speed = min(*canary, fastest) * nbytes / timer.rotation_bytes
-        is_cold = timer.cache == "cold"
-        raised: dict[TimingFlag, bool] = {
-            "disturbed": max(canary) > (1 + method.steady_within) * min(canary),
-            "throttled": min(canary) > (1 + 2 * method.steady_within) * fastest,
-            "noisy": relative_half_width(samples) > _NOISY_OVER_PRECISION * method.rule.precision,
-            "implausible": is_cold and seconds * _IMPOSSIBLE_SPEEDUP < at_memory_speed,
-            "cache_resident": max(timer.rotation_bytes * is_cold, nbytes)
-            < 2 * timer.device.limits.cache_bytes,
-        }
-        return [flag for flag, is_raised in raised.items() if is_raised]

@@ -28,6 +28,11 @@ class Timing(Answer):
     ceiling_us: float
     """A tuned copy that moves as many bytes, timed in turns with the kernel."""
     ceiling_fraction: float
+    ceiling_build: str = ""
+    """The same for timings whose copy has the same source and work sizes."""
+    over_copy: tuple[float, float] | None = None
+    """The quicker half of the samples over the copy's, and the relative standard error of that.
+    Where other work interrupts both, it moves less between runs than the medians do."""
     canary_us: tuple[float, float]
     """A large copy of a fixed size, before and after."""
     flags: list[TimingFlag] = Field(default_factory=list)
