@@ -1,5 +1,6 @@
 """The service's port, and uvicorn on it."""
 
+import gc
 import signal
 import socket
 from collections.abc import Callable
@@ -65,5 +66,7 @@ class Listener(uvicorn.Server):
         # uvicorn raises its signal again when it is done. SIGTERM must not end the process there,
         # before the running tasks are given back.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # What is loaded by now stays. Each full collection would walk it, and stall a request.
+        gc.freeze()
         with suppress(KeyboardInterrupt):
             self.run([port])

@@ -81,7 +81,7 @@ def _subject(result: Result) -> tuple[str, str, str]:
 def _change(match: _Match, timed: int, threshold: float | None) -> Change:
     result, verdict = match.runs.first, match.runs.verdict
     base_verdict = match.past[0].verdict if match.past else None
-    kind, effect = _change_of_verdict(base_verdict, verdict), None
+    kind, effect = change_of_verdict(base_verdict, verdict), None
     if match.base_timings:
         habits = HABITS[result.device.kind]
         speed, effect = judge_speed(
@@ -107,7 +107,7 @@ def _change(match: _Match, timed: int, threshold: float | None) -> Change:
     )
 
 
-def _change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
+def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
     if new not in HARMLESS:
         return "still_failing" if base == new else "new_failure"
     if base == new:

@@ -45,8 +45,8 @@ def _runs(connection: Connection, job_id: str, *, light: bool) -> list[Runs]:
     own = select(_column.id).where(_column.job == row_of(connection, job_id).number)
     repeats = select(_column.id).where(*facets.labelled(_column.job, {REPEAT_LABEL: job_id}))
     return with_repeats(
-        _load(connection, connection.scalars(own.order_by(_column.slot)).all(), light),
-        _load(connection, connection.scalars(repeats.order_by(_column.id)).all(), light),
+        load(connection, connection.scalars(own.order_by(_column.slot)).all(), light),
+        load(connection, connection.scalars(repeats.order_by(_column.id)).all(), light),
     )
 
 
@@ -68,10 +68,10 @@ def _history(
     )
     recent = (ranked.c.age == 1) | (ranked.c.cache.is_not(None) & (ranked.c.age <= gate.HISTORY))
     query = select(ranked.c.id).where(recent).order_by(ranked.c.job.desc(), ranked.c.id)
-    return _load(connection, connection.scalars(query).all(), light=True)
+    return load(connection, connection.scalars(query).all(), light=True)
 
 
-def _load(connection: Connection, ids: Sequence[int], light: bool) -> list[Result]:
+def load(connection: Connection, ids: Sequence[int], light: bool) -> list[Result]:
     starts = range(0, len(ids), limits.PAGE_ITEMS)
     pages = (ids[start : start + limits.PAGE_ITEMS] for start in starts)
     return [result for page in pages for result in results.load(connection, page, light)]
