@@ -1,4 +1,4 @@
-"""The stated limits on input. docs/api.md lists them."""
+"""The stated limits on input. docs/lab.md lists them."""
 
 MIB = 1 << 20
 
