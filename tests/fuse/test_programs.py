@@ -73,6 +73,11 @@ def test_the_examples_pass(worker, device):
     assert [outcome.verdict for outcome in outcomes] == ["pass", "pass"]
 
 
+def test_the_hip_example_passes_on_the_host(hip_shim):
+    (outcome,) = run_cases(*hip_shim, load_job(EXAMPLES / "dequantise.toml").cases)
+    assert outcome.verdict == "pass"
+
+
 def test_an_imported_op_passes_and_fails_with_one_constant_changed(worker, vulkan, tmp_path):
     job = tmp_path / "job.json"
     references = ["--reference", "total=x * gain + r", "--reference", "y=leaky_relu(total, 0.125)"]

@@ -93,7 +93,6 @@ def test_a_references_comment_stays_a_comment():
 
 
 def test_hip_sources_compile_for_amd(tmp_path):
-    """Running HIP takes a GPU."""
     require("hipcc")
     for name, text in random_case(2).own_kernel("hip").files.items():
         (tmp_path / name).write_text(text)

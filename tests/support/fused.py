@@ -1,4 +1,4 @@
-"""extra-fuse cases in few words."""
+"""extra-fuse cases in few words, and any case's reference in one piece."""
 
 from pathlib import Path
 
@@ -17,6 +17,7 @@ def fused(shape, reference, fields=None, /, **tensors):
     return validate(ExtraFuse, case | (fields or {}))
 
 
+@np.errstate(all="ignore")
 def worked_out(case, inputs):
     """Each output's reference values and bounds, whole."""
     specs = case.tensor_specs()

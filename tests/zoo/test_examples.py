@@ -16,16 +16,20 @@ MANIFESTS = {
 }
 
 
-def assert_passes(worker, device, most_elements):
+def assert_passes(worker, device):
     kernel = load_manifest(MANIFESTS[device.backend])
-    cases = [case for case in conformance(kernel.op) if size(case) <= most_elements]
+    cases = [case for case in conformance(kernel.op) if size(case) <= SMALL]
     outcomes, lines = blame(worker, device, kernel, cases)
     assert lines == []
     assert len(outcomes) > 20
 
 
 def test_the_example_passes_conformance(worker, device):
-    assert_passes(worker, device, SMALL)
+    assert_passes(worker, device)
+
+
+def test_the_hip_example_passes_on_the_host(hip_shim):
+    assert_passes(*hip_shim)
 
 
 def test_a_failure_is_shrunk_once_and_its_command_reproduces_it(opencl, tmp_path):

@@ -4,9 +4,10 @@ import pytest
 
 from tests.support.system import require
 from tests.zoo.animals import BUGS, CORRECT
-from tests.zoo.hunt import blame, catch, conformance, seeded
+from tests.zoo.hunt import SMALL, blame, catch, conformance, seeded, size
 
 SEEDS = 20
+LARGE_CASES_APART = 7
 
 
 def each(animals):
@@ -24,9 +25,13 @@ def test_a_planted_bug_is_caught_under_its_name(animal, worker, request, tmp_pat
 
 @each(CORRECT)
 def test_a_correct_kernel_never_fails(animal, worker, request, tmp_path):
-    """The suite's cases take the seeds in turn. benchmarks/zoo.py gives every case every seed."""
+    """The cases take the seeds in turn. benchmarks/zoo.py gives every case every seed."""
     kernel = animal.manifest(tmp_path)
-    cases = [seeded(case, index % SEEDS) for index, case in enumerate(conformance(kernel.op))]
+    cases = [
+        seeded(case, index % SEEDS)
+        for index, case in enumerate(conformance(kernel.op))
+        if size(case) <= SMALL or index % LARGE_CASES_APART == 0
+    ]
     outcomes, lines = blame(worker, request.getfixturevalue(kernel.backend), kernel, cases)
     assert lines == []
     assert len(outcomes) > SEEDS
