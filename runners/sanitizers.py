@@ -81,9 +81,15 @@ def _validation_passes(device: Device) -> list[Wrapping]:
 def read_validation(log: str) -> list[Problem]:
     texts = re.findall(r"Validation (?:Error|Warning): \[ (.+?) \].*\| (.*)", log)
     return _problems(
-        (_kind(f"{name} {text}", "SYNC-HAZARD", "out of bounds"), f"{name}: {text}", None)
+        (_kind(f"{name} {text}", "SYNC-HAZARD", "out of bounds"), f"{name}: {_gist(text)}", None)
         for name, text in texts
     )
+
+
+def _gist(text: str) -> str:
+    """Without the handles and the quoted specification, which stay in the log."""
+    text = re.sub(r" Command buffer \(.*(Global invocation ID [^=]*= \(.*?\)).*", r". \1", text)
+    return text.partition(" The Vulkan spec states")[0]
 
 
 def _compute_sanitizer_passes(device: Device) -> list[Wrapping]:
@@ -113,8 +119,8 @@ SANITIZERS = {
         _read_oclgrind,
         most_elements=20_000,
         is_simulator=True,
-        # It lacks some instructions that its optimiser makes, and needs that for `inline`.
-        flags=((), ("-cl-opt-disable",)),
+        # It lacks some instructions that inlining makes, yet cannot run `inline` without that.
+        flags=((), ("-cl-opt-disable", "-Dalways_inline=")),
     ),
     "vulkan": Sanitizer(
         "the Vulkan validation layer",
