@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 
 from opgauge import suites
-from opgauge.ops import AnyCase
+from opgauge.ops import OPS, AnyCase
 
 ROOT = Path(__file__).parents[1]
 KERNELS = {
@@ -73,6 +73,7 @@ def passed(run: Run) -> bool:
 
 
 def time_suite(op: str, builtin: bool) -> bool:
+    builtin = builtin or op not in KERNELS
     flags = () if builtin else ("--kernel", str(KERNELS[op]))
     run = run_cold({"suite": "conformance"}, "--op", op, "--dtype", "f32", *flags)
     kernel = "built-in" if builtin else KERNELS[op].name
@@ -102,11 +103,11 @@ def weigh_largest(op: str, times: int) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["time", "memory"], help="default: both")
-    parser.add_argument("--op", choices=KERNELS, action="append")
+    parser.add_argument("--op", choices=OPS, action="append")
     parser.add_argument("--builtin", action="store_true", help="time the built-in kernels instead")
     args = parser.parse_args()
     met = []
-    for op in args.op or KERNELS:
+    for op in args.op or OPS:
         if args.part != "memory":
             met.append(time_suite(op, args.builtin))
         if args.part != "time":

@@ -61,13 +61,13 @@ def shrink(case: SomeCase, still_fails: Callable[[SomeCase], bool]) -> SomeCase:
 def reproduce_command(
     case: Case, device: Device, options: RunOptions, job_id: str, index: int
 ) -> str:
-    """A command that works as printed. What a command line cannot spell, such as a user's kernel
-    or tensors, it takes from the stored job, of which `case` is number `index` or a shrunk form."""
+    """A command that works as printed. A user's kernel, program or values come from the stored
+    job, in which the case is number `index`. A case with a program or values is never shrunk."""
     fields = case.brief()
     tolerance = fields.pop("tolerance", {})
     fields |= {f"tolerance.{name}": value for name, value in tolerance.items()}
     words = ["opgauge", "run"]
-    if any(isinstance(value, dict) for value in fields.values()):
+    if case.inputs or case.expected or case.has_custom_code:
         words += ["--job", job_id, "--case", str(index)]
     else:
         if options.kernel is not None:
@@ -75,10 +75,8 @@ def reproduce_command(
         words += ["--op", case.op, "--shape", "x".join(map(str, case.shape)), "--dtype", case.dtype]
         for name, value in fields.items():
             if name not in ("op", "shape", "dtype"):
-                words += [
-                    "--set",
-                    f"{name}={value if isinstance(value, str) else json.dumps(value)}",
-                ]
+                text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+                words += ["--set", f"{name}={text}"]
         # Some faults show only in the check after timing, or to a sanitizer.
         words += [f"--{name}" for name in ("bench", "sanitize") if getattr(options, name)]
     return shlex.join([*words, "--device-id", device.id])

@@ -153,10 +153,11 @@ class Case(Request):
         length = self.shape[axis]
         # Faults follow the remainder by a vector's width, so the larger sizes keep it.
         sizes = {1, 2, 3, 4} | {(1 << k) + length % min(1 << k, 8) for k in range(2, 35)}
-        before, after = self.shape[:axis], self.shape[axis + 1 :]
-        return self._variations(
-            {"shape": (*before, n, *after)} for n in sorted(sizes) if n < length
-        )
+        return self._variations(self._cut(axis, n) for n in sorted(sizes) if n < length)
+
+    def _cut(self, axis: int, length: int) -> dict[str, Any]:
+        """The fields that change when one dimension does."""
+        return {"shape": (*self.shape[:axis], length, *self.shape[axis + 1 :])}
 
     def simpler(self) -> list[Self]:
         """This case with one field back at its default, or with one part of its mixed data."""

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, Field
@@ -124,6 +124,15 @@ class ExtraFuse(Case):
     def smaller(self, axis: int) -> list[Self]:
         # A program has the sizes in its constants and its launch.
         return [] if self.program else super().smaller(axis)
+
+    def _cut(self, axis: int, length: int) -> dict[str, Any]:
+        """Each tensor that runs along the axis is cut with it."""
+        tensors = self.brief().get("tensors", {})
+        from_the_end = axis - len(self.shape)
+        for shape in filter(None, (tensor.get("shape") for tensor in tensors.values())):
+            if len(shape) >= -from_the_end and shape[from_the_end] == self.shape[axis]:
+                shape[from_the_end] = length
+        return super()._cut(axis, length) | {"tensors": tensors}
 
     def simpler(self) -> list[Self]:
         plain = {"dtype": "f32", "data": "normal", "seed": 0}

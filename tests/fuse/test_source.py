@@ -2,7 +2,9 @@
 
 import io
 import json
+import math
 import os
+import shlex
 import subprocess
 import zipfile
 
@@ -32,6 +34,18 @@ def test_an_edited_copy_runs_as_a_kernel(worker, opencl, tmp_path):
     (wrong,) = run_cases(worker, opencl, cases, kernel=edited, shrink=False)
     assert (right.verdict, wrong.verdict) == ("pass", "fail")
     assert opgauge("source", JOB, "--output", tmp_path).status == 2
+
+
+def test_a_failure_is_shrunk_with_its_operands_and_its_command_reproduces_that(vulkan):
+    fields = ["--set", 'tensors={"x": {}, "b": {"shape": [1001]}}', "--set", "data=wide"]
+    fields += ["--set", "reference.y=exp(x + b) / (1 + exp(x + b)) # 'it' overflows"]
+    flags = ["--op", "extra-fuse", "--shape", "30x1001", "--device-id", vulkan.id, "--json"]
+    (result,) = opgauge("run", *flags, *fields).json["results"]
+    shrunk = result["shrunk"]
+    assert math.prod(shrunk["shape"]) < 100
+    assert shrunk["tensors"]["b"]["shape"] == shrunk["shape"][1:]
+    (again,) = opgauge(*shlex.split(result["reproduce"])[1:], "--json").json["results"]
+    assert (again["case"], again["fault"]) == (shrunk, result["fault"])
 
 
 def test_a_stored_jobs_source(tmp_path):

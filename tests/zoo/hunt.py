@@ -30,6 +30,13 @@ class _Until(Link):
         return not self.found(outcome)
 
 
+def first_case(worker, device, kernel, cases, found, sanitize=False):
+    """The first case for which `found(outcome)` holds, with that outcome; or None."""
+    link = _Until(found)
+    worker.run(task_for(device, cases, kernel=kernel, shrink=False, sanitize=sanitize), link)
+    return next((pair for pair in zip(cases, link.outcomes, strict=False) if found(pair[1])), None)
+
+
 def catch(worker, device, kernel, kind, large):
     """The first case of the suite, with its outcome, whose leading problem is of this kind. A race
     may also corrupt the output, and so need not lead."""
@@ -38,13 +45,12 @@ def catch(worker, device, kernel, kind, large):
         kinds = [problem.kind for problem in outcome.problems]
         return kind in (kinds if kind == "race" else kinds[:1])
 
-    cases, link = conformance(kernel.op), _Until(found)
+    cases = conformance(kernel.op)
     if large:
         cases = [case for case in cases if size(case) > SMALL]
     if kind == "race":
         cases = cases[:SANITIZED_CASES]
-    worker.run(task_for(device, cases, kernel=kernel, shrink=False, sanitize=kind == "race"), link)
-    return next((pair for pair in zip(cases, link.outcomes, strict=False) if found(pair[1])), None)
+    return first_case(worker, device, kernel, cases, found, sanitize=kind == "race")
 
 
 def blame(worker, device, kernel, cases):
