@@ -27,6 +27,8 @@ def read_source(path: Path, field: str) -> str:
 def spirv_as_base64(value: str, folder: Path, field: str) -> str:
     if value.startswith(_SPIRV_MAGIC_IN_BASE64):
         return value
+    if re.fullmatch(r"[A-Za-z0-9+/]{256,}=*|", value):
+        raise BadInput("is neither a path nor a SPIR-V binary in base64", field)
     path = locate(folder, value)
     check_size(path, limits.SOURCE_BYTES, field)
     encoded = base64.b64encode(path.read_bytes()).decode()
