@@ -40,7 +40,13 @@ def samples(timing: Timing) -> str:
     band = {"type": "rect", "y0": low, "y1": high, "fillcolor": "--band", "line": {"width": 0}}
     median = {"type": "line", "y0": timing.median_us, "y1": timing.median_us}
     shapes = [across | band, across | median | {"line": {"color": "--series-0", "width": 1}}]
-    return _figure([dots], _axis("sample"), _axis(_MICROSECONDS), shapes=shapes, showlegend=False)
+    return _figure(
+        [dots],
+        _axis("sample"),
+        _axis(_MICROSECONDS, tickformat=",~r"),
+        shapes=shapes,
+        showlegend=False,
+    )
 
 
 def bandwidth(
@@ -70,7 +76,8 @@ def bandwidth(
             "mode": "markers",
         }
         traces += [style | copy | {"showlegend": False, "hoverinfo": "skip"}, style | kernels]
-    moved = _axis("bytes moved", type="log", tickformat="~s", ticksuffix="B")
+    sizes = [1 << bits for bits in range(2, 40, 2)]
+    moved = _axis("bytes moved", type="log", tickvals=sizes, ticktext=[size(n) for n in sizes])
     return _figure(traces, moved, _spanning("GB/s", [speed.gbps for speed in speeds]))
 
 
@@ -142,12 +149,18 @@ def _spanning(title: str, values: Sequence[float]) -> Json:
     """A CPU beside a GPU would lie flat on a linear axis."""
     if values and max(values) > 20 * min(values):
         return _axis(title, type="log", dtick="D2", tickformat=",~r", minorloglabels="complete")
-    return _axis(title, rangemode="tozero", tickformat=",~r")
+    return _axis(title, tickformat=",~r")
 
 
 def _axis(title: str, **more: object) -> Json:
     lines = {"gridcolor": "--line", "linecolor": "--line", "zeroline": False}
-    return {"title": {"text": title, "standoff": 8}, "automargin": True, **lines, **more}
+    return {
+        "title": {"text": title, "standoff": 8},
+        "automargin": True,
+        "ticklabelstandoff": 4,
+        **lines,
+        **more,
+    }
 
 
 def _figure(traces: Sequence[Json], xaxis: Json, yaxis: Json, **more: object) -> str:

@@ -105,8 +105,9 @@ class JobForm:
         for error in errors:
             places = (to for path, to in _PLACES.items() if re.fullmatch(path, error.field))
             place = error.field if error.field in vars(self) else next(places, "")
-            # What is wrong with the job as a whole is that its kernel does not fit the rest.
-            place = place or ("manifest" if self.manifest and not error.field else "")
+            # A job that is wrong as a whole has a kernel that does not fit the rest.
+            if self.manifest and (not error.field or (place == "op" and not self.op)):
+                place = "manifest"
             inner = re.sub(r"^(cases\.\d+(\.shape[.\d]*)?|kernel|labels)\.?", "", error.field)
             line = error.message if inner in ("", place) else f"{inner}: {error.message}"
             lines.setdefault(place, []).append(line[:1_000])

@@ -2,19 +2,18 @@
 
 from fastapi import Request, Response
 
-from opgauge.service.dashboard.queries import catalog, summaries
+from opgauge.service.dashboard.queries import catalog, changes, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
 from opgauge.service.routes.common import Store, pairs
-from opgauge.service.store import comparisons, jobs
+from opgauge.service.store import jobs
 from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
 from opgauge.wire.comparison import ChangeKind
 
 router = page_router()
 
-_PAGE_ROWS = 100
 _JOBS_OFFERED = 20
 
 
@@ -29,14 +28,13 @@ def compare_page(
 ) -> Response:
     by_label = base is not None and "=" in base
     errors = _unknown(db, base=None if by_label else base, new=new)
-    comparison = None
+    found = None
     if base and new and not errors:
-        comparison = comparisons.compare(db, new, pairs([base], "base") if by_label else base)
+        found = changes.page_of(db, new, pairs([base], "base") if by_label else base, kind, page)
     offered = [job.id for job in jobs.find(db, jobs.JobFilter(), Window(limit=_JOBS_OFFERED)).items]
     with db.read() as connection:
         named = [*offered, *filter(None, (base, new))]
         known = summaries.of(connection, named, catalog.models(connection))
-    changes = [c for c in comparison.changes if kind in (None, c.kind)] if comparison else []
     return render(
         request,
         "compare",
@@ -45,12 +43,11 @@ def compare_page(
         base=base,
         new=new,
         summaries=known,
-        comparison=comparison,
+        comparison=found and found.comparison,
         kinds=choices(ChangeKind),
-        changes=changes[(page - 1) * _PAGE_ROWS :][:_PAGE_ROWS],
-        total=len(changes),
+        total=found and found.total,
         page=page,
-        page_rows=_PAGE_ROWS,
+        page_rows=changes.PAGE_ROWS,
     )
 
 

@@ -7,6 +7,7 @@ As in the gate, the runs of pull requests are no baseline.
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
 from typing import Any, Self, get_args
 
 from sqlalchemy import (
@@ -73,12 +74,11 @@ class Recent:
         )
         parts = []
         for kernel, numbers in self._by_kernel(list(self.kernels)).items():
-            verdicts = self._runs(_other.c.verdict, failed.c, kernel).limit(1)
-            before = verdicts.where(_other.c.job < failed.c.job).scalar_subquery()
-            since = verdicts.where(_other.c.job > failed.c.job).scalar_subquery()
+            verdicts = self._runs(_other.c.verdict, failed.c, kernel)
+            before = verdicts.where(_other.c.job < failed.c.job).limit(1).scalar_subquery()
+            passes = verdicts.where(_other.c.job > failed.c.job, _other.c.verdict.not_in(_FAILING))
             is_new = before.is_distinct_from(failed.c.verdict)
-            is_open = func.coalesce(since, failed.c.verdict).in_(_FAILING)
-            parts.append(select(failed).where(failed.c.job.in_(numbers), is_new, is_open))
+            parts.append(select(failed).where(failed.c.job.in_(numbers), is_new, _none(passes)))
         return causes.among(self.connection, union_all(*parts).subquery(), _MOST_CAUSES)
 
     def regressions(self, models: Mapping[str, Device]) -> list[tuple[str, Change]]:
@@ -89,8 +89,12 @@ class Recent:
             for kernel, numbers in self._by_kernel(list(timed)).items()
             for row in self.connection.execute(self._suspects(kernel, numbers, models))
         ]
-        suspects.sort(key=lambda row: -row.ratio)
-        judged = (self._judge(row, timed[row.job]) for row in suspects[:_MOST_SUSPECTS])
+        by_model = defaultdict(list)
+        for row in sorted(suspects, key=lambda row: -row.ratio):
+            by_model[row.model].append(row)
+        # In turns, or one noisy device would take every place.
+        picked = islice(filter(None, chain(*zip_longest(*by_model.values()))), _MOST_SUSPECTS)
+        judged = (self._judge(row, timed[row.job]) for row in picked)
         return [(job_id, change) for job_id, change in judged if change.kind == "slower"]
 
     def _timed_jobs(self) -> dict[int, int]:
@@ -114,16 +118,16 @@ class Recent:
             .limit(_TIMINGS)
             .subquery()
         )
-        times = self._runs(_other.c.median_us, own.c, kernel).limit(1)
+        times = self._runs(_other.c.median_us, own.c, kernel)
         times = times.where(_other.c.cache == own.c.cache, _other.c.median_us > 0)
-        before = times.where(_other.c.job < own.c.job).scalar_subquery()
-        since = times.where(_other.c.job > own.c.job).scalar_subquery()
+        before = times.where(_other.c.job < own.c.job).limit(1).scalar_subquery()
+        since = times.where(_other.c.job > own.c.job).order_by(None)
+        quickest_since = since.with_only_columns(func.min(_other.c.median_us)).scalar_subquery()
         least = {key: 1 + HABITS[device.kind].threshold for key, device in models.items()}
         slow = before * case(least, value=own.c.model)
+        still_slow = func.coalesce(quickest_since, own.c.median_us) > slow
         ratio = (own.c.median_us / before).label("ratio")
-        still_slow = func.coalesce(since, own.c.median_us) > slow
-        query = select(own, ratio).where(own.c.median_us > slow, still_slow)
-        return query.order_by(ratio.desc()).limit(_MOST_SUSPECTS)
+        return select(own, ratio).where(own.c.median_us > slow, still_slow)
 
     def _judge(self, suspect: Row[Any], timings: int) -> tuple[str, Change]:
         earlier = self._runs(_other.c.id, suspect, self.kernels[suspect.job])
@@ -152,6 +156,11 @@ class Recent:
         for number in numbers:
             found[self.kernels[number]].append(number)
         return found
+
+
+def _none(runs: Select[Any]) -> ColumnElement[bool]:
+    """NOT EXISTS, in a form that PostgreSQL cannot turn into a join of all results."""
+    return runs.limit(1).scalar_subquery().is_(None)
 
 
 def _lacks(job: ColumnElement[int], label: str) -> ColumnElement[bool]:
