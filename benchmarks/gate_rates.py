@@ -21,7 +21,7 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--backend", default="opencl", choices=["opencl", "vulkan", "hip"])
     parser.add_argument("--seconds", type=float, default=100, help="the limit on timing")
-    parser.add_argument("--runs", type=int, default=105, help="stop when the file has this many")
+    parser.add_argument("--runs", type=int, default=100, help="stop when the file has this many")
     parser.add_argument("--cases", type=int, default=1, help="in each job that is played")
     options = parser.parse_args()
 
@@ -35,10 +35,14 @@ def main() -> None:
                 runs.append(run)
                 if len(runs) >= options.runs or time.monotonic() > give_up_at:
                     break
-    if len(runs) < 2:
-        raise SystemExit("too few runs to compare")
+    if len(runs) < 2 * HISTORY:
+        raise SystemExit(f"{len(runs)} runs are too few to compare; run this again to add more")
     _describe(runs)
-    for name, history in (("one earlier job", 1), (f"up to {HISTORY} earlier jobs", HISTORY)):
+    for name, history in (
+        ("one earlier job", 1),
+        ("5 earlier jobs", 5),
+        (f"{HISTORY} earlier jobs", HISTORY),
+    ):
         same = play(runs, history, options.cases, planted=False)
         slowed = play(runs, history, options.cases, planted=True)
         print(

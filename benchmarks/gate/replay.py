@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from benchmarks.gate.recording import Recorded
 from opgauge.gate.compare import compare
 from opgauge.gate.repeats import Runs
-from opgauge.gate.run import MOST_RETIMINGS, settled
+from opgauge.gate.run import settled
 from opgauge.wire.comparison import Change
 from opgauge.wire.result import KernelRef, Result
 
@@ -19,7 +19,8 @@ class Played:
 
 
 def play(runs: Sequence[Recorded], history: int, cases: int, *, planted: bool) -> Played:
-    """Each run in turn is the new job: those before it are its baseline, those after its repeats.
+    """Each run in turn is the new job, and those after it are its repeats. Its baseline ends half
+    the recording away, so it has seen another process and another load. The recording is a ring.
 
     Further cases take the same recording from other starting points. Only the first is slowed.
     """
@@ -29,9 +30,10 @@ def play(runs: Sequence[Recorded], history: int, cases: int, *, planted: bool) -
         for case in range(cases)
     ]
     red, repeats = [], 0
-    for turn in range(1, len(runs) - MOST_RETIMINGS):
-        past = [series[at] for at in range(turn)[::-1][:history] for series in base]
-        slower, timings = _gate(past, [series[turn:] for series in new])
+    for turn in range(len(runs)):
+        newest = turn - len(runs) // 2
+        past = [series[(newest - age) % len(runs)] for age in range(history) for series in base]
+        slower, timings = _gate(past, [series[turn:] + series[:turn] for series in new])
         red.append(0 in slower if planted else bool(slower))
         repeats += timings - cases
     return Played(red, repeats)

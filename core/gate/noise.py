@@ -21,33 +21,38 @@ _STEP_WITHIN_A_BUILD = 3.0
 @dataclass(frozen=True)
 class Point:
     value: float
+    doubt: float
+    """The run's own standard error."""
     build: str
     """The same for runs of the same kernel and work sizes."""
 
 
 @dataclass(frozen=True)
 class Noise:
-    sigma: float
+    within: float
+    """A run's own standard error."""
+    between: float
+    """What the state of the machine adds."""
     degrees_of_freedom: int
 
+    @property
+    def sigma(self) -> float:
+        return math.hypot(self.within, self.between)
 
-def between_runs(series: Sequence[Sequence[Point]], prior: float) -> Noise:
+
+def noise_of(points: Sequence[Point], prior: float) -> Noise:
     """From the gaps between neighbours, so that a step counts once and the median ignores it.
 
     Runs that scatter widely are believed at once. Quiet ones must outweigh the prior first.
     """
-    gaps = [
-        abs(one.value - other.value)
-        for points in series
-        for one, other in pairwise(points)
-        if one.build == other.build
-    ]
+    within = median(point.doubt for point in points)
+    gaps = [abs(a.value - b.value) for a, b in pairwise(points) if a.build == b.build]
     if len(gaps) < _FEWEST_GAPS:
-        return Noise(prior, PRIOR_WEIGHT)
-    seen = median(gaps) / _MEDIAN_GAP_IN_SIGMAS
+        return Noise(within, prior, PRIOR_WEIGHT)
+    seen = math.sqrt(max((median(gaps) / _MEDIAN_GAP_IN_SIGMAS) ** 2 - within**2, 0))
     weight = PRIOR_WEIGHT + len(gaps)
     pooled = math.sqrt((PRIOR_WEIGHT * prior**2 + len(gaps) * seen**2) / weight)
-    return Noise(max(seen, pooled), weight)
+    return Noise(within, max(seen, pooled), weight)
 
 
 def runs_since_step(newest_first: Sequence[Point], sigma: float) -> int:

@@ -9,6 +9,7 @@ from opgauge.client import Client
 from opgauge.errors import NothingToRun
 from opgauge.gate.judge import Policy, judge, unmet
 from opgauge.gate.repeats import with_repeats
+from opgauge.gate.speed import MOST_RUNS, needs_another_run
 from opgauge.ops.case import Case
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.comparison import (
@@ -24,7 +25,6 @@ from opgauge.wire.report import Report
 from opgauge.wire.result import Result
 
 MOST_RECHECKS = 50
-MOST_RETIMINGS = 4
 
 Progress = Callable[[str, Job], None]
 """Told the purpose of a job that repeats cases (empty for the user's own), and its state."""
@@ -64,7 +64,7 @@ def settled(
 ) -> Comparison:
     """The comparison once each suspect is cleared or confirmed, or has had all its repeats."""
     comparison = compare()
-    for _ in range(MOST_RETIMINGS):
+    for _ in range(MOST_RUNS - 1):
         if not time_again([change for change in comparison.changes if _is_suspect(change)]):
             break
         comparison = compare()
@@ -139,10 +139,7 @@ def _to_recheck(results: Sequence[Result], policy: Policy) -> list[Result]:
 
 
 def _is_suspect(change: Change) -> bool:
-    effect = change.effect
-    if effect is None or effect.ratio < 1 + effect.threshold:
-        return False
-    return change.kind != "slower" or effect.new_runs < 2
+    return change.effect is not None and needs_another_run(change.kind, change.effect)
 
 
 def _joins(labels: Mapping[str, str], baseline: Baseline) -> bool:

@@ -40,6 +40,8 @@ class Effect(Answer):
     """New over base, with the machine's drift taken out. Above 1 is slower."""
     interval: tuple[float, float]
     """All the intervals of one comparison hold together with 99% confidence."""
+    error: float
+    """The standard error of `ratio`, as a share of it."""
     base_us: float
     new_us: float
     base_runs: int

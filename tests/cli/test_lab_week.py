@@ -1,5 +1,6 @@
 """A lab's week, with real kernels on a real device: each day's exit status, and its reason."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -20,7 +21,7 @@ cases = [{ op = "layernorm", shape = [8, 64] }, { op = "layernorm", shape = [8, 
 STORE = "y[c] = value;"
 REWRITE = ("rsqrt(", "1.0f / sqrt(")
 BUG = (STORE, f"if (c < cols / 4 * 4) {STORE}")
-SLOWDOWN = (STORE, f"for (volatile int i = 0; i < 200000; i++) {{}}\n{STORE}")
+SLOWDOWN = (STORE, f"for (volatile int i = 0; i < 20000; i++) {{}}\n{STORE}")
 # The test shares its machine with anything, so noise and slowdown are set very far apart.
 THRESHOLD = ("--threshold", "900")
 
@@ -81,6 +82,7 @@ def test_a_week(lab):
     status, why = push(lab, "slow", SLOWDOWN)
     assert status == 1, why
     assert "FAILED: 2 slower" in why
+    assert re.search(r"layernorm 8x37 f32 .* slower \| \+[\d.]+% .* in the baseline", why)
 
     known = ("--known-failures", "known.toml")
     status, why = push(lab, "main", BUG, flags=known)
