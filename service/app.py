@@ -23,7 +23,9 @@ from opgauge.service.routes import (
 from opgauge.service.service import Service
 from opgauge.wire.api import ErrorBody
 
+# Routes are tried in this order, and workers send the most requests.
 _API_ROUTERS = [
+    workers.router,
     jobs.router,
     results.router,
     reports.router,
@@ -32,7 +34,6 @@ _API_ROUTERS = [
     catalog.router,
     blobs.router,
     admin.router,
-    workers.router,
 ]
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request is refused."},

@@ -11,15 +11,14 @@ from opgauge.wire.device import DeviceSelector
 from opgauge.wire.job import JobSpec
 
 # Rough costs. They need only keep a slice short, so that an urgent job soon gets its turn, and a
-# lost worker costs little.
+# lost worker costs little. Where they are far off, the worker gives a task back before the
+# broker's patience ends.
 _SLICE_SECONDS = 30
 _CASE_SECONDS = 0.2
 _BYTES_PER_SECOND = 50e6
 _BENCH_SECONDS = 2
 _TUNE_SECONDS = {"none": 0, "fast": 10, "normal": 30, "wide": 120, "heavy": 600}
 _SANITIZER_SLOWDOWN = 10
-# Even if every case hangs, a slice ends within RabbitMQ's half hour for an acknowledgement.
-_HANGING_SLICE_SECONDS = 1_200
 _DEVICES_NAMED = 12
 
 
@@ -60,7 +59,7 @@ def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> Plan:
     costs = [_seconds(case, spec) for case in cases]
     slices = {
         backend: list(
-            _slices({i: costs[i] for i, case in enumerate(cases) if case.runs_on(backend)}, spec)
+            _slices({i: costs[i] for i, case in enumerate(cases) if case.runs_on(backend)})
         )
         for backend in backends
     }
@@ -129,12 +128,11 @@ def _seconds(case: AnyCase, spec: JobSpec) -> float:
     return seconds + _TUNE_SECONDS[spec.tune]
 
 
-def _slices(costs: dict[int, float], spec: JobSpec) -> Iterator[list[int]]:
-    most_cases = _HANGING_SLICE_SECONDS / spec.timeout_s
+def _slices(costs: dict[int, float]) -> Iterator[list[int]]:
     indexes: list[int] = []
     spent = 0.0
     for index, cost in costs.items():
-        if indexes and (spent + cost > _SLICE_SECONDS or len(indexes) >= most_cases):
+        if indexes and spent + cost > _SLICE_SECONDS:
             yield indexes
             indexes, spent = [], 0.0
         indexes.append(index)

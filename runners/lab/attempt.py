@@ -16,10 +16,9 @@ from opgauge.wire.task import Task, TaskRunner
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
-_BATCH_SECONDS = 1.0
-# With nothing to report, this is how soon a cancellation is noticed.
-_ASK_SECONDS = 2.0
+_TICK_SECONDS = 0.25
+# How long a pass waits to be sent with others, and how soon a cancellation is noticed.
+_REPORT_SECONDS = 2.0
 # Past this share of the task limit no case begins, so that each one has most of the limit.
 _LAST_CALL = 0.2
 
@@ -129,7 +128,7 @@ class Attempt:
                 self._shift.runner.interrupt(device_id)
 
     def _keep_in_touch(self) -> None:
-        if time.monotonic() - self._sent_at >= (_BATCH_SECONDS if self._unsent else _ASK_SECONDS):
+        if time.monotonic() - self._sent_at >= _REPORT_SECONDS:
             try:
                 self._send(at_once)
             except ServiceError:

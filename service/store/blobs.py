@@ -22,7 +22,7 @@ def save(db: Database, file: "SpooledTemporaryFile[bytes]") -> Blob:
     blob = Blob(id=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
     file.seek(0)
     with db.write() as connection:
-        adding = upsert(connection, blobs).values(**dict(blob), used_at=now())
+        adding = upsert(connection.dialect.name, blobs).values(**dict(blob), used_at=now())
         if connection.scalar(adding.on_conflict_do_nothing().returning(blobs.c.id)) is None:
             touch(connection, blob.id)
             return blob

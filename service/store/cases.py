@@ -3,13 +3,15 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from opgauge.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
 from opgauge.ops.case import DATA_FIELDS
 from opgauge.service.store.database import add_missing
 from opgauge.service.store.tables import cases
+
+_BY_KEYS = select(cases).where(cases.c.key.in_(bindparam("keys")))
 
 
 def work_of(case: AnyCase) -> dict[str, Any]:
@@ -27,5 +29,5 @@ def save(connection: Connection, by_key: Mapping[str, AnyCase]) -> None:
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, AnyCase]:
-    rows = connection.execute(select(cases).where(cases.c.key.in_(set(keys))))
+    rows = connection.execute(_BY_KEYS, {"keys": list(set(keys))})
     return {row.key: parse_case(row.body) for row in rows}

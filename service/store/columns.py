@@ -8,6 +8,7 @@ from sqlalchemy import BigInteger, DateTime, Dialect, Integer, Text, TypeDecorat
 
 # SQLite numbers the rows itself only when the key's type is spelt INTEGER.
 RowNumber = BigInteger().with_variant(Integer(), "sqlite")
+_COMPACT = json.JSONEncoder(separators=(",", ":"))
 
 
 def now() -> datetime:
@@ -31,7 +32,7 @@ class Document(TypeDecorator[Any]):
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else json.dumps(value, separators=(",", ":"))
+        return None if value is None else _COMPACT.encode(value)
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else json.loads(value)

@@ -1,9 +1,13 @@
-"""A connection pool for SQLite or PostgreSQL, and its transactions."""
+"""A connection pool for SQLite or PostgreSQL, and its transactions.
+
+Building a statement costs more than running it, so those that every task needs are built once.
+"""
 
 import sqlite3
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
@@ -14,11 +18,16 @@ from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.watch import JobWatch
 
+Upsert = postgresql.Insert | sqlite.Insert
+"""An INSERT that takes an ON CONFLICT clause."""
+
 _POOL_SIZE = 16
 _SQLITE_BUSY_SECONDS = 60
 _POSTGRES_CONNECT = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
 # A replica that is frozen or cut off must not keep the locks that the others wait for. And a plan
-# that is good for a rare label or verdict is bad for a common one, so none is reused.
+# that is good for a rare label or verdict is bad for a common one, so only writes, which go by
+# keys, reuse theirs.
+_POSTGRES_BEGIN = "BEGIN; SET LOCAL plan_cache_mode = auto"
 _POSTGRES_SESSION = """
     SET plan_cache_mode = force_custom_plan;
     SET idle_in_transaction_session_timeout = '60s';
@@ -46,7 +55,7 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         with self._one_writer, self.read() as connection, connection.begin():
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRES_BEGIN)
             yield connection
 
     def close(self) -> None:
@@ -65,17 +74,20 @@ def outages() -> Iterator[None]:
         raise
 
 
-def upsert(connection: Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that takes an ON CONFLICT clause."""
-    is_sqlite = connection.dialect.name == "sqlite"
-    return sqlite.insert(table) if is_sqlite else postgresql.insert(table)
+def upsert(dialect: str, table: Table) -> Upsert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def add_missing(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     # In the order of their keys, so that two transactions never wait for each other.
     ordered = sorted(rows, key=lambda row: [row[column.name] for column in table.primary_key])
     if ordered:
-        connection.execute(upsert(connection, table).on_conflict_do_nothing(), ordered)
+        connection.execute(_adding_missing(connection.dialect.name, table), ordered)
+
+
+@cache
+def _adding_missing(dialect: str, table: Table) -> Upsert:
+    return upsert(dialect, table).on_conflict_do_nothing()
 
 
 def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
@@ -120,15 +132,17 @@ def _sqlite_engine(url: URL) -> Engine:
 def _postgres_engine(url: URL) -> Engine:
     defaults = {name: value for name, value in _POSTGRES_CONNECT.items() if name not in url.query}
     try:
-        engine = create_engine(
-            url,
-            pool_size=_POOL_SIZE,
-            max_overflow=0,
-            pool_pre_ping=True,
-            connect_args=defaults | {"autocommit": True},
-        )
+        from psycopg import RawCursor
     except ImportError:
         raise BadInput("PostgreSQL needs: pip install 'opgauge[lab]'", "database") from None
+    engine = create_engine(
+        url,
+        pool_size=_POOL_SIZE,
+        max_overflow=0,
+        # PostgreSQL's own placeholders, which spare psycopg from parsing each long statement.
+        paramstyle="numeric_dollar",
+        connect_args=defaults | {"autocommit": True, "cursor_factory": RawCursor},
+    )
 
     @event.listens_for(engine, "connect")
     def configure(connection: Any, _: object) -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from opgauge.models import Backend, fingerprint
 from opgauge.service.errors import Forbidden, NotFound
@@ -19,6 +19,8 @@ from opgauge.wire.worker import Presence
 ANNOUNCE_SECONDS = 10
 _SILENCE_ALLOWED = timedelta(seconds=6 * ANNOUNCE_SECONDS)
 _CURRENT = select(devices, descriptions.c.body).join(descriptions)
+_BY_ID = _CURRENT.where(devices.c.id == bindparam("id"))
+_DESCRIBED = select(*descriptions.c["key", "body"]).where(descriptions.c.key.in_(bindparam("keys")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,8 +58,8 @@ def describe(connection: Connection, described: Sequence[Device]) -> list[str]:
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, Device]:
-    query = select(*descriptions.c["key", "body"]).where(descriptions.c.key.in_(set(keys)))
-    return {row.key: Device.model_validate(row.body) for row in connection.execute(query)}
+    rows = connection.execute(_DESCRIBED, {"keys": list(set(keys))})
+    return {row.key: Device.model_validate(row.body) for row in rows}
 
 
 def announce(
@@ -66,29 +68,33 @@ def announce(
     """Record a worker's devices. A `passing` one takes no jobs, and displaces no online worker."""
     announced = sorted(presence.devices, key=lambda device: device.id)
     moment = now()
-    online_until = moment if passing or presence.leaving else moment + _SILENCE_ALLOWED
+    shared = {
+        "token": token,
+        "custom_code": presence.custom_code,
+        "last_seen": moment,
+        "online_until": moment if passing or presence.leaving else moment + _SILENCE_ALLOWED,
+    }
     with db.write() as connection:
         _refuse_takeover(connection, [device.id for device in announced], token)
-        for device, key in zip(announced, describe(connection, announced), strict=True):
-            row = {
+        rows = [
+            {
+                "id": device.id,
                 "description": key,
                 "model": model_of(device),
                 "driver": device.driver,
-                "token": token,
-                "custom_code": presence.custom_code,
                 "healthy": device.id not in presence.unhealthy,
-                "last_seen": moment,
-                "online_until": online_until,
+                **shared,
             }
-            connection.execute(
-                upsert(connection, devices)
-                .values(id=device.id, **row)
-                .on_conflict_do_update(
-                    index_elements=["id"],
-                    set_=row,
-                    where=devices.c.online_until <= moment if passing else None,
-                )
-            )
+            for device, key in zip(announced, describe(connection, announced), strict=True)
+        ]
+        adding = upsert(connection.dialect.name, devices)
+        replacing = adding.on_conflict_do_update(
+            index_elements=["id"],
+            set_={column.name: column for column in adding.excluded if column.name != "id"},
+            where=devices.c.online_until <= moment if passing else None,
+        )
+        if rows:
+            connection.execute(replacing, rows)
 
 
 def every(db: Database) -> list[DeviceStatus]:
@@ -110,7 +116,7 @@ def announced_by(db: Database, device_id: str, token: str | None) -> DeviceStatu
 
 def _row(db: Database, device_id: str) -> Row[Any]:
     with db.read() as connection:
-        row = connection.execute(_CURRENT.where(devices.c.id == device_id)).first()
+        row = connection.execute(_BY_ID, {"id": device_id}).first()
     if row is None:
         raise NotFound("device", device_id)
     return row

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, delete, select, update
+from sqlalchemy import ColumnElement, Connection, Executable, Row, bindparam, delete, select, update
 
 from opgauge.service import metrics
 from opgauge.service.store import facets, results
@@ -19,6 +19,10 @@ from opgauge.wire.job import Job
 from opgauge.wire.result import Outcome
 
 log = logging.getLogger(__name__)
+
+_CHANGE_JOB = update(jobs).where(jobs.c.number == bindparam("which"))
+_CHANGE_TASK = update(tasks).where(tasks.c.id == bindparam("which"))
+_DROP_TASK = delete(tasks).where(tasks.c.id == bindparam("which"))
 
 
 class Progress:
@@ -38,7 +42,7 @@ class Progress:
         if remaining := [slot for slot in slots if slot not in new]:
             self.change_task(task, open_cases=remaining)
         else:
-            self.connection.execute(delete(tasks).where(tasks.c.id == task.id))
+            self.connection.execute(_DROP_TASK, {"which": task.id})
         verdicts = Counter(outcome.verdict for outcome in new.values())
         unseen = verdicts.keys() - self.counts.keys()
         facets.add(self.connection, self.job.number, (("verdict", name) for name in unseen))
@@ -57,22 +61,25 @@ class Progress:
         self.ended_as = status
 
     def change_job(self, **values: object) -> None:
-        self.connection.execute(update(jobs).where(jobs.c.number == self.job.number), values)
+        self.connection.execute(_CHANGE_JOB, values | {"which": self.job.number})
 
     def change_task(self, task: Row[Any], **values: object) -> None:
-        self.connection.execute(update(tasks).where(tasks.c.id == task.id), values)
+        self.connection.execute(_CHANGE_TASK, values | {"which": task.id})
 
 
 def open_slots(task: Row[Any]) -> list[Slot]:
     return [Slot(*fields) for fields in task.open_cases]
 
 
+def locking(which: ColumnElement[bool]) -> Executable:
+    return select(jobs).where(which, jobs.c.finished_at.is_(None)).with_for_update(key_share=True)
+
+
 @contextmanager
-def hold(db: Database, which: ColumnElement[bool]) -> Iterator[Progress | None]:
+def hold(db: Database, lock: Executable, **values: object) -> Iterator[Progress | None]:
     """Lock one job for a transaction. None if there is no such job, or it is over."""
-    query = select(jobs).where(which, jobs.c.finished_at.is_(None)).with_for_update(key_share=True)
     with db.write() as connection:
-        job = connection.execute(query).first()
+        job = connection.execute(lock, values).first()
         progress = None if job is None else Progress(connection, job)
         yield progress
     if progress is None:
@@ -88,7 +95,7 @@ def hold(db: Database, which: ColumnElement[bool]) -> Iterator[Progress | None]:
 
 def cancel(db: Database, job_id: str) -> Job:
     """The results so far stay. A job that is over stays as it is."""
-    with hold(db, jobs.c.id == job_id) as progress:
+    with hold(db, locking(jobs.c.id == job_id)) as progress:
         if progress is not None:
             progress.connection.execute(delete(tasks).where(tasks.c.job == progress.job.number))
             progress.end("cancelled")
@@ -101,7 +108,7 @@ def expire(db: Database) -> None:
     with db.read() as connection:
         numbers = connection.scalars(overdue).all()
     for number in numbers:
-        with hold(db, jobs.c.number == number) as progress:
+        with hold(db, locking(jobs.c.number == number)) as progress:
             if progress is not None:
                 waiting = select(tasks).where(tasks.c.job == number)
                 for task in progress.connection.execute(waiting).all():

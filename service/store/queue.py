@@ -96,7 +96,7 @@ def next_task(
         takers = {
             key: device
             for device in devices
-            for key in pools.served_by(connection, device, device.custom_code)
+            for key in pools.served_by(connection, [device], device.custom_code)[device.id]
         }
         query = waiting.where(tasks.c.pool.in_(takers)).order_by(*_IN_TURN).limit(1)
         row = connection.execute(query).first()

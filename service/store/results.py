@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, insert, select
+from sqlalchemy import ColumnElement, Connection, bindparam, insert, select
 
 from opgauge import limits
 from opgauge.service.errors import NotFound
@@ -18,6 +18,14 @@ from opgauge.service.store.tables import jobs, outcomes, results
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome, Result
 from opgauge.wire.verdict import Verdict
+
+_ADD_RESULTS = insert(results).returning(*results.c["slot", "id"])
+_ADD_OUTCOMES = insert(outcomes)
+_SHRUNK_FAULTS = (
+    select(results.c.fault)
+    .where(results.c.fault.is_not(None), results.c.shrunk)
+    .filter_by(job=bindparam("job"), model=bindparam("model"), driver=bindparam("driver"))
+)
 
 
 class Slot(NamedTuple):
@@ -74,10 +82,9 @@ def add(connection: Connection, job: int, description: str, found: Mapping[Slot,
         "created_at": now(),
     }
     rows = [shared | _columns(slot, outcome) for slot, outcome in found.items()]
-    added = connection.execute(insert(results).returning(*results.c["slot", "id"]), rows)
-    ids = {row.slot: row.id for row in added}
+    ids = {row.slot: row.id for row in connection.execute(_ADD_RESULTS, rows)}
     connection.execute(
-        insert(outcomes),
+        _ADD_OUTCOMES,
         [{"result": ids[slot.number], **parts.split(outcome)} for slot, outcome in found.items()],
     )
     tallies.add(connection, rows)
@@ -164,14 +171,8 @@ def load(connection: Connection, ids: Sequence[int], light: bool = False) -> lis
 
 
 def shrunk_faults(connection: Connection, job: int, model: str, driver: str) -> list[str]:
-    query = select(results.c.fault).where(
-        results.c.job == job,
-        results.c.fault.is_not(None),
-        results.c.shrunk,
-        results.c.model == model,
-        results.c.driver == driver,
-    )
-    return sorted(set(connection.scalars(query)))
+    wanted = {"job": job, "model": model, "driver": driver}
+    return sorted(set(connection.scalars(_SHRUNK_FAULTS, wanted)))
 
 
 def _columns(slot: Slot, outcome: Outcome) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, bindparam, insert, select
 
 from opgauge.manifest import Manifest
 from opgauge.models import fingerprint
@@ -14,6 +14,7 @@ from opgauge.service.store.tables import jobs, kernels, specs
 from opgauge.wire.job import JobSpec, RunOptions
 
 _KERNEL_FIELDS = ("kernel", "against")
+_SETTINGS = select(specs.c.settings).where(specs.c.job == bindparam("job"))
 
 
 def save(connection: Connection, job: int, spec: JobSpec, case_keys: Sequence[str]) -> None:
@@ -38,7 +39,7 @@ def get(db: Database, job_id: str) -> JobSpec:
 
 
 def options(connection: Connection, job: int) -> RunOptions:
-    settings = connection.execute(select(specs.c.settings).where(specs.c.job == job)).scalar_one()
+    settings = connection.execute(_SETTINGS, {"job": job}).scalar_one()
     wanted = {name: value for name, value in settings.items() if name in RunOptions.model_fields}
     return RunOptions.model_validate(_with_kernels(connection, wanted))
 

@@ -46,7 +46,7 @@ def create(db: Database, plan: Plan, origin: Origin) -> Job:
     blob_ids = sorted({blob_id for case in spec.cases for blob_id in case.blobs()})
     with db.write() as connection:
         _refuse_flood(connection, origin.submitter)
-        adding = upsert(connection, jobs).on_conflict_do_nothing().returning(jobs)
+        adding = upsert(connection.dialect.name, jobs).on_conflict_do_nothing().returning(jobs)
         row = connection.execute(adding, _job_row(plan, origin)).first()
         if row is None:
             # The same key arrived twice at once, and the other request won.

@@ -4,13 +4,14 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from sqlalchemy import Connection, and_, func, literal, literal_column, select, true, union_all
 
 from opgauge.ops import OPS
 from opgauge.service.store import facets
-from opgauge.service.store.database import Database, upsert
+from opgauge.service.store.database import Database, Upsert, upsert
 from opgauge.service.store.tables import devices, jobs, tallies
 from opgauge.wire.verdict import Verdict
 
@@ -42,14 +43,15 @@ def add(connection: Connection, result_rows: Sequence[Mapping[str, Any]]) -> Non
         if 0 < (row["ceiling_fraction"] or 0) < math.inf:
             tally["timed"] += 1
             tally["log_ceiling_sum"] += math.log(row["ceiling_fraction"])
-    adding = upsert(connection, tallies)
-    connection.execute(
-        adding.on_conflict_do_update(
-            index_elements=_KEY,
-            set_={name: tallies.c[name] + adding.excluded[name] for name in _SUMS},
-        ),
-        [dict(zip(_KEY, key, strict=True)) | tally for key, tally in sums.items()],
-    )
+    rows = [dict(zip(_KEY, key, strict=True)) | tally for key, tally in sums.items()]
+    connection.execute(_adding(connection.dialect.name), rows)
+
+
+@cache
+def _adding(dialect: str) -> Upsert:
+    adding = upsert(dialect, tallies)
+    sums = {name: tallies.c[name] + adding.excluded[name] for name in _SUMS}
+    return adding.on_conflict_do_update(index_elements=_KEY, set_=sums)
 
 
 def standings(db: Database, labels: Mapping[str, str] | None = None) -> list[Standing]:

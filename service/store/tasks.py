@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import Row, bindparam, select
 
 from opgauge.service import metrics
 from opgauge.service.errors import Conflict, Forbidden, NotFound
 from opgauge.service.store import cases, devices, facets, pools, results, specs, tunings
 from opgauge.service.store.database import Database
-from opgauge.service.store.progress import Progress, hold, open_slots
+from opgauge.service.store.progress import Progress, hold, locking, open_slots
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.result import Outcome
@@ -20,6 +20,9 @@ from opgauge.wire.task import Task, TaskCase
 log = logging.getLogger(__name__)
 
 LOST_ATTEMPTS = 3
+
+_TASK = select(tasks).where(tasks.c.id == bindparam("id"))
+_ITS_JOB = locking(jobs.c.number == _TASK.with_only_columns(tasks.c.job).scalar_subquery())
 
 
 def start(
@@ -45,7 +48,7 @@ def start(
         connection = progress.connection
         if nonce is not None and (task.holder, task.nonce) == (holder, nonce):
             return _as_task(progress, task, task.attempt, device)
-        if task.pool not in pools.served_by(connection, device, device.custom_code):
+        if not pools.admits(connection, task.pool, device):
             raise Conflict(f"device {device.id!r} is not in this task's pool")
         takes_over = redelivered and (message is None or task.message in (None, message))
         if task.holder is not None and not (takes_over and _survives_loss(progress, task)):
@@ -99,10 +102,9 @@ def require_blob(db: Database, task_id: str, holder: str, blob_id: str) -> None:
 
 @contextmanager
 def _hold(db: Database, task_id: str) -> Iterator[tuple[Progress, Row[Any]] | None]:
-    this = tasks.c.id == task_id
-    with hold(db, jobs.c.number == select(tasks.c.job).where(this).scalar_subquery()) as progress:
+    with hold(db, _ITS_JOB, id=task_id) as progress:
         # Read after the lock is won, to see what its last holder did.
-        task = progress and progress.connection.execute(select(tasks).where(this)).first()
+        task = progress and progress.connection.execute(_TASK, {"id": task_id}).first()
         yield (progress, task) if progress and task else None
 
 

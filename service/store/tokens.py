@@ -4,7 +4,7 @@ import hashlib
 import logging
 import secrets
 
-from sqlalchemy import insert, select, update
+from sqlalchemy import bindparam, insert, select, update
 
 from opgauge.service.errors import NotFound
 from opgauge.service.store.columns import now
@@ -13,6 +13,8 @@ from opgauge.service.store.tables import tokens
 from opgauge.wire.token import NewToken, Token, TokenSpec
 
 log = logging.getLogger(__name__)
+
+_IN_FORCE = select(tokens).filter_by(digest=bindparam("digest"), revoked_at=None)
 
 
 def create(db: Database, spec: TokenSpec) -> NewToken:
@@ -44,9 +46,8 @@ def revoke(db: Database, token_id: str) -> Token:
 
 
 def find(db: Database, secret: str) -> Token | None:
-    query = select(tokens).where(tokens.c.digest == _digest(secret), tokens.c.revoked_at.is_(None))
     with db.read() as connection:
-        row = connection.execute(query).first()
+        row = connection.execute(_IN_FORCE, {"digest": _digest(secret)}).first()
     return None if row is None else Token(**row._mapping)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
 from opgauge import limits
 from opgauge.ops import AnyCase, parse_case
@@ -23,6 +23,13 @@ from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome
 from opgauge.wire.timing import CacheMode, Choice
 from opgauge.wire.tuning import Tuning
+
+_WINNERS = (
+    select(*tunings.c["work_key", "kernel_hash", "best"])
+    .where(tunings.c.work_key.in_(bindparam("work_keys")))
+    .filter_by(model=bindparam("model"), driver=bindparam("driver"))
+    .order_by(tunings.c.cache == bindparam("cache"))
+)
 
 Match = Literal["exact", "nearest"]
 
@@ -89,7 +96,7 @@ def save(connection: Connection, device: Device, tuned: Sequence[tuple[int, str,
         }
         rows[tuple(row[name] for name in _IDENTITY)] = row
     for _, row in sorted(rows.items()):
-        adding = upsert(connection, tunings).values(row)
+        adding = upsert(connection.dialect.name, tunings).values(row)
         connection.execute(adding.on_conflict_do_update(index_elements=_IDENTITY, set_=row))
 
 
@@ -97,13 +104,9 @@ def winners(
     connection: Connection, device: Device, work_keys: Iterable[str], cache: CacheMode
 ) -> dict[str, dict[str, Choice]]:
     """By work key and kernel hash. The other cache mode's serves where this one has none."""
-    query = (
-        select(*tunings.c["work_key", "kernel_hash", "best"])
-        .where(tunings.c.work_key.in_(set(work_keys)), *_on(device))
-        .order_by(tunings.c.cache == cache)
-    )
+    wanted = {"model": model_of(device), "driver": device.driver, "cache": cache}
     found: dict[str, dict[str, Choice]] = {}
-    for row in connection.execute(query):
+    for row in connection.execute(_WINNERS, wanted | {"work_keys": list(set(work_keys))}):
         found.setdefault(row.work_key, {})[row.kernel_hash] = Choice(**row.best)
     return found
 

@@ -1,1 +1,1 @@
-"""What only the pages ask of the store. No query grows with the number of results."""
+"""What only the pages ask of the store."""

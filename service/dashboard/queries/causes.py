@@ -47,9 +47,9 @@ def among(connection: Connection, failures: FromClause, most: int) -> tuple[list
     return found, len(groups)
 
 
-def _size(rows: Sequence[Row[Any]]) -> int:
+def _size(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
     return sum(row.results for row in rows)
 
 
-def _lead(rows: Sequence[Row[Any]]) -> int:
+def _lead(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
     return int(min([row.shrunk for row in rows if row.shrunk] or [row.first for row in rows]))

@@ -88,7 +88,7 @@ def _sorted_out(
     return gate.compare(job_id, new, earlier), plain
 
 
-def _rows(connection: Connection, job_id: str) -> Sequence[Row[Any]]:
+def _rows(connection: Connection, job_id: str) -> Sequence[Row[*tuple[Any, ...]]]:
     query = select(*table.c["id", "case_key", "model", "driver", "verdict", "cache"])
     query = query.where(table.c.job == row_of(connection, job_id).number)
     return connection.execute(query.order_by(table.c.slot)).all()

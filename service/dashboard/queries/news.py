@@ -110,7 +110,7 @@ class Recent:
 
     def _suspects(
         self, kernel: str | None, numbers: Sequence[int], models: Mapping[str, Device]
-    ) -> Select[Any]:
+    ) -> Select[*tuple[Any, ...]]:
         own: FromClause = (
             select(*table.c["id", "job", "case_key", "model", "cache", "median_us"])
             .where(table.c.job.in_(numbers), table.c.median_us > 0)
@@ -129,7 +129,7 @@ class Recent:
         ratio = (own.c.median_us / before).label("ratio")
         return select(own, ratio).where(own.c.median_us > slow, still_slow)
 
-    def _judge(self, suspect: Row[Any], timings: int) -> tuple[str, Change]:
+    def _judge(self, suspect: Row[*tuple[Any, ...]], timings: int) -> tuple[str, Change]:
         earlier = self._runs(_other.c.id, suspect, self.kernels[suspect.job])
         earlier = earlier.where(_other.c.job < suspect.job, _other.c.cache == suspect.cache)
         ids = self.connection.scalars(earlier.limit(gate.HISTORY)).all()
@@ -137,7 +137,9 @@ class Recent:
         comparison = gate.compare(new.job_id, [Runs([new])], past, picked_from=timings)
         return new.job_id, comparison.changes[0]
 
-    def _runs(self, column: ColumnElement[Any], like: Any, kernel: str | None) -> Select[Any]:
+    def _runs(
+        self, column: ColumnElement[Any], like: Any, kernel: str | None
+    ) -> Select[*tuple[Any, ...]]:
         """Newest first."""
         job = _other.c.job
         query = select(column).where(
@@ -158,7 +160,7 @@ class Recent:
         return found
 
 
-def _none(runs: Select[Any]) -> ColumnElement[bool]:
+def _none(runs: Select[*tuple[Any, ...]]) -> ColumnElement[bool]:
     """NOT EXISTS, in a form that PostgreSQL cannot turn into a join of all results."""
     return runs.limit(1).scalar_subquery().is_(None)
 

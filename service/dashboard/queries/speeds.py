@@ -62,8 +62,11 @@ class Run(NamedTuple):
 
 def last_timed_op(connection: Connection, scope: Scope) -> str | None:
     """That of the most timings in the newest job that has any."""
-    query = select(tallies.c.op).where(tallies.c.timed + 0 > 0, *scope.admits(tallies.c.job))
-    return connection.scalar(query.order_by(tallies.c.job.desc(), tallies.c.timed.desc()).limit(1))
+    query = select(tallies.c.op).where(
+        catalog.unindexed(tallies.c.timed) > 0, *scope.admits(tallies.c.job)
+    )
+    query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc())
+    return connection.scalars(query.limit(1)).first()
 
 
 def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> list[Speed]:
