@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from opgauge.errors import Unsupported
+from opgauge.errors import InterfaceMismatch, Unsupported
 from opgauge.launch import Program
 from opgauge.runners import cache
 from opgauge.runners.backends.base import CompileError
@@ -42,6 +42,8 @@ def _compile(compiler: Path, folder: Path, program: Program) -> bytes:
         options = ["-V", "-S", "comp", "--target-env", "vulkan1.1", "--quiet", *defines]
         beside = f"-I{(folder / program.source).parent}"
         if log := _failure([compiler, *options, beside, *program.flags, "-o", binary, source]):
+            if "Missing entry point" in log and "compilation errors" not in log:
+                raise InterfaceMismatch(f"{program.source} has no function {program.entry!r}")
             raise CompileError(log)
         return binary.read_bytes()
 
