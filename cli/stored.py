@@ -8,6 +8,7 @@ import typer
 from opgauge.cli import options
 from opgauge.cli.options import option
 from opgauge.errors import BadInput, NothingToRun
+from opgauge.notation import pairs
 
 
 def jobs(
@@ -25,7 +26,7 @@ def jobs(
     from opgauge.cli.terminal import print_items, say, show_table
     from opgauge.wire.comparison import REPEAT_LABEL
 
-    labels = options.pairs(label, "--label")
+    labels = pairs(label, "--label")
     with connect(server, token) as client:
         wanted = (
             job

@@ -11,7 +11,7 @@ from opgauge.expressions import Constant, LocalMemory, Scalar, Scope
 from opgauge.launch import Argument, Extent, Grid, Plan, Program, Step, bound_argument
 from opgauge.manifest import Binding, Expression, Launch, Manifest, Variant
 from opgauge.models import Config
-from opgauge.ops import Case
+from opgauge.ops.case import Case
 from opgauge.wire.device import Device
 from opgauge.wire.timing import Choice
 

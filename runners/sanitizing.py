@@ -89,7 +89,7 @@ def _cut_down(case: AnyCase, most_elements: int) -> AnyCase | None:
         if fits(case):
             break
         if smaller := case.smaller(axis):
-            case = next(filter(fits, reversed(smaller)), smaller[0])
+            case = next((other for other in reversed(smaller) if fits(other)), smaller[0])
     return case if fits(case) else None
 
 

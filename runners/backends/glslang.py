@@ -20,8 +20,8 @@ def compile_glsl(folder: Path, program: Program, cache_dir: Path) -> bytes:
 
 def validate(path: Path, api_version: tuple[int, int]) -> None:
     environment = "vulkan{}.{}".format(*min(api_version, (1, 3)))
-    command = [_tool("spirv-val", "spirv-tools"), "--target-env", environment]
-    if log := _failure([*command, "--scalar-block-layout", path]):
+    validator = _tool("spirv-val", "spirv-tools")
+    if log := _failure([validator, "--target-env", environment, "--scalar-block-layout", path]):
         raise CompileError(f"spirv-val refuses the module: {log}")
 
 
