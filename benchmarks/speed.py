@@ -124,11 +124,9 @@ def main():
 
     with ExitStack() as stack:
         client = stack.enter_context(Client(options.server or stack.enter_context(serving())))
-        peers = start_peers(stack, options.peer_python, options.kind, cases)
-        results = run(
-            client, cases, {"kind": options.kind, "backend": options.backend}, options.tune
-        )
-        peer_times = time_peers(peers)
+        peer_times = time_peers(start_peers(stack, options.peer_python, options.kind, cases))
+        devices = {"kind": options.kind, "backend": options.backend}
+        results = run(client, cases, devices, options.tune)
         for device_id in dict.fromkeys(result.device.id for result in results):
             report([result for result in results if result.device.id == device_id], peer_times)
         if on_cuda := [result for result in results if result.device.runtime == "cuda"]:

@@ -1,6 +1,6 @@
 """Runs a case once more, in executors that a sanitizer watches."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from opgauge.launch import Plan
@@ -88,8 +88,9 @@ def _cut_down(case: AnyCase, most_elements: int) -> AnyCase | None:
     for axis in range(len(case.shape)):
         if fits(case):
             break
-        if smaller := case.smaller(axis):
-            case = next((other for other in reversed(smaller) if fits(other)), smaller[0])
+        smaller: Sequence[AnyCase] = case.smaller(axis)
+        if smaller:
+            case = next(filter(fits, reversed(smaller)), smaller[0])
     return case if fits(case) else None
 
 

@@ -79,10 +79,11 @@ FUNCTION Words4 shifted(Words4 a, Words4 b, uint lanes) {
 #endif
 
 // A row cut at its vector boundaries: `vectors` whole ones from vector `first`, which starts at
-// column `head`, and `edges` single elements before and behind them.
+// column `head`, and `edges` single elements before and behind them. It has as many vectors as fit
+// at the worst alignment, so that a tensor one row long has a whole vector after each of them.
 STRUCT(Row, Index start; Index first; Index vectors; uint head; uint edges;)
 
-#define MOST_EDGES (2u * LANES - 2u)
+#define MOST_EDGES (2u * LANES - 1u)
 
 FUNCTION Row cut_row(Index start, Index cols) {
     Row row;
@@ -90,8 +91,8 @@ FUNCTION Row cut_row(Index start, Index cols) {
 #ifdef ALIGNED
     row.head = 0u, row.edges = 0u, row.vectors = cols / LANES;
 #else
-    row.head = to_uint(min(cols, (LANES - start % LANES) % LANES));
-    row.vectors = (cols - row.head) / LANES;
+    row.head = (0u - to_uint(start)) % LANES;
+    row.vectors = max(cols / LANES, to_index(1)) - 1u;
     row.edges = to_uint(cols - row.vectors * LANES);
 #endif
     row.first = (start + row.head) / LANES;

@@ -9,6 +9,19 @@
 
 #define EDGES ((MOST_EDGES + to_uint(TEAM) - 1u) / to_uint(TEAM))
 
+// The gamma or beta of one of the row's vectors.
+#ifdef ALIGNED
+#define BESIDE(tensor, vector) LOAD16(tensor, vector)
+#else
+// Three 8-byte loads leave less to shift than two vectors would.
+FUNCTION Words4 joined(Words2 a, Words2 b, Words2 c, uint lanes) {
+    return shifted(words4(a.x, a.y, b.x, b.y), words4(c.x, c.y, 0u, 0u), lanes % (LANES / 2u));
+}
+#define HALF(tensor, vector, n) LOAD8(tensor, 2u * (vector) + row.head / (LANES / 2u) + n)
+#define BESIDE(tensor, vector) \
+    joined(HALF(tensor, vector, 0u), HALF(tensor, vector, 1u), HALF(tensor, vector, 2u), row.head)
+#endif
+
 #if defined(MEASURE)
 #define MOMENTS OUTPUT(6, moments, f32)
 #elif defined(APPLY)
@@ -32,8 +45,15 @@ KERNEL(layernorm_rows,
     bool is_idle = index >= rows;
     Row row = cut_row(index * cols, to_index(is_idle ? 0u : cols));
     uint edges = part == 0u ? row.edges : 0u;
-    Index own = part * to_uint(TEAM * HELD) + MEMBER;
-#define VECTOR(k) (own + (k) * to_uint(TEAM))
+    Index before = part * to_uint(TEAM * HELD);
+#ifdef ALIGNED
+    uint skew = 0u;
+#else
+    // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
+    uint skew = to_uint(row.first) % to_uint(TEAM < 8 ? TEAM : 8);
+#endif
+#define VECTOR(k) \
+    (before + (MEMBER - skew + ((k) == 0u && MEMBER < skew ? to_uint(HELD) : (k)) * to_uint(TEAM)))
 #define EDGE(k) (MEMBER + (k) * to_uint(TEAM))
 
     // All loads are issued before the first is used.
@@ -43,12 +63,13 @@ KERNEL(layernorm_rows,
     Words4 addend[HELD];
     EACH(k, HELD) addend[k] = VECTOR(k) < row.vectors ? LOAD16(r, row.first + VECTOR(k)) : NO_WORDS;
 #endif
-    float ends[EDGES];
+    float ends[EDGES], end_gains[EDGES], end_shifts[EDGES];
     EACH(k, EDGES) {
-        ends[k] = 0.0f;
+        ends[k] = 0.0f, end_gains[k] = 1.0f, end_shifts[k] = 0.0f;
         if (EDGE(k) < edges) {
-            Index at = row.start + edge_column(row, EDGE(k));
+            Index column = edge_column(row, EDGE(k)), at = row.start + column;
             ends[k] = LOAD_ONE(x, at);
+            if (affine != 0u) end_gains[k] = LOAD_ONE(gamma, column), end_shifts[k] = LOAD_ONE(beta, column);
 #ifdef RESIDUAL
             ends[k] += LOAD_ONE(r, at);
 #ifndef MEASURE
@@ -84,8 +105,7 @@ KERNEL(layernorm_rows,
     }
 #else
 #ifdef MEASURE
-    Index before = min(own - MEMBER, row.vectors);
-    count = to_float(min(row.vectors - before, to_index(TEAM * HELD)) * LANES + edges);
+    count = to_float(min(row.vectors - min(before, row.vectors), to_index(TEAM * HELD)) * LANES + edges);
 #endif
     if (rms == 0u) {
         EACH(k, HELD) EACH(lane, LANES) total += held[k].at[lane];
@@ -110,18 +130,14 @@ KERNEL(layernorm_rows,
         Lanes result;
         EACH(lane, LANES) result.at[lane] = (held[k].at[lane] - mean) * scale;
         if (affine != 0u) {
-            Index column = row.head + VECTOR(k) * LANES;
-            Lanes gain = unpack(LOAD_FROM(gamma, column, cols));
-            Lanes shift = unpack(LOAD_FROM(beta, column, cols));
+            Lanes gain = unpack(BESIDE(gamma, VECTOR(k))), shift = unpack(BESIDE(beta, VECTOR(k)));
             EACH(lane, LANES) result.at[lane] = result.at[lane] * gain.at[lane] + shift.at[lane];
         }
         STORE16(y, row.first + VECTOR(k), pack(result));
     }
     EACH(k, EDGES) if (EDGE(k) < edges) {
-        Index column = edge_column(row, EDGE(k));
-        float result = (ends[k] - mean) * scale;
-        if (affine != 0u) result = result * LOAD_ONE(gamma, column) + LOAD_ONE(beta, column);
-        STORE_ONE(y, row.start + column, result);
+        float result = (ends[k] - mean) * scale * end_gains[k] + end_shifts[k];
+        STORE_ONE(y, row.start + edge_column(row, EDGE(k)), result);
     }
 #endif
 }

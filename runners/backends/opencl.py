@@ -15,7 +15,7 @@ import pyopencl as cl
 
 from opgauge.errors import InterfaceMismatch, Unsupported
 from opgauge.launch import Extent, Program, resized
-from opgauge.runners.backends import base
+from opgauge.runners.backends import base, opencl_calls
 from opgauge.wire.device import Device, Limits
 
 # PoCL's default method miscompiles loops that follow a barrier.
@@ -59,18 +59,17 @@ def _devices_of(platform: Any) -> list[Any]:
 def _describe(native: Any, place: object) -> Device:
     extensions = sorted(native.extensions.split())
     is_pocl = native.platform.name == "Portable Computing Language"
-    address, subgroup = None, 0
+    pci, subgroup = opencl_calls.pci_place(native), 0
     if "cl_nv_device_attribute_query" in extensions:
         subgroup = native.warp_size_nv
-        slot = native.pci_slot_id_nv >> 3
-        address = base.pci_address(native.pci_domain_id_nv, native.pci_bus_id_nv, slot)
+        pci = pci or (native.pci_domain_id_nv, native.pci_bus_id_nv, native.pci_slot_id_nv)
     elif "cl_amd_device_attribute_query" in extensions and native.type & cl.device_type.GPU:
         subgroup = native.wavefront_width_amd
         topology = native.topology_amd
-        address = base.pci_address(0, topology.bus & 0xFF, topology.device)
+        pci = pci or (0, topology.bus & 0xFF, topology.device)
     return base.describe(
         place=place,
-        pci_address=address,
+        pci_address=base.pci_address(*pci) if pci else None,
         backend="opencl",
         runtime="opencl",
         name=native.name.strip(),
@@ -192,9 +191,12 @@ class OpenCL(base.Context):
         try:
             for batch in batches:
                 events = []
-                for native, values, threads, local in batch.calls:
+                for index, (native, values, threads, local) in enumerate(batch.calls):
                     for position, value in enumerate(values):
                         native.set_arg(position, value)
+                    is_inner = 0 < index < len(batch.calls) - 1
+                    if is_inner and opencl_calls.launch(self._queue, native, threads, local):
+                        continue
                     events.append(
                         cl.enqueue_nd_range_kernel(
                             self._queue, native, threads, local, wait_for=wait_for
