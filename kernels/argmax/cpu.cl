@@ -16,7 +16,7 @@
 #define BLOCK_VECTORS 64
 
 INLINE int16 keys_of(__global const Stored* from, int count) {
-    int16 bits = as_int16(convert_uint16(load_bits(from, count)) << (32 - 8 * sizeof(Stored)));
+    int16 bits = as_int16(widened(load_bits(from, count)) << (32 - 8 * sizeof(Stored)));
     int16 magnitude = bits & INT_MAX;
 #ifdef MINIMUM
     int16 keys = bits < 0 ? magnitude : -magnitude;

@@ -10,6 +10,12 @@ typedef ushort Stored;
 typedef ushort16 Stored16;
 #endif
 
+// No library function gets or gives 64 bytes: on a Zen 4, PoCL 3 compiles for AVX2 but links its
+// AVX-512 library, and the two pass such vectors differently.
+typedef Stored16 __attribute__((aligned(sizeof(Stored)))) Unaligned16;
+#define widened(bits) __builtin_convertvector(bits, uint16)
+#define shortened(bits) __builtin_convertvector(bits, ushort16)
+
 #define INLINE static inline __attribute__((always_inline))
 #define LANE_NUMBERS ((int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 
@@ -31,10 +37,10 @@ typedef ushort16 Stored16;
 
 // The first `count` elements; the other lanes are 0.
 INLINE Stored16 load_bits(__global const Stored* from, int count) {
-    if (count == 16) return vload16(0, from);
+    if (count == 16) return *(__global const Unaligned16*)from;
     Stored lanes[16] = {0};
     for (int lane = 0; lane < count; lane++) lanes[lane] = from[lane];
-    return vload16(0, lanes);
+    return *(Unaligned16*)lanes;
 }
 
 INLINE float16 load(__global const Stored* from, int count) {
@@ -42,10 +48,10 @@ INLINE float16 load(__global const Stored* from, int count) {
 #if defined(F32)
     return as_float16(bits);
 #elif defined(BF16)
-    return as_float16(convert_uint16(bits) << 16);
+    return as_float16(widened(bits) << 16);
 #else
     // By hand: PoCL's vload_half16 is a loop over the lanes.
-    uint16 wide = convert_uint16(bits), magnitude = ((wide & 0x7FFF) << 13) + (112 << 23);
+    uint16 wide = widened(bits), magnitude = ((wide & 0x7FFF) << 13) + (112 << 23);
     float16 denormal = as_float16(magnitude + (1 << 23)) - 0x1p-14f;
     magnitude = magnitude >= (143 << 23) ? magnitude + (112 << 23) : magnitude;
     magnitude = magnitude < (113 << 23) ? as_uint16(denormal) : magnitude;
@@ -60,7 +66,7 @@ INLINE Stored16 narrowed(float16 values) {
     return bits;
 #elif defined(BF16)
     uint16 rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-    return convert_ushort16(magnitude > 0x7F800000 ? (uint16)0x7FC0 : rounded);
+    return shortened(magnitude > 0x7F800000 ? (uint16)0x7FC0 : rounded);
 #else
     uint16 normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
     // Adding a half leaves the denormal's bits at the bottom of the sum, rounded.
@@ -68,7 +74,7 @@ INLINE Stored16 narrowed(float16 values) {
     uint16 rounded = magnitude < (113 << 23) ? denormal : normal;
     rounded = magnitude >= (143 << 23) ? (uint16)0x7C00 : rounded;
     rounded = magnitude > 0x7F800000 ? (uint16)0x7E00 : rounded;
-    return convert_ushort16(rounded | (bits >> 16 & 0x8000));
+    return shortened(rounded | (bits >> 16 & 0x8000));
 #endif
 }
 
@@ -77,13 +83,13 @@ INLINE void store(__global Stored* to, float16 values, int count) {
     Stored16 bits = narrowed(values);
     if (count < 16) {
         Stored lanes[16];
-        vstore16(bits, 0, lanes);
+        *(Unaligned16*)lanes = bits;
         for (int lane = 0; lane < count; lane++) to[lane] = lanes[lane];
         return;
     }
 #ifdef STREAM
     STORE_STREAMING(bits, (__global Stored16*)to);
 #else
-    vstore16(bits, 0, to);
+    *(__global Unaligned16*)to = bits;
 #endif
 }

@@ -3,6 +3,8 @@
 
 #define FUNCTION INLINE
 #define REAL float16
+#undef fabs
+#define fabs(value) as_float16(as_uint16(value) & 0x7FFFFFFF)
 #define fast_reciprocal(value) (1.0f / (value))
 
 // The driver's exp2 is a call for each vector. This is the series of 2^x about the nearest integer.

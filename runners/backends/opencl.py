@@ -25,6 +25,8 @@ warnings.simplefilter("ignore", cl.CompilerWarning)
 
 _NO_GROUP_LIMIT = (1 << 31) - 1
 _GROUP_TOO_LARGE = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
+# PoCL's wheel gives Intel's vendor id on any CPU.
+_CPU_VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
 _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long": 8, "double": 8}
 
 
@@ -73,7 +75,7 @@ def _describe(native: Any, place: object) -> Device:
         backend="opencl",
         runtime="opencl",
         name=native.name.strip(),
-        vendor=base.vendor_name(native.vendor_id, native.vendor),
+        vendor=_CPU_VENDORS.get(native.vendor) or base.vendor_name(native.vendor_id, native.vendor),
         kind="cpu" if native.type & cl.device_type.CPU else "gpu",
         driver=f"{'PoCL' if is_pocl else native.platform.name} {native.driver_version}",
         features=extensions,
@@ -171,8 +173,9 @@ class OpenCL(base.Context):
             raise base.CompileError(self._log(built) or str(error)) from error
         names = str(built.get_info(cl.program_info.KERNEL_NAMES)).split(";")
         if program.entry not in names:
+            found = ", ".join(names) or "none"
             raise InterfaceMismatch(
-                f"{program.source} has no kernel {program.entry!r}; it has: {', '.join(names)}"
+                f"{program.source} has no kernel {program.entry!r}; it has: {found}"
             )
         native = cl.Kernel(built, program.entry)
         required = self._work_group_info(native, "COMPILE_WORK_GROUP_SIZE")

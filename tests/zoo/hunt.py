@@ -3,6 +3,8 @@
 import math
 
 from opgauge import suites
+from opgauge.errors import Unsupported
+from opgauge.plan import Planner
 from tests.support.devices import Link, failures, run_cases, task_for
 
 # Oclgrind simulates each work-item, so it gets only the smallest cases.
@@ -59,6 +61,13 @@ def blame(worker, device, kernel, cases):
     taken = [pair for pair in zip(cases, outcomes, strict=True) if pair[1].verdict != "unsupported"]
     cases, outcomes = zip(*taken, strict=True)
     return outcomes, failures(cases, outcomes)
+
+
+def takes(kernel, case, device):
+    try:
+        return bool(Planner(kernel, case, device).default())
+    except Unsupported:
+        return False
 
 
 def seeded(case, seed):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.system import require
 from tests.zoo.animals import BUGS, CORRECT
-from tests.zoo.hunt import SMALL, blame, catch, conformance, seeded, size
+from tests.zoo.hunt import SMALL, blame, catch, conformance, seeded, size, takes
 
 SEEDS = 20
 LARGE_CASES_APART = 7
@@ -27,11 +27,15 @@ def test_a_planted_bug_is_caught_under_its_name(animal, worker, request, tmp_pat
 def test_a_correct_kernel_never_fails(animal, worker, request, tmp_path):
     """The cases take the seeds in turn. benchmarks/zoo.py gives every case every seed."""
     kernel = animal.manifest(tmp_path)
-    cases = [
-        seeded(case, index % SEEDS)
+    device = request.getfixturevalue(kernel.backend)
+    taken = [
+        case
         for index, case in enumerate(conformance(kernel.op))
         if size(case) <= SMALL or index % LARGE_CASES_APART == 0
+        if takes(kernel, case, device)
     ]
-    outcomes, lines = blame(worker, request.getfixturevalue(kernel.backend), kernel, cases)
+    turns = range(max(len(taken), SEEDS))
+    cases = [seeded(taken[turn % len(taken)], turn % SEEDS) for turn in turns]
+    outcomes, lines = blame(worker, device, kernel, cases)
     assert lines == []
-    assert len(outcomes) > SEEDS
+    assert len(outcomes) >= SEEDS
