@@ -27,11 +27,12 @@ typedef Stored16 __attribute__((aligned(sizeof(Stored)))) Unaligned16;
 }
 
 #if defined(__x86_64__) || defined(__aarch64__)
-#define PREFETCH(address) __builtin_prefetch((const void*)(size_t)(address), 0, 2)
+// Some processors need this, and on others it only upsets their own prefetcher: 0 turns it off.
+#define PREFETCH(address, bytes) if (bytes) __builtin_prefetch((const void*)((size_t)(address) + (bytes)), 0, 2)
 // Past the cache, which saves reading each line before it is overwritten.
 #define STORE_STREAMING(value, address) __builtin_nontemporal_store(value, address)
 #else
-#define PREFETCH(address)
+#define PREFETCH(address, bytes)
 #define STORE_STREAMING(value, address) (*(address) = (value))
 #endif
 

@@ -1,5 +1,5 @@
 // A work-item owns `share` whole rows. A row comes from memory once and stays in the cache for its
-// other two passes, during the last of which the next row is fetched.
+// other two passes. Three rows are in hand at once, each in another pass, so memory is never idle.
 #include "../common/cpu.h"
 
 INLINE float total_of(float16 lanes) {
@@ -10,10 +10,12 @@ INLINE float total_of(float16 lanes) {
 
 #ifdef RESIDUAL
 #define INPUT(at) (load(x + at, count) + load(r + at, count))
-#define KEEP_SUM(at, values) PREFETCH(r + cols + at); store(sum + at, values, count)
+#define KEEP_SUM(at, values) store(sum + at, values, count)
+#define FETCH(at) PREFETCH(x + at, AHEAD); PREFETCH(r + at, AHEAD)
 #else
 #define INPUT(at) load(x + at, count)
 #define KEEP_SUM(at, values)
+#define FETCH(at) PREFETCH(x + at, AHEAD)
 #endif
 
 __kernel void layernorm_cpu(__global const Stored* restrict x, __global const Stored* restrict r,
@@ -21,24 +23,28 @@ __kernel void layernorm_cpu(__global const Stored* restrict x, __global const St
                             __global Stored* restrict y, __global Stored* restrict sum, long rows,
                             long cols, long share, uint rms, uint affine, float eps) {
     long first = get_global_id(0) * share, end = min(first + share, rows);
-    for (long start = first * cols; start < end * cols; start += cols) {
-        // Two sums that change places, so that an addition need not wait for the one before.
-        float16 older = 0.0f, newer = 0.0f, next;
-        if (!rms) EACH_VECTOR(at, cols, next = older + INPUT(start + at); older = newer; newer = next;)
-        float mean = total_of(older + newer) / cols;
-
-        older = newer = 0.0f;
+    float mean = 0.0f, next_mean = 0.0f, scale = 0.0f;
+    for (long row = first - 2; row < end; row++) {
+        long start = row * cols;
+        bool sums = row + 2 < end, spreads = row + 1 >= first && row + 1 < end, writes = row >= first;
+        float16 total = 0.0f, squares = 0.0f;
         EACH_VECTOR(at, cols,
-            float16 deviation = LANE_NUMBERS < count ? INPUT(start + at) - mean : 0.0f;
-            next = older + deviation * deviation; older = newer; newer = next;)
-        float scale = rsqrt(total_of(older + newer) / cols + eps);
-
-        EACH_VECTOR(at, cols,
-            PREFETCH(x + start + cols + at);
-            float16 values = INPUT(start + at);
-            float16 result = (values - mean) * scale;
-            if (affine) result = result * load(gamma + at, count) + load(beta + at, count);
-            store(y + start + at, result, count);
-            KEEP_SUM(start + at, values);)
+            if (sums) {
+                FETCH(start + 2 * cols + at);
+                total += INPUT(start + 2 * cols + at);
+            }
+            if (spreads) {
+                float16 deviation = LANE_NUMBERS < count ? INPUT(start + cols + at) - next_mean : 0.0f;
+                squares += deviation * deviation;
+            }
+            if (writes) {
+                float16 values = INPUT(start + at);
+                float16 result = (values - mean) * scale;
+                if (affine) result = result * load(gamma + at, count) + load(beta + at, count);
+                store(y + start + at, result, count);
+                KEEP_SUM(start + at, values);
+            })
+        mean = next_mean, scale = rsqrt(total_of(squares) / cols + eps);
+        next_mean = rms ? 0.0f : total_of(total) / cols;
     }
 }

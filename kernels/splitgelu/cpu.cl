@@ -35,8 +35,8 @@ __kernel void splitgelu_cpu(__global const Stored* restrict x, __global const St
     for (long index = first; index < end; index++) {
         __global const Stored* row = x + 2 * index * cols;
         EACH_VECTOR(at, cols,
-            PREFETCH(row + 2 * cols + 2 * at);
-            PREFETCH(row + 2 * cols + 2 * at + 16);
+            PREFETCH(row + at, AHEAD);
+            PREFETCH(row + cols + at, AHEAD);
             float16 right = INPUT(cols + at);
             store(y + index * cols + at, INPUT(at) * (right * gate(right)), count);)
     }

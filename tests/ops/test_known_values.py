@@ -49,6 +49,13 @@ CASES = {
         "argmax", [[-9, -2, -4], [1, 6, 6], ["nan"] * 3, ["nan", "-inf", "-inf"]], [1, 1, 0, 1]
     ),
     "the least along the first axis": known("argmax", [[5, 1], [2, 1]], [1, 0], axis=0, mode="min"),
+    "infinities behind NaNs, down the columns": known(
+        "argmax",
+        [["nan", "nan", 3], ["inf", "nan", "nan"], ["inf", "nan", 2]],
+        [1, 0, 2],
+        axis=0,
+        mode="min",
+    ),
     "an index that f16 cannot hold": known("argmax", [[0] * 2051 + [1, 0]], [2051], dtype="f16"),
 }
 
