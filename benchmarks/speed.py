@@ -91,8 +91,8 @@ def report(results, peers):
             speedups.append(speedup)
             shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
     print(
-        f"\nover the faster peer: geometric mean {geometric_mean(speedups):.2f}, least "
-        f"{min(speedups):.2f}; of the copy on {len(shares)} large cases, least {min(shares):.0%}",
+        f"\nover the faster peer: geometric mean {geometric_mean(speedups):.3f}, least "
+        f"{min(speedups):.3f}; of the copy on {len(shares)} large cases, least {min(shares):.0%}",
         flush=True,
     )
 

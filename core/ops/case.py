@@ -91,7 +91,7 @@ class Case(Request):
         return self
 
     def _given(self) -> Iterator[tuple[str, str, TensorValue, TensorSpec]]:
-        specs = self.tensor_specs()
+        specs = self.tensor_specs() if self.inputs or self.expected else {}
         for part, role in (("inputs", "input"), ("expected", "output")):
             names = [name for name, spec in specs.items() if spec.role == role]
             for name, value in getattr(self, part).items():

@@ -1,6 +1,7 @@
 """Cases, stored once under their keys."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -30,4 +31,16 @@ def save(connection: Connection, by_key: Mapping[str, AnyCase]) -> None:
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, AnyCase]:
     rows = connection.execute(_BY_KEYS, {"keys": list(set(keys))})
-    return {row.key: parse_case(row.body) for row in rows}
+    return {row.key: _parsed(row.body) for row in rows}
+
+
+def _parsed(body: dict[str, Any]) -> AnyCase:
+    """The same few cases come again and again. Those with tables may be large, and are not kept."""
+    if any(isinstance(value, dict) for value in body.values()):
+        return parse_case(body)
+    return _parsed_plain(**body | {"shape": tuple(body["shape"])})
+
+
+@lru_cache(4096)
+def _parsed_plain(**fields: object) -> AnyCase:
+    return parse_case(fields)

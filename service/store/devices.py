@@ -21,6 +21,8 @@ _SILENCE_ALLOWED = timedelta(seconds=6 * ANNOUNCE_SECONDS)
 _CURRENT = select(devices, descriptions.c.body).join(descriptions)
 _BY_ID = _CURRENT.where(devices.c.id == bindparam("id"))
 _DESCRIBED = select(*descriptions.c["key", "body"]).where(descriptions.c.key.in_(bindparam("keys")))
+# A key is the hash of its description, and a device gets a new one only with a new driver or tag.
+_KNOWN: dict[str, Device] = {}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,8 +60,11 @@ def describe(connection: Connection, described: Sequence[Device]) -> list[str]:
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, Device]:
-    rows = connection.execute(_DESCRIBED, {"keys": list(set(keys))})
-    return {row.key: Device.model_validate(row.body) for row in rows}
+    wanted = set(keys)
+    if missing := [key for key in wanted if key not in _KNOWN]:
+        rows = connection.execute(_DESCRIBED, {"keys": missing})
+        _KNOWN.update({row.key: Device.model_validate(row.body) for row in rows})
+    return {key: _KNOWN[key] for key in wanted}
 
 
 def announce(

@@ -20,7 +20,8 @@ from opgauge.wire.result import Outcome, Result
 from opgauge.wire.verdict import Verdict
 
 _ADD_RESULTS = insert(results).returning(*results.c["slot", "id"])
-_ADD_OUTCOMES = insert(outcomes)
+# With RETURNING, SQLAlchemy sends all rows in one statement.
+_ADD_OUTCOMES = insert(outcomes).returning(outcomes.c.result)
 _SHRUNK_FAULTS = (
     select(results.c.fault)
     .where(results.c.fault.is_not(None), results.c.shrunk)
