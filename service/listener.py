@@ -12,6 +12,8 @@ from fastapi import FastAPI
 from opgauge.errors import BadInput
 
 _DRAIN_SECONDS = 10
+# A page of results makes this many, and nearly all of them go without the collector's help.
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 # Longer than a worker's silence between two signs of life, so that it keeps its connection.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -68,5 +70,6 @@ class Listener(uvicorn.Server):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         # What is loaded by now stays. Each full collection would walk it, and stall a request.
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         with suppress(KeyboardInterrupt):
             self.run([port])

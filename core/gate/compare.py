@@ -7,7 +7,6 @@ from typing import Self, get_args
 
 from opgauge.gate.repeats import Runs
 from opgauge.gate.speed import HABITS, Timed, is_usable, judge_speed
-from opgauge.models import fingerprint
 from opgauge.wire.comparison import REGRESSIONS, Change, ChangeKind, Comparison, DriverChange
 from opgauge.wire.result import Outcome, Result
 from opgauge.wire.verdict import HARMLESS, Verdict
@@ -119,7 +118,7 @@ def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
 
 def _timings(outcomes: Iterable[Outcome]) -> list[Timed]:
     return [
-        Timed(run.timing, fingerprint([run.kernel and run.kernel.hash, run.variant, run.config]))
+        Timed(run.timing, repr([run.kernel and run.kernel.hash, run.variant, run.config]))
         for run in outcomes
         if run.timing and is_usable(run.timing)
     ]

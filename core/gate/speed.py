@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from statistics import median, median_low
 
 from opgauge.gate.noise import Point, noise_of, runs_since_step
@@ -118,6 +119,7 @@ def _point(run: Timed, habits: Habits, *, over_copy: bool) -> Point:
     return Point(math.log(timing.median_us / unit), math.hypot(within, moved), run.build)
 
 
+@lru_cache
 def _student_quantile(degrees_of_freedom: int, probability: float) -> float:
     # Late, because SciPy is slow to import and most commands compare nothing.
     from scipy.special import stdtrit

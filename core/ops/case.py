@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
 from opgauge import limits
 from opgauge.dtypes import FloatType
@@ -72,8 +72,13 @@ class Case(Request):
     """Tensors in logical order that replace the reference values."""
     tolerance: Tolerance | None = None
 
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
+    @model_validator(mode="wrap")
+    @classmethod
+    def _checked_once(cls, given: object, build: ModelWrapValidatorHandler[Self]) -> Self:
+        """An `after` validator would run again for every result and task that holds the case."""
+        return given if isinstance(given, cls) else build(given)._coherent()
+
+    def _coherent(self) -> Self:
         self.check_fields()
         if self.data not in self.patterns:
             raise BadInput(f"{self.data!r} is none of {', '.join(self.patterns)}", "data")
@@ -91,7 +96,7 @@ class Case(Request):
         return self
 
     def _given(self) -> Iterator[tuple[str, str, TensorValue, TensorSpec]]:
-        specs = self.tensor_specs() if self.inputs or self.expected else {}
+        specs = self.tensor_specs()
         for part, role in (("inputs", "input"), ("expected", "output")):
             names = [name for name, spec in specs.items() if spec.role == role]
             for name, value in getattr(self, part).items():

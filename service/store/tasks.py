@@ -140,7 +140,7 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
         device_id=device.id,
         options=options,
         cases=[
-            TaskCase.model_construct(
+            TaskCase(
                 index=slot.case_index,
                 case=by_key[slot.case_key],
                 tunings=winners.get(work[slot.case_key], {}),
