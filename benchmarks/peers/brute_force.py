@@ -33,16 +33,17 @@ def search(kernel, case, device):
     with TemporaryDirectory() as scratch:
         source = Path(scratch, "sources", step.program.source)
         cache.write_sources(Path(scratch, "sources"), lambda: source_tree(kernel))
+        source.write_text(f"{fixed}#define LOCAL_SIZE LOCAL\n{source.read_text()}")
         started = time.monotonic()
         x = np.random.default_rng(0).standard_normal(case.shape, np.float32)
         scalars = [np.frombuffer(argument.data, np.uint32)[0] for argument in step.arguments[2:]]
         results, _ = tune_kernel(
             step.program.entry,
-            f'{fixed}#define LOCAL_SIZE LOCAL\n#include "{source}"\n// {step.program.entry}\n',
+            str(source),
             lambda config: len(x) * config["TEAM"],
             [x, np.zeros(len(x), np.int32), *scalars],
             variant.tune,
-            restrictions=lambda config: tuple(config[name] for name in variant.tune) in allowed,
+            restrictions=[f"({', '.join(variant.tune)}) in {sorted(allowed)}"],
             answer=[None, x.argmax(-1).astype(np.int32), *[None] * len(scalars)],
             block_size_names=["LOCAL"],
             compiler_options=[f"-I{source.parent}"],

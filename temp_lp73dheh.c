@@ -1,0 +1,78 @@
+#define grid_size_x 1
+#define grid_size_y 1
+#define grid_size_z 1
+#define LOCAL 128
+#define block_size_y 1
+#define block_size_z 1
+#define TEAM 1
+#define DEPTH 2
+#define kernel_tuner 1
+#line 1
+#define DTYPE f32
+#define F32 1
+#define WAVE 1
+#define ALIGNED 1
+#define LOCAL_SIZE LOCAL
+// A team searches one contiguous row, DEPTH vectors a thread at a time. A thread remembers only its
+// best vector, and finds the lane at the end, so an element costs little more than one max.
+// With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts.
+#include "../common/lanes.h"
+#define TEAM_SLOTS 1
+#include "best.h"
+
+FUNCTION float best_of(Lanes values) {
+    float best = SIGNED(values.at[0]);
+    EACH(lane, LANES - 1u) best = stronger(best, SIGNED(values.at[lane + 1u]));
+    return best;
+}
+
+FUNCTION uint lane_of_best(Lanes values) {
+    float best = best_of(values);
+    uint found = 0u;
+    EACH(back, LANES) {
+        float value = SIGNED(values.at[LANES - 1u - back]);
+        if (value == best || (isnan(value) && isnan(best))) found = LANES - 1u - back;
+    }
+    return found;
+}
+
+KERNEL(argmax_rows, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
+       VALUE(uint, rows) AND VALUE(uint, dim) AND VALUE(uint, parts) AND VALUE(uint, span)) {
+    TEAM_MEMORY
+#ifdef SPLIT
+    Index index = TEAM_ID / parts;
+    uint begin = to_uint(TEAM_ID % parts) * span;
+#else
+    Index index = TEAM_ID;
+    uint begin = 0u;
+#endif
+    Row row = cut_row(index * dim, to_index(index < rows ? dim : 0u));
+    uint end = min(begin + span, to_uint(row.vectors));
+
+    Part best = part_of(NO_KEY, 0u);
+    Words4 kept = NO_WORDS;
+    for (uint own = begin + MEMBER; own < end; own += to_uint(TEAM * DEPTH)) {
+        // Past the end the last vector is read again, which changes nothing and needs no branch.
+#define VECTOR(k) min(own + (k) * to_uint(TEAM), end - 1u)
+        Words4 loaded[DEPTH];
+        EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(k));
+        EACH(k, DEPTH) {
+            int key = key_of(best_of(unpack(loaded[k])));
+            if (key > best.key) best = part_of(key, VECTOR(k)), kept = loaded[k];
+        }
+    }
+    best.index = row.head + best.index * LANES + lane_of_best(unpack(kept));
+    for (uint edge = MEMBER; begin == 0u && edge < row.edges; edge += to_uint(TEAM)) {
+        Index column = edge_column(row, edge);
+        best = merged(best, part_of(key_of(SIGNED(LOAD_ONE(x, row.start + column))), to_uint(column)));
+    }
+
+    best = TEAM_MERGE(best, 0u);
+    if (MEMBER == 0u && index < rows) {
+#ifdef SPLIT
+        STORE8(y, TEAM_ID, words2(to_uint(best.key), best.index));
+#else
+        STORE4(y, index, best.index);
+#endif
+    }
+}
