@@ -35,6 +35,7 @@ _API_ROUTERS = [
     blobs.router,
     admin.router,
 ]
+_TAGS_SHOWN_FIRST = ("jobs", "results", "reports", "tunings", "catalog", "blobs", "admin")
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request is refused."},
     "5XX": {"model": ErrorBody, "description": "The service or its database failed."},
@@ -51,6 +52,7 @@ def create_app(service: Service, *, private: bool = False) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         responses=_ERRORS,
+        openapi_tags=[{"name": tag} for tag in _TAGS_SHOWN_FIRST],
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service

@@ -10,7 +10,6 @@ from opgauge.gate.repeats import Runs, with_repeats
 from opgauge.service.store import facets, results
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import row_of
-from opgauge.service.store.tables import facets as facet_table
 from opgauge.service.store.tables import results as result_table
 from opgauge.wire.comparison import PULL_REQUEST_LABEL, REPEAT_LABEL, Baseline, Comparison
 from opgauge.wire.result import Result
@@ -29,8 +28,7 @@ def compare(
         else:
             in_baseline = [_column.job < number, *facets.labelled(_column.job, baseline)]
             if PULL_REQUEST_LABEL not in baseline:
-                label = facet_table.c.name == f"label:{PULL_REQUEST_LABEL}"
-                in_baseline.append(_column.job.not_in(select(facet_table.c.job).where(label)))
+                in_baseline.append(facets.lacks(_column.job, PULL_REQUEST_LABEL))
         new = _runs(connection, job_id, light=True)
         past = _history(connection, number, in_baseline)
     return gate.compare(job_id, new, past, threshold)

@@ -26,3 +26,7 @@ def has(job: Column[int], name: str, values: Sequence[str]) -> ColumnElement[boo
 
 def labelled(job: Column[int], labels: Mapping[str, str]) -> list[ColumnElement[bool]]:
     return [has(job, name, [value]) for name, value in of_labels(labels)]
+
+
+def lacks(job: ColumnElement[int], label: str) -> ColumnElement[bool]:
+    return job.not_in(select(facets.c.job).where(facets.c.name == f"label:{label}"))

@@ -13,6 +13,7 @@ from opgauge.ops import OPS
 from opgauge.service.store import facets
 from opgauge.service.store.database import Database, Upsert, upsert
 from opgauge.service.store.tables import devices, jobs, tallies
+from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.verdict import Verdict
 
 _KEY = [column.name for column in tallies.primary_key]
@@ -86,6 +87,8 @@ def _latest(
         tallies.c.model == current.c.model,
         tallies.c.driver == current.c.driver,
         *facets.labelled(tallies.c.job, labels),
+        # A gate's repeat has only a few of its job's cases, and would hide the rest.
+        facets.lacks(tallies.c.job, REPEAT_LABEL),
     )
     newest = select(func.max(tallies.c.job)).where(*in_cell, counted).scalar_subquery()
     cells = (

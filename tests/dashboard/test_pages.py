@@ -43,7 +43,8 @@ def test_an_empty_store_shows_how_to_begin(either_lab):
 def test_the_overview_has_the_latest_verdicts_and_the_queue(either_lab):
     lab = either_lab
     lab.run(taking(16), labels=MAIN)
-    lab.run(wrong(), labels={"branch": "topic"})
+    broke = lab.run(wrong(), labels={"branch": "topic"})
+    lab.run(taking(32), labels={"opgauge.repeat-of": broke})
     waiting = lab.submit(cases=shapes(3))
     assert lab.page("/").rows()[0][1:3] == ["1 fail 50%", "not run"]
     assert lab.page("/", label="branch=main").rows()[0][1] == "1 pass 50%"
@@ -80,6 +81,15 @@ def test_a_slowdown_is_news_until_it_is_mended_and_a_slower_machine_is_not(eithe
     assert "→ 13 µs" in item
     lab.run(taking(10))
     assert news(lab, "regressions") == []
+    timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
+    lab.run(Outcome(verdict="pass", timing=timing))
+    assert news(lab, "regressions") == []
+
+
+def test_later_runs_clear_a_slowdown_that_only_the_machine_kept(lab):
+    for median_us in (10, 10.02, 9.98, 13):
+        lab.run(taking(median_us))
+    assert len(news(lab, "regressions")) == 1
     timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
     lab.run(Outcome(verdict="pass", timing=timing))
     assert news(lab, "regressions") == []

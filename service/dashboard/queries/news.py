@@ -24,11 +24,10 @@ from sqlalchemy import (
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs
-from opgauge.gate.speed import HABITS
+from opgauge.gate.speed import HABITS, MOST_RUNS
 from opgauge.service.dashboard.queries import catalog, causes
 from opgauge.service.dashboard.queries.catalog import unindexed
 from opgauge.service.store import facets, results
-from opgauge.service.store.tables import facets as facet_table
 from opgauge.service.store.tables import jobs, tallies
 from opgauge.service.store.tables import results as table
 from opgauge.wire.comparison import PULL_REQUEST_LABEL, REPEAT_LABEL, Change
@@ -56,7 +55,7 @@ class Recent:
     def jobs(cls, connection: Connection, labels: Mapping[str, str]) -> Self:
         number = jobs.c.number
         query = select(number).where(*facets.labelled(number, labels), jobs.c.status != "queued")
-        query = query.where(_lacks(number, REPEAT_LABEL)).order_by(number.desc()).limit(JOBS)
+        query = query.where(facets.lacks(number, REPEAT_LABEL)).order_by(number.desc()).limit(JOBS)
         numbers = connection.scalars(query).all()
         named = catalog.kernels_of(connection, numbers)
         return cls(connection, labels, {job: named.get(job) for job in numbers})
@@ -130,12 +129,20 @@ class Recent:
         return select(own, ratio).where(own.c.median_us > slow, still_slow)
 
     def _judge(self, suspect: Row[*tuple[Any, ...]], timings: int) -> tuple[str, Change]:
-        earlier = self._runs(_other.c.id, suspect, self.kernels[suspect.job])
-        earlier = earlier.where(_other.c.job < suspect.job, _other.c.cache == suspect.cache)
-        ids = self.connection.scalars(earlier.limit(gate.HISTORY)).all()
-        new, *past = results.load(self.connection, [suspect.id, *ids], light=True)
-        comparison = gate.compare(new.job_id, [Runs([new])], past, picked_from=timings)
-        return new.job_id, comparison.changes[0]
+        """The runs since then stand for the gate's repeats, so they can clear it."""
+        runs = self._runs(_other.c.id, suspect, self.kernels[suspect.job])
+        runs = runs.where(_other.c.cache == suspect.cache)
+        earlier, later = (
+            self.connection.scalars(runs.where(side).limit(most)).all()
+            for side, most in (
+                (_other.c.job < suspect.job, gate.HISTORY),
+                (_other.c.job > suspect.job, MOST_RUNS - 1),
+            )
+        )
+        loaded = results.load(self.connection, [suspect.id, *later, *earlier], light=True)
+        new, past = Runs(loaded[: 1 + len(later)]), loaded[1 + len(later) :]
+        comparison = gate.compare(new.first.job_id, [new], past, picked_from=timings)
+        return new.first.job_id, comparison.changes[0]
 
     def _runs(
         self, column: ColumnElement[Any], like: Any, kernel: str | None
@@ -150,7 +157,7 @@ class Recent:
             *facets.labelled(unindexed(job), self.labels),
         )
         if PULL_REQUEST_LABEL not in self.labels:
-            query = query.where(_lacks(job, PULL_REQUEST_LABEL))
+            query = query.where(facets.lacks(job, PULL_REQUEST_LABEL))
         return query.order_by(job.desc())
 
     def _by_kernel(self, numbers: Sequence[int]) -> dict[str | None, list[int]]:
@@ -163,7 +170,3 @@ class Recent:
 def _none(runs: Select[*tuple[Any, ...]]) -> ColumnElement[bool]:
     """NOT EXISTS, in a form that PostgreSQL cannot turn into a join of all results."""
     return runs.limit(1).scalar_subquery().is_(None)
-
-
-def _lacks(job: ColumnElement[int], label: str) -> ColumnElement[bool]:
-    return job.not_in(select(facet_table.c.job).where(facet_table.c.name == f"label:{label}"))
