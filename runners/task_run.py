@@ -73,7 +73,7 @@ class TaskRun:
             outcome = self._sanitized(item.case, own, outcome)
         if outcome.verdict != "pass":
             return outcome.model_copy(update={"tuning": None})
-        compared = rival and _compared(rival.result(), timings.get(rival), timings.get(own))
+        compared = rival and as_rival(rival.result(), timings.get(rival), timings.get(own))
         return outcome.model_copy(update={"timing": timings.get(own), "rival": compared})
 
     def _check_and_tune(self, rig: Rig, entrant: Entrant) -> None:
@@ -144,7 +144,7 @@ class TaskRun:
         return None if smallest == case else smallest
 
 
-def _compared(rival: Outcome, timing: Timing | None, own: Timing | None) -> Rival:
+def as_rival(rival: Outcome, timing: Timing | None, own: Timing | None) -> Rival:
     facts = rival.model_dump(include={"kernel", "verdict", "reason", "variant", "config"})
     if rival.verdict != "pass" or not (timing and own) or not all(own.samples_us):
         return Rival(**facts)

@@ -10,6 +10,7 @@ from opgauge.launch import Plan
 from opgauge.plan import Candidate, Planner
 from opgauge.runners.executor.handle import Workspace
 from opgauge.runners.rig import FAULTS, compile_ahead, outcome_of
+from opgauge.runners.search import promising
 from opgauge.runners.timer import Paced, Timer
 from opgauge.sampling import StoppingRule
 from opgauge.wire.result import Outcome
@@ -77,7 +78,8 @@ class Tuner:
         while batch and not self._is_hopeless():
             self._try_all(batch)
             count = min(max(tries // 4, 2), 8, tries - len(self._tried))
-            batch = self._next(count) if count > 0 else []
+            seconds = {candidate: each.seconds for candidate, each in self._tried.items()}
+            batch = promising(self._candidates, seconds, count) if count > 0 else []
         self._decide(budget)
         finalists = [candidate for candidate in self._ranking() if self._tried[candidate].finalist]
         return self._report(level, finalists[0], started) if finalists else None
@@ -90,18 +92,6 @@ class Tuner:
         first, *others = (own[0] for own in variants.values())
         middles = [_central(own) for own in variants.values() if not own[0].ranked]
         return list(dict.fromkeys(filter(None, [first, known, *others, *middles])))
-
-    def _next(self, count: int) -> list[Candidate]:
-        """The nearest to the best so far, and in a large round one that is far from all."""
-        open_ones = [candidate for candidate in self._candidates if candidate not in self._tried]
-        ranking = self._ranking()
-        if ranking:
-            open_ones.sort(key=lambda candidate: _distance(candidate, ranking[0]))
-        chosen = open_ones[: count - (count > 2)] if ranking else []
-        while len(chosen) < min(count, len(open_ones)):
-            known = [*self._tried, *chosen]
-            chosen.append(max(open_ones, key=lambda one: min(_distance(one, k) for k in known)))
-        return chosen
 
     def _try_all(self, batch: Sequence[Candidate]) -> None:
         executor = self._timer.executor
@@ -174,12 +164,6 @@ class Tuner:
                 for candidate, each in self._tried.items()
             ],
         )
-
-
-def _distance(one: Candidate, other: Candidate) -> float:
-    if one.variant != other.variant:
-        return 1e9
-    return math.dist(one.position, other.position)
 
 
 def _central(candidates: Sequence[Candidate]) -> Candidate:

@@ -1,4 +1,4 @@
-"""Times one kernel again and again as a worker does, beside a slowed build of it."""
+"""Times one kernel again and again as a worker does, in turns with itself and a slowed build."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -31,6 +31,7 @@ class Recorded(Answer):
     device: Device
     case: AnyCase
     extra_rows: int
+    base: Timing
     same: Timing
     planted: Timing
 
@@ -74,15 +75,14 @@ class _Subject:
         return round(extra_rows * min(max(wanted / max(found, 1e-3), 0.5), 2))
 
     def time(self, extra_rows: int) -> Recorded:
-        executor, plans = self._station.executor, [self._plan(0), self._plan(extra_rows)]
+        executor, plans = self._station.executor, list(map(self._plan, (0, 0, extra_rows)))
         executor.release_workspaces()
         for plan in plans:
             self._rig.run_unchecked(plan)
         bench = Bench(Timer(executor, self._device, "cold", _TIMEOUT_S), self._station)
-        same, planted = bench.time(self._rig.workspace, plans)
-        return Recorded(
-            device=self._device, case=self._case, extra_rows=extra_rows, same=same, planted=planted
-        )
+        base, same, planted = bench.time(self._rig.workspace, plans)
+        facts = {"device": self._device, "case": self._case, "extra_rows": extra_rows}
+        return Recorded(**facts, base=base, same=same, planted=planted)
 
     def _plan(self, extra_rows: int) -> Plan:
         local_size = _LOCAL_SIZE[self._device.kind]

@@ -8,8 +8,9 @@ from benchmarks.gate.recording import Recorded
 from opgauge.gate.compare import compare
 from opgauge.gate.repeats import Runs
 from opgauge.gate.run import settled
+from opgauge.runners.task_run import as_rival
 from opgauge.wire.comparison import Change
-from opgauge.wire.result import KernelRef, Result
+from opgauge.wire.result import KernelRef, Outcome, Result
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,13 @@ def play(runs: Sequence[Recorded], history: int, cases: int, *, planted: bool) -
 
 def _gate(past: list[Result], coming: list[list[Result]]) -> tuple[set[int], int]:
     """Which cases are blamed, and how many timings that took."""
-    taken = [Runs(series[:1]) for series in coming]
+    taken = [Runs([_alone(series[0])]) for series in coming]
 
     def time_again(suspects: Sequence[Change]) -> bool:
         for suspect in suspects:
             so_far = taken[suspect.index].all
-            so_far.append(coming[suspect.index][len(so_far)])
+            run = coming[suspect.index][len(so_far)]
+            so_far.append(run if suspect.against_job_id else _alone(run))
         return bool(suspects)
 
     comparison = settled(lambda: compare("new", taken, past), time_again)
@@ -54,9 +56,14 @@ def _gate(past: list[Result], coming: list[list[Result]]) -> tuple[set[int], int
     return slower, sum(len(runs.all) for runs in taken)
 
 
+def _alone(run: Result) -> Result:
+    return run.model_copy(update={"rival": None})
+
+
 def _series(runs: Sequence[Recorded], case: int, cases: int, build: str) -> list[Result]:
     """An identical build has a hash of its own here, so the gate cannot tell that it is one."""
     start = case * len(runs) // cases
+    base = Outcome(verdict="pass", kernel=KernelRef(name="rms-norm", hash="base", builtin=False))
     return [
         Result(
             id=turn,
@@ -67,7 +74,8 @@ def _series(runs: Sequence[Recorded], case: int, cases: int, build: str) -> list
             created_at=datetime.now(UTC),
             verdict="pass",
             kernel=KernelRef(name="rms-norm", hash=build, builtin=False),
-            timing=run.planted if build == "planted" else run.same,
+            timing=getattr(run, build),
+            rival=as_rival(base, run.base, getattr(run, build)),
         )
         for turn, run in enumerate([*runs[start:], *runs[:start]])
     ]

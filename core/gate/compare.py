@@ -6,9 +6,25 @@ from dataclasses import dataclass, replace
 from typing import Self, get_args
 
 from opgauge.gate.repeats import Runs
-from opgauge.gate.speed import HABITS, Timed, is_usable, judge_speed
-from opgauge.wire.comparison import REGRESSIONS, Change, ChangeKind, Comparison, DriverChange
-from opgauge.wire.result import Outcome, Result
+from opgauge.gate.speed import (
+    HABITS,
+    Pair,
+    Timed,
+    is_usable,
+    judge_in_turns,
+    judge_speed,
+    needs_another_run,
+)
+from opgauge.wire.comparison import (
+    REGRESSIONS,
+    Change,
+    ChangeKind,
+    Comparison,
+    DriverChange,
+    Effect,
+    SpeedChange,
+)
+from opgauge.wire.result import Outcome, Result, Rival
 from opgauge.wire.verdict import HARMLESS, Verdict
 
 HISTORY = 20
@@ -45,6 +61,28 @@ class _Match:
         base = self.past[0].device.driver
         return DriverChange(backend=device.backend, name=device.name, base=base, new=device.driver)
 
+    @property
+    def rival(self) -> Result | None:
+        """The baseline's latest timed run, where its kernel can and should be timed again."""
+        new = self.runs.first
+        if not HABITS[new.device.kind].interrupted or self.driver_change:
+            return None
+        base = next((run for run in self.past if run.timing), None)
+        if not (base and base.kernel and new.kernel) or base.kernel.builtin:
+            return None
+        return base if base.kernel.hash != new.kernel.hash else None
+
+    def pairs(self) -> list[Pair]:
+        base = self.rival
+        return [
+            Pair(Timed(rival.timing, ""), own, rival.speedup, rival.speedup_interval)
+            for run in (self.runs.all if base else ())
+            if (rival := run.rival) and base and _hash(rival) == _hash(base)
+            if rival.timing and rival.speedup and rival.speedup_interval
+            if is_usable(rival.timing) and rival.speedup_interval[0] > 0
+            for own in _timings([run])
+        ]
+
 
 def compare(
     job_id: str,
@@ -80,16 +118,9 @@ def _subject(result: Result) -> tuple[str, str, str]:
 def _change(match: _Match, timed: int, threshold: float | None) -> Change:
     result, verdict = match.runs.first, match.runs.verdict
     base_verdict = match.past[0].verdict if match.past else None
-    kind, effect = change_of_verdict(base_verdict, verdict), None
+    kind, effect, suspect = change_of_verdict(base_verdict, verdict), None, False
     if match.base_timings:
-        habits = HABITS[result.device.kind]
-        speed, effect = judge_speed(
-            match.base_timings,
-            match.new_timings,
-            habits if threshold is None else replace(habits, threshold=threshold),
-            comparisons=timed,
-            same_driver=match.driver_change is None,
-        )
+        speed, effect, suspect = _speed(match, timed, threshold)
         if kind == "unchanged" or speed == "slower":
             kind = speed
     elif kind == "unchanged" and result.timing and not match.new_timings:
@@ -103,7 +134,27 @@ def _change(match: _Match, timed: int, threshold: float | None) -> Change:
         verdict=verdict,
         base_verdict=base_verdict,
         effect=effect,
+        suspect=suspect,
+        against_job_id=rival.job_id if suspect and (rival := match.rival) else None,
     )
+
+
+def _speed(match: _Match, timed: int, threshold: float | None) -> tuple[SpeedChange, Effect, bool]:
+    """With whether to time it again."""
+    habits = HABITS[match.runs.first.device.kind]
+    habits = habits if threshold is None else replace(habits, threshold=threshold)
+    base, new, same_driver = match.base_timings, match.new_timings, match.driver_change is None
+    if pairs := match.pairs():
+        speed, effect = judge_in_turns(pairs, habits, comparisons=timed)
+        return speed, effect, needs_another_run(speed, effect)
+    speed, effect = judge_speed(base, new, habits, comparisons=timed, same_driver=same_driver)
+    if habits.interrupted and same_driver and base[0].build == new[0].build:
+        if speed in ("slower", "faster"):
+            note = "the same build on the same driver, so the machine itself changed"
+            return "inconclusive", effect.model_copy(update={"note": note}), False
+        return speed, effect, False
+    awaits_its_rival = match.rival is not None and len(match.runs.all) == 1
+    return speed, effect, awaits_its_rival or needs_another_run(speed, effect)
 
 
 def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
@@ -118,10 +169,14 @@ def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
 
 def _timings(outcomes: Iterable[Outcome]) -> list[Timed]:
     return [
-        Timed(run.timing, repr([run.kernel and run.kernel.hash, run.variant, run.config]))
+        Timed(run.timing, repr([_hash(run), run.variant, run.config]))
         for run in outcomes
         if run.timing and is_usable(run.timing)
     ]
+
+
+def _hash(run: Outcome | Rival) -> str | None:
+    return run.kernel.hash if run.kernel else None
 
 
 def _kernel_name(outcome: Outcome) -> str | None:

@@ -9,7 +9,7 @@ from opgauge.client import Client
 from opgauge.errors import NothingToRun
 from opgauge.gate.judge import Policy, judge, unmet
 from opgauge.gate.repeats import with_repeats
-from opgauge.gate.speed import MOST_RUNS, needs_another_run
+from opgauge.gate.speed import MOST_RUNS
 from opgauge.ops.case import Case
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.comparison import (
@@ -65,7 +65,7 @@ def settled(
     """The comparison once each suspect is cleared or confirmed, or has had all its repeats."""
     comparison = compare()
     for _ in range(MOST_RUNS - 1):
-        if not time_again([change for change in comparison.changes if _is_suspect(change)]):
+        if not time_again([change for change in comparison.changes if change.suspect]):
             break
         comparison = compare()
     return comparison
@@ -97,12 +97,13 @@ class _Repeater:
         if self._job.status != "done":
             return False
         before = len(self.results)
-        cases: dict[str, dict[str, Case]] = defaultdict(dict)
+        cases: dict[tuple[str, str | None], dict[str, Case]] = defaultdict(dict)
         for subject in subjects:
-            cases[subject.device.id][subject.case.key()] = subject.case
-        for device_id, by_key in cases.items():
+            base_id = subject.against_job_id if isinstance(subject, Change) else None
+            cases[subject.device.id, base_id][subject.case.key()] = subject.case
+        for (device_id, base_id), by_key in cases.items():
             # None of the job's labels: a repeat is a biased sample, and must join no baseline.
-            changes = {
+            changes: dict[str, object] = {
                 "cases": list(by_key.values()),
                 "suite": None,
                 "devices": DeviceSelector(id=device_id),
@@ -110,6 +111,9 @@ class _Repeater:
                 "tune": "none",
                 "shrink": False,
             }
+            # A job of built-ins may lack the scope, or the worker, for anyone's own kernel.
+            if base_id and self._spec.kernel:
+                changes["against"] = self._client.spec(base_id).kernel
             spec = JobSpec.model_validate(dict(self._spec) | changes)
             try:
                 job = self._client.run(spec, lambda job: self._progress(activity, job))
@@ -136,10 +140,6 @@ def _to_recheck(results: Sequence[Result], policy: Policy) -> list[Result]:
             seen[result.device.id, result.fault] += 1
             ranked.append((seen[result.device.id, result.fault], result))
     return [result for _, result in sorted(ranked, key=lambda pair: pair[0])[:MOST_RECHECKS]]
-
-
-def _is_suspect(change: Change) -> bool:
-    return change.effect is not None and needs_another_run(change.kind, change.effect)
 
 
 def _joins(labels: Mapping[str, str], baseline: Baseline) -> bool:

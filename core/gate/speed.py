@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median, median_low
 
-from opgauge.gate.noise import Point, noise_of, runs_since_step
+from opgauge.gate.noise import Noise, Point, noise_of, runs_since_step
 from opgauge.wire.comparison import Effect, SpeedChange
 from opgauge.wire.timing import Timing
 
@@ -31,7 +31,8 @@ class Habits:
     """The smallest change worth reporting."""
     interrupted: bool
     """Other work takes turns with the kernel. A median then jumps by a whole time slice once half
-    of the samples are hit, so the quicker samples are compared instead."""
+    of the samples are hit, so the quicker samples are compared instead. And the machine changes
+    so much from job to job, that two kernels are best compared in turns."""
 
 
 HABITS = {
@@ -44,6 +45,20 @@ HABITS = {
 class Timed:
     timing: Timing
     build: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The baseline's kernel and the new one, sampled in turns."""
+
+    base: Timed
+    new: Timed
+    speedup: float
+    interval: tuple[float, float]
+
+    def point(self) -> Point:
+        doubt = math.log(self.interval[1] / self.interval[0]) / _SIGMAS_IN_AN_INTERVAL
+        return Point(-math.log(self.speedup), doubt, self.new.build)
 
 
 def is_usable(timing: Timing) -> bool:
@@ -75,9 +90,35 @@ def judge_speed(
     # Of two runs the quicker counts: a suspect was timed again because its first was extreme.
     shift = median_low(p.value for p in new_points) - median(p.value for p in base_points)
     # Repeats follow each other closely and share the machine's state, so that part stays whole.
-    error = math.hypot(
-        noise.sigma / math.sqrt(len(base)), new_noise.sigma / math.sqrt(len(new)), noise.between
-    )
+    errors = [noise.sigma / len(base) ** 0.5, new_noise.sigma / len(new) ** 0.5, noise.between]
+    if alike and habits.interrupted:
+        # Neighbours that load the memory slow the copy, and a kernel as much or not at all.
+        doubtful = math.log(_copy_us(new) / _copy_us(base)) / 2
+        shift += doubtful
+        errors.append(doubtful / 2)
+    return _judged(shift, math.hypot(*errors), noise, base, new, habits, comparisons)
+
+
+def judge_in_turns(
+    pairs: Sequence[Pair], habits: Habits, *, comparisons: int
+) -> tuple[SpeedChange, Effect]:
+    points = [pair.point() for pair in pairs]
+    noise = noise_of(points, habits.noise)
+    shift, error = median_low(point.value for point in points), noise.sigma / len(points) ** 0.5
+    base, new = [pair.base for pair in pairs], [pair.new for pair in pairs]
+    change, effect = _judged(shift, error, noise, base, new, habits, comparisons)
+    return change, effect.model_copy(update={"in_turns": True})
+
+
+def _judged(
+    shift: float,
+    error: float,
+    noise: Noise,
+    base: Sequence[Timed],
+    new: Sequence[Timed],
+    habits: Habits,
+    comparisons: int,
+) -> tuple[SpeedChange, Effect]:
     risk = FALSE_ALARM_RATE / comparisons
     margin = _student_quantile(noise.degrees_of_freedom, 1 - risk) * error
     effect = Effect(
@@ -92,7 +133,7 @@ def judge_speed(
         threshold=habits.threshold,
     )
     change, note = _classify(effect, habits.drift)
-    return change, effect.model_copy(update={"note": note})
+    return change, effect.model_copy(update={"note": note}) if note else effect
 
 
 def needs_another_run(change: str, effect: Effect) -> bool:
@@ -117,6 +158,10 @@ def _point(run: Timed, habits: Habits, *, over_copy: bool) -> Point:
     moved = abs(after - before) / (after + before) if timing.flags else 0.0
     unit = timing.ceiling_us if over_copy else 1.0
     return Point(math.log(timing.median_us / unit), math.hypot(within, moved), run.build)
+
+
+def _copy_us(runs: Sequence[Timed]) -> float:
+    return median(run.timing.ceiling_us for run in runs)
 
 
 @lru_cache

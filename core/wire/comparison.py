@@ -51,6 +51,8 @@ class Effect(Answer):
     """The spread between runs that was allowed for, as a share of the time."""
     threshold: float
     """The smallest change that counts, as a share of the time."""
+    in_turns: bool = False
+    """The baseline's kernel was timed again, in turns with the new one, and only that counts."""
     note: str | None = None
 
 
@@ -66,6 +68,10 @@ class Change(Answer):
     """A failure in a repeat counts, even if the first run passed."""
     base_verdict: Verdict | None = None
     effect: Effect | None = None
+    suspect: bool = False
+    """Another timing would help to tell whether it is slower."""
+    against_job_id: str | None = None
+    """The baseline's job whose kernel that timing should run against."""
 
 
 class DriverChange(Answer):

@@ -83,6 +83,7 @@ def test_a_week(lab):
     assert status == 1, why
     assert "FAILED: 2 slower" in why
     assert re.search(r"layernorm 8x37 f32 .* slower \| \+[\d.]+% .* in the baseline", why)
+    assert "timed in turns" in why
 
     known = ("--known-failures", "known.toml")
     status, why = push(lab, "main", BUG, flags=known)

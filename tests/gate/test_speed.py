@@ -9,6 +9,7 @@ from opgauge.gate.compare import compare
 from opgauge.gate.repeats import Runs
 from opgauge.gate.run import settled
 from opgauge.sampling import quick_ratio
+from opgauge.wire.result import Rival
 from tests.support.reports import result, timed
 from tests.support.services import fake_device
 
@@ -102,8 +103,35 @@ def test_a_copy_that_was_tuned_anew_is_no_yardstick():
 
 def test_on_a_cpu_interruptions_that_hit_the_median_are_not_blamed():
     past = [timed(100.0, over_copy=(1.25, 0.01))] * 5
-    assert change(past, timed(200.0, over_copy=(1.3, 0.02)), device=CPU).kind != "slower"
-    assert change(past, timed(150.0, over_copy=(1.9, 0.02)), device=CPU).kind == "slower"
+    assert change(past, timed(200.0, build="b", over_copy=(1.3, 0.02)), device=CPU).kind != "slower"
+    assert change(past, timed(150.0, build="b", over_copy=(1.9, 0.02)), device=CPU).kind == "slower"
+
+
+def test_on_a_cpu_an_unchanged_build_is_never_blamed():
+    found = change([timed(100.0)] * 5, timed(200.0), device=CPU)
+    assert (found.kind, found.effect.new_runs) == ("inconclusive", 1)
+    assert "the same build" in found.effect.note
+
+
+@pytest.mark.parametrize(
+    ("alone_us", "speedup", "rival", "kind", "in_turns"),
+    [
+        (200.0, 1.0, "a", "unchanged", True),
+        (100.0, 1 / 1.5, "a", "slower", True),
+        (200.0, 1.0, "not the baseline's", "slower", False),
+    ],
+)
+def test_on_a_cpu_the_two_kernels_in_turns_decide(alone_us, speedup, rival, kind, in_turns):
+    new, old = timed(alone_us, build="b"), timed(alone_us * speedup, build=rival)
+    paired = Rival(
+        verdict="pass",
+        kernel=old.kernel,
+        timing=old.timing,
+        speedup=speedup,
+        speedup_interval=(0.95 * speedup, 1.05 * speedup),
+    )
+    found = change([timed(100.0)] * 5, new, new.model_copy(update={"rival": paired}), device=CPU)
+    assert (found.kind, found.effect.in_turns) == (kind, in_turns)
 
 
 def test_the_quicker_half_ignores_interrupted_samples():
@@ -119,11 +147,11 @@ def test_the_quicker_half_ignores_interrupted_samples():
 def test_the_rates_under_normal_noise(device, noise, slowdown):
     rng = random.Random(7)
 
-    def runs(length, us):
-        return [timed(us * rng.lognormvariate(0, noise)) for _ in range(length)]
+    def runs(length, us, build="a"):
+        return [timed(us * rng.lognormvariate(0, noise), build=build) for _ in range(length)]
 
     def blamed(us):
-        trials = (change(runs(10, 100.0), *runs(9, us), device=device) for _ in range(100))
+        trials = (change(runs(10, 100.0), *runs(9, us, "b"), device=device) for _ in range(100))
         return sum(trial.kind == "slower" for trial in trials)
 
     assert blamed(100.0) <= 1

@@ -57,6 +57,7 @@ def effect_in_full(effect: Effect) -> str:
     return (
         f"{effect_size(effect)}: {duration(effect.base_us)} in the baseline "
         f"(n={effect.base_runs}), {duration(effect.new_us)} now (n={effect.new_runs})"
+        f"{', timed in turns' if effect.in_turns else ''}"
     )
 
 
