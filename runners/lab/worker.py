@@ -3,6 +3,7 @@
 import ctypes
 import logging
 import signal
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 # Short enough to reach another replica before the devices count as offline.
 _TIMEOUT = httpx.Timeout(20, connect=5)
 _RETRY_SECONDS = 1.0
+_SIGNAL_SECONDS = 0.1
 _PR_SET_DUMPABLE = 4
 
 
@@ -49,7 +51,11 @@ class LabWorker:
             signal.signal(number, lambda *_: self._stop())
         # The handlers take locks, so the thread that they interrupt must hold none.
         with ThreadPoolExecutor(1) as pool:
-            pool.submit(self._run).result()
+            life = pool.submit(self._run)
+            # A signal may land on any thread, and its handler runs only once this one wakes.
+            while not life.done():
+                time.sleep(_SIGNAL_SECONDS)
+            life.result()
 
     def _stop(self) -> None:
         if self._shift.draining.is_set():

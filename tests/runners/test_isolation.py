@@ -98,8 +98,8 @@ def test_an_executor_killed_while_idle_costs_no_case():
     device = worker.devices()[0]
     (child,) = set(psutil.Process().children()) - earlier
     child.kill()
-    while is_running(child):
-        time.sleep(0.01)
+    # It looks like a zombie before its last thread has ended. Its worker must still reap it.
+    os.waitid(os.P_PID, child.pid, os.WEXITED | os.WNOWAIT)
     (outcome,) = run_cases(worker, device, [CASE])
     worker.close()
     assert outcome.verdict == "pass"
