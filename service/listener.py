@@ -12,8 +12,8 @@ from fastapi import FastAPI
 from opgauge.errors import BadInput
 
 _DRAIN_SECONDS = 10
-# A page of results makes this many, and nearly all of them go without the collector's help.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+# Fewer, and a page's results are walked again and again; more, and one walk stalls a page.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 # Longer than a worker's silence between two signs of life, so that it keeps its connection.
 _KEEP_ALIVE_SECONDS = 75
 

@@ -93,11 +93,18 @@ def compare(
 ) -> Comparison:
     """`past` is newest first. `threshold` replaces that of each device's kind. If `new` holds only
     the suspects among many timings, `picked_from` is their number."""
+    # Results that were loaded together share their cases, and a key is slow to work out.
+    cases = {id(run.case): run.case for run in (*past, *(runs.first for runs in new))}
+    keys = {identity: case.key() for identity, case in cases.items()}
+
+    def subject(result: Result) -> tuple[str, str, str]:
+        return keys[id(result.case)], result.device.backend, result.device.name
+
     history: Mapping[tuple[str, str, str], list[Result]] = defaultdict(list)
     for run in past:
         if run.verdict != "lost":
-            history[_subject(run)].append(run)
-    matches = [_Match.of(runs, history[_subject(runs.first)]) for runs in new]
+            history[subject(run)].append(run)
+    matches = [_Match.of(runs, history[subject(runs.first)]) for runs in new]
     timed = max(picked_from, sum(bool(match.base_timings) for match in matches))
     changes = sorted((_change(match, timed, threshold) for match in matches), key=_worst_first)
     used = {run.job_id for match in matches for run in match.past}
@@ -109,10 +116,6 @@ def compare(
         changes=changes,
         driver_changes=list(dict.fromkeys(filter(None, (m.driver_change for m in matches)))),
     )
-
-
-def _subject(result: Result) -> tuple[str, str, str]:
-    return result.case.key(), result.device.backend, result.device.name
 
 
 def _change(match: _Match, timed: int, threshold: float | None) -> Change:

@@ -157,16 +157,16 @@ def load(connection: Connection, ids: Sequence[int], light: bool = False) -> lis
     by_key = cases.load(connection, (row.case_key for row in rows))
     described = devices.load(connection, (row.description for row in rows))
     by_id = {
-        row.id: Result(
-            **parts.join(row.outcome, *(row._mapping[column] for column in large)),
-            id=row.id,
-            job_id=row.job_id,
-            index=row.case_index,
-            case=by_key[row.case_key],
-            device=described[row.description],
-            created_at=row.created_at,
+        result_id: Result(
+            **parts.join(*stored),
+            id=result_id,
+            job_id=job_id,
+            index=index,
+            case=by_key[case_key],
+            device=described[description],
+            created_at=created_at,
         )
-        for row in rows
+        for result_id, index, case_key, description, created_at, job_id, *stored in rows
     }
     return [by_id[result_id] for result_id in ids if result_id in by_id]
 
