@@ -6,6 +6,7 @@ from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
 from tests.support.devices import find_device
 from tests.support.hip import shim_worker
+from tests.support.postgres import Postgres, require_postgres
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,6 +60,13 @@ def hip_shim(private_folders):
     """A worker and its HIP device, which the host plays at wave size 64."""
     with shim_worker(64) as pair:
         yield pair
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    require_postgres()
+    with Postgres() as server:
+        yield server
 
 
 @pytest.hookimpl(wrapper=True)

@@ -73,11 +73,12 @@ class _Match:
         return base if base.kernel.hash != new.kernel.hash else None
 
     def pairs(self) -> list[Pair]:
-        base = self.rival
+        if (base := self.rival) is None:
+            return []
         return [
             Pair(Timed(rival.timing, ""), own, rival.speedup, rival.speedup_interval)
-            for run in (self.runs.all if base else ())
-            if (rival := run.rival) and base and _hash(rival) == _hash(base)
+            for run in self.runs.all
+            if (rival := run.rival) and _hash(rival) == _hash(base)
             if rival.timing and rival.speedup and rival.speedup_interval
             if is_usable(rival.timing) and rival.speedup_interval[0] > 0
             for own in _timings([run])

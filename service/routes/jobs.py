@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Query
+from fastapi import APIRouter, Depends, Header, Query
 from starlette.concurrency import run_in_threadpool
 
 from opgauge import limits
@@ -49,10 +49,7 @@ def submit_job(
     return service.submit(spec, caller, key)
 
 
-@router.get("", dependencies=[Reads])
-def list_jobs(
-    db: Store,
-    window: Paging,
+async def _job_filter(
     labels: Labels,
     status: JobStatus | None = None,
     op: Op = None,
@@ -60,9 +57,8 @@ def list_jobs(
     device: DeviceId = None,
     backend: Backend | None = None,
     name: DeviceName = None,
-) -> Page[Job]:
-    """Newest first."""
-    wanted = jobs.JobFilter(
+) -> jobs.JobFilter:
+    return jobs.JobFilter(
         labels=labels,
         status=status,
         op=op,
@@ -71,6 +67,14 @@ def list_jobs(
         backend=backend,
         name=name,
     )
+
+
+WantedJobs = Annotated[jobs.JobFilter, Depends(_job_filter)]
+
+
+@router.get("", dependencies=[Reads])
+def list_jobs(db: Store, window: Paging, wanted: WantedJobs) -> Page[Job]:
+    """Newest first."""
     return jobs.find(db, wanted, window)
 
 

@@ -6,7 +6,6 @@ import pytest
 
 from opgauge.service.settings import Settings
 from tests.dashboard.lab import Lab
-from tests.support.postgres import Postgres, require_postgres
 from tests.support.services import client_of, service_with
 
 
@@ -27,13 +26,6 @@ def shared_lab(tmp_path_factory):
     with open_lab(data_dir=tmp_path_factory.mktemp("store")) as opened:
         opened.announce()
         yield opened
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    require_postgres()
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -2,15 +2,7 @@ import pytest
 
 from opgauge.service.settings import Settings
 from tests.lab.lab import Lab
-from tests.support.postgres import Postgres, require_postgres
 from tests.support.rabbitmq import RabbitMQ, require_rabbitmq
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    require_postgres()
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(scope="session")

@@ -7,15 +7,7 @@ import pytest
 
 from opgauge.service.settings import Settings
 from tests.service.api import Api
-from tests.support.postgres import Postgres, require_postgres
 from tests.support.services import client_of, service_with
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    require_postgres()
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -2,11 +2,11 @@
 
 from fastapi import Request, Response
 
-from opgauge.models import Backend
 from opgauge.service.dashboard.queries import catalog, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import page_router
-from opgauge.service.routes.common import DeviceId, DeviceName, Labels, Op, Paging, Store, Verdicts
+from opgauge.service.routes.common import Paging, Store
+from opgauge.service.routes.jobs import WantedJobs
 from opgauge.service.store import jobs
 from opgauge.wire.job import JobStatus
 
@@ -14,27 +14,7 @@ router = page_router()
 
 
 @router.get("/jobs")
-def jobs_page(
-    request: Request,
-    db: Store,
-    window: Paging,
-    labels: Labels,
-    status: JobStatus | None = None,
-    op: Op = None,
-    verdict: Verdicts = (),
-    device: DeviceId = None,
-    backend: Backend | None = None,
-    name: DeviceName = None,
-) -> Response:
-    wanted = jobs.JobFilter(
-        labels=labels,
-        status=status,
-        op=op,
-        verdicts=verdict,
-        device_id=device,
-        backend=backend,
-        name=name,
-    )
+def jobs_page(request: Request, db: Store, window: Paging, wanted: WantedJobs) -> Response:
     page = jobs.find(db, wanted, window)
     with db.read() as connection:
         models = catalog.models(connection)
