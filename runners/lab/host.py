@@ -3,7 +3,6 @@
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -15,23 +14,17 @@ from opgauge.wire.device import Device
 
 log = logging.getLogger(__name__)
 
-# A processor that falls idle gets an offer from each of its queues, and waits to see them all.
-_GATHER_SECONDS = 0.05
 _REFUSED_SECONDS = 1.0
 _FIRST_RECHECK_SECONDS = 2.0
 _LONGEST_RECHECK_SECONDS = 120.0
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Delivery:
     task_id: str
     message_id: str
-    queue: str
-    priority: int
-    published_at: float
     orphaned: threading.Event
     """The connection that brought it is gone, so the broker will deliver it again."""
-    device: Device | None = None
 
 
 class Host:
@@ -43,7 +36,6 @@ class Host:
         self._queues: Mapping[str, Sequence[str]] = {}
         self._busy: set[str] = set()
         self._set_aside: set[str] = set()
-        self._offers: list[Delivery] = []
         self._state = threading.Condition()
 
     def presence(self) -> wire.Presence:
@@ -68,10 +60,16 @@ class Host:
                         found.setdefault(queue, []).append(device)
         return found
 
-    def take(self, delivery: Delivery) -> bool:
-        """Run it, on the caller's thread. False: the broker must deliver it again."""
-        if (device := self._allot(delivery)) is None:
-            return False
+    def claim(self, queue: str) -> Device | None:
+        """A device for a task of that queue. Its processor is busy until `run` returns."""
+        with self._state:
+            for device in self.takers().get(queue, ()):
+                self._busy.add(device.processor)
+                return device
+        return None
+
+    def run(self, delivery: Delivery, device: Device) -> bool:
+        """On the caller's thread. False: the broker must deliver it again."""
         try:
             return self._run(delivery, device)
         except OpgaugeError as error:
@@ -89,18 +87,6 @@ class Host:
     def wait_until_idle(self) -> None:
         with self._state:
             self._state.wait_for(lambda: not self._busy)
-
-    def _allot(self, delivery: Delivery) -> Device | None:
-        with self._state:
-            self._offers.append(delivery)
-        time.sleep(_GATHER_SECONDS)
-        with self._state:
-            for offer in sorted(self._offers, key=lambda each: (-each.priority, each.published_at)):
-                if (devices := self.takers().get(offer.queue)) and not offer.orphaned.is_set():
-                    offer.device = devices[0]
-                    self._busy.add(offer.device.processor)
-            self._offers.clear()
-        return delivery.device
 
     def _run(self, delivery: Delivery, device: Device) -> bool:
         shift, task_id = self._shift, delivery.task_id

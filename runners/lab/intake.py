@@ -1,8 +1,4 @@
-"""The Celery worker. It listens to a queue only while a device could start that queue's next task.
-
-Celery's own prefetch counts threads, not processors, and would hold tasks here for a busy GPU
-while its twin on another host stands idle.
-"""
+"""The Celery worker, which runs the task whose turn it is on a thread of its own."""
 
 import logging
 import os
@@ -10,7 +6,7 @@ import threading
 import warnings
 from typing import Any
 
-from opgauge.delivery import BROKER_ERRORS, PATIENCE_SECONDS, PUBLISHED_AT, RUN_TASK, celery_app
+from opgauge.delivery import PATIENCE_SECONDS, RUN_TASK, celery_app
 
 # isort: split
 from celery import bootsteps
@@ -18,12 +14,12 @@ from celery.exceptions import CPendingDeprecationWarning, Reject
 from celery.worker import state
 
 from opgauge.runners.lab.host import Delivery, Host
-from opgauge.wire.device import Device
+from opgauge.runners.lab.turns import Turns
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.025
-# Threads are made on demand: one for each running task, and briefly one for each offer.
+# Threads are made on demand: one for each running task.
 _MOST_THREADS = 4_096
 
 
@@ -34,8 +30,7 @@ class Intake:
         self.broker_url = broker_url
         self._host = host
         self._app = celery_app(broker_url)
-        self._disconnected = threading.Event()
-        self._listening: dict[str, list[Device]] = {}
+        self._turns: Turns | None = None
         # Another application's settings would win over ours.
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]
@@ -49,7 +44,8 @@ class Intake:
 
     def stop(self) -> bool:
         """Running tasks are given back. False if it has not ended yet."""
-        self._disconnected.set()
+        if self._turns is not None:
+            self._turns.disconnected.set()
         state.should_stop = 0
         self._thread.join(PATIENCE_SECONDS)
         return not self._thread.is_alive()
@@ -78,14 +74,12 @@ class Intake:
 
             def start(self, consumer: Any) -> None:
                 log.info("connected to the broker at %s", consumer.connection.as_uri())
-                intake._disconnected, intake._listening = threading.Event(), {}
-                self.timer = consumer.timer.call_repeatedly(
-                    _TICK_SECONDS, intake._subscribe, (consumer.task_consumer,)
-                )
+                intake._turns = Turns(consumer.task_consumer, app.amqp.queues, intake._host.takers)
+                self.timer = consumer.timer.call_repeatedly(_TICK_SECONDS, intake._turns.tick)
 
             def stop(self, consumer: Any) -> None:
-                intake._disconnected.set()
-                if self.timer is not None:
+                if intake._turns is not None:
+                    intake._turns.disconnected.set()
                     self.timer.cancel()
 
         app.steps["consumer"].add(Subscriptions)
@@ -99,38 +93,16 @@ class Intake:
         )
 
     def _take(self, task_id: str, request: Any) -> None:
-        delivery = Delivery(
-            task_id=task_id,
-            message_id=request.id,
-            queue=request.delivery_info["routing_key"],
-            priority=request.delivery_info["priority"] or 0,
-            published_at=request.get(PUBLISHED_AT, 0),
-            orphaned=self._disconnected,
-        )
+        turns = self._turns
+        assert turns is not None
+        device = self._host.claim(request.delivery_info["routing_key"])
+        turns.started()
+        delivery = Delivery(task_id, request.id, turns.disconnected)
         try:
-            is_settled = self._host.take(delivery)
+            is_settled = device is not None and self._host.run(delivery, device)
         except Exception:
             # Celery would acknowledge it, and the task would wait for its deadline.
             log.exception("task %s goes back to the broker", task_id)
             is_settled = False
         if not is_settled:
             raise Reject(requeue=True)
-
-    def _subscribe(self, consumer: Any) -> None:
-        """A subscription is good for one unacknowledged message, so each change takes a new one."""
-        wanted, held = self._host.takers(), self._listening
-        if wanted == held:
-            return
-        try:
-            for name in held:
-                if wanted.get(name) != held[name]:
-                    consumer.cancel_by_queue(name)
-            consumer.qos(prefetch_count=1)
-            for name in wanted:
-                if wanted[name] != held.get(name):
-                    consumer.add_queue(self._app.amqp.queues[name])
-            consumer.consume()
-        except BROKER_ERRORS as error:
-            # The one kind of error from a timer that makes Celery connect again.
-            raise ConnectionError(error) from error
-        self._listening = wanted

@@ -1,11 +1,13 @@
 """Tasks reach workers through a real broker, whatever dies on the way."""
 
 import json
+import random
 import signal
 
+import amqp
 import pytest
 
-from opgauge.delivery import RUN_TASK
+from opgauge.delivery import PUBLISHED_AT, RUN_TASK
 from opgauge.service.broker import MARKER_QUEUE
 from opgauge.wire.worker import Presence
 from tests.lab.lab import seeded
@@ -14,18 +16,18 @@ from tests.support.processes import free_port
 from tests.support.services import eventually
 
 
-def announce(lab, device_id):
-    """A device that no worker serves yet. Gives its queue."""
-    presence = Presence(devices=[lab.device(device_id)], leaving=False)
+def announce(lab, *devices):
+    """Devices that no worker serves yet. Gives the first one's queue."""
+    presence = Presence(devices=devices, leaving=False)
     made = lab.api.post("tokens", {"name": "absent", "scopes": ["worker"]})
     headers = {"Authorization": f"Bearer {made['secret']}"}
     orders = lab.api.send("POST", "worker/presence", json=presence.model_dump(), headers=headers)
-    (queue,) = orders.json()["queues"][device_id]
+    (queue,) = orders.json()["queues"][devices[0].id]
     return queue
 
 
 def test_a_message_is_a_task_id_in_json_kept_on_disk_in_its_pools_durable_queue(lab, rabbitmq):
-    queue = announce(lab, "absent")
+    queue = announce(lab, lab.device("absent"))
     lab.api.submit(priority=7)
     eventually(lambda: not lab.unpublished())
     with rabbitmq.connection() as connection:
@@ -41,7 +43,7 @@ def test_a_message_is_a_task_id_in_json_kept_on_disk_in_its_pools_durable_queue(
 
 
 def test_a_task_that_was_stored_while_the_broker_was_away_is_published_later(lab):
-    announce(lab, "absent")
+    announce(lab, lab.device("absent"))
     lab.stop_service()
     lab.start_service(broker=f"amqp://lab:secret@127.0.0.1:{free_port()}/")
     job_id = lab.api.submit()
@@ -59,7 +61,7 @@ def test_a_broker_that_lost_its_disk_gets_every_open_task_again(lab, rabbitmq):
     eventually(lambda: not lab.unpublished())
     dead.kill()
     with rabbitmq.connection() as connection:
-        for queue in (announce(lab, "absent"), MARKER_QUEUE):
+        for queue in (announce(lab, lab.device("absent")), MARKER_QUEUE):
             connection.channel().queue_delete(queue)
     lab.worker().go()
     assert lab.api.finished(running)["passed"]
@@ -98,17 +100,58 @@ def test_a_case_that_takes_three_workers_down_is_lost_and_spares_the_fourth(lab)
 
 
 def test_a_higher_priority_goes_first_across_all_the_queues_of_a_processor(lab):
-    devices = [lab.device(name, backend=name, processor="gpu") for name in ("opencl", "vulkan")]
+    backends = ("opencl", "vulkan", "hip")
+    devices = [lab.device(name, backend=name, processor="gpu") for name in backends]
     worker = lab.worker(devices=devices).ready()
-    held = lab.api.submit(cases=seeded(HOLDS), devices={"backend": "opencl"})
-    worker.begins(held)
-    waiting = [("opencl", 1), ("vulkan", 4), ("opencl", 4), ("opencl", 9), ("vulkan", 7)]
-    jobs = [lab.api.submit(devices={"backend": name}, priority=rank) for name, rank in waiting]
+    worker.begins(lab.api.submit(cases=seeded(HOLDS), devices={"backend": "opencl"}))
+    # Many tasks that end at once: each is a chance for an early offer to jump the line.
+    rng, ranks = random.Random(0), {}
+    for _ in range(40):
+        rank = rng.randrange(10)
+        ranks[lab.api.submit(devices={"backend": rng.choice(backends)}, priority=rank)] = rank
     eventually(lambda: not lab.unpublished())
     assert len(worker.begun()) == 1
     worker.go()
-    assert all(lab.api.finished(job_id)["passed"] for job_id in jobs)
-    assert [job for job, *_ in worker.begun()[1:]] == [jobs[place] for place in (3, 4, 1, 2, 0)]
+    assert all(lab.api.finished(job_id)["passed"] for job_id in ranks)
+    assert [job for job, *_ in worker.begun()[1:]] == sorted(ranks, key=lambda job: -ranks[job])
+    assert "Traceback" not in worker.output()
+
+
+def test_idle_processors_start_the_highest_tasks_even_from_one_queue(lab):
+    devices = [
+        lab.device(f"{backend}{number}", backend=backend, processor=f"gpu{number}")
+        for backend in ("opencl", "vulkan")
+        for number in range(2)
+    ]
+    announce(lab, *[lab.device(f"absent-{name}", backend=name) for name in ("opencl", "vulkan")])
+    low, *high = [
+        lab.api.submit(cases=seeded(HOLDS), devices={"backend": backend}, priority=rank)
+        for backend, rank in [("vulkan", 1), ("opencl", 8), ("opencl", 9)]
+    ]
+    eventually(lambda: not lab.unpublished())
+    worker = lab.worker(devices=devices)
+    eventually(lambda: len(worker.begun()) == 2)
+    assert {job for job, *_ in worker.begun()} == set(high)
+    worker.go()
+    assert lab.api.finished(low)["passed"]
+
+
+def test_messages_that_are_no_task_of_ours_do_not_stall_a_worker(lab, rabbitmq):
+    queue = announce(lab, lab.device("absent"))
+    strangers = [
+        ("text", {}),
+        ([[], {}, {}], {"task": "another.task", "id": "1", PUBLISHED_AT: "noon"}),
+        ([["too", "many"], {}, {}], {"task": RUN_TASK, "id": "2"}),
+        ([["late"], {}, {}], {"task": RUN_TASK, "id": "3", "expires": "2001-01-01T00:00:00Z"}),
+    ]
+    with rabbitmq.connection() as connection:
+        for body, headers in strangers:
+            fields = {"content_type": "application/json", "application_headers": headers}
+            message = amqp.Message(json.dumps(body), priority=9, **fields)
+            connection.channel().basic_publish(message, routing_key=queue)
+    job_id = lab.api.submit()
+    lab.worker()
+    assert lab.api.finished(job_id)["passed"]
 
 
 def test_a_deadline_or_a_cancellation_frees_the_device(lab):
