@@ -53,7 +53,7 @@ def doctor() -> None:
     with closing(Worker()) as worker:
         backends = worker.backends()
     for status in backends:
-        state = "no device" if not status.devices else "limited" if status.problem else "ready"
+        state = "ready" if status.devices else "no device"
         say(f"{status.backend}: {state}", "bold green" if state == "ready" else "bold yellow")
         for device in status.devices:
             say(f"  {device.name} ({device.kind}), driver {device.driver}")

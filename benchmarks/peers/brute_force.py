@@ -18,6 +18,8 @@ def search(kernel, case, device):
     import pyopencl
     from kernel_tuner import tune_kernel
 
+    from opgauge.runners.backends.pocl import correct_target_cpu
+
     planner = Planner(kernel, case, device)
     (variant,) = kernel.variant
     allowed = {tuple(candidate.config.values()) for candidate in planner.candidates()}
@@ -30,6 +32,7 @@ def search(kernel, case, device):
         for index, each in enumerate(driver.get_devices())
         if each.name.strip() == device.name
     )
+    correct_target_cpu(pyopencl.get_platforms()[platform].get_devices()[index])
     with TemporaryDirectory() as scratch:
         source = Path(scratch, "sources", step.program.source)
         cache.write_sources(Path(scratch, "sources"), lambda: source_tree(kernel))

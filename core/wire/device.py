@@ -81,6 +81,6 @@ class BackendStatus(Answer):
     backend: Backend
     devices: list[Device] = Field(default_factory=list)
     problem: str | None = None
-    """Why there is no device, or what the devices lack."""
+    """Why there is no device."""
     remedy: str | None = None
     """What to install."""

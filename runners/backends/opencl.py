@@ -15,11 +15,9 @@ import pyopencl as cl
 
 from opgauge.errors import InterfaceMismatch, Unsupported
 from opgauge.launch import Extent, Program, resized
-from opgauge.runners.backends import base, opencl_calls
+from opgauge.runners.backends import base, opencl_calls, pocl
 from opgauge.wire.device import Device, Limits
 
-# PoCL's default method miscompiles loops that follow a barrier.
-os.environ.setdefault("POCL_WORK_GROUP_METHOD", "loops")
 # The build log goes into the result.
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
@@ -60,7 +58,7 @@ def _devices_of(platform: Any) -> list[Any]:
 
 def _describe(native: Any, place: object) -> Device:
     extensions = sorted(native.extensions.split())
-    is_pocl = native.platform.name == "Portable Computing Language"
+    is_pocl = native.platform.name == pocl.PLATFORM
     pci, subgroup = opencl_calls.pci_place(native), 0
     if "cl_nv_device_attribute_query" in extensions:
         subgroup = native.warp_size_nv
@@ -117,6 +115,8 @@ class _Batch(base.Batch):
 
 class OpenCL(base.Context):
     def __init__(self, native: Any, device: Device, cache_dir: Path) -> None:
+        if native.platform.name == pocl.PLATFORM:
+            pocl.correct_target_cpu(native)
         self._native = native
         self._limits = device.limits
         self._context = cl.Context([native])

@@ -13,7 +13,7 @@ def test_the_doctor_says_what_to_install_for_a_back_end_without_a_device(opencl,
     nowhere = str(tmp_path / "none.json")
     ran = opgauge("doctor", VK_DRIVER_FILES=nowhere, VK_ICD_FILENAMES=nowhere)
     assert ran.status == 0
-    assert re.search(f"opencl: (ready|limited)\n  {re.escape(opencl.name)}", ran.out)
+    assert re.search(f"opencl: ready\n  {re.escape(opencl.name)}", ran.out)
     assert re.search(r"vulkan: no device\n  .+\n  to fix: .*mesa-vulkan-drivers", ran.out)
 
 

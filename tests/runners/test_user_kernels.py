@@ -43,6 +43,14 @@ def test_flags_and_defines_reach_the_compiler(each_language):
     assert (outcome.verdict, outcome.kernel.builtin) == ("pass", False)
 
 
+def test_the_cpu_driver_passes_the_widest_vectors_to_its_library(worker, opencl):
+    body = (
+        "if (i < n / 16) vstore16(fma(vload16(i, x), (float16)1, (float16)1), i, y);"
+        "if (i >= n / 16 * 16 && i < n) y[i] = x[i] + 1;"
+    )
+    assert outcome_of(worker, opencl, body).verdict == "pass"
+
+
 @pytest.mark.parametrize(
     "args",
     [
