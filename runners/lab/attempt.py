@@ -81,14 +81,16 @@ class Attempt:
         return self._is_wanted
 
     def report(self, index: int, outcome: Outcome) -> bool:
-        with self._talking:
-            self._unsent.append(wire.CaseOutcome(index=index, outcome=outcome))
-            self._open.remove(index)
-            self.doubts_device |= outcome.verdict in ("crash", "timeout")
-            is_full = len(self._unsent) == limits.RESULTS_PER_REPORT
-            # Only a pass may wait, and be lost with this process: run again, a failure might pass.
-            if outcome.verdict != "pass" or is_full or not self._open:
-                self._send(self._shift.aborting.is_set)
+        # No lock: a pass does not wait for a report that is on its way, or the device would idle.
+        self._unsent.append(wire.CaseOutcome(index=index, outcome=outcome))
+        self._open.remove(index)
+        self.doubts_device |= outcome.verdict in ("crash", "timeout")
+        is_full = len(self._unsent) == limits.RESULTS_PER_REPORT
+        # Only a pass may wait, and be lost with this process: run again, a failure might pass.
+        if outcome.verdict != "pass" or is_full or not self._open:
+            with self._talking:
+                if self._unsent:
+                    self._send(self._shift.aborting.is_set)
         held_s = time.monotonic() - self._began_at
         is_late = held_s > _LAST_CALL * self._shift.settings.task_limit_s
         is_ending = is_late or self.doubts_device or self._shift.draining.is_set()
@@ -138,11 +140,14 @@ class Attempt:
                 self._is_refused = True
 
     def _send(self, give_up: GiveUp) -> None:
-        self._sent_at = time.monotonic()
-        report = wire.Report(attempt=self._number, results=self._unsent)
-        answer = self._shift.uplink.post(task_route(self._task_id, "results"), report, give_up)
+        report = wire.Report(attempt=self._number, results=self._unsent.copy())
+        try:
+            answer = self._shift.uplink.post(task_route(self._task_id, "results"), report, give_up)
+        finally:
+            # From the answer on, so that a busy service gets fewer and fuller reports.
+            self._sent_at = time.monotonic()
         self._is_wanted &= read(wire.Receipt, answer).proceed
-        self._unsent = []
+        del self._unsent[: len(report.results)]
 
     def _is_cut_short(self) -> bool:
         is_told = self._orphaned.is_set() or self._shift.aborting.is_set()

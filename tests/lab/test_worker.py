@@ -72,6 +72,20 @@ def test_a_worker_waits_for_a_service_that_is_away_and_keeps_its_results(lab):
     assert len(worker.begun()) == 3
 
 
+def test_cases_go_on_while_a_report_waits_for_a_busy_service(lab):
+    worker = lab.worker().ready()
+    job_id = lab.api.submit(cases=seeded(0, HOLDS, 0, 0))
+    worker.begins(job_id, 1)
+    blocked = "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY(pg_blocking_pids(pid))"
+    with lab.service.db.write() as connection:
+        connection.exec_driver_sql("SELECT 1 FROM jobs FOR UPDATE")
+        eventually(lambda: connection.exec_driver_sql(blocked).scalar())
+        worker.go()
+        worker.begins(job_id, 3)
+    assert lab.api.finished(job_id)["counts"] == {"pass": 4}
+    assert "cannot be reached" not in worker.output()
+
+
 def test_a_device_that_a_crash_wedged_is_set_aside_until_it_passes(lab):
     worker = lab.worker().ready()
     assert lab.api.run(cases=seeded(*[CRASHES] * 4, 0))["counts"] == {"crash": 4, "pass": 1}
