@@ -1,6 +1,6 @@
 """What routes depend on: the store, a scope, a page, and the filters that several share."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request, Security
@@ -8,8 +8,8 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
 from opgauge import limits
-from opgauge.errors import BadInput
 from opgauge.models import AnyLetterCase
+from opgauge.notation import pairs
 from opgauge.ops import OPS
 from opgauge.service.access import Caller
 from opgauge.service.errors import Unauthorized
@@ -60,12 +60,6 @@ async def _labels(
     ] = (),
 ) -> dict[str, str]:
     return pairs(label, "label")
-
-
-def pairs(texts: Sequence[str], parameter: str) -> dict[str, str]:
-    if not all("=" in text for text in texts):
-        raise BadInput("must be NAME=VALUE", parameter)
-    return dict(text.split("=", 1) for text in texts)
 
 
 def _known_op(name: str) -> str:

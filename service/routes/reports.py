@@ -8,6 +8,7 @@ from opgauge import limits
 from opgauge.errors import BadInput
 from opgauge.gate.judge import Policy, judge
 from opgauge.gate.reports.junit import junit_xml
+from opgauge.notation import pairs
 from opgauge.service.routes.common import Reads, Store
 from opgauge.service.store import comparisons, jobs
 from opgauge.wire.comparison import Comparison
@@ -37,9 +38,7 @@ def compare_jobs(
     """What broke, was fixed, or changed speed. Results are matched by case and model of device."""
     if (base is None) == (not baseline):
         raise BadInput("give either this or baseline", "base")
-    if not all("=" in pair for pair in baseline):
-        raise BadInput("must be NAME=VALUE", "baseline")
-    labels = dict(pair.split("=", 1) for pair in baseline)
+    labels = pairs(baseline, "baseline")
     return comparisons.compare(db, new, labels if base is None else base, threshold)
 
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Depends, Query, Response
 
 from opgauge.dtypes import FloatType
 from opgauge.models import AnyLetterCase, Backend
+from opgauge.notation import pairs
 from opgauge.service.routes.common import (
     DeviceId,
     DeviceName,
@@ -16,7 +17,6 @@ from opgauge.service.routes.common import (
     Reads,
     RowId,
     Store,
-    pairs,
 )
 from opgauge.service.store import devices, tunings
 from opgauge.service.store.tunings import TuningFilter

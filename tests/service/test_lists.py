@@ -94,7 +94,9 @@ def test_a_later_slice_learns_which_faults_are_shrunk(start):
 def test_a_wrong_parameter_or_id_is_named(start_lite):
     api = start_lite()
     for route, status, words in [
-        ("jobs?label=main", 422, "label: must be NAME=VALUE"),
+        ("jobs?label=main", 422, "label: 'main' is not of the form NAME=VALUE"),
+        ("jobs?label=branch=main&label=branch=topic", 422, "label: branch is given twice"),
+        ("compare?new=x&baseline=os=a&baseline=os=b", 422, "baseline: os is given twice"),
         ("jobs?op=layrnorm", 422, "did you mean layernorm?"),
         ("results?verdict=bad", 422, "verdict: should be 'pass'"),
         ("results?limit=1001", 422, "limit: should be less than or equal to 1000"),

@@ -2,11 +2,12 @@
 
 from fastapi import Request, Response
 
+from opgauge.notation import pairs
 from opgauge.service.dashboard.queries import catalog, changes, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
-from opgauge.service.routes.common import Store, pairs
+from opgauge.service.routes.common import Store
 from opgauge.service.store import jobs
 from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
