@@ -18,7 +18,7 @@
     type##2 two = pick(four.lo, four.hi); \
     pick(two.x, two.y); \
 })
-#define LINES 4
+#define EACH_STREAM _Pragma("unroll") for (int stream = 0; stream < STREAMS; stream++)
 
 INLINE float16 keys_of(__global const Stored* from, int count) {
     uint16 bits = widened(load_bits(from, count)) << (32 - 8 * sizeof(Stored));
@@ -45,20 +45,32 @@ static int first_number(__global const Stored* from, long dim, long stride) {
     return 0;
 }
 
-// A work-item owns `share` whole rows.
+INLINE int winner(float16 best, int16 index, __global const Stored* row, long dim) {
+    float top = FOLDED(float, best, BETTER);
+    int at_nan = FOLDED(int, best != best ? index + LANE_NUMBERS : INT_MAX, LESSER);
+    int at_top = FOLDED(int, best == top ? index + LANE_NUMBERS : INT_MAX, LESSER);
+    return at_nan != INT_MAX ? at_nan : top != WORST ? at_top : first_number(row, dim, 1);
+}
+
+// A work-item owns `share` whole rows. It reads STREAMS of them side by side, each from a stretch of
+// its own, which keeps more loads in flight than prefetching does.
 __kernel void argmax_cpu_rows(__global const Stored* restrict x, __global int* restrict y, long rows,
                               long dim, long share) {
     long first = get_global_id(0) * share, end = min(first + share, rows);
-    for (long row = first; row < end; row++) {
-        float16 best = WORST;
-        int16 index = 0;
+    long stretch = (end - first - 1) / STREAMS + 1;
+    for (long lead = first; lead < first + stretch; lead++) {
+        long row[STREAMS];
+        float16 best[STREAMS];
+        int16 index[STREAMS];
+        // The last row may come again, and gives the same answer.
+        EACH_STREAM row[stream] = LESSER(lead + stream * stretch, end - 1);
+        EACH_STREAM best[stream] = WORST, index[stream] = 0;
         EACH_VECTOR(at, dim,
-            PREFETCH(x + row * dim + at, AHEAD);
-            keep_better(keys_of(x + row * dim + at, count), at, &best, &index);)
-        float top = FOLDED(float, best, BETTER);
-        int at_nan = FOLDED(int, best != best ? index + LANE_NUMBERS : INT_MAX, LESSER);
-        int at_top = FOLDED(int, best == top ? index + LANE_NUMBERS : INT_MAX, LESSER);
-        y[row] = at_nan != INT_MAX ? at_nan : top != WORST ? at_top : first_number(x + row * dim, dim, 1);
+            EACH_STREAM {
+                PREFETCH(x + row[stream] * dim + at, AHEAD);
+                keep_better(keys_of(x + row[stream] * dim + at, count), at, best + stream, index + stream);
+            })
+        EACH_STREAM y[row[stream]] = winner(best[stream], index[stream], x + row[stream] * dim, dim);
     }
 }
 
@@ -71,21 +83,22 @@ __kernel void argmax_cpu_columns(__global const Stored* restrict x, __global int
     y += outer * inner + first;
     float16 best[BLOCK / 16];
     int16 index[BLOCK / 16];
-    for (long at = 0; at < width; at += 16) best[at / 16] = WORST, index[at / 16] = 0;
-    for (long along = 0; along < dim; along += LINES) {
+    for (long along = 0; along < dim; along += STREAMS) {
         EACH_VECTOR(at, width,
-            float16 keys = best[at / 16]; int16 found = index[at / 16];
-            _Pragma("unroll") for (int line = 0; line < LINES; line++) {
+            float16 keys = along ? best[at / 16] : WORST; int16 found = along ? index[at / 16] : 0;
+            EACH_STREAM {
                 // The last line may come again, and does not beat itself.
-                long place = LESSER(along + line, dim - 1);
+                long place = LESSER(along + stream, dim - 1);
                 PREFETCH(x + place * inner + at, AHEAD);
                 keep_better(keys_of(x + place * inner + at, count), place, &keys, &found);
             }
-            best[at / 16] = keys; index[at / 16] = found;)
+            best[at / 16] = keys; index[at / 16] = found;
+            // Written while the loads still flow: a pass of its own would leave memory idle.
+            if (along + STREAMS >= dim) {
+                for (int lane = 0; lane < count; lane++) y[at + lane] = ((int*)index)[at + lane];
+                if (FOLDED(int, keys == WORST, LESSER))
+                    for (long column = at; column < at + count; column++)
+                        if (((float*)best)[column] == WORST) y[column] = first_number(x + column, dim, inner);
+            })
     }
-    for (long at = 0; at < width; at++) y[at] = ((int*)index)[at];
-    for (long start = 0; start < width; start += 16)
-        if (FOLDED(int, best[start / 16] == WORST, LESSER))
-            for (long at = start; at < LESSER(start + 16, width); at++)
-                if (((float*)best)[at] == WORST) y[at] = first_number(x + at, dim, inner);
 }

@@ -10,8 +10,8 @@ typedef ushort Stored;
 typedef ushort16 Stored16;
 #endif
 
-// No library function gets or gives 64 bytes: on a Zen 4, PoCL 3 compiles for AVX2 but links its
-// AVX-512 library, and the two pass such vectors differently.
+// No library function gets or gives 64 bytes: on a Zen 4, a system's PoCL 3 may compile for AVX2 but
+// link its AVX-512 library, and the two pass such vectors differently.
 typedef Stored16 __attribute__((aligned(sizeof(Stored)))) Unaligned16;
 #define widened(bits) __builtin_convertvector(bits, uint16)
 #define shortened(bits) __builtin_convertvector(bits, ushort16)
@@ -27,8 +27,14 @@ typedef Stored16 __attribute__((aligned(sizeof(Stored)))) Unaligned16;
 }
 
 #if defined(__x86_64__) || defined(__aarch64__)
+// A processor follows each page as a stream of its own, and one stream does not fill the way from
+// memory. So a lead of several pages takes a line from each in turn.
+INLINE const void* line_ahead(size_t address, size_t lead) {
+    size_t pages = lead > 4096 ? lead / 4096 : 1, within = address % (pages * 4096), line = within / 64;
+    return (const void*)(address + lead + (pages == 1 ? 0 : line % pages * 4096 + line / pages * 64 - within));
+}
 // Some processors need this, and on others it only upsets their own prefetcher: 0 turns it off.
-#define PREFETCH(address, bytes) if (bytes) __builtin_prefetch((const void*)((size_t)(address) + (bytes)), 0, 2)
+#define PREFETCH(address, bytes) if (bytes) __builtin_prefetch(line_ahead((size_t)(address), bytes), 0, 2)
 // Past the cache, which saves reading each line before it is overwritten.
 #define STORE_STREAMING(value, address) __builtin_nontemporal_store(value, address)
 #else

@@ -4,6 +4,7 @@ from opgauge import suites
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.plan import Planner
+from opgauge.wire.timing import Choice
 from tests.kernels.paths import PATHS, as_on_a_gpu
 from tests.support.devices import failures, run_cases
 from tests.support.hip import shim_worker
@@ -56,6 +57,21 @@ def test_streaming_stores_on_the_cpu(worker, opencl, dtype):
     outcomes = run_cases(worker, opencl, cases)
     assert failures(cases, outcomes) == []
     assert all(outcome.config["STREAM"] for outcome in outcomes)
+
+
+@pytest.mark.parametrize("streams", [4, 8])
+def test_argmax_on_the_cpu_reads_rows_and_lines_that_its_streams_do_not_divide(
+    worker, opencl, streams
+):
+    rows = 2 * opencl.limits.compute_units * 11 - 1
+    forms = [{"shape": [rows, 37]}, {"shape": [2, 11, 37], "axis": 1}]
+    kinds = [{"dtype": "f32"}, {"dtype": "f16", "mode": "min", "nan": "propagate"}]
+    cases = [{"op": "argmax", "data": "mixed"} | form | kind for form in forms for kind in kinds]
+    choice = Choice(variant="cpu", config={"STREAMS": streams, "KIB": 256, "AHEAD": 32768})
+    tunings = {builtin_kernel(parse_case(cases[0]), "opencl").hash: choice}
+    outcomes = run_cases(worker, opencl, cases, tunings=tunings, sanitize=True)
+    assert failures(cases, outcomes) == []
+    assert [(outcome.config, outcome.notes) for outcome in outcomes] == [(choice.config, [])] * 4
 
 
 @pytest.mark.parametrize("suite", ["models", "huge"])
