@@ -215,8 +215,12 @@ class Case(Request):
         return fingerprint(self.brief())
 
     def work_key(self) -> str:
-        """Names the work without its data: what a tuning is stored under."""
-        return fingerprint({k: v for k, v in self.brief().items() if k not in DATA_FIELDS})
+        """Names the work: what a tuning is stored under."""
+        return fingerprint(self.work())
+
+    def work(self) -> dict[str, Any]:
+        """The brief case without its data."""
+        return {name: value for name, value in self.brief().items() if name not in DATA_FIELDS}
 
     def brief(self) -> dict[str, Any]:
         """The case as a user would write it: the op, and what differs from the defaults."""

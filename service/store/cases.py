@@ -8,20 +8,15 @@ from sqlalchemy import Connection, bindparam, select
 
 from opgauge.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
-from opgauge.ops.case import DATA_FIELDS
 from opgauge.service.store.database import add_missing
 from opgauge.service.store.tables import cases
 
 _BY_KEYS = select(cases).where(cases.c.key.in_(bindparam("keys")))
 
 
-def work_of(case: AnyCase) -> dict[str, Any]:
-    return {name: value for name, value in case.brief().items() if name not in DATA_FIELDS}
-
-
 def family_key(case: AnyCase) -> str:
     """Names the work without its shape."""
-    return fingerprint(work_of(case) | {"shape": None})
+    return fingerprint(case.work() | {"shape": None})
 
 
 def save(connection: Connection, by_key: Mapping[str, AnyCase]) -> None:

@@ -178,7 +178,7 @@ def _nearest(
     targets = {}
     for family, case_key in examples.items():
         try:
-            target = parse_case(cases.work_of(by_key[case_key]) | {"shape": shape})
+            target = parse_case(by_key[case_key].work() | {"shape": shape})
         except ValidationError:
             continue  # This kind of work cannot have that shape.
         targets[family] = (target.work_key(), _sizes(target))
