@@ -14,6 +14,14 @@ FUNCTION float with_sign_of(float size, float x) {
     return as_float(as_uint(size) | (as_uint(x) & 0x80000000u));
 }
 
+FUNCTION float where_f32(bool condition, float a, float b) {
+#ifdef VULKAN
+    // NVIDIA turns `a > b ? a : b` into a max, which passes over a NaN, even where it is precise.
+    if (condition ? isnan(a) : isnan(b)) return F32_NAN;
+#endif
+    return condition ? a : b;
+}
+
 // A NaN wins, as in NumPy.
 FUNCTION float minimum_f32(float a, float b) { return isnan(a) || a < b ? a : b; }
 FUNCTION float maximum_f32(float a, float b) { return isnan(a) || a > b ? a : b; }

@@ -31,6 +31,7 @@ _BY_KIND = {
     "f32": {
         **_ARITHMETIC,
         **{name: name + "({0})" for name in _NATIVE},
+        "where": "where_f32({0}, {1}, {2})",
         "negative": "-{0}",
         "abs": "fabs({0})",
         "round": "rint({0})",

@@ -73,6 +73,17 @@ def test_floats_at_their_edges(worker, device):
     assert failures(worker, device, [ordinary, extreme]) == []
 
 
+def test_a_choice_between_the_compared_values_is_no_max_or_min(worker, device):
+    """Those would pass over a NaN."""
+    tests = ["a > b", "a >= b", "a < b", "not a < b", "not a <= b", "a == b", "a != b"]
+    formulas = [f"where({test}, {pair})" for test in tests for pair in ("a, b", "b, a")]
+    formulas += ["where(a < 0, 0, a)", "where(a > 0, a, 0)", "where(a < 0, -a, a)"]
+    formulas += ["where(a > 1, 1, where(a < 0, 0, a))", "where(a + 1 > b, a + 1, b)"]
+    formulas += ["relu(a)", "clip(a, 0, 1)", "leaky_relu(a)", "fmax(a, b)"]
+    values = [0.0, 0.5, -2.0, 3.0, math.inf, -math.inf, math.nan]
+    assert failures(worker, device, [on_every_pair(values, "f32", formulas)]) == []
+
+
 def test_integers_at_their_edges(worker, device):
     formulas = [f"a {symbol} b" for symbol in ("+", "-", "*", "//", "%", "<<", ">>", "<")]
     formulas += ["-a", "abs(a)", "minimum(a, b)"]
