@@ -15,8 +15,13 @@ typedef uint Index;
 #define GLOBAL
 #define INPUT(place, name, type) const uint* __restrict__ name,
 #define OUTPUT(place, name, type) uint* __restrict__ name,
+#ifdef CLUSTER
+#define CLUSTERED __cluster_dims__(CLUSTER, 1, 1)
+#else
+#define CLUSTERED
+#endif
 #define KERNEL(name, tensors, values) \
-    extern "C" __global__ void __launch_bounds__(LOCAL_SIZE) name(tensors values)
+    extern "C" __global__ void CLUSTERED __launch_bounds__(LOCAL_SIZE) name(tensors values)
 #define SHARED __shared__
 #define SHARED_POINTER
 #define BARRIER() __syncthreads()

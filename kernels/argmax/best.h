@@ -52,4 +52,15 @@ FUNCTION Part shuffled(Part part, uint mask) {
 }
 #endif
 
+// From Ampere on, one instruction reduces a whole wave's integers.
+#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800 && TEAM >= WAVE
+#define OWN_WAVE_MERGE
+FUNCTION Part wave_merge(Part part, uint) {
+    int key = __reduce_max_sync(~0u, part.key);
+    return part_of(key, __reduce_min_sync(~0u, part.key == key ? part.index : ~0u));
+}
+#endif
+#endif
+
 #include "../common/team.h"

@@ -3,6 +3,20 @@
 // needs a slot of its own, which saves a barrier between them.
 //
 // Define first: Part, merged(Part, Part), shuffled(Part, mask) where WAVE > 1, and TEAM_SLOTS.
+
+#ifndef OWN_WAVE_MERGE
+FUNCTION Part wave_merge(Part part, uint lanes) {
+#if WAVE > 1
+    UNROLL for (uint mask = 1u; mask < to_uint(WAVE); mask *= 2u)
+        if (mask < lanes) part = merged(part, shuffled(part, mask));
+#endif
+    return part;
+}
+#endif
+
+#ifdef CLUSTER
+#include "cluster.h"
+#else
 #define MEMBER (LOCAL_ID % to_uint(TEAM))
 #define TEAM_ID (GROUP_ID * to_uint(LOCAL_SIZE / TEAM) + LOCAL_ID / to_uint(TEAM))
 #define GROUP_WAVES (LOCAL_SIZE / WAVE)
@@ -22,14 +36,6 @@ SHARED Part team_parts[TEAM_SLOTS * GROUP_WAVES];
 #define TEAM_PARAMETERS Part part, uint slot, SHARED_POINTER Part* team_parts
 #endif
 
-FUNCTION Part wave_merge(Part part, uint lanes) {
-#if WAVE > 1
-    UNROLL for (uint mask = 1u; mask < to_uint(WAVE); mask *= 2u)
-        if (mask < lanes) part = merged(part, shuffled(part, mask));
-#endif
-    return part;
-}
-
 FUNCTION Part team_merge(TEAM_PARAMETERS) {
     part = wave_merge(part, to_uint(TEAM));
 #if TEAM > WAVE
@@ -48,3 +54,4 @@ FUNCTION Part team_merge(TEAM_PARAMETERS) {
 #endif
     return part;
 }
+#endif

@@ -21,6 +21,7 @@ from opgauge.wire.device import Device, Limits
 _HEADERS = Path(__file__).with_name("hip_headers")
 _MAX_THREADS_ATTRIBUTE = 0
 _DYNAMIC_SHARED_ATTRIBUTE = 8
+_CLUSTER_LAUNCH = 120
 _PLAIN_SHARED_BYTES = 48 << 10
 _POINTER, _FLOAT, _INTEGER = 1 << 31, 1 << 30, 1 << 29
 
@@ -39,6 +40,7 @@ def adapters() -> list[base.Adapter]:
 def _describe(ordinal: int) -> Device:
     facts = runtime.getDeviceProperties(ordinal)
     address = base.pci_address(facts["pciDomainID"], facts["pciBusID"], facts["pciDeviceID"])
+    has_clusters = not runtime.is_hip and runtime.deviceGetAttribute(_CLUSTER_LAUNCH, ordinal)
     return base.describe(
         place=address,
         pci_address=address,
@@ -48,7 +50,7 @@ def _describe(ordinal: int) -> Device:
         vendor="amd" if runtime.is_hip else "nvidia",
         kind="gpu",
         driver=_driver_version(),
-        features=["subgroup_shuffle"],
+        features=["subgroup_shuffle", *(["clusters"] if has_clusters else [])],
         limits=Limits(
             max_local_size=facts["maxThreadsPerBlock"],
             max_local_dims=facts["maxThreadsDim"],

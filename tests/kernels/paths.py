@@ -31,6 +31,12 @@ PATHS = [
     ),
 ]  # fmt: skip
 
+CLUSTER_PATHS = [
+    path("layernorm", [3, 20001], "cluster", {"LOCAL": 128}, dtype="f16", residual=True),
+    path("layernorm", [2, 16384], "cluster", {"LOCAL": 256}, rms=True),
+    path("argmax", [3, 20001], "cluster", {"LOCAL": 256, "DEPTH": 2}, nan="propagate"),
+]
+
 
 def plan_of(case, choice, device):
     manifest = builtin_kernel(case, device.backend)

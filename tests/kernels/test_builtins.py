@@ -4,10 +4,12 @@ from opgauge import suites
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.plan import Planner
+from opgauge.runners.sanitizers import SANITIZERS
 from opgauge.wire.timing import Choice
-from tests.kernels.paths import PATHS, as_on_a_gpu
-from tests.support.devices import failures, run_cases
+from tests.kernels.paths import CLUSTER_PATHS, PATHS, as_on_a_gpu
+from tests.support.devices import failures, find_device, run_cases
 from tests.support.hip import shim_worker
+from tests.support.system import require
 
 OPS = ["layernorm", "splitgelu", "argmax"]
 
@@ -20,9 +22,9 @@ def run_pinned(worker, device, case, choice, **options):
     return outcome
 
 
-def run_paths(worker, device, **options):
-    outcomes = [run_pinned(worker, device, case, choice, **options) for case, choice in PATHS]
-    assert failures([case for case, _ in PATHS], outcomes) == []
+def run_paths(worker, device, paths=PATHS, **options):
+    outcomes = [run_pinned(worker, device, case, choice, **options) for case, choice in paths]
+    assert failures([case for case, _ in paths], outcomes) == []
     return outcomes
 
 
@@ -32,12 +34,27 @@ def test_conformance(worker, device, op):
     assert failures(cases, run_cases(worker, device, cases)) == []
 
 
-def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
-    outcomes = run_paths(worker, device, sanitize=True)
+def run_sanitized(worker, device, paths):
+    outcomes = run_paths(worker, device, paths, sanitize=True)
+    if not (tool := SANITIZERS.get(device.runtime)) or not tool.is_installed():
+        pytest.skip(f"the paths are right, but {device.runtime} has no sanitizer here")
     assert [note for outcome in outcomes for note in outcome.notes] == []
 
 
+def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
+    run_sanitized(worker, device, PATHS)
+
+
+@pytest.mark.gpu
+def test_a_cluster_shares_a_row(worker):
+    device = find_device(worker, "hip", "gpu")
+    if "clusters" not in device.features:
+        pytest.skip("the GPU has no clusters")
+    run_sanitized(worker, device, CLUSTER_PATHS)
+
+
 def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
+    require("oclgrind")
     cases = [case for case, _ in PATHS]
     outcomes = run_cases(worker, opencl, cases, sanitize=True)
     assert failures(cases, outcomes) == []
