@@ -1,9 +1,16 @@
 // A team searches one contiguous row, DEPTH vectors a thread at a time. A thread remembers only its
 // best vector, and finds the lane at the end, so an element costs little more than one max.
-// With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts.
+// With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts,
+// unless they are GATHERED in the same launch.
 #include "../common/lanes.h"
+#ifdef GATHERED
+#define TEAM_SLOTS 2
+#include "best.h"
+#include "gather.h"
+#else
 #define TEAM_SLOTS 1
 #include "best.h"
+#endif
 
 FUNCTION float best_of(Lanes values) {
     float best = SIGNED(values.at[0]);
@@ -53,8 +60,17 @@ KERNEL(argmax_rows, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
     }
 
     best = TEAM_MERGE(best, 0u);
+#ifdef GATHERED
+    if (TEAM_ID % parts != parts - 1u) {
+        if (MEMBER == 0u) leave_part(TEAM_ID, best);
+        return;
+    }
+    for (uint other = MEMBER; other < parts - 1u; other += to_uint(TEAM))
+        best = merged(best, take_part(index * parts + other));
+    best = TEAM_MERGE(best, 1u);
+#endif
     if (MEMBER == 0u && index < rows) {
-#ifdef SPLIT
+#if defined(SPLIT) && !defined(GATHERED)
         STORE8(y, TEAM_ID, words2(to_uint(best.key), best.index));
 #else
         STORE4(y, index, best.index);

@@ -31,10 +31,11 @@ PATHS = [
     ),
 ]  # fmt: skip
 
+GATHER_PATH = path("argmax", [3, 8301], "gather", {"LOCAL": 128, "DEPTH": 2, "STEPS": 1})
+
 CLUSTER_PATHS = [
     path("layernorm", [3, 20001], "cluster", {"LOCAL": 128}, dtype="f16", residual=True),
     path("layernorm", [2, 16384], "cluster", {"LOCAL": 256}, rms=True),
-    path("argmax", [3, 20001], "cluster", {"LOCAL": 256, "DEPTH": 2}, nan="propagate"),
 ]
 
 
@@ -45,6 +46,7 @@ def plan_of(case, choice, device):
 
 
 def as_on_a_gpu(manifest):
-    """The same manifest, made to offer its GPU variants to a CPU's OpenCL too."""
+    """The same manifest, made to offer its GPU variants to a CPU's OpenCL and the HIP shim too."""
     text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
+    text = text.replace("device.runtime == 'cuda'", "device.backend == 'hip'")
     return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))

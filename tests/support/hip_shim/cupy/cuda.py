@@ -16,7 +16,7 @@ PROPERTIES = {
     "sharedMemPerBlock": 64 << 10,
     "totalGlobalMem": 1 << 30,
     "warpSize": WAVE,
-    "multiProcessorCount": 1,
+    "multiProcessorCount": 4,
     "l2CacheSize": 1 << 20,
 }
 
