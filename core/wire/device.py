@@ -44,7 +44,7 @@ class Device(Answer):
     """The same for all of a host's devices that share silicon. They run one task at a time."""
     limits: Limits
     features: list[str] = Field(default_factory=list)
-    """OpenCL extensions; on Vulkan such as `storage16` and `subgroup_shuffle`."""
+    """OpenCL extensions; elsewhere such as `storage16`, `subgroup_shuffle` and `clusters`."""
     environment: dict[str, str] = Field(default_factory=dict)
     """Driver settings that bear on results."""
     tags: list[str] = Field(default_factory=list)
