@@ -19,7 +19,7 @@ setup: $(call with_extras,onnx)
 
 test: $(call with_extras,dev)
 	@scripts/system-packages test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they read a tree of links.
 lint: $(call with_extras,dev)

@@ -8,6 +8,8 @@ from tests.support.devices import find_device
 from tests.support.hip import shim_worker
 from tests.support.postgres import Postgres, require_postgres
 
+LONGEST_FILES = {"test_builtins.py", "test_zoo.py"}
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_folders(tmp_path_factory):
@@ -77,6 +79,11 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"only GPU tests may skip here: {report.longrepr}"
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """A process takes whole files, so a long one that starts late would run on alone."""
+    items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
 
 
 def pytest_addoption(parser):
