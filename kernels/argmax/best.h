@@ -18,14 +18,15 @@ FUNCTION bool beats(float later, float earlier) { return later > earlier || (isn
 FUNCTION bool beats(float later, float earlier) { return later > earlier || (isnan(earlier) && !isnan(later)); }
 #endif
 
-// GLSL does not say what its max makes of a NaN.
-FUNCTION float stronger(float a, float b) {
-#if defined(PROPAGATE) || defined(VULKAN)
-    return beats(b, a) ? b : a;
+#if !defined(PROPAGATE) && !defined(VULKAN)
+#define stronger fmax
+#elif !defined(PROPAGATE) && defined(GL_EXT_spirv_intrinsics)
+// GLSL does not say what its max makes of a NaN. SPIR-V's NMax takes the other value.
+#extension GL_EXT_spirv_intrinsics : require
+spirv_instruction(set = "GLSL.std.450", id = 80) float stronger(float a, float b);
 #else
-    return fmax(a, b);
+FUNCTION float stronger(float a, float b) { return beats(b, a) ? b : a; }
 #endif
-}
 
 // An integer that sorts as the value does. The test for zero takes in -0, and flushed denormals.
 FUNCTION int key_of(float value) {
