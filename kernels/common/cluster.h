@@ -1,6 +1,6 @@
 // team.h for a team of CLUSTER groups, on CUDA devices with `clusters`. Those groups run at the same
 // time and can write one another's shared memory, so a long row gets several multiprocessors in one
-// launch.
+// launch. A Part is a float.
 //
 // Each wave posts its part to every group's mailbox, whose barrier counts the bytes that arrive. A
 // barrier over the cluster would need a memory fence, which costs more than the cluster gains.
@@ -35,12 +35,9 @@ FUNCTION void expect_parts(Mailbox* box) {
 }
 
 FUNCTION void post(Part part, uint group, Mailbox* box) {
-    uint words[sizeof part / 4u];
-    memcpy(words, &part, sizeof part);
-    UNROLL for (uint word = 0u; word < sizeof part / 4u; word++)
-        asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];"
-                     :: "r"(address_in(group, box->parts + MEMBER / WAVE) + 4u * word), "r"(words[word]),
-                        "r"(address_in(group, &box->barrier)) : "memory");
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];"
+                 :: "r"(address_in(group, box->parts + MEMBER / WAVE)), "f"(part),
+                    "r"(address_in(group, &box->barrier)) : "memory");
 }
 
 FUNCTION bool is_full(Mailbox* box) {
@@ -57,7 +54,7 @@ FUNCTION Part team_merge(Part part, Mailbox* box) {
     __cluster_barrier_wait();
     if (LOCAL_ID == 0u) expect_parts(box);
     if (lane < CLUSTER) post(part, lane, box);
-    if (TEAM_SLOTS > 1) __cluster_barrier_arrive_relaxed();
+    __cluster_barrier_arrive_relaxed();
     while (!is_full(box)) {}
     part = box->parts[lane];
     UNROLL for (uint at = WAVE; at < TEAM_WAVES; at += WAVE) part = merged(part, box->parts[at + lane]);
