@@ -6,21 +6,9 @@
 // part's moments, then to APPLY those of the whole row.
 #include "../common/lanes.h"
 #include "sums.h"
+#include "affine.h"
 
 #define EDGES ((MOST_EDGES + to_uint(TEAM) - 1u) / to_uint(TEAM))
-
-// The gamma or beta of one of the row's vectors.
-#ifdef ALIGNED
-#define BESIDE(tensor, vector) LOAD16(tensor, vector)
-#else
-// Three 8-byte loads leave less to shift than two vectors would.
-FUNCTION Words4 joined(Words2 a, Words2 b, Words2 c, uint lanes) {
-    return shifted(words4(a.x, a.y, b.x, b.y), words4(c.x, c.y, 0u, 0u), lanes % (LANES / 2u));
-}
-#define HALF(tensor, vector, n) LOAD8(tensor, 2u * (vector) + row.head / (LANES / 2u) + n)
-#define BESIDE(tensor, vector) \
-    joined(HALF(tensor, vector, 0u), HALF(tensor, vector, 1u), HALF(tensor, vector, 2u), row.head)
-#endif
 
 #if defined(MEASURE)
 #define MOMENTS OUTPUT(6, moments, f32)
@@ -36,8 +24,13 @@ KERNEL(layernorm_rows,
        VALUE(uint, rows) AND VALUE(uint, cols) AND VALUE(uint, parts) AND VALUE(uint, rms) AND
        VALUE(uint, affine) AND VALUE(float, eps)) {
     TEAM_MEMORY
+    AFFINE_MEMORY
 #if defined(MEASURE) || defined(APPLY)
     Index index = TEAM_ID / parts, part = TEAM_ID % parts;
+#elif defined(STAGED) && !defined(ALIGNED)
+    // A group takes rows LANES apart. They have the same head, so one shift of gamma serves all.
+    Index turn = GROUP_ID / LANES * to_uint(LOCAL_SIZE / TEAM) + LOCAL_ID / to_uint(TEAM);
+    Index index = turn * LANES + GROUP_ID % LANES, part = 0u;
 #else
     Index index = TEAM_ID, part = 0u;
 #endif
@@ -56,28 +49,36 @@ KERNEL(layernorm_rows,
     (before + (MEMBER - skew + ((k) == 0u && MEMBER < skew ? to_uint(HELD) : (k)) * to_uint(TEAM)))
 #define EDGE(k) (MEMBER + (k) * to_uint(TEAM))
 
-    // All loads are issued before the first is used.
+#ifdef PREFETCH
+    // By one team only: requests for the same line queue up.
+    if (index == 0u && affine != 0u)
+        EACH(k, HELD) if (VECTOR(k) < row.vectors) { PREFETCH(gamma, VECTOR(k)); PREFETCH(beta, VECTOR(k)); }
+#endif
+
+    // All loads are issued before the first is used. Behind a branch they would wait for those before
+    // it, so a thread with no edge, or nothing to stage, loads something that it does not need.
+    float ends[EDGES], end_gains[EDGES], end_shifts[EDGES];
+    EACH(k, EDGES) {
+        bool is_edge = EDGE(k) < edges;
+        Index column = is_edge ? edge_column(row, EDGE(k)) : 0u, at = is_edge ? row.start + column : 0u;
+        float end = LOAD_ONE(x, at);
+#ifdef RESIDUAL
+        end += LOAD_ONE(r, at);
+#endif
+        ends[k] = is_edge ? end : 0.0f;
+        end_gains[k] = LOAD_ONE(gamma, column), end_shifts[k] = LOAD_ONE(beta, column);
+    }
     Words4 loaded[HELD];
     EACH(k, HELD) loaded[k] = VECTOR(k) < row.vectors ? LOAD16(x, row.first + VECTOR(k)) : NO_WORDS;
 #ifdef RESIDUAL
     Words4 addend[HELD];
     EACH(k, HELD) addend[k] = VECTOR(k) < row.vectors ? LOAD16(r, row.first + VECTOR(k)) : NO_WORDS;
 #endif
-    float ends[EDGES], end_gains[EDGES], end_shifts[EDGES];
-    EACH(k, EDGES) {
-        ends[k] = 0.0f, end_gains[k] = 1.0f, end_shifts[k] = 0.0f;
-        if (EDGE(k) < edges) {
-            Index column = edge_column(row, EDGE(k)), at = row.start + column;
-            ends[k] = LOAD_ONE(x, at);
-            if (affine != 0u) end_gains[k] = LOAD_ONE(gamma, column), end_shifts[k] = LOAD_ONE(beta, column);
-#ifdef RESIDUAL
-            ends[k] += LOAD_ONE(r, at);
-#ifndef MEASURE
-            STORE_ONE(sum, at, ends[k]);
+#ifdef STAGED
+    uint brought = min(LOCAL_ID, to_uint(cut_row(0u, cols).vectors) - 1u);
+    staged_gamma[LOCAL_ID] = LOAD_BESIDE(gamma, brought), staged_beta[LOCAL_ID] = LOAD_BESIDE(beta, brought);
 #endif
-#endif
-        }
-    }
+
     Lanes held[HELD];
     EACH(k, HELD) {
         held[k] = unpack(loaded[k]);
@@ -125,7 +126,10 @@ KERNEL(layernorm_rows,
     if (MEMBER == 0u && !is_idle)
         STORE16(moments, TEAM_ID, words4(as_uint(mean), as_uint(squares), as_uint(count), 0u));
 #else
-    float scale = inverse_sqrt(squares / count + eps);
+#if defined(STAGED) && TEAM <= WAVE
+    BARRIER();  // A larger team has passed one in its merge.
+#endif
+    float scale = inverse_sqrt(squares * fast_reciprocal(count) + eps);
     EACH(k, HELD) if (VECTOR(k) < row.vectors) {
         Lanes result;
         EACH(lane, LANES) result.at[lane] = (held[k].at[lane] - mean) * scale;
@@ -136,8 +140,12 @@ KERNEL(layernorm_rows,
         STORE16(y, row.first + VECTOR(k), pack(result));
     }
     EACH(k, EDGES) if (EDGE(k) < edges) {
-        float result = (ends[k] - mean) * scale * end_gains[k] + end_shifts[k];
-        STORE_ONE(y, row.start + edge_column(row, EDGE(k)), result);
+        Index at = row.start + edge_column(row, EDGE(k));
+        float result = (ends[k] - mean) * scale;
+        STORE_ONE(y, at, affine != 0u ? result * end_gains[k] + end_shifts[k] : result);
+#ifdef RESIDUAL
+        STORE_ONE(sum, at, ends[k]);
+#endif
     }
 #endif
 }
