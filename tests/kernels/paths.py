@@ -13,9 +13,9 @@ def path(op, shape, variant, config, **fields):
 
 PATHS = [
     path("layernorm", [9, 768], "rows", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
-    path("layernorm", [7, 1023], "rows", {"TEAM": 128, "LOCAL": 256}, dtype="bf16", residual=True),
+    path("layernorm", [7, 2047], "rows", {"TEAM": 128, "LOCAL": 256}, dtype="bf16", residual=True),
     # Staged and unaligned: a whole round of eight groups, and one with most teams idle.
-    path("layernorm", [37, 131], "rows", {"TEAM": 16, "LOCAL": 64}, dtype="f16"),
+    path("layernorm", [131, 131], "rows", {"TEAM": 4, "LOCAL": 64}, dtype="f16"),
     path("layernorm", [37, 45], "rows", {"TEAM": 4, "LOCAL": 64}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
