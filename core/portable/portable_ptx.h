@@ -5,6 +5,10 @@ FUNCTION uint shuffle_xor(uint value, uint mask) {
     return other;
 }
 
+// Brings LOAD16's vector into the cache. No other target defines it.
+#define PREFETCH16(tensor, vector) \
+    asm volatile("prefetch.global.L2 [%0];" :: "l"((GLOBAL const Words4*)tensor + (vector)))
+
 FUNCTION float fast_exp2(float value) {
     float result;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));

@@ -30,8 +30,3 @@ STAGE
 #else
 #define AFFINE_MEMORY STAGE
 #endif
-
-#if !defined(STAGED) && !defined(MEASURE) && (defined(__CUDA_ARCH__) || defined(cl_nv_pragma_unroll))
-#define PREFETCH(tensor, vector) \
-    asm volatile("prefetch.global.L2 [%0];" :: "l"((GLOBAL const Words4*)tensor + (vector)))
-#endif

@@ -49,10 +49,10 @@ KERNEL(layernorm_rows,
     (before + (MEMBER - skew + ((k) == 0u && MEMBER < skew ? to_uint(HELD) : (k)) * to_uint(TEAM)))
 #define EDGE(k) (MEMBER + (k) * to_uint(TEAM))
 
-#ifdef PREFETCH
+#if defined(PREFETCH16) && !defined(STAGED) && !defined(MEASURE)
     // By one team only: requests for the same line queue up.
     if (index == 0u && affine != 0u)
-        EACH(k, HELD) if (VECTOR(k) < row.vectors) { PREFETCH(gamma, VECTOR(k)); PREFETCH(beta, VECTOR(k)); }
+        EACH(k, HELD) if (VECTOR(k) < row.vectors) { PREFETCH16(gamma, VECTOR(k)); PREFETCH16(beta, VECTOR(k)); }
 #endif
 
     // All loads are issued before the first is used. Behind a branch they would wait for those before
