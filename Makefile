@@ -21,14 +21,11 @@ test: $(call with_extras,dev)
 	@scripts/system-packages test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
-# mypy and import-linter cannot follow setuptools' package-dir, so they read a tree of links.
 lint: $(call with_extras,dev)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf build/lint && mkdir -p build/lint/opgauge
-	ln -s "$(CURDIR)"/core/* $(foreach part,cli kernels migrations runners service,"$(CURDIR)/$(part)") build/lint/opgauge
 	$(BIN)/mypy
-	PYTHONPATH=build/lint $(BIN)/lint-imports
+	$(BIN)/lint-imports
 
 .venv/installed-%: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'

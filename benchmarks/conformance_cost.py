@@ -16,8 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from opgauge import suites
-from opgauge.ops import OPS, AnyCase
+from opgauge.ops import OPS, AnyCase, suites
 
 ROOT = Path(__file__).parents[1]
 KERNELS = {

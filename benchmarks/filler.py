@@ -12,8 +12,8 @@ from datetime import timedelta
 
 from sqlalchemy import case, func, insert, literal, select, text, update
 
-from opgauge import suites
-from opgauge.service.planning import plan
+from opgauge.ops import suites
+from opgauge.service.dispatch.planning import plan
 from opgauge.service.service import open_service
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, queue, submissions, tables, tasks

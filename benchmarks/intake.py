@@ -18,8 +18,8 @@ import httpx
 import psutil
 import psycopg
 
-from opgauge import suites
-from opgauge.connection import http_client
+from opgauge.client.connection import http_client
+from opgauge.ops import suites
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.worker import LabWorker
 from tests.service.api import Api

@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.filler import fill
 from benchmarks.serving import serving
-from opgauge import suites
-from opgauge.service.planning import plan
+from opgauge.ops import suites
+from opgauge.service.dispatch.planning import plan
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, jobs, queue, submissions, tasks
 from opgauge.service.store.paging import Window

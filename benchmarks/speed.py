@@ -16,10 +16,10 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.serving import serving
-from opgauge import suites
-from opgauge.client import Client
-from opgauge.limits import MIB
-from opgauge.runners.timer import METHODS
+from opgauge.base.limits import MIB
+from opgauge.client.api import Client
+from opgauge.ops import suites
+from opgauge.runners.timing.timer import METHODS
 
 LARGE_BYTES = 32 * MIB
 

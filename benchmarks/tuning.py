@@ -15,12 +15,12 @@ from tempfile import TemporaryDirectory
 from benchmarks.peers import brute_force
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
-from opgauge.runners.bench import Bench
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.rig import Rig, planner_for
+from opgauge.runners.session.device_session import Station
+from opgauge.runners.session.loaded_case import Rig, planner_for
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.station import Station
-from opgauge.runners.timer import Timer
+from opgauge.runners.timing.bench import Bench
+from opgauge.runners.timing.timer import Timer
 from opgauge.runners.worker import Worker
 from opgauge.wire.timing import Choice
 from tests.kernels.paths import as_on_a_gpu

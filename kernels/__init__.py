@@ -3,12 +3,12 @@
 from functools import cache
 from pathlib import Path
 
-from opgauge import portable
+from opgauge.base.models import Backend
 from opgauge.files import load_manifest
-from opgauge.manifest import Manifest
-from opgauge.models import Backend
+from opgauge.kernel import portable
+from opgauge.kernel.manifest import Manifest
 from opgauge.ops.case import Case
-from opgauge.tensors import TensorSpec
+from opgauge.tensor.spec import TensorSpec
 
 
 class Copy(Case):

@@ -8,7 +8,7 @@ from platformdirs import user_cache_path
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from opgauge.limits import MIB
+from opgauge.base.limits import MIB
 
 
 def _most_of_memory_mb() -> int:

@@ -5,18 +5,18 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
-from opgauge.models import Backend
+from opgauge.base.models import Backend
 from opgauge.ops import parse_case
-from opgauge.runners import locks
-from opgauge.runners.discovery import REMEDIES, discover
-from opgauge.runners.entrant import Entrant
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
-from opgauge.runners.rig import FAULTS, Rig
-from opgauge.runners.sanitizers import VALIDATION
+from opgauge.runners.session import locks
+from opgauge.runners.session.device_session import Station
+from opgauge.runners.session.discovery import REMEDIES, discover
+from opgauge.runners.session.kernel_run import Entrant
+from opgauge.runners.session.loaded_case import FAULTS, Rig
+from opgauge.runners.session.sanitizers import VALIDATION
+from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.station import Station
-from opgauge.runners.task_run import TaskRun
 from opgauge.wire.device import BackendStatus, Device
 from opgauge.wire.task import Task, TaskLink
 

@@ -5,9 +5,6 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from opgauge.service.error_bodies import HANDLED, answer_error
-from opgauge.service.guard import API, Guard
-from opgauge.service.observer import Observer
 from opgauge.service.routes import (
     admin,
     blobs,
@@ -21,6 +18,9 @@ from opgauge.service.routes import (
     workers,
 )
 from opgauge.service.service import Service
+from opgauge.service.web.error_bodies import HANDLED, answer_error
+from opgauge.service.web.guard import API, Guard
+from opgauge.service.web.observer import Observer
 from opgauge.wire.api import ErrorBody
 
 # Routes are tried in this order, and workers send the most requests.

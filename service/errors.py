@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from opgauge.errors import OpgaugeError
+from opgauge.base.errors import OpgaugeError
 from opgauge.wire.api import ErrorCode
 
 

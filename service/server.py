@@ -7,16 +7,16 @@ from functools import partial
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.service.access import is_loopback
 from opgauge.service.app import create_app
-from opgauge.service.dispatch import Dispatcher
-from opgauge.service.embedded.dispatcher import EmbeddedDispatcher
+from opgauge.service.dispatch.base import Dispatcher
+from opgauge.service.dispatch.embedded.dispatcher import EmbeddedDispatcher
 from opgauge.service.service import open_service
 from opgauge.service.settings import Settings
 from opgauge.service.store import tokens
 from opgauge.service.store.database import Database
-from opgauge.service.transport import InProcessTransport
+from opgauge.service.web.transport import InProcessTransport
 from opgauge.wire.task import TaskRunner
 
 
@@ -29,11 +29,12 @@ def serve(
 
     With a broker, remote workers run the tasks, and the runner is not used.
     """
-    from opgauge.service import listener, logs
+    from opgauge.service import logs
+    from opgauge.service.web import listener
 
     def dispatch(db: Database) -> Dispatcher:
         if settings.broker is not None:
-            from opgauge.service.broker import BrokerDispatcher
+            from opgauge.service.dispatch.broker import BrokerDispatcher
 
             return BrokerDispatcher(db, settings)
         return Dispatcher(db) if runner is None else EmbeddedDispatcher(db, settings, runner)

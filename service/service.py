@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
-from opgauge.service import preflight
 from opgauge.service.access import Caller
-from opgauge.service.chore import Chore
-from opgauge.service.dispatch import Dispatcher
+from opgauge.service.dispatch import preflight
+from opgauge.service.dispatch.base import Dispatcher
+from opgauge.service.dispatch.periodic import Chore
+from opgauge.service.dispatch.planning import plan
 from opgauge.service.errors import Forbidden
-from opgauge.service.planning import plan
 from opgauge.service.settings import Settings
 from opgauge.service.store import jobs, progress, schema, specs, submissions
 from opgauge.service.store.database import Database

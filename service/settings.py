@@ -7,7 +7,7 @@ from platformdirs import user_data_path
 from pydantic import AfterValidator, Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from opgauge.models import AnyLetterCase
+from opgauge.base.models import AnyLetterCase
 
 
 class Settings(BaseSettings):

@@ -5,18 +5,18 @@ from contextlib import closing
 from pathlib import Path
 from statistics import median
 
-from opgauge import portable
-from opgauge.launch import Plan
-from opgauge.manifest import Manifest
-from opgauge.models import Answer, Backend
+from opgauge.base.models import Answer, Backend
+from opgauge.kernel import portable
+from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase, parse_case
-from opgauge.runners import locks
-from opgauge.runners.bench import Bench
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.rig import Rig, planner_for
+from opgauge.runners.session import locks
+from opgauge.runners.session.device_session import Station
+from opgauge.runners.session.loaded_case import Rig, planner_for
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.station import Station
-from opgauge.runners.timer import Timer
+from opgauge.runners.timing.bench import Bench
+from opgauge.runners.timing.timer import Timer
 from opgauge.wire.device import Device
 from opgauge.wire.timing import Timing
 

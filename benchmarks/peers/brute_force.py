@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from opgauge.plan import Planner, source_tree
-from opgauge.runners import cache
+from opgauge.kernel.planner import Planner, source_tree
+from opgauge.runners.executor import cache
 from opgauge.wire.timing import Choice
 
 

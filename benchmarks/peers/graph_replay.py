@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory
 import cupy
 import numpy as np
 
+from opgauge.kernel.planner import Planner, source_tree
 from opgauge.kernels import builtin_kernel
-from opgauge.plan import Planner, source_tree
-from opgauge.runners import backends, cache
+from opgauge.runners import backends
 from opgauge.runners.backends.base import c_source
+from opgauge.runners.executor import cache
 from opgauge.wire.timing import Choice
 
 SAMPLE_SECONDS = 0.02

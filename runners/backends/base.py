@@ -14,9 +14,9 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge.errors import InterfaceMismatch, Unsupported
-from opgauge.launch import Argument, Extent, FixedSize, Grid, Program
-from opgauge.models import fingerprint
+from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.base.models import fingerprint
+from opgauge.kernel.plan import Argument, Extent, FixedSize, Grid, Program
 from opgauge.wire.device import Device
 
 Bytes = NDArray[np.uint8]

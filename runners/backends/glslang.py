@@ -6,10 +6,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from opgauge.errors import InterfaceMismatch, Unsupported
-from opgauge.launch import Program
-from opgauge.runners import cache
+from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.kernel.plan import Program
 from opgauge.runners.backends.base import CompileError
+from opgauge.runners.executor import cache
 
 
 def compile_glsl(folder: Path, program: Program, cache_dir: Path) -> bytes:

@@ -12,10 +12,10 @@ import cupy
 import numpy as np
 from cupy.cuda import compiler, driver, runtime
 
-from opgauge.errors import Unsupported
-from opgauge.launch import Extent, Program
-from opgauge.runners import cache
+from opgauge.base.errors import Unsupported
+from opgauge.kernel.plan import Extent, Program
 from opgauge.runners.backends import base
+from opgauge.runners.executor import cache
 from opgauge.wire.device import Device, Limits
 
 _HEADERS = Path(__file__).with_name("hip_headers")

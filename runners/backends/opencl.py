@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from opgauge.errors import InterfaceMismatch, Unsupported
-from opgauge.launch import Extent, Program, resized
+from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.kernel.plan import Extent, Program, resized
 from opgauge.runners.backends import base, opencl_calls, pocl
 from opgauge.wire.device import Device, Limits
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import vulkan as vk
 
-from opgauge.errors import Unsupported
-from opgauge.launch import Extent, Program
+from opgauge.base.errors import Unsupported
+from opgauge.kernel.plan import Extent, Program
 from opgauge.runners.backends import base
 from opgauge.runners.backends.vulkan_device import Physical, physical_devices
 from opgauge.runners.backends.vulkan_pipeline import Pipeline, descriptor_type

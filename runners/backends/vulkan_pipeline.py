@@ -6,9 +6,9 @@ from typing import Any
 
 import vulkan as vk
 
-from opgauge import spirv
-from opgauge.errors import Unsupported
-from opgauge.launch import Extent, Grid, Program, resized
+from opgauge.base.errors import Unsupported
+from opgauge.kernel import spirv
+from opgauge.kernel.plan import Extent, Grid, Program, resized
 from opgauge.runners.backends import base, glslang
 from opgauge.runners.backends.vulkan_device import CAPABILITY_FEATURES, Physical
 

@@ -12,9 +12,9 @@ import traceback
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-from opgauge import limits
-from opgauge.runners.executor.host import Host
+from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, map_window
+from opgauge.runners.executor.requests import Host
 
 
 def die_with_the_worker(lifeline: int) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
 from opgauge.runners.settings import RunnerSettings
 

@@ -5,9 +5,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
 
-from opgauge.launch import Extent, Plan, Program
-from opgauge.runners import cache
+from opgauge.kernel.plan import Extent, Plan, Program
 from opgauge.runners.backends.base import Context, Kernel
+from opgauge.runners.executor import cache
 
 _PROGRAMS_KEPT = 1024
 

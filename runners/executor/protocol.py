@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge.errors import InterfaceMismatch, Unsupported
-from opgauge.launch import Plan
-from opgauge.limits import MIB
+from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.base.limits import MIB
+from opgauge.kernel.plan import Plan
 from opgauge.runners.backends.base import Bytes, CompileError, Unavailable
 
 WINDOW_BYTES = 16 * MIB

@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-from opgauge import limits
-from opgauge.errors import BadInput, OpgaugeError, ServiceError
+from opgauge.base import limits
+from opgauge.base.errors import BadInput, OpgaugeError, ServiceError
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import GiveUp, Uplink, at_once, read, task_route
 from opgauge.wire import worker as wire

@@ -9,8 +9,8 @@ from urllib.parse import quote
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from opgauge.connection import Away, Connection
-from opgauge.errors import ServiceError
+from opgauge.base.errors import ServiceError
+from opgauge.client.connection import Away, Connection
 
 log = logging.getLogger(__name__)
 

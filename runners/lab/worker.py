@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import httpx
 
-from opgauge.errors import OpgaugeError, ServiceError
+from opgauge.base.errors import OpgaugeError, ServiceError
 from opgauge.runners.lab.attempt import Shift
-from opgauge.runners.lab.host import Host
-from opgauge.runners.lab.intake import Intake
+from opgauge.runners.lab.consumer import Intake
+from opgauge.runners.lab.host_devices import Host
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import Uplink, at_once, read
 from opgauge.wire.device import Device

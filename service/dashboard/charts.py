@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from opgauge.gate.reports.wording import device_title, printable
+from opgauge.reports.wording import device_title, printable
 from opgauge.service.dashboard.formats import duration, rounded, size
 from opgauge.service.dashboard.queries.speeds import Run, Speed
 from opgauge.wire.device import Device

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
-from opgauge.gate.reports import wording
+from opgauge.reports import wording
 from opgauge.service.store.columns import now
 
 

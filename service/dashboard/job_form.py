@@ -11,13 +11,14 @@ from typing import Any, Self
 from pydantic import ValidationError
 from starlette.datastructures import ImmutableMultiDict
 
-from opgauge import limits, suites
-from opgauge.errors import BadInput
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.base.notation import case_fields, pairs
+from opgauge.base.validation import explain
 from opgauge.files.documents import parse_document, tables
 from opgauge.files.jobs import parse_shape
-from opgauge.manifest import is_source_text
-from opgauge.notation import case_fields, pairs
-from opgauge.validation import explain
+from opgauge.kernel.manifest import is_source_text
+from opgauge.ops import suites
 from opgauge.wire.job import JobSpec
 
 # The first pattern that fits a job's field names the form's.

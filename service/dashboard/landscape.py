@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from opgauge.gate.reports.wording import choice
-from opgauge.models import TunableValue
+from opgauge.base.models import TunableValue
+from opgauge.reports.wording import choice
 from opgauge.wire.timing import TriedCandidate, TuningReport
 
 _MOST_ROWS = 48

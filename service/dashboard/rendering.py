@@ -7,11 +7,11 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from opgauge.dtypes import FloatType
-from opgauge.gate.reports import wording
-from opgauge.models import Backend
+from opgauge.base.models import Backend
 from opgauge.ops import OPS
+from opgauge.reports import wording
 from opgauge.service.dashboard import error_map, formats
+from opgauge.tensor.dtypes import FloatType
 from opgauge.wire.verdict import HARMLESS, Verdict
 
 # Plotly and Swagger UI write inline styles. No script is inline, and nothing is evaluated.

@@ -11,11 +11,11 @@ from fastapi.responses import RedirectResponse
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from opgauge.errors import OpgaugeError
+from opgauge.base.errors import OpgaugeError
 from opgauge.service.dashboard.rendering import render
-from opgauge.service.error_bodies import answer_error
 from opgauge.service.errors import Unauthorized
 from opgauge.service.routes.common import Reads
+from opgauge.service.web.error_bodies import answer_error
 from opgauge.wire.api import ErrorBody
 
 PageNumber = Annotated[int, Query(ge=1, le=1_000_000)]

@@ -17,8 +17,8 @@ from opgauge.service.dashboard.pages import (
     tunings,
 )
 from opgauge.service.dashboard.routing import error_page
-from opgauge.service.error_bodies import answer_error
-from opgauge.service.guard import API
+from opgauge.service.web.error_bodies import answer_error
+from opgauge.service.web.guard import API
 
 # `new_job` stands before `job`, whose path would take "new" for an id.
 _PAGES = (overview, jobs, new_job, job, result, performance, compare, tunings, devices)

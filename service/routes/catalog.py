@@ -7,8 +7,7 @@ from typing import get_args
 
 from fastapi import APIRouter
 
-from opgauge import suites
-from opgauge.ops import OPS
+from opgauge.ops import OPS, suites
 from opgauge.service.routes.common import Reads, Running
 from opgauge.wire.api import DeviceStatus, OpInfo, SuiteInfo
 from opgauge.wire.job import Page, SuiteName

@@ -7,16 +7,16 @@ from fastapi import Depends, Path, Query, Request, Security
 from fastapi.security import HTTPBearer
 from pydantic import AfterValidator
 
-from opgauge import limits
-from opgauge.models import AnyLetterCase
-from opgauge.notation import pairs
+from opgauge.base import limits
+from opgauge.base.models import AnyLetterCase
+from opgauge.base.notation import pairs
+from opgauge.base.validation import suggest
 from opgauge.ops import OPS
 from opgauge.service.access import Caller
 from opgauge.service.errors import Unauthorized
 from opgauge.service.service import Service
 from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
-from opgauge.validation import suggest
 from opgauge.wire.token import Scope
 from opgauge.wire.verdict import Verdict
 

@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Header, Query
 from starlette.concurrency import run_in_threadpool
 
-from opgauge import limits
-from opgauge.models import Backend
+from opgauge.base import limits
+from opgauge.base.models import Backend
 from opgauge.service.routes.common import (
     DeviceId,
     DeviceName,

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from opgauge import limits
-from opgauge.errors import BadInput
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.base.notation import pairs
 from opgauge.gate.judge import Policy, judge
-from opgauge.gate.reports.junit import junit_xml
-from opgauge.notation import pairs
+from opgauge.reports.junit import junit_xml
 from opgauge.service.routes.common import Reads, Store
 from opgauge.service.store import comparisons, jobs
 from opgauge.wire.comparison import Comparison

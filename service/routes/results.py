@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from opgauge.models import Backend
+from opgauge.base.models import Backend
 from opgauge.service.routes.common import (
     DeviceId,
     DeviceName,

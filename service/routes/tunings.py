@@ -5,9 +5,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
-from opgauge.dtypes import FloatType
-from opgauge.models import AnyLetterCase, Backend
-from opgauge.notation import pairs
+from opgauge.base.models import AnyLetterCase, Backend
+from opgauge.base.notation import pairs
+from opgauge.reports.tuning_export import Form, export
 from opgauge.service.routes.common import (
     DeviceId,
     DeviceName,
@@ -20,7 +20,7 @@ from opgauge.service.routes.common import (
 )
 from opgauge.service.store import devices, tunings
 from opgauge.service.store.tunings import TuningFilter
-from opgauge.tuning_export import Form, export
+from opgauge.tensor.dtypes import FloatType
 from opgauge.wire.job import Page
 from opgauge.wire.timing import CacheMode
 from opgauge.wire.tuning import Tuning

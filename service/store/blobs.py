@@ -7,7 +7,7 @@ from tempfile import SpooledTemporaryFile
 
 from sqlalchemy import Connection, insert, select, update
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.service.errors import NotFound
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, upsert

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from opgauge.models import fingerprint
+from opgauge.base.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
 from opgauge.service.store.database import add_missing
 from opgauge.service.store.tables import cases

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs, with_repeats
 from opgauge.service.store import facets, results

@@ -13,10 +13,10 @@ from typing import Any
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, exc, make_url
 from sqlalchemy.dialects import postgresql, sqlite
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
+from opgauge.service.dispatch.watch import JobWatch
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
-from opgauge.service.watch import JobWatch
 
 Upsert = postgresql.Insert | sqlite.Insert
 """An INSERT that takes an ON CONFLICT clause."""

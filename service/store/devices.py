@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, bindparam, select
 
-from opgauge.models import Backend, fingerprint
+from opgauge.base.models import Backend, fingerprint
 from opgauge.service.errors import Forbidden, NotFound
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, add_missing, upsert

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.wire.result import Outcome
 
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 from sqlalchemy import Connection, bindparam, select
 
-from opgauge.models import Answer, fingerprint
+from opgauge.base.models import Answer, fingerprint
 from opgauge.service.store.database import Database, add_missing
 from opgauge.service.store.devices import model_of
 from opgauge.service.store.tables import devices, pools

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, bindparam, insert, select
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.service.errors import NotFound
 from opgauge.service.store import cases, devices, facets, tallies, tunings
 from opgauge.service.store import outcomes as parts

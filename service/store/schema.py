@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import Connection, exc, inspect, text
 
 from opgauge import migrations
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.service.store.database import Database
 
 _ADVISORY_LOCK = int.from_bytes(b"opgauge")

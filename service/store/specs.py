@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select
 
-from opgauge.manifest import Manifest
-from opgauge.models import fingerprint
+from opgauge.base.models import fingerprint
+from opgauge.kernel.manifest import Manifest
 from opgauge.service.errors import NotFound
 from opgauge.service.store import cases
 from opgauge.service.store.database import Database, add_missing

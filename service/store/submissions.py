@@ -8,11 +8,11 @@ from typing import Any
 
 from sqlalchemy import Connection, func, insert, select
 
-from opgauge import limits
-from opgauge.models import fingerprint
+from opgauge.base import limits
+from opgauge.base.models import fingerprint
 from opgauge.service import metrics
+from opgauge.service.dispatch.planning import Plan
 from opgauge.service.errors import Conflict, TooManyJobs
-from opgauge.service.planning import Plan
 from opgauge.service.store import blobs, cases, devices, facets, pools, specs
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, upsert

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement, Connection, bindparam, func, select
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.ops import AnyCase, parse_case
 from opgauge.service.errors import NotFound
 from opgauge.service.store import cases

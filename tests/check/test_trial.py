@@ -7,7 +7,7 @@ import pytest
 
 from opgauge.check import Trial
 from opgauge.ops import ArgMax, LayerNorm, SplitGelu
-from opgauge.tensors import TILE
+from opgauge.tensor.spec import TILE
 from tests.support.fused import fused
 from tests.support.host_memory import HostMemory, examine, no_blobs
 from tests.support.numpy_kernels import check, kernel_for, load

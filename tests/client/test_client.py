@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import opgauge
-from opgauge import BadInput, Client, NothingToRun, ServiceError, limits
+from opgauge import BadInput, Client, NothingToRun, ServiceError
+from opgauge.base import limits
 from opgauge.service.settings import Settings
 from tests.support.services import FakeRunner, client_of, service_with
 

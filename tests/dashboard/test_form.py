@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from opgauge import suites
 from opgauge.files import load_manifest
+from opgauge.ops import suites
 from opgauge.service.store import specs
 from tests.dashboard.lab import HOSTILE, parse
 

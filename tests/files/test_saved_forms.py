@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opgauge import BadInput, limits, load_job, load_manifest, make_job
+from opgauge import BadInput, load_job, load_manifest, make_job
+from opgauge.base import limits
 from opgauge.files.jobs import parse_shape
 
 EXAMPLE = Path(__file__).parents[2] / "examples/opencl"

@@ -6,8 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from opgauge import suites
 from opgauge.check.inputs import generate
+from opgauge.ops import suites
 from opgauge.wire.timing import Choice
 from tests.fuse.random_cases import random_case
 from tests.support.devices import run_cases

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from scipy import special
 
-from opgauge.errors import BadInput
-from opgauge.fuse.parser import FUNCTION_NAMES
+from opgauge.base.errors import BadInput
+from opgauge.formula.parser import FUNCTION_NAMES
 from tests.support.fused import fused, worked_out
 
 RNG = np.random.default_rng(0)

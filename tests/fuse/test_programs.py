@@ -6,11 +6,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
+from opgauge.base.validation import validate
 from opgauge.files import load_job
 from opgauge.files.documents import read_document
 from opgauge.ops.extra_fuse import ExtraFuse
-from opgauge.validation import validate
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
 from tests.support.fused import EXAMPLES, fused

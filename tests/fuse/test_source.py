@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.files import load_job, load_manifest, make_job
 from opgauge.service.settings import Settings
 from tests.fuse.random_cases import random_case

@@ -2,9 +2,10 @@
 
 import pytest
 
-from opgauge import BadInput, suites
+from opgauge import BadInput
 from opgauge.gate.known import KnownFailure
 from opgauge.gate.known_file import load_known_failures, with_entries_added
+from opgauge.ops import suites
 from tests.support.reports import WRONG, report, result
 from tests.support.services import fake_device
 

@@ -10,9 +10,9 @@ from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
 from opgauge.gate.known import KnownFailure
-from opgauge.gate.reports.junit import junit_xml
-from opgauge.gate.reports.markdown import markdown
-from opgauge.gate.reports.spreadsheet import results_csv
+from opgauge.reports.junit import junit_xml
+from opgauge.reports.markdown import markdown
+from opgauge.reports.spreadsheet import results_csv
 from tests.support.reports import WRONG, report, result, timed
 from tests.support.services import fake_device
 

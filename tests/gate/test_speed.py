@@ -8,7 +8,7 @@ import pytest
 from opgauge.gate.compare import compare
 from opgauge.gate.repeats import Runs
 from opgauge.gate.run import settled
-from opgauge.sampling import quick_ratio
+from opgauge.runners.timing.sampling import quick_ratio
 from opgauge.wire.result import Rival
 from tests.support.reports import result, timed
 from tests.support.services import fake_device

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.files import load_job
 from tests.support.commands import opgauge
 from tests.support.fused import EXAMPLES

@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.files import load_job
 from tests.support.commands import opgauge
 

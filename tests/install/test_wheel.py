@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = {"core": "opgauge"} | {
-    name: f"opgauge/{name}" for name in ("cli", "kernels", "migrations", "runners", "service")
+FOLDERS = {"opgauge": "opgauge"} | {
+    name: f"opgauge/{name}" for name in ("kernels", "migrations", "runners", "service")
 }
 
 
@@ -22,7 +22,7 @@ FOLDERS = {"core": "opgauge"} | {
 def wheel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("wheel")
     for name in FOLDERS:
-        shutil.copytree(ROOT / name, folder / name)
+        shutil.copytree(ROOT / name, folder / name, symlinks=True)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", folder], check=True)

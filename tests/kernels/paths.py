@@ -1,8 +1,8 @@
 """Cases and work sizes that between them take every path of the built-ins' GPU sources."""
 
+from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
-from opgauge.plan import Planner
 from opgauge.wire.timing import Choice
 
 

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from opgauge.plan import source_tree
-from opgauge.runners import backends, cache
+from opgauge.kernel.planner import source_tree
+from opgauge.runners import backends
 from opgauge.runners.backends.base import c_source
+from opgauge.runners.executor import cache
 from tests.kernels.paths import PATHS, plan_of
 from tests.support.system import require
 

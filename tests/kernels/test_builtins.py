@@ -1,10 +1,9 @@
 import pytest
 
-from opgauge import suites
+from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
-from opgauge.ops import parse_case
-from opgauge.plan import Planner
-from opgauge.runners.sanitizers import SANITIZERS
+from opgauge.ops import parse_case, suites
+from opgauge.runners.session.sanitizers import SANITIZERS
 from opgauge.wire.timing import Choice
 from tests.kernels.paths import CLUSTER_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
 from tests.support.devices import failures, find_device, run_cases

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import httpx
 
-from opgauge.service.broker import BrokerDispatcher
+from opgauge.service.dispatch.broker import BrokerDispatcher
 from opgauge.service.service import open_service
 from opgauge.service.store import queue
 from tests.service.api import CASE, Api

@@ -7,8 +7,8 @@ import signal
 import amqp
 import pytest
 
-from opgauge.delivery import PUBLISHED_AT, RUN_TASK
-from opgauge.service.broker import MARKER_QUEUE
+from opgauge.service.dispatch.broker import MARKER_QUEUE
+from opgauge.wire.delivery import PUBLISHED_AT, RUN_TASK
 from opgauge.wire.worker import Presence
 from tests.lab.lab import seeded
 from tests.lab.scripted import FAILS_ONCE, HOLDS, KILLS_THE_WORKER

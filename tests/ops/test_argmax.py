@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from opgauge import suites
-from opgauge.ops import ArgMax
+from opgauge.ops import ArgMax, suites
 from tests.support.host_memory import examine, uncaught
 from tests.support.numpy_kernels import F, load
 

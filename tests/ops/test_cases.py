@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
+from opgauge.base.validation import validate
 from opgauge.ops import LayerNorm, parse_case
-from opgauge.ops.given import read_tensor
-from opgauge.tensors import TensorSpec
-from opgauge.validation import validate
+from opgauge.tensor.given import read_tensor
+from opgauge.tensor.spec import TensorSpec
 from opgauge.wire.job import JobSpec
 
 NORM = {"op": "layernorm", "shape": [2, 3]}

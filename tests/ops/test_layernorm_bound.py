@@ -6,8 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgauge import suites
-from opgauge.ops import LayerNorm
+from opgauge.ops import LayerNorm, suites
 from tests.support.host_memory import uncaught
 from tests.support.numpy_kernels import (
     F,

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from opgauge.check.inputs import generate
 from opgauge.ops import ArgMax, LayerNorm, SplitGelu
-from opgauge.tensors import TILE
+from opgauge.tensor.spec import TILE
 
 
 def onnx(op, *inputs, outputs=1, **attributes):

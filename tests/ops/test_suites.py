@@ -8,12 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opgauge import suites
+from opgauge.base.errors import BadInput
 from opgauge.check.inputs import generate
-from opgauge.errors import BadInput
-from opgauge.ops import OPS, parse_case
-from opgauge.ops.precision import FORMATS
-from opgauge.tensors import TILE
+from opgauge.ops import OPS, parse_case, suites
+from opgauge.tensor.precision import FORMATS
+from opgauge.tensor.spec import TILE
 from tests.support.numpy_kernels import check
 
 FORM_FIELDS = {

@@ -1,6 +1,6 @@
 """`y = x + 1` as a user's kernel on any back end, with a place to plant a behaviour."""
 
-from opgauge.manifest import Manifest
+from opgauge.kernel.manifest import Manifest
 
 CASE = {"op": "extra-fuse", "shape": [1000], "tensors": {"x": {}}, "reference": {"y": "x + 1"}}
 RIGHT = "if (i < n) y[i] = x[i] + 1;"

@@ -1,7 +1,7 @@
 import pytest
 
-from opgauge.runners.doubts import doubts
-from opgauge.runners.timer import METHODS
+from opgauge.runners.timing.flags import doubts
+from opgauge.runners.timing.timer import METHODS
 
 GIB = 1 << 30
 STEADY = {

@@ -9,8 +9,8 @@ import time
 import psutil
 import pytest
 
-from opgauge.runners import locks
 from opgauge.runners.executor.handle import Executor, Interrupted
+from opgauge.runners.session import locks
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
 from tests.runners.increment import CASE, ENDLESS, RIGHT, SEGFAULT, increment, sized

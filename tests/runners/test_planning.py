@@ -3,9 +3,9 @@
 import pytest
 from pydantic import ValidationError
 
-from opgauge.errors import BadInput, Unsupported
+from opgauge.base.errors import BadInput, Unsupported
+from opgauge.kernel.planner import Planner
 from opgauge.ops import parse_case
-from opgauge.plan import Planner
 from tests.runners.increment import CASE, increment
 
 

@@ -3,8 +3,8 @@ import math
 
 import pytest
 
-from opgauge.plan import Candidate
-from opgauge.runners.search import promising
+from opgauge.kernel.planner import Candidate
+from opgauge.runners.tuning.search import promising
 
 SPACE = [Candidate("0", {}, at, False) for at in itertools.product(range(8), range(4), range(3))]
 

@@ -7,10 +7,10 @@ import pytest
 
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor, Workspace
-from opgauge.runners.rig import planner_for
+from opgauge.runners.session.loaded_case import planner_for
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.timer import Timer
-from opgauge.sampling import StoppingRule, median_interval
+from opgauge.runners.timing.sampling import StoppingRule, median_interval
+from opgauge.runners.timing.timer import Timer
 from tests.runners.increment import CASE, increment, sized, slowed
 from tests.support.devices import run_cases
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from opgauge.manifest import Manifest
+from opgauge.kernel.manifest import Manifest
 from tests.runners.increment import BODY_LINE, CASE, RIGHT, increment, sized
 from tests.support.devices import find_device, run_cases
 from tests.support.system import require

@@ -3,8 +3,8 @@ import re
 import pytest
 from sqlalchemy import select
 
-from opgauge import limits
-from opgauge.errors import BadInput
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
 from opgauge.service import server
 from opgauge.service.access import TOKEN_COOKIE
 from opgauge.service.settings import Settings
@@ -147,7 +147,7 @@ def test_a_stranger_is_refused_before_the_body_is_read(start_lite):
 
 def test_no_address_but_loopback_is_opened_without_a_token(tmp_path, monkeypatch):
     monkeypatch.setattr("opgauge.service.logs.configure", lambda _: None)
-    monkeypatch.setattr("opgauge.service.listener.bound", lambda *_: pytest.fail("it listened"))
+    monkeypatch.setattr("opgauge.service.web.listener.bound", lambda *_: pytest.fail("it listened"))
     with pytest.raises(BadInput, match="needs a token first"):
         server.serve(Settings(data_dir=tmp_path, host="0.0.0.0"), None)
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opgauge.service import server
-from opgauge.service.embedded import processor
+from opgauge.service.dispatch.embedded import processor
 from opgauge.wire.result import Outcome
 from tests.service.api import CASE, Api, cases, refusal
 from tests.support.services import FakeRunner, client_of, eventually, fake_device, service_with

@@ -8,7 +8,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
 from opgauge import migrations
-from opgauge.errors import BadInput
+from opgauge.base.errors import BadInput
 from opgauge.service.errors import Unavailable
 from opgauge.service.service import open_service
 from opgauge.service.settings import Settings

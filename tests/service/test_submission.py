@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from opgauge import limits, suites
+from opgauge.base import limits
+from opgauge.ops import suites
 from opgauge.service.settings import Settings
 from opgauge.service.store import facets
 from tests.service.api import CASE, LAUNCH, Api, cases, kernel, refusal

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.wire.result import KernelRef
 from tests.service.api import CASE
 from tests.support.services import BUILTIN, FakeRunner, fake_device, timed, tuned

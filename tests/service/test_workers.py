@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from opgauge import limits
+from opgauge.base import limits
 from opgauge.service.store import devices, queue
 from tests.service.api import BROKER, CASE, Api, cases, kernel, refusal
 from tests.support.services import fake_device, timed

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
+from opgauge.base.validation import validate
 from opgauge.ops.extra_fuse import ExtraFuse
-from opgauge.validation import validate
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extra-fuse"
 

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 import httpx
 from anyio.from_thread import start_blocking_portal
 
-from opgauge.service import listener
 from opgauge.service.app import create_app
-from opgauge.service.dispatch import Dispatcher
-from opgauge.service.embedded.dispatcher import EmbeddedDispatcher
+from opgauge.service.dispatch.base import Dispatcher
+from opgauge.service.dispatch.embedded.dispatcher import EmbeddedDispatcher
 from opgauge.service.service import open_service
-from opgauge.service.transport import InProcessTransport
+from opgauge.service.web import listener
+from opgauge.service.web.transport import InProcessTransport
 from opgauge.wire.device import Device, Limits
 from opgauge.wire.result import KernelRef, Outcome
 from opgauge.wire.timing import Choice, Timing, TriedCandidate, TuningReport

@@ -2,9 +2,9 @@
 
 import math
 
-from opgauge import suites
-from opgauge.errors import Unsupported
-from opgauge.plan import Planner
+from opgauge.base.errors import Unsupported
+from opgauge.kernel.planner import Planner
+from opgauge.ops import suites
 from tests.support.devices import Link, failures, run_cases, task_for
 
 # Oclgrind simulates each work-item, so it gets only the smallest cases.

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from opgauge.notation import pairs
+from opgauge.base.notation import pairs
 from opgauge.service.dashboard.queries import catalog, changes, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import PageNumber, page_router

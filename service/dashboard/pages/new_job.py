@@ -6,9 +6,10 @@ from http import HTTPStatus
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
 
-from opgauge import limits, suites
-from opgauge.errors import BadInput, NothingToRun
-from opgauge.models import fingerprint
+from opgauge.base import limits
+from opgauge.base.errors import BadInput, NothingToRun
+from opgauge.base.models import fingerprint
+from opgauge.ops import suites
 from opgauge.service.dashboard.job_form import FormErrors, JobForm
 from opgauge.service.dashboard.queries import catalog
 from opgauge.service.dashboard.rendering import choices, render

@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 from sqlalchemy import select
 
-from opgauge.service.dashboard.queries import catalog, news, summaries
+from opgauge.service.dashboard.queries import catalog, recent_changes, summaries
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import page_router
 from opgauge.service.routes.common import Labels, Running
@@ -26,7 +26,7 @@ def overview_page(request: Request, service: Running, labels: Labels) -> Respons
         if connection.scalar(select(jobs.c.number).limit(1)) is None:
             return render(request, "welcome", devices=devices)
         models = catalog.models(connection)
-        recent = news.Recent.jobs(connection, labels)
+        recent = recent_changes.Recent.jobs(connection, labels)
         failures, failure_count = recent.failures()
         regressions = recent.regressions(models)
         waiting = connection.scalars(oldest_open).all()
@@ -49,7 +49,7 @@ def overview_page(request: Request, service: Running, labels: Labels) -> Respons
         failures=failures,
         failure_count=failure_count,
         regressions=regressions,
-        window=news.JOBS,
+        window=recent_changes.JOBS,
         waiting=waiting,
         backlog=queue.backlog(db),
         summaries=known,

@@ -5,7 +5,6 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from opgauge.dtypes import FloatType
 from opgauge.ops import OPS
 from opgauge.service.dashboard import charts
 from opgauge.service.dashboard.queries import catalog, speeds
@@ -14,6 +13,7 @@ from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
 from opgauge.service.routes.common import Labels, Op, Store
 from opgauge.service.store import cases
+from opgauge.tensor.dtypes import FloatType
 from opgauge.wire.timing import CacheMode
 
 router = page_router()

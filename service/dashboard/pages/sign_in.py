@@ -9,9 +9,9 @@ from opgauge.service.access import TOKEN_COOKIE, Caller
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageRoute, see_other
 from opgauge.service.errors import Forbidden
-from opgauge.service.guard import is_from_own_page
 from opgauge.service.routes.common import Store
 from opgauge.service.store import tokens
+from opgauge.service.web.guard import is_from_own_page
 
 router = APIRouter(route_class=PageRoute)
 

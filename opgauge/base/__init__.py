@@ -1,0 +1,1 @@
+"""What every other folder uses: errors, limits, and the bases of models."""

@@ -1,0 +1,120 @@
+"""Turns pydantic's findings into the few lines that a user needs: each field, and its cause."""
+
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from opgauge.base.errors import BadInput
+
+Model = TypeVar("Model", bound=BaseModel)
+Location = tuple[str | int, ...]
+
+_MOST_SHOWN = 8
+_LONGEST_QUOTE = 60
+
+
+def validate(model: type[Model], fields: object) -> Model:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        first, *others = explain(error.errors(), model, fields)
+        lines = [first.message, *map(str, others[:_MOST_SHOWN])]
+        if len(others) > _MOST_SHOWN:
+            lines.append(f"and {len(others) - _MOST_SHOWN} more")
+        raise BadInput("\n".join(lines), first.field) from None
+
+
+def explain(
+    errors: Sequence[Mapping[str, Any]], model: type[BaseModel], fields: object
+) -> list[BadInput]:
+    """One finding for each wrong field. Of a union, only the member that was meant is heard."""
+    placed = [(_place(error, fields), error) for error in errors]
+    # A misspelt name also leaves a field missing, so it goes first.
+    placed.sort(key=lambda pair: (pair[1]["type"] != "extra_forbidden", _is_vague(pair[1])))
+    parents = {place[:length] for place, _ in placed for length in range(len(place))}
+    findings: dict[Location, BadInput] = {}
+    for place, error in placed:
+        if place not in findings and not (place in parents and _is_vague(error)):
+            findings[place] = BadInput(_cause(error, model), ".".join(map(str, place)))
+    return list(findings.values())
+
+
+def suggest(name: str, known: Sequence[str]) -> str:
+    near = difflib.get_close_matches(name.lower(), known, n=1)
+    return f"did you mean {near[0]}?" if near else f"use one of {', '.join(known)}"
+
+
+def _is_vague(error: Mapping[str, Any]) -> bool:
+    """Whether it may only echo a finding further in, or come from the wrong member of a union."""
+    return bool(error["type"].endswith(("_type", "_parsing", "literal_error", "too_short")))
+
+
+def _raised(error: Mapping[str, Any]) -> BadInput | None:
+    """A model's own validator may name the field that it blames."""
+    raised = error.get("ctx", {}).get("error")
+    return raised if isinstance(raised, BadInput) else None
+
+
+def _place(error: Mapping[str, Any], fields: Any) -> Location:
+    """The error's location without the names of union members, which the user never wrote."""
+    place = []
+    for depth, part in enumerate(error["loc"], start=1):
+        if isinstance(fields, Mapping):
+            found = part in fields
+        else:
+            found = isinstance(fields, list | tuple) and part in range(len(fields))
+        if found:
+            fields = fields[part]
+        if found or (error["type"] == "missing" and depth == len(error["loc"])):
+            place.append(part)
+    if (raised := _raised(error)) and raised.field:
+        place.append(raised.field)
+    if error["type"].startswith("union_tag"):
+        place.append(error["ctx"]["discriminator"].strip("'"))
+    return tuple(place)
+
+
+def _cause(error: Mapping[str, Any], model: type[BaseModel]) -> str:
+    match error["type"]:
+        case "extra_forbidden":
+            *parent, name = error["loc"]
+            return f"no such field; {suggest(str(name), _field_names(model, parent))}"
+        case "missing" | "union_tag_not_found":
+            return "is required"
+        case "union_tag_invalid":
+            tag, known = error["ctx"]["tag"], error["ctx"]["expected_tags"].replace("'", "")
+            return f"{tag[:_LONGEST_QUOTE]!r} is unknown; {suggest(tag, known.split(', '))}"
+        case "value_error":
+            raised = _raised(error)
+            return raised.message if raised else str(error["msg"]).removeprefix("Value error, ")
+    cause = str(error["msg"]).removeprefix("Input ")
+    given = error.get("input")
+    if isinstance(given, str | int | float | None):
+        cause += f", not {repr(given)[:_LONGEST_QUOTE]}"
+    return cause[:1].lower() + cause[1:]
+
+
+def _field_names(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
+    models = [model]
+    for part in location:
+        members = [m for m in models if part in (m.__name__, *_tags(m))]
+        annotations = [a for m in models for name, a in _annotations(m).items() if name == part]
+        models = members or [inner for a in annotations for inner in _models_in(a)] or models
+    return list(dict.fromkeys(name for m in models for name in _annotations(m)))
+
+
+def _tags(model: type[BaseModel]) -> tuple[str, ...]:
+    return get_args(_annotations(model).get("op"))
+
+
+def _annotations(model: type[BaseModel]) -> dict[str, Any]:
+    return {field.alias or name: field.annotation for name, field in model.model_fields.items()}
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)

@@ -1,0 +1,221 @@
+"""One case's inputs, and the examination of a kernel on them."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from opgauge.check.host_buffer import Mirror, bits, poison_word
+from opgauge.check.inputs import generate
+from opgauge.check.judge import Findings, Judge
+from opgauge.check.memory import Memory
+from opgauge.ops.case import Case
+from opgauge.tensor.given import ReadBlob
+from opgauge.tensor.spec import Array
+from opgauge.wire.verdict import Problem
+
+Launch = Callable[[], object]
+
+
+class Trial:
+    """Holds one copy of each tensor. With `reuse`, it also keeps two values an output element, so
+    that a later examination of one run costs little more than reading the outputs."""
+
+    def __init__(
+        self, case: Case, read_blob: ReadBlob, reuse: bool = False, generation: int = 0
+    ) -> None:
+        self._case = case
+        self._read_blob = read_blob
+        self._reuse = reuse
+        self._generation = generation
+
+    def fresh(self) -> "Trial":
+        """The same case on other values, unless the user's own tensors pin them. Nothing is made
+        before `load`, so this trial can be dropped first."""
+        pinned = self._case.inputs or self._case.expected
+        return Trial(self._case, self._read_blob, generation=0 if pinned else self._generation + 1)
+
+    def load(self, memory: Memory) -> None:
+        """Write the inputs and their guards."""
+        for mirror in self._inputs:
+            mirror.upload(memory)
+
+    def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
+        """Run the kernel on what `load` wrote. Inputs that it damages are written again."""
+        if runs == 1 and self._judge.has_intervals and (again := self._repeat(memory, launch)):
+            return again
+        trespasses = self._run(memory, launch)
+        self._download(memory)
+        findings = self._judge.judge()
+        steady = True
+        for _ in range(runs - 1):
+            if trespasses:
+                break
+            trespasses = self._run(memory, launch)
+            if changed := self._changes(memory):
+                steady = False
+                self._download(memory)
+                findings = _reconcile(findings, self._judge.judge(), changed)
+        if runs > 1 and steady and findings.problems and not trespasses:
+            trespasses = self._stray_reads(memory, launch)
+        findings.problems[:0] = trespasses
+        return findings
+
+    @cached_property
+    def _given(self) -> dict[str, Array]:
+        return self._case.given_tensors(self._read_blob)
+
+    @cached_property
+    def _inputs(self) -> list[Mirror]:
+        case, mirrors = self._case, []
+        seed = case.seed + (self._generation << 63)
+        for name, spec in case.tensor_specs().items():
+            if spec.role == "input":
+                values = self._given.pop(name, None)
+                if values is None:
+                    values = generate(case, name, spec, seed)
+                mirror = Mirror(name, spec, poison_word(spec, case.poison()), values)
+                if mirror.padding is not None and case.data == "dirty_padding":
+                    bits(mirror.padding)[...] = mirror.poison_bits
+                mirrors.append(mirror)
+        return mirrors
+
+    @cached_property
+    def _outputs(self) -> dict[str, Mirror]:
+        return {
+            name: Mirror(name, spec, poison_word(spec, self._case.poison()))
+            for name, spec in self._case.tensor_specs().items()
+            if spec.role == "output"
+        }
+
+    @cached_property
+    def _judge(self) -> Judge:
+        inputs = {mirror.name: mirror.values for mirror in self._inputs}
+        return Judge(self._case, inputs | self._given, self._outputs, self._reuse)
+
+    def _launch(self, memory: Memory, launch: Launch) -> None:
+        for output in self._outputs.values():
+            memory.fill(output.name, output.word)
+        launch()
+
+    def _repeat(self, memory: Memory, launch: Launch) -> Findings | None:
+        """Samples the inputs, unless something is off. None when they turn out damaged: an earlier
+        kernel may have done that unseen, so this run says nothing."""
+        self._launch(memory, launch)
+        self._download(memory)
+        mirrors = (*self._outputs.values(), *self._inputs)
+        if (
+            self._judge.surely_passes()
+            and not any(mirror.guard_damage(memory).size for mirror in mirrors)
+            and all(mirror.looks_unchanged(memory) for mirror in self._inputs)
+        ):
+            return Findings()
+        trespasses = self._trespasses(memory)
+        if any(problem.kind == "input_modified" for problem in trespasses):
+            return None
+        findings = self._judge.judge()
+        findings.problems[:0] = trespasses
+        return findings
+
+    def _run(self, memory: Memory, launch: Launch) -> list[Problem]:
+        self._launch(memory, launch)
+        return self._trespasses(memory)
+
+    def _trespasses(self, memory: Memory) -> list[Problem]:
+        """The writes that landed where none belongs."""
+        problems = [
+            _stray_write(mirror, places)
+            for mirror in (*self._outputs.values(), *self._inputs)
+            if (places := mirror.guard_damage(memory)).size
+        ]
+        for mirror in self._inputs:
+            count, first = mirror.changes(memory)
+            if count:
+                message = (
+                    f"{mirror.name}: {count:,} of {mirror.stored.size:,} elements of this input "
+                    f"changed, the first at offset {first:,}"
+                )
+                problems.append(
+                    Problem(kind="input_modified", message=message, tensor=mirror.name, count=count)
+                )
+            if any(problem.tensor == mirror.name for problem in problems):
+                mirror.upload(memory)
+        return problems
+
+    def _download(self, memory: Memory) -> None:
+        for output in self._outputs.values():
+            output.download(memory)
+
+    def _changes(self, memory: Memory) -> dict[str, int]:
+        """How many elements of each output differ from the run before."""
+        counts = {name: output.changes(memory)[0] for name, output in self._outputs.items()}
+        return {name: count for name, count in counts.items() if count}
+
+    def _stray_reads(self, memory: Memory, launch: Launch) -> list[Problem]:
+        """An output that follows an input's guards was computed from them."""
+        problems = []
+        poison = self._case.poison()
+        for mirror in self._inputs if memory.guard else ():
+            # Where the poison is a value that wins, this must be one that loses.
+            harmless = -poison if mirror.spec.is_float and math.isinf(poison) else 0
+            mirror.set_guards(memory, bits(np.array(harmless, mirror.spec.numpy_type)).item())
+            self._launch(memory, launch)
+            mirror.set_guards(memory, mirror.poison_bits)
+            if changed := self._changes(memory):
+                count = sum(changed.values())
+                message = (
+                    f"{mirror.name}: read outside the tensor; what lies around it changes "
+                    f"{_elements(count)} of {' and '.join(changed)}"
+                )
+                problems.append(
+                    Problem(kind="out_of_bounds", message=message, tensor=mirror.name, count=count)
+                )
+        if problems:
+            # A race that two runs did not show would look the same, so the old result must return.
+            self._launch(memory, launch)
+            if self._changes(memory):
+                return []
+        return problems
+
+
+def _elements(count: int) -> str:
+    return "1 element" if count == 1 else f"{count:,} elements"
+
+
+def _stray_write(mirror: Mirror, places: Array) -> Problem:
+    size = mirror.stored.size
+    before, after = places[places < 0], places[places >= size] - size + 1
+    sides = []
+    if before.size:
+        sides.append(f"up to {-before[0]:,} before the start")
+    if after.size:
+        sides.append(f"up to {after[-1]:,} past the end")
+    return Problem(
+        kind="out_of_bounds",
+        message=f"{mirror.name}: {_elements(places.size)} written outside the tensor, "
+        + " and ".join(sides),
+        tensor=mirror.name,
+        count=places.size,
+        pattern=" and ".join(sides),
+    )
+
+
+def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> Findings:
+    """Two runs on the same inputs gave different outputs."""
+    shares = [run.bound_used for run in (earlier, later) if run.bound_used is not None]
+    used = max(shares, default=None)
+    differences = {
+        name: f"{name}: two runs on the same inputs differ in {_elements(count)}"
+        for name, count in changed.items()
+    }
+    problems = earlier.problems or later.problems
+    if not problems:
+        notes = [f"{text}, all within the bound" for text in differences.values()]
+        return Findings([], used, list(dict.fromkeys(earlier.notes + notes)))
+    unsteady = [
+        Problem(kind="nondeterministic", message=text, tensor=name, count=changed[name])
+        for name, text in differences.items()
+    ]
+    rest = [problem for problem in problems if problem.kind != "nondeterministic"]
+    return Findings(unsteady + rest, used, earlier.notes)

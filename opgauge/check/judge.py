@@ -1,0 +1,163 @@
+"""Whole outputs against the reference."""
+
+import threading
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from opgauge.base.parallel import spread
+from opgauge.check.compare import Comparison, Intervals, compare, printing_error, with_expected
+from opgauge.check.host_buffer import Mirror, bits
+from opgauge.check.tally import Tally
+from opgauge.ops.case import Case, Expectation, Piece
+from opgauge.tensor.spec import TILE, Array, tiles, widen
+from opgauge.wire.verdict import Problem, ProblemKind
+
+# The more a kind says about the cause, the earlier it comes.
+_KINDS: tuple[ProblemKind, ...] = ("unwritten", "nonfinite", "mismatch")
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    bound_used: float | None = None
+    """The largest finite error as a share of its bound. None where outputs are exact, and for a
+    repeat under `reuse` that lies within the stored intervals."""
+    notes: list[str] = field(default_factory=list)
+
+
+class Judge:
+    """Judges whatever the mirrors of the outputs hold."""
+
+    def __init__(
+        self, case: Case, tensors: Mapping[str, Array], outputs: Mapping[str, Mirror], reuse: bool
+    ) -> None:
+        self._case = case
+        self._tensors = tensors
+        self._outputs = outputs
+        self._reuse = reuse
+        self._printing = {
+            name: printing_error(tensors[name]) for name in outputs if name in tensors
+        }
+        self._intervals: dict[str, Intervals] = {}
+        self._tallies: dict[tuple[ProblemKind, str], Tally] = {}
+        self._unbounded: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    @property
+    def has_intervals(self) -> bool:
+        return bool(self._intervals)
+
+    def surely_passes(self) -> bool:
+        """By the intervals that an earlier `judge` stored. False proves nothing."""
+        outputs = self._outputs.values()
+        return not any(map(_check_padding, outputs)) and all(
+            map(self._is_within_intervals, outputs)
+        )
+
+    def judge(self) -> Findings:
+        record = {}
+        if self._reuse and not self._intervals:
+            record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
+        self._tallies, self._unbounded = {}, Counter()
+        shares = spread(partial(self._judge_piece, record), self._case.reference(self._tensors))
+        self._intervals |= record
+        problems = [
+            self._tallies[kind, name].problem()
+            for kind in _KINDS
+            for name in self._outputs
+            if (kind, name) in self._tallies
+        ]
+        problems += filter(None, map(_check_padding, self._outputs.values()))
+        notes = [
+            f"{name}: f32 arithmetic has no defined result for {count:,} of "
+            f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
+            for name, count in sorted(self._unbounded.items())
+        ]
+        if self._case.tolerance is None:
+            notes += self._case.caveats()
+        rounded = any(output.spec.is_float for output in self._outputs.values())
+        return Findings(problems, max(shares) if rounded else None, notes)
+
+    def _is_within_intervals(self, output: Mirror) -> bool:
+        values = np.atleast_1d(output.values)
+        hold = partial(self._intervals[output.name].hold, values)
+        return all(spread(hold, tiles(values.shape, 4 * TILE)))
+
+    def _judge_piece(self, record: Mapping[str, Intervals], piece: Piece) -> float:
+        used = 0.0
+        for expectation in piece():
+            output = self._outputs[name := expectation.output]
+            if name in self._printing:
+                expectation = with_expected(expectation, self._tensors[name], self._printing[name])
+            stored = output.values.reshape(expectation.view)[expectation.where]
+            comparison = compare(stored, expectation, output.spec, self._case.tolerance)
+            if record:
+                record[name].record(expectation, comparison.bound)
+            if unbounded := int(np.count_nonzero(comparison.bound == np.inf)):
+                with self._lock:
+                    self._unbounded[name] += unbounded
+            unwritten = bits(stored) == output.poison_bits
+            largest = float(comparison.share.max())
+            if largest > 1 or unwritten.any():
+                self._tally(output, expectation, comparison, stored, unwritten)
+                largest = float(
+                    comparison.share.max(where=np.isfinite(comparison.share), initial=0)
+                )
+            used = max(used, largest)
+        return used
+
+    def _tally(
+        self,
+        output: Mirror,
+        expectation: Expectation,
+        comparison: Comparison,
+        stored: Array,
+        unwritten: Array,
+    ) -> None:
+        got, wanted = widen(stored), expectation.wanted
+        # An integer can be right and look like the poison.
+        unwritten &= got != wanted
+        wrong = (comparison.share > 1) & ~unwritten
+        nonfinite = wrong & ~np.isfinite(got)
+        for kind, mask in zip(_KINDS, (unwritten, nonfinite, wrong & ~nonfinite), strict=True):
+            if not mask.any():
+                continue
+            with self._lock:
+                if (key := (kind, output.name)) not in self._tallies:
+                    folded = self._case.folded(output.name)
+                    self._tallies[key] = Tally(kind, output.name, output.spec.shape, folded)
+            columns = (got, wanted, comparison.bound, comparison.share)
+            self._tallies[key].add(_places(expectation, mask), *(part[mask] for part in columns))
+
+
+def _places(expectation: Expectation, mask: Array) -> Array:
+    """The flat logical indices of a block's marked elements."""
+    places = np.zeros((), np.int64)
+    for axis, length in enumerate(expectation.view):
+        span = expectation.where[axis] if axis < len(expectation.where) else slice(None)
+        places = places[..., None] * length + np.arange(*span.indices(length))
+    marked: Array = places[mask]
+    return marked
+
+
+def _check_padding(output: Mirror) -> Problem | None:
+    if output.padding is None:
+        return None
+    lanes = output.padding
+    # Shifting the sign out lets -0 pass.
+    count = int(np.count_nonzero(bits(lanes) << 1))
+    if not count:
+        return None
+    untouched = count == np.count_nonzero(bits(lanes) == output.poison_bits)
+    return Problem(
+        kind="unwritten" if untouched else "mismatch",
+        message=f"{output.name}: {count:,} of {lanes.size:,} padding lanes "
+        f"{'never written' if untouched else 'are not 0'}; nc4hw4 wants 0 there",
+        tensor=output.name,
+        count=count,
+        pattern="only the padding lanes",
+    )

@@ -1,0 +1,71 @@
+"""`opgauge devices` and `doctor`."""
+
+from contextlib import closing
+
+from opgauge.base.errors import NothingToRun
+from opgauge.cli import options
+
+_NO_DEVICE = "there is no device; `opgauge doctor` on a worker's host says what to install"
+
+
+def devices(
+    as_json: options.Json = False, server: options.Server = None, token: options.Token = None
+) -> None:
+    """List this host's devices, or a service's."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import print_items, show_table
+
+    with connect(server, token, with_devices=True) as client:
+        found = client.devices()
+    if as_json:
+        print_items(found)
+    else:
+        rows = (
+            [
+                device.id,
+                "hip (on cuda)" if device.runtime == "cuda" else device.backend,
+                device.name,
+                device.kind,
+                device.driver,
+                f"{device.limits.memory / 2**30:.1f} GiB",
+                device.host if server else "",
+                " ".join(device.tags),
+                "offline" if not device.online else "" if device.healthy else "unhealthy",
+            ]
+            for device in found
+        )
+        headings = ("=id", "back end", "name", "kind", "driver", ">memory", "host", "tags", "state")
+        show_table(headings, rows)
+    if not found:
+        raise NothingToRun(_NO_DEVICE)
+
+
+def doctor() -> None:
+    """Say which back ends and sanitizers work on this host, and what to install for the rest."""
+    from opgauge.cli.connect import settings
+    from opgauge.cli.terminal import say
+    from opgauge.runners.session.sanitizers import missing_tools
+    from opgauge.runners.settings import RunnerSettings
+    from opgauge.runners.worker import Worker
+    from opgauge.service.settings import Settings
+
+    cache, store = settings(RunnerSettings).cache_dir, settings(Settings)
+    with closing(Worker()) as worker:
+        backends = worker.backends()
+    for status in backends:
+        state = "ready" if status.devices else "no device"
+        say(f"{status.backend}: {state}", "bold green" if state == "ready" else "bold yellow")
+        for device in status.devices:
+            say(f"  {device.name} ({device.kind}), driver {device.driver}")
+        if status.problem:
+            say(f"  {status.problem}")
+        if status.remedy:
+            say(f"  to fix: {status.remedy}")
+    missing = missing_tools()
+    say(f"sanitizers: {'some are missing' if missing else 'ready'}", "bold")
+    for line in missing:
+        say(f"  {line}")
+    say(f"store: {'as OPGAUGE_DATABASE says' if store.database else store.data_dir}")
+    say(f"cache: {cache}")
+    if not any(status.devices for status in backends):
+        raise NothingToRun("no back end has a device")

@@ -1,0 +1,82 @@
+"""`opgauge import`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opgauge.base.errors import BadInput
+from opgauge.base.notation import pairs
+from opgauge.cli import options
+
+if TYPE_CHECKING:
+    from opgauge.importers import Draft
+
+_OPS_NAMED = 3
+
+
+def import_model(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="MNN's JSON dump of a model, or an ONNX model.")
+    ],
+    output: Annotated[
+        Path | None,
+        options.option(
+            "Output", "Left out, MODEL.job.json in this folder.", "--output", "-o", metavar="FILE"
+        ),
+    ] = None,
+    force: Annotated[bool, options.option("Output", "Replace existing files.", "--force")] = False,
+    dim: Annotated[
+        list[str] | None, options.option("Cases", "A symbolic size of ONNX.", metavar="NAME=N")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, options.option("Cases", "A tensor's shape.", metavar="TENSOR=1x8x64")
+    ] = None,
+    dtype: Annotated[
+        str | None, options.option("Cases", "In place of the model's float type.", metavar="NAME")
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        options.option("Cases", "What an Extra op's output should be.", metavar="OUTPUT=FORMULA"),
+    ] = None,
+) -> None:
+    """Write a job file with a case for each op of a model that opgauge knows."""
+    from opgauge.base.validation import validate
+    from opgauge.cli.new_files import write_new_files
+    from opgauge.cli.terminal import say
+    from opgauge.files.jobs import parse_shape
+    from opgauge.importers import Choices, read_model
+
+    output = output or Path(f"{model.stem.removesuffix('.mnn')}.job.json")
+    if output.suffix.lower() != ".json":
+        raise BadInput("the job is written as JSON, so its name must end in .json", "--output")
+    shapes = pairs(shape, "--shape")
+    flags = {
+        "--dim": pairs(dim, "--dim"),
+        "--shape": {name: parse_shape(text, "--shape") for name, text in shapes.items()},
+        "--dtype": dtype,
+        "--reference": pairs(reference, "--reference"),
+    }
+    draft = read_model(model, validate(Choices, flags))
+    if draft.entries and output.resolve() == model.resolve():
+        raise BadInput("is the model itself", "--output")
+    if draft.entries:
+        write_new_files(draft.files(output), replace=force)
+    for line in _summary(draft):
+        say(line)
+    if not draft.entries:
+        raise BadInput(f"{model} has no op that gives a case")
+    pending = any(entry.to_supply for entry in draft.entries)
+    say(f"Wrote {output}. {'Complete it, then run' if pending else 'Run'} it with opgauge run.")
+
+
+def _summary(draft: "Draft") -> list[str]:
+    lines = []
+    for index, entry in enumerate(draft.entries):
+        case, others = entry.case, len(entry.ops) - _OPS_NAMED
+        ops = ", ".join(entry.ops[:_OPS_NAMED]) + (f" and {others} more" if others > 0 else "")
+        shape = "x".join(map(str, case["shape"])) or "?"
+        lines.append(f"cases.{index}: {case['op']} {shape} {case['dtype']}, from {ops}")
+        lines += [f"  yours to supply: {item}" for item in entry.to_supply]
+    lines += [f"skipped: {count} x {reason}" for reason, count in draft.skipped.most_common()]
+    return lines + [f"note: {note}" for note in draft.notes]

@@ -1,0 +1,66 @@
+"""The `opgauge` command. Commands import what they need when they run, so `--help` is quick."""
+
+import io
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from opgauge.base.errors import BadInput, OpgaugeError
+from opgauge.cli import admin, devices, import_model, run, source, stored, tunings, worker
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Exit status: 0 passed, 1 a failure or regression, 2 bad input, 3 nothing could run.",
+)
+app.command()(run.run)
+app.command()(stored.compare)
+app.command()(stored.jobs)
+app.command()(stored.show)
+app.command()(devices.devices)
+app.command()(devices.doctor)
+app.command()(tunings.tunings)
+app.command("import")(import_model.import_model)
+app.command()(source.source)
+app.command()(admin.serve)
+app.command()(worker.worker)
+app.add_typer(admin.token, name="token")
+app.command()(admin.prune)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"opgauge {version('opgauge')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _opgauge(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, metavar="", help="Print the version."),
+    ] = False,
+) -> None:
+    """Is a GPU kernel right, how fast is it, and which work sizes should it use?"""
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="opgauge")
+    except OpgaugeError as error:
+        from opgauge.reports.wording import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 3)
+    except Exception:
+        # Python's own status would be 1, which blames the user's kernel.
+        traceback.print_exc()
+        sys.exit(3)

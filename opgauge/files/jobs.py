@@ -1,0 +1,112 @@
+"""A job as a user writes it, made ready to send."""
+
+import hashlib
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.base.validation import validate
+from opgauge.files.documents import blaming, check_size, read_document, tables
+from opgauge.files.kernels import load_manifest, whole_manifest, whole_program
+from opgauge.files.sources import locate
+from opgauge.tensor.dtypes import NUMPY_TYPES
+from opgauge.wire.job import JobSpec
+
+Blobs = dict[str, Path | bytes]
+
+
+class LocalJob(JobSpec):
+    """A job, with the tensors that `Client.submit` uploads for it."""
+
+    _blobs: Blobs = PrivateAttr(default_factory=dict)
+
+    @property
+    def blobs(self) -> Blobs:
+        """Each tensor's file or bytes, by its SHA-256."""
+        return self._blobs
+
+
+def load_job(path: str | Path) -> LocalJob:
+    """Read a job from JSON, TOML or YAML. Paths in it are relative to the file."""
+    path = Path(path)
+    with blaming(path):
+        return make_job(read_document(path), path.parent)
+
+
+def make_job(fields: Mapping[str, Any], folder: str | Path = ".") -> LocalJob:
+    """A job from the fields of a job file. A tensor may also be a NumPy array."""
+    fields, folder = dict(fields), Path(folder)
+    devices = fields.get("devices")
+    backend = devices.get("backend") if isinstance(devices, dict) else None
+    for name in ("kernel", "against"):
+        kernel = fields.get(name)
+        if isinstance(kernel, dict):
+            fields[name] = whole_manifest(kernel, folder, f"{name}.")
+        elif isinstance(kernel, str | Path) and (name, kernel) != ("against", "builtin"):
+            fields[name] = load_manifest(locate(folder, str(kernel)), backend)
+            backend = fields[name].backend
+    blobs: Blobs = {}
+    if isinstance(fields.get("cases"), list):
+        fields["cases"] = cases = list(fields["cases"])
+        for index, case in tables(cases):
+            cases[index] = _whole_case(case, folder, blobs, f"cases.{index}")
+    job = validate(LocalJob, fields)
+    job.blobs.update(blobs)
+    return job
+
+
+def parse_shape(text: str, field: str = "shape") -> list[int]:
+    """`8192x4096`, `8192,4096` or `[8192, 4096]`."""
+    bare = text.strip().strip("[]()").strip().removesuffix(",")
+    sizes = re.split(r"\s*[xX\u00d7*,]\s*|\s+", bare)
+    if not all(re.fullmatch(r"[0-9]{1,19}", size) for size in sizes):
+        raise BadInput(f"{text!r} is not a shape; write it as 8192x4096 or 8192,4096", field)
+    # In 8,192x4,096 or 4,096 the commas group digits.
+    if ("," in bare and re.search(r"[xX\u00d7*]", bare)) or re.search(r",0[0-9]", bare):
+        raise BadInput(f"{text!r} is ambiguous; write sizes without thousands separators", field)
+    return [int(size) for size in sizes]
+
+
+def _whole_case(case: dict[str, Any], folder: Path, blobs: Blobs, field: str) -> dict[str, Any]:
+    case = dict(case)
+    if isinstance(case.get("op"), str):
+        case["op"] = case["op"].strip().lower()
+    if isinstance(case.get("shape"), str):
+        case["shape"] = parse_shape(case["shape"], f"{field}.shape")
+    if isinstance(case.get("program"), dict):
+        case["program"] = whole_program(case["program"], folder, f"{field}.program")
+    for side in ("inputs", "expected"):
+        if isinstance(case.get(side), dict):
+            case[side] = {
+                name: _as_sent(tensor, folder, blobs, f"{field}.{side}.{name}")
+                for name, tensor in case[side].items()
+            }
+    return case
+
+
+def _as_sent(tensor: object, folder: Path, blobs: Blobs, field: str) -> object:
+    if isinstance(tensor, str | Path):
+        path = locate(folder, str(tensor))
+        check_size(path, limits.BLOB_BYTES, field)
+        with path.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+        blobs[digest] = path
+    elif isinstance(tensor, np.ndarray):
+        # The .npy format has no bf16, and f32 holds every bf16 value.
+        array = tensor.astype(np.float32) if tensor.dtype == NUMPY_TYPES["bf16"] else tensor
+        if array.dtype.kind not in "fiu":
+            raise BadInput(f"a tensor holds numbers, not {array.dtype}", field)
+        buffer = io.BytesIO()
+        np.save(buffer, np.ascontiguousarray(array))
+        digest = hashlib.sha256(buffer.getbuffer()).hexdigest()
+        blobs[digest] = buffer.getvalue()
+    else:
+        return tensor
+    return {"blob": digest}

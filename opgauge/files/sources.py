@@ -1,0 +1,85 @@
+"""Kernel sources on disk, gathered with the headers that they include."""
+
+import base64
+import os
+import re
+from pathlib import Path
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.files.documents import check_size
+
+_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([^"\n]+)(")', re.MULTILINE)
+_SPIRV_MAGIC_IN_BASE64 = "AwIjB"
+
+
+def locate(folder: Path, name: str) -> Path:
+    """Links are not followed, so that a file keeps the name that its includers know."""
+    return Path(os.path.normpath(folder.absolute() / name.replace("\\", "/")))
+
+
+def read_source(path: Path, field: str) -> str:
+    check_size(path, limits.SOURCE_BYTES, field)
+    # A comment in another encoding means nothing to a compiler.
+    return path.read_text(encoding="utf-8-sig", errors="replace")
+
+
+def spirv_as_base64(value: str, folder: Path, field: str) -> str:
+    if value.startswith(_SPIRV_MAGIC_IN_BASE64):
+        return value
+    if re.fullmatch(r"[A-Za-z0-9+/]{256,}=*|", value):
+        raise BadInput("is neither a path nor a SPIR-V binary in base64", field)
+    path = locate(folder, value)
+    check_size(path, limits.SOURCE_BYTES, field)
+    encoded = base64.b64encode(path.read_bytes()).decode()
+    if not encoded.startswith(_SPIRV_MAGIC_IN_BASE64):
+        raise BadInput(f"{path} is not a SPIR-V binary", field)
+    return encoded
+
+
+class SourceTree:
+    """Files are named from the deepest folder that holds them all. So a `../` header stays inside,
+    and a kernel's hash does not depend on where it is checked out."""
+
+    def __init__(self) -> None:
+        self._texts: dict[Path, str] = {}
+
+    def add(self, path: Path, field: str) -> None:
+        self._add(path, path.parent, field)
+
+    def add_headers(self, text: str, folder: Path, field: str) -> None:
+        """For a source that travels as bare text, and stood in `folder`."""
+        self._follow(text, folder, folder, field)
+
+    def name(self, path: Path) -> str:
+        root = os.path.commonpath([known.parent for known in self._texts])
+        return path.relative_to(root).as_posix()
+
+    def files(self) -> dict[str, str]:
+        return {self.name(path): text for path, text in self._texts.items()}
+
+    def with_renamed_headers(self, text: str, folder: Path) -> str:
+        """Bare text has no place in the tree, so it must include its headers by their new names."""
+
+        def rename(include: re.Match[str]) -> str:
+            header = locate(folder, include[2])
+            name = self.name(header) if header in self._texts else include[2]
+            return include[1] + name + include[3]
+
+        return _INCLUDE.sub(rename, text)
+
+    def _add(self, path: Path, source_folder: Path, field: str) -> None:
+        if path in self._texts:
+            return
+        if len(self._texts) == limits.SOURCE_FILES:
+            raise BadInput(f"a kernel may have {limits.SOURCE_FILES} sources and headers", field)
+        self._texts[path] = read_source(path, field)
+        self._follow(self._texts[path], path.parent, source_folder, field)
+
+    def _follow(self, text: str, folder: Path, source_folder: Path, field: str) -> None:
+        # A header that is not found is left to the compiler: it may be its own, or behind an #if.
+        for _, name, _ in _INCLUDE.findall(text):
+            places = [locate(base, name) for base in (folder, source_folder)]
+            header = next(filter(os.path.isfile, places), None)
+            if header is not None and not Path(name).is_absolute():
+                self._add(header, source_folder, field)

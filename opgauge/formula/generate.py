@@ -1,0 +1,197 @@
+"""The kernel of element-wise references: one source for all three back ends, and its manifest.
+
+Sizes are arguments, so cases that differ only in them share one compiled program.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+import jinja2
+
+from opgauge.base.models import Backend
+from opgauge.formula.formulas import Formula
+from opgauge.formula.graph import Node
+from opgauge.formula.statements import C_TYPES, statements
+from opgauge.formula.traversal import Traversal, leaves, traverse
+from opgauge.kernel import portable
+from opgauge.kernel.manifest import Manifest
+from opgauge.tensor.dtypes import NUMPY_TYPES
+from opgauge.tensor.spec import TensorSpec
+
+SOURCE_NAME = "fused.c"
+
+_FOLDER = Path(__file__).parent
+_LOCAL_SIZES = [256, 128, 512, 64, 1024]
+# With a full multiprocessor, this many bytes a thread cover the latency of memory.
+_BYTES_IN_FLIGHT = 32
+_MOST_WORDS_HELD = 64
+
+
+@dataclass(frozen=True)
+class _Operand:
+    """A tensor or an `index()`, and the code that reaches it."""
+
+    name: str
+    tensor: str | None
+    dtype: str
+    c_type: str
+    words: int
+    """In one vector."""
+    access: Literal["vector", "shared", "lanes"]
+    """A vector takes 16-byte loads from it, one element for all its lanes, or one for each."""
+    offset: str
+
+    @property
+    def held(self) -> str:
+        return f"got_{self.name}"
+
+    @property
+    def parameter(self) -> str:
+        return f"{self.c_type} {self.name}"
+
+    @property
+    def vector(self) -> str:
+        return "OWN_VECTOR(v)" if self.offset == "element" else f"({self.offset}) / to_uint(LANES)"
+
+    @property
+    def element(self) -> str:
+        if self.tensor is None:
+            return f"to_int({self.offset})"
+        return f"GET_{self.dtype}({self.name}, {self.offset})"
+
+    @property
+    def lane(self) -> str:
+        if self.access == "vector":
+            return f"LANE_{self.dtype}({self.held}[v], k)"
+        return f"{self.held}[v]" + "[k]" * (self.access == "lanes")
+
+
+def size_variables(traversal: Traversal) -> dict[str, int]:
+    """What the manifest reads. No tensor can hide a name that begins with an underscore."""
+    inner = {f"_size{axis}": size for axis, size in enumerate(traversal.sizes) if axis}
+    return {"_size": traversal.elements} | inner
+
+
+def generate(
+    op: str, formulas: Sequence[Formula], specs: Mapping[str, TensorSpec], backend: Backend
+) -> Manifest:
+    traversal = traverse(formulas)
+    last = len(traversal.sizes) - 1
+    streamed = [x.detail for x, axes in traversal.axes.items() if x.op == "tensor" and last in axes]
+    streamed += [formula.name for formula in formulas]
+    lanes = 16 // min(specs[name].numpy_type.itemsize for name in streamed)
+    is_ragged = last > 0 and traversal.sizes[last] % lanes > 0
+    operands = {
+        leaf: _operand(leaf, place, traversal, specs, lanes, is_ragged)
+        for place, leaf in enumerate(traversal.axes)
+    }
+    inputs = [operand.tensor for operand in operands.values() if operand.tensor]
+    source = _template().render(
+        lanes=lanes,
+        rank=last + 1,
+        is_ragged=is_ragged,
+        operands=list(operands.values()),
+        outputs=[_output(f, n, operands, lanes) for n, f in enumerate(formulas, len(inputs))],
+    )
+    tensors = [*inputs, *(formula.name for formula in formulas)]
+    launch = {
+        "entry": "fused",
+        "args": [
+            *({"binding": place, "tensor": name} for place, name in enumerate(tensors)),
+            *(f"u64({size}) if wide else u32({size})" for size in size_variables(traversal)),
+        ],
+        "groups": ["_size // tile + cdiv(_size % tile, L)"],
+        "local": ["L"],
+        "fold": True,
+    }
+    variant = {
+        "source": SOURCE_NAME,
+        "tune": {"L": _LOCAL_SIZES, "VECTORS": _vector_counts(list(operands.values()))},
+        "let": {"tile": f"L * VECTORS * {lanes}", "wide": "_size >= 2 ** 31"},
+        "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "WIDE": "wide"},
+        "launch": [launch],
+    }
+    files = {SOURCE_NAME: source} | _headers()
+    return Manifest.model_validate(
+        {"name": "generated", "op": op, "backend": backend, "variant": [variant], "files": files}
+    )
+
+
+def _operand(
+    leaf: Node,
+    place: int,
+    traversal: Traversal,
+    specs: Mapping[str, TensorSpec],
+    lanes: int,
+    is_ragged: bool,
+) -> _Operand:
+    axes, is_whole = traversal.axes[leaf], traversal.is_whole(leaf)
+    tensor = leaf.detail if leaf.op == "tensor" else None
+    runs_along_rows = len(traversal.sizes) - 1 in axes
+    access: Literal["vector", "shared", "lanes"] = "lanes"
+    if tensor and (is_whole or (runs_along_rows and not is_ragged)):
+        access = "vector"
+    elif not axes or not (runs_along_rows or is_ragged):
+        access = "shared"
+    dtype = specs[tensor].dtype if tensor else "i32"
+    return _Operand(
+        name=f"in_{tensor}" if tensor else f"index{place}",
+        tensor=tensor,
+        dtype=dtype,
+        c_type=C_TYPES[leaf.kind],
+        words=_words(dtype, lanes),
+        access=access,
+        offset="element" if is_whole else _offset(axes),
+    )
+
+
+def _offset(axes: Sequence[int]) -> str:
+    if len(axes) < 2:
+        return f"at{axes[0]}" if axes else "0u"
+    outer = _offset(axes[:-1]) if len(axes) == 2 else f"({_offset(axes[:-1])})"
+    return f"{outer} * size{axes[-1]} + at{axes[-1]}"
+
+
+def _output(
+    formula: Formula, place: int, operands: Mapping[Node, _Operand], lanes: int
+) -> dict[str, Any]:
+    used = {leaf: operands[leaf] for leaf in leaves([formula.node])}
+    # A generated kernel needs no permission for custom code, so no text may leave its comment.
+    words = re.findall(r"[\w()\[\]+\-*/%<>=!&|^~,.]+", formula.text, re.ASCII)
+    return {
+        "name": formula.name,
+        "place": place,
+        "dtype": formula.spec.dtype,
+        "c_type": C_TYPES[formula.node.kind],
+        "words": _words(formula.spec.dtype, lanes),
+        "comment": " ".join([formula.name, "=", *words]),
+        "operands": list(used.values()),
+        "body": statements(formula.node, {leaf: x.name for leaf, x in used.items()}),
+    }
+
+
+def _words(dtype: str, lanes: int) -> int:
+    return lanes * NUMPY_TYPES[dtype].itemsize // 4
+
+
+def _vector_counts(operands: Sequence[_Operand]) -> list[int]:
+    """The default first. Operands that are broadcast come from the cache, and hide no latency."""
+    from_memory = 4 * sum(x.words for x in operands if x.tensor and x.offset == "element")
+    held = sum(x.words for x in operands)
+    counts = (1, 2, 4) if from_memory >= _BYTES_IN_FLIGHT else (2, 1, 4)
+    return [count for count in counts if count == 1 or count * held <= _MOST_WORDS_HELD]
+
+
+@cache
+def _template() -> jinja2.Template:
+    text = (_FOLDER / "kernel.jinja").read_text()
+    return jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(text)
+
+
+@cache
+def _headers() -> dict[str, str]:
+    return {path.name: path.read_text() for path in sorted(_FOLDER.glob("*.h"))} | portable.FILES

@@ -1,0 +1,123 @@
+"""An element-wise graph as C statements, valid in OpenCL, GLSL and HIP."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from opgauge.formula.graph import Node, reachable
+
+C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
+
+_LONGEST_INLINE = 60
+
+# By the kind of the last operand. What is in neither table is a function of fused_math.h.
+_ANY_KIND = {
+    "where": "{0} ? {1} : {2}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "not": "~{0}",
+}
+_ARITHMETIC = {"add": "{0} + {1}", "multiply": "{0} * {1}"}
+_EXTREMES = {"minimum": "min({0}, {1})", "maximum": "max({0}, {1})"}
+_NATIVE = ("sqrt", "log", "log2", "sin", "cos", "floor", "ceil", "trunc", "isnan", "isinf")
+_BY_KIND = {
+    "f32": {
+        **_ARITHMETIC,
+        **{name: name + "({0})" for name in _NATIVE},
+        "where": "where_f32({0}, {1}, {2})",
+        "negative": "-{0}",
+        "abs": "fabs({0})",
+        "round": "rint({0})",
+        "exp2": "fast_exp2({0})",
+        "stored_f16": "{0}",
+        "stored_bf16": "{0}",
+    },
+    "i32": {**_EXTREMES, "right_shift": "{0} >> ({1} & 31)"},
+    "u32": {
+        **_ARITHMETIC,
+        **_EXTREMES,
+        "negative": "0u - {0}",
+        "abs": "{0}",
+        "left_shift": "{0} << ({1} & 31u)",
+        "right_shift": "{0} >> ({1} & 31u)",
+    },
+    "bool": {"and": "{0} && {1}", "or": "{0} || {1}", "xor": "{0} != {1}", "not": "!{0}"},
+}
+
+
+def statements(root: Node, names: Mapping[Node, str]) -> list[str]:
+    """The body of a function that returns `root`. `names` has each tensor and index."""
+    nodes = reachable([root])
+    uses = Counter(operand for node in nodes for operand in node.operands)
+    texts, lines = dict(names), list[str]()
+    compound: set[Node] = set()
+    for node in nodes:
+        if node in names:
+            continue
+        form = _form(node)
+        is_call = re.fullmatch(r"\w+\(.*\)|[\w.]+", form) is not None
+        text = form.format(
+            *(f"({texts[x]})" if x in compound and not is_call else texts[x] for x in node.operands)
+        )
+        if node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_INLINE):
+            texts[node] = f"t{len(lines)}"
+            lines.append(f"{C_TYPES[node.kind]} {texts[node]} = {text};")
+        else:
+            texts[node] = text
+            compound |= set() if is_call else {node}
+    return [*lines, f"return {texts[root]};"]
+
+
+def _form(node: Node) -> str:
+    """The node's code, with a numbered field for each operand."""
+    if node.op == "constant":
+        return _literal(node.detail.value.item(), node.kind)
+    first, last = node.operands[0], node.operands[-1]
+    if node.op == "cast":
+        return _conversion(first.kind, node.kind)
+    if node.op == "divide" and _is_number(first, 1):
+        return "fast_reciprocal({1})"
+    if node.op == "pow" and _is_number(last, 3):
+        return "cube_f32({0})"
+    if (
+        node.op == "multiply"
+        and node.kind == "f32"
+        and any(_is_number(x, 0) for x in node.operands)
+    ):
+        return "times_zero_f32({0}, {1})"
+    fields = ", ".join(f"{{{place}}}" for place in range(len(node.operands)))
+    return (_ANY_KIND | _BY_KIND[last.kind]).get(node.op, f"{node.op}_{last.kind}({fields})")
+
+
+def _is_number(node: Node, value: int) -> bool:
+    return node.op == "constant" and node.detail.value == value
+
+
+def _conversion(source: str, target: str) -> str:
+    if source == "bool":
+        return f"{{0}} ? {_literal(1, target)} : {_literal(0, target)}"
+    if (source, target) == ("f32", "u32"):
+        # GLSL leaves every negative float undefined here, also one that truncates to 0.
+        return "to_uint(fmax({0}, 0.0f))"
+    return f"to_{C_TYPES[target]}({{0}})"
+
+
+def _literal(value: float, kind: str) -> str:
+    if kind == "bool":
+        return "true" if value else "false"
+    if kind == "u32":
+        return f"{value}u"
+    if kind == "i32":
+        return "to_int(0x80000000u)" if value == -(1 << 31) else str(value)
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    if math.isnan(single):
+        return "F32_NAN"
+    return str(single).replace("inf", "F32_INF") if math.isinf(single) else f"{single!s}f"

@@ -1,0 +1,1 @@
+"""Manifests, their expressions, and the plans that follow from them."""

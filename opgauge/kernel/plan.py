@@ -1,0 +1,105 @@
+"""A plan: the launches of one candidate, worked out down to numbers. It names no op."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from opgauge.base.errors import Unsupported
+from opgauge.kernel.expressions import Scalar
+from opgauge.kernel.manifest import Binding
+from opgauge.wire.device import Limits
+
+Extent = tuple[int, int, int]
+FixedSize = tuple[int | None, ...]
+"""The local size that a program sets for itself; None in each dimension that it leaves open."""
+
+
+def resized(local: Extent, fixed: FixedSize) -> Extent:
+    x, y, z = (own or asked for own, asked in zip(fixed, local, strict=True))
+    return x, y, z
+
+
+@dataclass(frozen=True)
+class Program:
+    """One thing to compile. `source` is a path in the manifest's source tree."""
+
+    source: str
+    entry: str
+    defines: tuple[tuple[str, str], ...] = ()
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor or scratch buffer by `name`, numbers in `data`, or `nbytes` of local memory.
+
+    A `scalar` goes by value and a `constant` in a buffer."""
+
+    kind: Literal["buffer", "scalar", "constant", "local"]
+    name: str = ""
+    type: str = ""
+    data: bytes = b""
+    nbytes: int = 0
+    binding: int | None = None
+    uniform: bool | None = None
+    """None takes the kind of buffer that the shader declares."""
+
+    def __str__(self) -> str:
+        if self.kind == "buffer":
+            return f"the tensor {self.name}"
+        if self.kind == "local":
+            return "local memory"
+        return f"{len(self.data)} bytes of {self.type or 'constants'}"
+
+
+def bound_argument(item: Binding) -> Argument:
+    if item.tensor is not None:
+        return Argument("buffer", name=item.tensor, binding=item.binding, uniform=item.uniform)
+    type_name = "i32" if item.i32 else "u32" if item.u32 else "f32"
+    data = Scalar(type_name, tuple(getattr(item, type_name))).data
+    return Argument(
+        "constant", type=type_name, data=data, binding=item.binding, uniform=item.uniform
+    )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A launch's size, counted in threads or in work groups."""
+
+    size: Extent
+    unit: Literal["threads", "groups"]
+    local: Extent | None
+    dimensions: int
+
+    def groups(self, local: Extent) -> Extent:
+        if self.unit == "groups":
+            return self.size
+        x, y, z = (-(-threads // each) for threads, each in zip(self.size, local, strict=True))
+        return x, y, z
+
+    def require_room(self, local: Extent, limits: Limits) -> None:
+        threads = local[0] * local[1] * local[2]
+        if threads > limits.max_local_size:
+            raise Unsupported(
+                f"a work group of {threads} threads is past the device's {limits.max_local_size}"
+            )
+        for axis, groups in enumerate(self.groups(local)):
+            if local[axis] > (most := limits.max_local_dims[axis]):
+                raise Unsupported(f"local[{axis}] is {local[axis]}; the device allows {most}")
+            if groups > (most := limits.max_groups[axis]):
+                raise Unsupported(
+                    f"{groups} work groups in dimension {axis}; the device allows {most}"
+                )
+
+
+@dataclass(frozen=True)
+class Step:
+    program: Program
+    arguments: tuple[Argument, ...]
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class Plan:
+    kernel_hash: str
+    steps: tuple[Step, ...]
+    scratch: tuple[tuple[str, int], ...]

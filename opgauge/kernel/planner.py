@@ -1,0 +1,264 @@
+"""Turns a manifest, a case and a device into candidates, and a candidate into a plan."""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from opgauge.base.errors import BadInput, Unsupported
+from opgauge.base.models import Config
+from opgauge.kernel.expressions import Constant, LocalMemory, Scalar, Scope
+from opgauge.kernel.manifest import Binding, Expression, Launch, Manifest, Variant
+from opgauge.kernel.plan import Argument, Extent, Grid, Plan, Program, Step, bound_argument
+from opgauge.ops.case import Case
+from opgauge.wire.device import Device
+from opgauge.wire.timing import Choice
+
+_SUFFIXES = {"opencl": ".cl", "vulkan": ".comp", "hip": ".hip"}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    variant: str
+    config: Config = field(compare=False)
+    position: tuple[int, ...]
+    """The place of each tunable's value in its list."""
+    ranked: bool = field(compare=False)
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(variant=self.variant, config=self.config)
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    name: str
+
+
+def source_tree(manifest: Manifest) -> dict[str, bytes]:
+    """Every file that the manifest's plans name, inline programs included."""
+    tree = {name: text.encode() for name, text in manifest.files.items()}
+    for program, name in _inline_names(manifest).items():
+        tree[name] = program if isinstance(program, bytes) else program.encode()
+    return tree
+
+
+def _inline_names(manifest: Manifest) -> dict[str | bytes, str]:
+    names: dict[str | bytes, str] = {}
+    for variant in manifest.variant:
+        programs: list[str | bytes] = [s for s in variant.sources if s not in manifest.files]
+        for program in programs if variant.spirv is None else [*programs, variant.spirv]:
+            suffix = ".spv" if isinstance(program, bytes) else _SUFFIXES[manifest.backend]
+            names.setdefault(program, f"inline{len(names) or ''}{suffix}")
+    return names
+
+
+class Planner:
+    """Raises BadInput for a wrong manifest, and Unsupported where there is no candidate."""
+
+    def __init__(self, manifest: Manifest, case: Case, device: Device) -> None:
+        self.manifest = manifest
+        self._limits = device.limits
+        self._specs = case.tensor_specs()
+        self._inline_names = _inline_names(manifest)
+        self._variants = dict(zip(manifest.variant_names, manifest.variant, strict=True))
+        self._no_room: Unsupported | None = None
+        facts = {"kind", "name", "vendor", "backend", "runtime", "features"}
+        names = {
+            **{name: value for name, value in case if isinstance(value, str | int | float | tuple)},
+            "itemsize": 4 if case.dtype == "f32" else 2,
+            **case.variables(),
+            **{name: _Buffer(name) for name in self._specs},
+            "device": device.model_dump(include=facts) | device.limits.model_dump(),
+        }
+        self._scopes = {
+            name: Scope(names | {key: _Buffer(key) for key in variant.scratch}, variant.let)
+            for name, variant in self._variants.items()
+        }
+
+    def check(self) -> None:
+        """Raise BadInput now, if planning this case later would."""
+        with suppress(Unsupported):
+            self.plan(self.default())
+
+    def default(self) -> Candidate:
+        return next(self.candidates())
+
+    def find(self, choice: Choice) -> Candidate | None:
+        """The candidate with these values, if it is one for this case and device."""
+        variant = self._variants.get(choice.variant)
+        if variant is None or variant.tune.keys() != choice.config.keys():
+            return None
+        if any(choice.config[name] not in values for name, values in variant.tune.items()):
+            return None
+        position = tuple(values.index(choice.config[key]) for key, values in variant.tune.items())
+        candidate = self._candidate(choice.variant, position)
+        applies = self._scope(candidate).evaluate(variant.when, "when")
+        return candidate if applies and self._has_room(candidate) else None
+
+    def candidates(self) -> Iterator[Candidate]:
+        """The default first."""
+        for name, spec in self._specs.items():
+            if spec.nbytes > self._limits.max_buffer:
+                raise Unsupported(
+                    f"{name} holds {spec.nbytes} bytes; the device's largest buffer holds "
+                    f"{self._limits.max_buffer}"
+                )
+        found = False
+        for name in self._variants:
+            for candidate in filter(self._has_room, self._applicable(name)):
+                found = True
+                yield candidate
+        if not found:
+            conditions = " | ".join(str(variant.when) for variant in self._variants.values())
+            raise self._no_room or Unsupported(f"no variant takes this case: when {conditions}")
+
+    def plan(self, candidate: Candidate) -> Plan:
+        variant, scope = self._variants[candidate.variant], self._scope(candidate)
+        steps = tuple(
+            Step(
+                self._program(variant, launch, scope),
+                self._arguments(variant, launch, scope, f"{path}.args"),
+                self._grid(launch, scope, path),
+            )
+            for path, launch in self._launches(variant, scope)
+        )
+        if not steps:
+            raise BadInput("no launch's `when` holds for this case", "launch")
+        return Plan(self.manifest.hash, steps, self._scratch(variant, scope))
+
+    def _candidate(self, name: str, position: tuple[int, ...]) -> Candidate:
+        variant = self._variants[name]
+        places = zip(variant.tune.items(), position, strict=True)
+        config = {tunable: values[place] for (tunable, values), place in places}
+        return Candidate(name, config, position, ranked=variant.rank is not None)
+
+    def _scope(self, candidate: Candidate) -> Scope:
+        scope = self._scopes[candidate.variant]
+        scope.assign(candidate.config)
+        return scope
+
+    def _applicable(self, name: str) -> Iterator[Candidate]:
+        variant = self._variants[name]
+        ranked: list[tuple[float, Candidate]] = []
+        for position in itertools.product(*(range(len(v)) for v in variant.tune.values())):
+            candidate = self._candidate(name, position)
+            scope = self._scope(candidate)
+            if not scope.evaluate(variant.when, "when"):
+                if not scope.read_a_tunable:
+                    return
+            elif variant.rank is None:
+                yield candidate
+            elif isinstance(rank := scope.evaluate(variant.rank, "rank"), int | float):
+                ranked.append((rank, candidate))
+            else:
+                raise BadInput(f"{variant.rank!r} must give a number", "rank")
+        yield from (candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0]))
+
+    def _has_room(self, candidate: Candidate) -> bool:
+        variant, scope = self._variants[candidate.variant], self._scope(candidate)
+        try:
+            self._scratch(variant, scope)
+            for path, launch in self._launches(variant, scope):
+                grid = self._grid(launch, scope, path)
+                if grid.local is not None:
+                    grid.require_room(grid.local, self._limits)
+        except Unsupported as error:
+            self._no_room = self._no_room or error
+            return False
+        return True
+
+    def _launches(self, variant: Variant, scope: Scope) -> Iterator[tuple[str, Launch]]:
+        for index, launch in enumerate(variant.launch):
+            if scope.evaluate(launch.when, f"launch.{index}.when"):
+                yield f"launch.{index}", launch
+
+    def _scratch(self, variant: Variant, scope: Scope) -> tuple[tuple[str, int], ...]:
+        sizes = []
+        for name, expression in variant.scratch.items():
+            if name in self._specs:
+                raise BadInput("the case has a tensor of that name", f"scratch.{name}")
+            nbytes = _whole(scope, expression, f"scratch.{name}", least=0)
+            if nbytes > self._limits.max_buffer:
+                raise Unsupported(f"scratch {name} of {nbytes} bytes is past the device's limit")
+            sizes.append((name, max(nbytes, 4)))
+        return tuple(sizes)
+
+    def _grid(self, launch: Launch, scope: Scope, path: str) -> Grid:
+        sizes = launch.groups or launch.global_size or []
+        grid = Grid(
+            _extent(scope, sizes, f"{path}.{'groups' if launch.groups else 'global'}"),
+            "groups" if launch.groups else "threads",
+            _extent(scope, launch.local, f"{path}.local") if launch.local else None,
+            max(len(sizes), len(launch.local or ())),
+        )
+        if not launch.fold or grid.local is None:
+            return grid
+        groups = grid.groups(grid.local)[0]
+        rows = -(-groups // self._limits.max_groups[0])
+        return Grid((-(-groups // rows), rows, 1), "groups", grid.local, max(grid.dimensions, 2))
+
+    def _program(self, variant: Variant, launch: Launch, scope: Scope) -> Program:
+        defines = []
+        for name, expression in (variant.defines | launch.defines).items():
+            value = scope.evaluate(expression, f"defines.{name}")
+            if value is not False and value is not None:
+                defines.append((name, _define_text(value, f"defines.{name}")))
+        source = launch.source or variant.source or variant.spirv or b""
+        name = self._inline_names.get(source) or str(source)
+        return Program(name, launch.entry, tuple(defines), tuple(variant.flags))
+
+    def _arguments(
+        self, variant: Variant, launch: Launch, scope: Scope, path: str
+    ) -> tuple[Argument, ...]:
+        arguments = []
+        for index, item in enumerate(launch.args):
+            if not isinstance(item, Binding):
+                if (value := scope.evaluate(item, f"{path}.{index}")) is not None:
+                    arguments.append(_argument(value, item, f"{path}.{index}"))
+            elif item.tensor is None or item.tensor in {*self._specs, *variant.scratch}:
+                arguments.append(bound_argument(item))
+            else:
+                known = ", ".join([*self._specs, *variant.scratch])
+                raise BadInput(f"{item.tensor} is none of {known}", f"{path}.{index}.tensor")
+        return tuple(arguments)
+
+
+def _argument(value: object, expression: Expression, path: str) -> Argument:
+    match value:
+        case _Buffer(name):
+            return Argument("buffer", name=name)
+        case Scalar():
+            return Argument("scalar", type=value.type, data=value.data)
+        case Constant(data, uniform):
+            return Argument("constant", data=data, uniform=uniform)
+        case LocalMemory(nbytes) if nbytes > 0:
+            return Argument("local", nbytes=nbytes)
+    raise BadInput(
+        f"{expression!r} gives {value!r}; an argument is a tensor, None, or a typed value such "
+        "as i32(cols)",
+        path,
+    )
+
+
+def _define_text(value: object, path: str) -> str:
+    if value is True or isinstance(value, _Buffer):
+        return "1"
+    if isinstance(value, int | float) or (isinstance(value, str) and value.isprintable()):
+        return str(value)
+    raise BadInput(f"{value!r} is neither a number nor one line of text", path)
+
+
+def _whole(scope: Scope, expression: Expression, path: str, least: int) -> int:
+    value: Any = scope.evaluate(expression, path)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if not isinstance(value, int) or value < least:
+        raise BadInput(f"{expression!r} gives {value!r}, not a whole number from {least} up", path)
+    return int(value)
+
+
+def _extent(scope: Scope, expressions: list[Expression], path: str) -> Extent:
+    x, y, z, *_ = [*(_whole(scope, item, path, least=1) for item in expressions), 1, 1]
+    return x, y, z

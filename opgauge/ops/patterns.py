@@ -1,0 +1,114 @@
+"""Named input patterns: what they are given, and those that every op has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opgauge.tensor.dtypes import ElementType
+from opgauge.tensor.spec import Array
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One tile of an input, to be filled. The arrays that it hands out broadcast to its shape."""
+
+    row: Array
+    """The number of each row, in the shape (outer, 1, inner)."""
+    span: slice
+    """The columns of the tile."""
+    cols: int
+    """The length of a whole row."""
+    dtype: ElementType
+    seed: int
+    rng: np.random.Generator
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.row.shape[0], self.span.stop - self.span.start, self.row.shape[2])
+
+    @property
+    def col(self) -> Array:
+        return np.arange(self.span.start, self.span.stop)[None, :, None]
+
+    def normal(self) -> Array:
+        return self.rng.standard_normal(self.shape, np.float32)
+
+    def uniform(self, low: float, high: float) -> Array:
+        return self.rng.uniform(low, high, self.shape)
+
+    def signs(self) -> Array:
+        return self.rng.integers(0, 2, self.shape) * 2.0 - 1.0
+
+    def by_row(self, *choices: Array | float) -> Array:
+        """The rows take the choices in turn."""
+        turn = self.row % len(choices)
+        return np.select([turn == index for index in range(len(choices))], choices)
+
+    def row_random(self, draw: int) -> Array:
+        """A number in [0, 1) for each row, the same in every tile and tensor that the row spans."""
+        state = self.row.astype(np.uint64) + np.uint64(
+            ((self.seed * 64 + draw) << 36) % ((1 << 64) - 59)
+        )
+        for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+            state *= np.uint64(multiplier)
+            state ^= state >> np.uint64(31)
+        return (state >> np.uint64(11)) * 2.0**-53
+
+    def random_col(self, draw: int) -> Array:
+        return (self.row_random(draw) * self.cols).astype(np.int64)
+
+    def edge_col(self) -> Array:
+        """A column for each row, most of them where a loop begins or ends."""
+        last = self.cols - 1
+        # Where the last vector, subgroup or round of a work group begins.
+        seams = np.unique([last >> k << k for k in range(max(last.bit_length(), 1))])
+        seam = seams[self.row // 7 % len(seams)]
+        in_tail = last - self.random_col(0) % 64
+        anywhere = self.random_col(1)
+        return self.by_row(last, seam, 0, anywhere, np.maximum(seam - 1, 0), in_tail, anywhere)
+
+
+Pattern = Callable[[Patch], Array]
+"""Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
+
+
+def named(*patterns: Pattern) -> dict[str, Pattern]:
+    return {pattern.__name__: pattern for pattern in patterns}
+
+
+def mixture(*parts: Pattern) -> Pattern:
+    def mixed(patch: Patch) -> Array:
+        outer, width, inner = patch.shape
+        own_row, turn = np.divmod(patch.row.reshape(-1, 1, 1), len(parts))
+        rows = np.empty((outer * inner, width, 1))
+        for index, part in enumerate(parts):
+            if (chosen := turn.ravel() == index).any():
+                rows[chosen] = part(replace(patch, row=own_row[chosen]))
+        return rows.reshape(outer, inner, width).swapaxes(1, 2)
+
+    mixed.__doc__ = f"Rows of {', '.join(named(*parts))}, in turn."
+    return mixed
+
+
+def normal(patch: Patch) -> Array:
+    """Standard normal values."""
+    return patch.normal()
+
+
+def uniform(patch: Patch) -> Array:
+    """Uniform values between -1 and 1."""
+    return patch.uniform(-1, 1)
+
+
+def integers(patch: Patch) -> Array:
+    """Whole numbers from -4 to 4, which are easy to follow by hand."""
+    return patch.rng.integers(-4, 5, patch.shape)
+
+
+def dirty_padding(patch: Patch) -> Array:
+    """Standard normal values, with poison instead of 0 in the padding lanes of nc4hw4 inputs."""
+    return patch.normal()
+
+
+COMMON_PATTERNS = named(normal, uniform, integers)

@@ -1,0 +1,188 @@
+"""The words that every form of report shares. All of it is plain text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import get_args
+
+from opgauge.base.models import Config
+from opgauge.wire.comparison import ChangeKind, Effect
+from opgauge.wire.device import Device
+from opgauge.wire.report import JudgedResult, Report, Standing
+from opgauge.wire.result import Rival
+from opgauge.wire.verdict import HARMLESS, Element, ErrorMap, Problem
+
+# What a terminal would obey, what reorders text, and what XML cannot hold.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff\ufffe\uffff]")
+_SHADES = ".:+#"
+_HEADINGS: dict[Standing, str] = {
+    "still_failing": "failing as in the baseline",
+    "known_failure": "known failure",
+}
+
+
+def printable(text: str) -> str:
+    """A compiler's log, a device's name or a label may hold anything."""
+    text = text.replace("\r\n", "\n")
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def headline(report: Report) -> str:
+    word = {0: "PASSED", 1: "FAILED", 3: "NOT RUN"}[report.gate.exit_status]
+    return f"{word}: {report.gate.summary}"
+
+
+def device_title(device: Device) -> str:
+    return f"{device.name} ({device.backend})"
+
+
+def duration(microseconds: float) -> str:
+    for unit, size in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= size:
+            return f"{microseconds / size:.4g} {unit}"
+    return f"{microseconds:.4g} us"
+
+
+def choice(variant: str | None, config: Config) -> str:
+    named = [variant] if variant and not variant.isdigit() else []
+    return " ".join([*named, *(f"{name}={value}" for name, value in config.items())])
+
+
+def effect_size(effect: Effect) -> str:
+    low, high = effect.interval
+    return f"{effect.ratio - 1:+.1%} [{low - 1:+.1%}, {high - 1:+.1%}]"
+
+
+def effect_in_full(effect: Effect) -> str:
+    return (
+        f"{effect_size(effect)}: {duration(effect.base_us)} in the baseline "
+        f"(n={effect.base_runs}), {duration(effect.new_us)} now (n={effect.new_runs})"
+        f"{', timed in turns' if effect.in_turns else ''}"
+    )
+
+
+def speedup(rival: Rival) -> str:
+    if rival.speedup is None or rival.speedup_interval is None:
+        return ""
+    low, high = rival.speedup_interval
+    return f"{rival.speedup:.2f}x [{low:.2f}, {high:.2f}]"
+
+
+def opponent(rival: Rival) -> str:
+    kernel = rival.kernel
+    name = "the other kernel" if not kernel else "the built-in" if kernel.builtin else kernel.name
+    if rival.timing is None:
+        return f"{name} was not timed: {rival.reason or rival.verdict}"
+    return f"{name} takes {duration(rival.timing.median_us)}"
+
+
+def rivalry(rival: Rival) -> str:
+    return opponent(rival) + (f": speedup {speedup(rival)}" if rival.speedup else "")
+
+
+def faults(results: Iterable[JudgedResult]) -> list[list[JudgedResult]]:
+    """Failures that look like one fault, the red ones first. Each group leads with its best
+    witness: a shrunk case where there is one."""
+    groups = defaultdict(list)
+    for result in sorted(results, key=lambda r: (get_args(Standing).index(r.standing), r.index)):
+        if result.verdict not in HARMLESS:
+            fault = result.fault or (result.case.op, result.reason)
+            subject = (result.standing, result.flaky, result.device.id, result.verdict, fault)
+            groups[subject].append(result)
+    return [sorted(group, key=lambda r: r.shrunk is None) for group in groups.values()]
+
+
+def fault_title(group: Sequence[JudgedResult]) -> str:
+    result = group[0]
+    kinds = ", ".join(dict.fromkeys(problem.kind for problem in result.problems))
+    cases = f" in {len(group)} cases" if len(group) > 1 else ""
+    title = f"{kinds or result.verdict}: {result.case.op} on {device_title(result.device)}{cases}"
+    return ", ".join([title, *marks(result)])
+
+
+def marks(result: JudgedResult) -> list[str]:
+    """What the gate knows of a failure, beyond its verdict."""
+    is_new = result.standing == "failed" and result.change == "new_failure"
+    words = (_HEADINGS.get(result.standing), result.flaky and "flaky", is_new and "new")
+    return [word for word in words if word]
+
+
+def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
+    """What is known of a failure, as (heading, text)."""
+    yield "case", result.case.title()
+    if result.kernel:
+        yield "kernel", f"{result.kernel.name} {choice(result.variant, result.config)}".strip()
+    if result.known_reason:
+        yield "known", result.known_reason
+    if result.flaky:
+        yield "flaky", "the same case also passed on this device"
+    if not result.problems:
+        yield result.verdict, result.reason or ""
+    for problem in result.problems:
+        yield from _problem_facts(problem)
+    optional = {
+        "note": "\n".join(result.notes),
+        "shrunk to": result.shrunk and result.shrunk.title(),
+        "reproduce": result.reproduce,
+        "log": result.log,
+        "sanitizer": result.sanitizer_log,
+    }
+    yield from ((heading, text.rstrip()) for heading, text in optional.items() if text)
+
+
+def failure_text(result: JudgedResult, most_lines: int | None = None) -> str:
+    return "\n".join(
+        f"{heading + ':':<11} " + clipped(text, most_lines).replace("\n", "\n" + " " * 12)
+        for heading, text in failure_facts(result)
+    )
+
+
+def clipped(text: str, most_lines: int | None) -> str:
+    lines = printable(text).split("\n")
+    if most_lines is None or len(lines) <= most_lines:
+        return "\n".join(lines)
+    return "\n".join([*lines[:most_lines], f"({len(lines) - most_lines} more lines)"])
+
+
+def moved(results: Iterable[JudgedResult]) -> list[JudgedResult]:
+    """The results that differ from the baseline without failing, the worst first."""
+    kinds = [k for k in get_args(ChangeKind) if k not in ("unchanged", "new")]
+    return sorted(
+        (r for r in results if r.change in kinds and r.verdict in HARMLESS),
+        key=lambda r: (kinds.index(r.change), -abs(r.effect.ratio - 1) if r.effect else 0),
+    )
+
+
+def change_detail(result: JudgedResult) -> str:
+    if result.effect is None:
+        return result.reason or ""
+    return "; ".join(filter(None, (effect_in_full(result.effect), result.effect.note)))
+
+
+def _problem_facts(problem: Problem) -> Iterator[tuple[str, str]]:
+    yield problem.kind, problem.message
+    if problem.pattern and problem.pattern not in problem.message:
+        yield "where", problem.pattern
+    if problem.location:
+        yield "source", problem.location
+    if problem.first:
+        yield "first", _element(problem.tensor, problem.first)
+    if problem.worst and (not problem.first or problem.worst.index != problem.first.index):
+        yield "worst", _element(problem.tensor, problem.worst)
+    if problem.error_map:
+        yield "map", _drawn(problem.error_map)
+
+
+def _element(tensor: str | None, element: Element) -> str:
+    return (
+        f"{tensor or ''}{element.index} is {element.got:.9g}, "
+        f"wanted {element.wanted:.9g} within {element.bound:.3g}"
+    )
+
+
+def _drawn(error_map: ErrorMap) -> str:
+    """A dot is a cell without a wrong element, and # one that is nearly all wrong."""
+    return "\n".join(
+        "".join(_SHADES[(share > 0) + (share > 0.1) + (share > 0.9)] for share in row)
+        for row in error_map.cells
+    )

@@ -1,0 +1,86 @@
+"""A device as one back end sees it, and how a job selects some."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from opgauge.base.models import Answer, AnyLetterCase, Backend, Request
+
+DeviceKind = Annotated[Literal["gpu", "cpu"], AnyLetterCase]
+
+
+class Limits(Answer):
+    """What a launch may ask for. A manifest reads each as `device.NAME`."""
+
+    max_local_size: int
+    """Threads in one work group."""
+    max_local_dims: tuple[int, int, int]
+    max_groups: tuple[int, int, int]
+    local_memory: int
+    max_buffer: int
+    """Bytes in one tensor."""
+    memory: int
+    subgroup_size: int
+    """The smallest that the driver may choose; 0 where the API does not say."""
+    compute_units: int
+    """0 where the API does not say."""
+    cache_bytes: int
+    """The last-level cache as reported, which can be far too low; 0 where unknown."""
+
+
+class Device(Answer):
+    id: str
+    """Stable across restarts and driver updates."""
+    backend: Backend
+    runtime: Literal["opencl", "vulkan", "rocm", "cuda"]
+    """The hip back end runs on ROCm or on CUDA."""
+    name: str
+    vendor: str
+    """Lower case: nvidia, amd, intel, arm, qualcomm, apple, or as the driver gives it."""
+    kind: DeviceKind
+    driver: str
+    host: str
+    processor: str
+    """The same for all of a host's devices that share silicon. They run one task at a time."""
+    limits: Limits
+    features: list[str] = Field(default_factory=list)
+    """OpenCL extensions; elsewhere such as `storage16`, `subgroup_shuffle` and `clusters`."""
+    environment: dict[str, str] = Field(default_factory=dict)
+    """Driver settings that bear on results."""
+    tags: list[str] = Field(default_factory=list)
+
+    @property
+    def model_key(self) -> tuple[str, str, str]:
+        """Devices that agree on this are interchangeable, and share tunings."""
+        return (self.backend, self.name, self.driver)
+
+
+class DeviceSelector(Request):
+    """Every field that is given must match."""
+
+    backend: Backend | None = None
+    name: str | None = Field(default=None, max_length=200)
+    """A substring, in any letter case."""
+    kind: DeviceKind | None = None
+    id: str | None = Field(default=None, max_length=200)
+    tags: list[str] = Field(default_factory=list, max_length=32)
+
+    def matches(self, device: Device) -> bool:
+        return (
+            self.backend in (None, device.backend)
+            and self.kind in (None, device.kind)
+            and self.id in (None, device.id)
+            and (self.name or "").casefold() in device.name.casefold()
+            and set(self.tags) <= set(device.tags)
+        )
+
+
+class BackendStatus(Answer):
+    """What discovery found for one back end."""
+
+    backend: Backend
+    devices: list[Device] = Field(default_factory=list)
+    problem: str | None = None
+    """Why there is no device."""
+    remedy: str | None = None
+    """What to install."""

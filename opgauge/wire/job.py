@@ -1,0 +1,115 @@
+"""A job, as submitted and as answered."""
+
+from datetime import datetime
+from typing import Annotated, Generic, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, Field, model_validator
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.base.models import Answer, AnyLetterCase, Request
+from opgauge.kernel.manifest import Manifest
+from opgauge.ops import OPS, AnyCase
+from opgauge.wire.device import DeviceSelector
+from opgauge.wire.timing import CacheMode, TuneLevel
+from opgauge.wire.verdict import Verdict
+
+SuiteName = Annotated[Literal["smoke", "conformance", "models", "huge"], AnyLetterCase]
+JobStatus = Literal["queued", "running", "done", "cancelled"]
+LabelName = Annotated[str, Field(pattern=r"^[\w.\-/]{1,64}$")]
+LabelValue = Annotated[
+    str, Field(max_length=500, coerce_numbers_to_str=True), AfterValidator(str.strip)
+]
+
+
+class RunOptions(Request):
+    """The part of a job that says how each case is run. It reaches the worker as it is."""
+
+    kernel: Manifest | None = None
+    """Left out, the built-ins run."""
+    against: Literal["builtin"] | Manifest | None = None
+    """A second kernel, timed in turns with the first. Implies `bench`."""
+    bench: bool = False
+    tune: TuneLevel = "none"
+    """With `none`, a stored tuning is used where there is one, else the manifest's default."""
+    cache: CacheMode = "cold"
+    sanitize: bool = False
+    """Also run each case under the back end's sanitizer."""
+    shrink: bool = True
+    timeout_s: float = Field(default=60, gt=0, le=600)
+    """For one run of the kernel."""
+
+    @property
+    def manifests(self) -> list[Manifest]:
+        return [kernel for kernel in (self.kernel, self.against) if isinstance(kernel, Manifest)]
+
+
+class JobSpec(RunOptions):
+    cases: list[AnyCase] = Field(default_factory=list, max_length=limits.CASES_PER_JOB)
+    suite: SuiteName | None = None
+    """With a kernel, the suite's cases for that op."""
+    devices: DeviceSelector = DeviceSelector()
+    """Of those that match, one of each distinct model, back end and driver runs the job."""
+    labels: dict[LabelName, LabelValue] = Field(default_factory=dict, max_length=limits.LABELS)
+    priority: int = Field(default=4, ge=0, le=9)
+    """Higher goes first."""
+    deadline_s: float = Field(default=86_400, gt=0, le=30 * 86_400)
+    """Cases still open this long after submission are `lost`."""
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if not self.cases and self.suite is None:
+            raise ValueError("a job needs cases, a suite, or both")
+        for kernel in self.manifests:
+            if kernel.op not in OPS:
+                raise ValueError(f"kernel op {kernel.op!r} is none of {', '.join(OPS)}")
+            for index, case in enumerate(self.cases):
+                if case.op != kernel.op:
+                    raise ValueError(f"cases.{index} is {case.op}, but the kernel is {kernel.op}")
+            if self.devices.backend not in (None, kernel.backend):
+                raise ValueError(
+                    f"devices.backend is {self.devices.backend}, but the kernel is {kernel.backend}"
+                )
+        if len({(kernel.op, kernel.backend) for kernel in self.manifests}) > 1:
+            raise ValueError("kernel and against must have the same op and back end")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_kernel_for_each_case(self) -> Self:
+        if self.kernel is None or self.against == "builtin":
+            for index, case in enumerate(self.cases):
+                try:
+                    case.check_own_kernel()
+                except BadInput as error:
+                    raise BadInput(error.message, f"cases.{index}.{error.field}") from None
+        return self
+
+    @property
+    def options(self) -> RunOptions:
+        return RunOptions(**{name: getattr(self, name) for name in RunOptions.model_fields})
+
+    @property
+    def has_custom_code(self) -> bool:
+        return bool(self.manifests) or any(case.has_custom_code for case in self.cases)
+
+
+class Job(Answer):
+    id: str
+    status: JobStatus
+    passed: bool
+    """Done, with at least one `pass`, and nothing but `pass` and `unsupported`."""
+    total: int
+    """How many results the job has when it is done."""
+    counts: dict[Verdict, int] = Field(default_factory=dict)
+    labels: dict[str, str] = Field(default_factory=dict)
+    created_at: datetime
+    finished_at: datetime | None = None
+
+
+Item = TypeVar("Item")
+
+
+class Page(Answer, Generic[Item]):
+    items: list[Item]
+    next: str | None = None
+    """Pass as `cursor` for the next page."""

@@ -1,0 +1,72 @@
+"""The result of one case on one device."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from opgauge.base.models import Answer, Config
+from opgauge.ops import AnyCase
+from opgauge.wire.device import Device
+from opgauge.wire.timing import Timing, TuningReport
+from opgauge.wire.verdict import Problem, Verdict
+
+
+class KernelRef(Answer):
+    name: str
+    hash: str
+    builtin: bool
+
+
+class Rival(Answer):
+    """The job's `against` kernel, checked, then timed in turns with the job's own."""
+
+    kernel: KernelRef | None = None
+    verdict: Verdict
+    reason: str | None = None
+    variant: str | None = None
+    config: Config = Field(default_factory=dict)
+    timing: Timing | None = None
+    speedup: float | None = None
+    """Above 1, the job's own kernel is the faster."""
+    speedup_interval: tuple[float, float] | None = None
+
+
+class Outcome(Answer):
+    """What a worker found."""
+
+    verdict: Verdict
+    reason: str | None = None
+    """One line on why, for every verdict but `pass`."""
+    problems: list[Problem] = Field(default_factory=list)
+    bound_used: float | None = None
+    """The largest error as a share of its bound."""
+    kernel: KernelRef | None = None
+    variant: str | None = None
+    config: Config = Field(default_factory=dict)
+    config_source: Literal["default", "stored", "tuned"] | None = None
+    timing: Timing | None = None
+    tuning: TuningReport | None = None
+    rival: Rival | None = None
+    fault: str | None = None
+    """The same for failures that look like one fault; for grouping."""
+    shrunk: AnyCase | None = None
+    """A small case that still fails, on the first result of each fault."""
+    reproduce: str | None = None
+    """A command that runs the failing case again."""
+    notes: list[str] = Field(default_factory=list)
+    log: str | None = None
+    """What the compiler, or a driver as it died, had to say."""
+    sanitizer_log: str | None = None
+    seconds: float = 0.0
+    """The worker's wall time for the case."""
+
+
+class Result(Outcome):
+    id: int
+    job_id: str
+    index: int
+    """The case's place in the job, with its suite expanded."""
+    case: AnyCase
+    device: Device
+    created_at: datetime

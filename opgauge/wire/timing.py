@@ -1,0 +1,68 @@
+"""What the timer and the tuner measured."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from opgauge.base.models import Answer, AnyLetterCase, Config
+from opgauge.wire.verdict import Verdict
+
+CacheMode = Annotated[Literal["cold", "hot"], AnyLetterCase]
+TuneLevel = Annotated[Literal["none", "fast", "normal", "wide", "heavy"], AnyLetterCase]
+TimingFlag = Literal["disturbed", "throttled", "noisy", "implausible", "cache_resident"]
+
+
+class Timing(Answer):
+    """The time of one run of the kernel, all its launches together, by the device's clock."""
+
+    median_us: float
+    interval_us: tuple[float, float]
+    """The 95% confidence interval of the median, within this run."""
+    samples_us: list[float] = Field(default_factory=list)
+    """Each is a batch's time over `runs_per_sample`. Empty once pruned."""
+    runs_per_sample: int
+    cache: CacheMode
+    bytes: int
+    """Every input read once, and every output written once."""
+    gbps: float
+    ceiling_us: float
+    """A tuned copy that moves as many bytes, timed in turns with the kernel."""
+    ceiling_fraction: float
+    ceiling_build: str = ""
+    """The same for timings whose copy has the same source and work sizes."""
+    over_copy: tuple[float, float] | None = None
+    """The quicker half of the samples over the copy's, and the relative standard error of that.
+    Where other work interrupts both, it moves less between runs than the medians do."""
+    canary_us: tuple[float, float]
+    """A large copy of a fixed size, before and after."""
+    flags: list[TimingFlag] = Field(default_factory=list)
+
+
+class Choice(Answer):
+    """One candidate of a manifest."""
+
+    variant: str
+    config: Config
+
+
+class TriedCandidate(Choice):
+    verdict: Verdict
+    median_us: float | None = None
+    finalist: bool = False
+    """Timed again in turns with the other finalists; the rest have a rough time only."""
+    reason: str | None = None
+
+
+class TuningReport(Answer):
+    level: TuneLevel
+    cache: CacheMode
+    best: Choice
+    best_us: float
+    default_us: float | None
+    """None when the default candidate is wrong."""
+    gain: float | None
+    """`default_us / best_us`."""
+    space: int
+    """How many candidates there are; `landscape` holds those that were tried."""
+    seconds: float
+    landscape: list[TriedCandidate]

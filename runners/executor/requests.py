@@ -1,0 +1,131 @@
+"""The requests that the child answers. Each public method of `Host` is one, and returns JSON."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from opgauge.base import limits
+from opgauge.kernel.plan import Argument, Plan
+from opgauge.runners.backends.base import Adapter, Batch, Bytes, Dispatch, Region, Unavailable
+from opgauge.runners.executor.buffers import Buffers
+from opgauge.runners.executor.programs import Programs
+from opgauge.runners.executor.protocol import Series
+
+_BATCHES_KEPT = 32
+
+
+class Host:
+    def __init__(self, backend: str, cache_dir: Path, window: Bytes) -> None:
+        self._backend = backend
+        self._cache_dir = cache_dir
+        self._window = window
+        self._workspaces: dict[str, Buffers] = {}
+        self._batches: dict[Series, Batch] = {}
+
+    def devices(self) -> list[dict[str, Any]]:
+        return [adapter.device.model_dump(mode="json") for adapter in self._adapters]
+
+    def open(self, device_id: str | None) -> None:
+        """None takes the first device, which under a simulator is the only one."""
+        for adapter in self._adapters:
+            if device_id in (None, adapter.device.id):
+                self._context = adapter.open(self._cache_dir)
+                self._programs = Programs(self._context, self._cache_dir)
+                return
+        raise Unavailable("the driver no longer lists this device")
+
+    def create(self, workspace: str, sizes: Mapping[str, int], guard: int) -> None:
+        self.release([workspace])
+        self._workspaces[workspace] = Buffers(self._context, guard)
+        self._workspaces[workspace].allocate(sizes)
+
+    def release(self, workspaces: Sequence[str]) -> None:
+        for workspace in self._workspaces.keys() & workspaces:
+            self._forget_batches(workspace)
+            self._workspaces.pop(workspace).release()
+
+    def write(self, workspace: str, tensor: str, offset: int, nbytes: int) -> None:
+        region = self._workspaces[workspace].stretch(tensor, offset, nbytes)
+        self._context.write(region, self._window[:nbytes])
+
+    def read(self, workspace: str, tensor: str, offset: int, nbytes: int) -> None:
+        region = self._workspaces[workspace].stretch(tensor, offset, nbytes)
+        self._context.read(region, self._window[:nbytes])
+
+    def fill(self, workspace: str, tensor: str, word: int) -> None:
+        self._context.fill(self._workspaces[workspace].whole(tensor), word)
+
+    def repeat(self, workspace: str, tensor: str, period: int) -> None:
+        self._context.repeat(self._workspaces[workspace].tensor(tensor, 0), period)
+
+    def compile(self, plans: Sequence[Plan]) -> None:
+        self._programs.compile(plans)
+
+    def prepare(self, workspace: str, plan: Plan) -> dict[str, Any]:
+        """All that comes before a launch, which has a time limit of its own."""
+        kernels = self._programs.kernels(plan)
+        self._batch(Series(workspace, plan))
+        log = "\n".join(dict.fromkeys(kernel.log for kernel in kernels if kernel.log))
+        return {"log": log[: limits.LOG_CHARS], "fixed_sizes": [k.fixed_size for k in kernels]}
+
+    def launch(self, workspace: str, plan: Plan) -> list[str]:
+        """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""
+        buffers, batch = self._workspaces[workspace], self._batch(Series(workspace, plan))
+        for name, nbytes in plan.scratch:
+            buffers.poison_scratch(name, nbytes)
+        self._context.run([batch])
+        return [name for name, nbytes in plan.scratch if buffers.scratch_is_overrun(name, nbytes)]
+
+    def time(self, series: Sequence[Series], order: Sequence[int]) -> list[float]:
+        """The seconds of `series[i]` for each `i` of `order`, run with no gap between them."""
+        for each in series:
+            buffers = self._workspaces[each.workspace]
+            if not buffers.has_copies(each.copies):
+                self._forget_batches(each.workspace)
+                buffers.make_copies(each.copies)
+        batches = [self._batch(each) for each in series]
+        return self._context.run([batches[index] for index in order])
+
+    @cached_property
+    def _adapters(self) -> list[Adapter]:
+        try:
+            module = importlib.import_module(f"opgauge.runners.backends.{self._backend}")
+        except (ImportError, OSError) as error:
+            raise Unavailable(f"its library does not load ({str(error).strip()})") from error
+        adapters: list[Adapter] = module.adapters()
+        return adapters
+
+    def _batch(self, series: Series) -> Batch:
+        batch = self._batches.pop(series, None)
+        if batch is None:
+            turns = [self._dispatches(series, copy) for copy in range(series.copies)]
+            runs = (turns[run % series.copies] for run in range(series.runs))
+            batch = self._context.record([dispatch for run in runs for dispatch in run])
+        self._batches[series] = batch
+        if len(self._batches) > _BATCHES_KEPT:
+            self._batches.pop(next(iter(self._batches))).release()
+        return batch
+
+    def _forget_batches(self, workspace: str) -> None:
+        for series in [series for series in self._batches if series.workspace == workspace]:
+            self._batches.pop(series).release()
+
+    def _dispatches(self, series: Series, copy: int) -> list[Dispatch]:
+        buffers, scratch = self._workspaces[series.workspace], dict(series.plan.scratch)
+
+        def region(argument: Argument) -> Region | None:
+            if argument.kind == "constant":
+                return buffers.constant(argument.data)
+            if argument.kind != "buffer":
+                return None
+            if argument.name in scratch:
+                return buffers.scratch(argument.name, scratch[argument.name])
+            return buffers.tensor(argument.name, copy)
+
+        steps = zip(series.plan.steps, self._programs.kernels(series.plan), strict=True)
+        return [
+            Dispatch(kernel, step.grid, step.arguments, [region(a) for a in step.arguments])
+            for step, kernel in steps
+        ]

@@ -1,0 +1,1 @@
+"""A device's way through the cases of a task."""

@@ -1,0 +1,1 @@
+"""Times kernels beside a copy of as many bytes."""

@@ -1,0 +1,1 @@
+"""From a submitted job to the workers that run it."""
