@@ -16,8 +16,8 @@ from benchmarks.peers import brute_force
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session.device_session import Station
-from opgauge.runners.session.loaded_case import Rig, planner_for
+from opgauge.runners.session.device_session import DeviceSession
+from opgauge.runners.session.loaded_case import LoadedCase, planner_for
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.timer import Timer
@@ -58,12 +58,15 @@ def mnn_choice(case, device):
 
 def time_in_turns(choices, kernel, case, device):
     with cold_caches(), closing(Executor("opencl", RunnerSettings())) as executor:
-        station, planner = Station(device, executor), planner_for(executor, kernel, case, device)
-        rig = Rig(executor, case, lambda blob: b"", TIMEOUT_S, reuse=True)
+        session, planner = (
+            DeviceSession(device, executor),
+            planner_for(executor, kernel, case, device),
+        )
+        loaded = LoadedCase(executor, case, lambda blob: b"", TIMEOUT_S, reuse=True)
         plans = [planner.plan(planner.find(choice)) for choice in choices]
-        assert all(rig.check(plan).verdict == "pass" for plan in plans)
-        bench = Bench(Timer(executor, device, "cold", TIMEOUT_S), station)
-        return [timing.median_us for timing in bench.time(rig.workspace, plans)]
+        assert all(loaded.check(plan).verdict == "pass" for plan in plans)
+        bench = Bench(Timer(executor, device, "cold", TIMEOUT_S), session)
+        return [timing.median_us for timing in bench.time(loaded.workspace, plans)]
 
 
 def main():

@@ -10,10 +10,10 @@ from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.session import locks
-from opgauge.runners.session.device_session import Station
+from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.discovery import REMEDIES, discover
-from opgauge.runners.session.kernel_run import Entrant
-from opgauge.runners.session.loaded_case import FAULTS, Rig
+from opgauge.runners.session.kernel_run import KernelRun
+from opgauge.runners.session.loaded_case import FAULTS, LoadedCase
 from opgauge.runners.session.sanitizers import VALIDATION
 from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
@@ -36,7 +36,7 @@ class Worker:
         self._tags = list(tags)
         self._settings = settings or RunnerSettings()
         self._wanted = list(backends)
-        self._stations: dict[str, Station] = {}
+        self._sessions: dict[str, DeviceSession] = {}
         self._statuses: list[BackendStatus] | None = None
         self._discovering = threading.Lock()
 
@@ -51,46 +51,48 @@ class Worker:
         return [device for status in self.backends() for device in status.devices]
 
     def run(self, task: Task, link: TaskLink) -> None:
-        with suppress(Interrupted), self._using(task.device_id) as station:
+        with suppress(Interrupted), self._using(task.device_id) as session:
             strayed = False
             try:
-                for index, outcome in TaskRun(station, task, link.blob).outcomes():
+                for index, outcome in TaskRun(session, task, link.blob).outcomes():
                     strayed |= any(each.kind == "out_of_bounds" for each in outcome.problems)
-                    if station.executor.interrupted.is_set() or not link.report(index, outcome):
+                    if session.executor.interrupted.is_set() or not link.report(index, outcome):
                         break
             finally:
                 # A write that reached the guard bands may have gone past them too.
                 if strayed:
-                    station.executor.close()
+                    session.executor.close()
 
     def is_healthy(self, device_id: str) -> bool:
-        with suppress(Interrupted), self._using(device_id) as station:
-            entrant = Entrant(station.executor, station.device, _HEALTH_CASE, None, {})
+        with suppress(Interrupted), self._using(device_id) as session:
+            kernel_run = KernelRun(session.executor, session.device, _HEALTH_CASE, None, {})
             no_blobs: dict[str, bytes] = {}
-            rig = Rig(station.executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS)
-            entrant.check(rig)
-            return entrant.outcome.verdict == "pass"
+            loaded = LoadedCase(
+                session.executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS
+            )
+            kernel_run.check(loaded)
+            return kernel_run.outcome.verdict == "pass"
         return False
 
     def interrupt(self, device_id: str) -> None:
-        self._stations[device_id].interrupt()
+        self._sessions[device_id].interrupt()
 
     def close(self) -> None:
-        for station in self._stations.values():
-            station.close()
+        for session in self._sessions.values():
+            session.close()
 
     @contextmanager
-    def _using(self, device_id: str) -> Iterator[Station]:
+    def _using(self, device_id: str) -> Iterator[DeviceSession]:
         self.backends()
-        station = self._stations[device_id]
-        executor = station.executor
+        session = self._sessions[device_id]
+        executor = session.executor
         executor.revive()
-        with locks.holding(self._settings.lock_dir, station.device.processor, executor.interrupted):
+        with locks.holding(self._settings.lock_dir, session.device.processor, executor.interrupted):
             try:
-                yield station
+                yield session
             finally:
                 # An idle worker holds no device memory.
-                station.sanitizing.close()
+                session.sanitizing.close()
                 with suppress(*FAULTS):
                     executor.release_workspaces()
 
@@ -101,7 +103,7 @@ class Worker:
         devices = [device.model_copy(update={"tags": self._tags}) for device in status.devices]
         for device in devices:
             executor = first if device is devices[0] else self._executor(backend)
-            self._stations[device.id] = Station(device, executor)
+            self._sessions[device.id] = DeviceSession(device, executor)
         if not devices:
             first.close()
         return status.model_copy(update={"devices": devices})

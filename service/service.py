@@ -8,7 +8,7 @@ from functools import partial
 from opgauge.service.access import Caller
 from opgauge.service.dispatch import preflight
 from opgauge.service.dispatch.base import Dispatcher
-from opgauge.service.dispatch.periodic import Chore
+from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.dispatch.planning import plan
 from opgauge.service.errors import Forbidden
 from opgauge.service.settings import Settings
@@ -57,7 +57,9 @@ def open_service(
         stack.callback(db.close)
         schema.upgrade(db)
         dispatcher = dispatch(db)
-        deadlines = Chore("deadline keeper", partial(progress.expire, db), _DEADLINE_CHECK_SECONDS)
+        deadlines = Periodic(
+            "deadline keeper", partial(progress.expire, db), _DEADLINE_CHECK_SECONDS
+        )
         for part in (dispatcher, deadlines):
             part.start()
             stack.callback(part.stop)

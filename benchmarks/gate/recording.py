@@ -12,8 +12,8 @@ from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase, parse_case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.session import locks
-from opgauge.runners.session.device_session import Station
-from opgauge.runners.session.loaded_case import Rig, planner_for
+from opgauge.runners.session.device_session import DeviceSession
+from opgauge.runners.session.loaded_case import LoadedCase, planner_for
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.timer import Timer
@@ -44,7 +44,7 @@ def record(backend: Backend, last: Recorded | None) -> Iterator[Recorded]:
         if last and last.device.model_key != device.model_key:
             raise SystemExit(f"the file holds the timings of {last.device.name}")
         with locks.holding(settings.lock_dir, device.processor, executor.interrupted):
-            subject = _Subject(Station(device, executor))
+            subject = _Subject(DeviceSession(device, executor))
             extra_rows = last.extra_rows if last else subject.calibrate()
             subject.check(extra_rows)
             while True:
@@ -54,12 +54,12 @@ def record(backend: Backend, last: Recorded | None) -> Iterator[Recorded]:
 
 
 class _Subject:
-    def __init__(self, station: Station) -> None:
-        self._station = station
-        self._device = station.device
+    def __init__(self, session: DeviceSession) -> None:
+        self._session = session
+        self._device = session.device
         shape = _SHAPE[self._device.kind]
         self._case = parse_case({"op": "layernorm", "shape": shape, "rms": True, "affine": False})
-        self._rig = Rig(station.executor, self._case, lambda blob: b"", _TIMEOUT_S)
+        self._rig = LoadedCase(session.executor, self._case, lambda blob: b"", _TIMEOUT_S)
 
     def check(self, extra_rows: int) -> None:
         outcome = self._rig.check(self._plan(extra_rows), runs=1)
@@ -75,11 +75,11 @@ class _Subject:
         return round(extra_rows * min(max(wanted / max(found, 1e-3), 0.5), 2))
 
     def time(self, extra_rows: int) -> Recorded:
-        executor, plans = self._station.executor, list(map(self._plan, (0, 0, extra_rows)))
+        executor, plans = self._session.executor, list(map(self._plan, (0, 0, extra_rows)))
         executor.release_workspaces()
         for plan in plans:
             self._rig.run_unchecked(plan)
-        bench = Bench(Timer(executor, self._device, "cold", _TIMEOUT_S), self._station)
+        bench = Bench(Timer(executor, self._device, "cold", _TIMEOUT_S), self._session)
         base, same, planted = bench.time(self._rig.workspace, plans)
         facts = {"device": self._device, "case": self._case, "extra_rows": extra_rows}
         return Recorded(**facts, base=base, same=same, planted=planted)
@@ -101,5 +101,5 @@ class _Subject:
             variant=[variant],
             files=portable.FILES,
         )
-        planner = planner_for(self._station.executor, manifest, self._case, self._device)
+        planner = planner_for(self._session.executor, manifest, self._case, self._device)
         return planner.plan(planner.default())

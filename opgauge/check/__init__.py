@@ -1,8 +1,8 @@
 """Decides whether a kernel is right, and says what is wrong if not."""
 
-from opgauge.check.case_check import Trial
+from opgauge.check.case_check import CaseCheck
 from opgauge.check.faults import fault_signature, reproduce_command, shrink
 from opgauge.check.judge import Findings
 from opgauge.check.memory import Memory
 
-__all__ = ["Findings", "Memory", "Trial", "fault_signature", "reproduce_command", "shrink"]
+__all__ = ["CaseCheck", "Findings", "Memory", "fault_signature", "reproduce_command", "shrink"]

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from opgauge.check.host_buffer import Mirror, bits, poison_word
+from opgauge.check.host_buffer import HostBuffer, bits, poison_word
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
@@ -18,7 +18,7 @@ from opgauge.wire.verdict import Problem
 Launch = Callable[[], object]
 
 
-class Trial:
+class CaseCheck:
     """Holds one copy of each tensor. With `reuse`, it also keeps two values an output element, so
     that a later examination of one run costs little more than reading the outputs."""
 
@@ -30,16 +30,18 @@ class Trial:
         self._reuse = reuse
         self._generation = generation
 
-    def fresh(self) -> "Trial":
+    def fresh(self) -> "CaseCheck":
         """The same case on other values, unless the user's own tensors pin them. Nothing is made
-        before `load`, so this trial can be dropped first."""
+        before `load`, so this one can be dropped first."""
         pinned = self._case.inputs or self._case.expected
-        return Trial(self._case, self._read_blob, generation=0 if pinned else self._generation + 1)
+        return CaseCheck(
+            self._case, self._read_blob, generation=0 if pinned else self._generation + 1
+        )
 
     def load(self, memory: Memory) -> None:
         """Write the inputs and their guards."""
-        for mirror in self._inputs:
-            mirror.upload(memory)
+        for buffer in self._inputs:
+            buffer.upload(memory)
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
         """Run the kernel on what `load` wrote. Inputs that it damages are written again."""
@@ -67,31 +69,31 @@ class Trial:
         return self._case.given_tensors(self._read_blob)
 
     @cached_property
-    def _inputs(self) -> list[Mirror]:
-        case, mirrors = self._case, []
+    def _inputs(self) -> list[HostBuffer]:
+        case, buffers = self._case, []
         seed = case.seed + (self._generation << 63)
         for name, spec in case.tensor_specs().items():
             if spec.role == "input":
                 values = self._given.pop(name, None)
                 if values is None:
                     values = generate(case, name, spec, seed)
-                mirror = Mirror(name, spec, poison_word(spec, case.poison()), values)
-                if mirror.padding is not None and case.data == "dirty_padding":
-                    bits(mirror.padding)[...] = mirror.poison_bits
-                mirrors.append(mirror)
-        return mirrors
+                buffer = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
+                if buffer.padding is not None and case.data == "dirty_padding":
+                    bits(buffer.padding)[...] = buffer.poison_bits
+                buffers.append(buffer)
+        return buffers
 
     @cached_property
-    def _outputs(self) -> dict[str, Mirror]:
+    def _outputs(self) -> dict[str, HostBuffer]:
         return {
-            name: Mirror(name, spec, poison_word(spec, self._case.poison()))
+            name: HostBuffer(name, spec, poison_word(spec, self._case.poison()))
             for name, spec in self._case.tensor_specs().items()
             if spec.role == "output"
         }
 
     @cached_property
     def _judge(self) -> Judge:
-        inputs = {mirror.name: mirror.values for mirror in self._inputs}
+        inputs = {buffer.name: buffer.values for buffer in self._inputs}
         return Judge(self._case, inputs | self._given, self._outputs, self._reuse)
 
     def _launch(self, memory: Memory, launch: Launch) -> None:
@@ -104,11 +106,11 @@ class Trial:
         kernel may have done that unseen, so this run says nothing."""
         self._launch(memory, launch)
         self._download(memory)
-        mirrors = (*self._outputs.values(), *self._inputs)
+        buffers = (*self._outputs.values(), *self._inputs)
         if (
             self._judge.surely_passes()
-            and not any(mirror.guard_damage(memory).size for mirror in mirrors)
-            and all(mirror.looks_unchanged(memory) for mirror in self._inputs)
+            and not any(buffer.guard_damage(memory).size for buffer in buffers)
+            and all(buffer.looks_unchanged(memory) for buffer in self._inputs)
         ):
             return Findings()
         trespasses = self._trespasses(memory)
@@ -125,22 +127,22 @@ class Trial:
     def _trespasses(self, memory: Memory) -> list[Problem]:
         """The writes that landed where none belongs."""
         problems = [
-            _stray_write(mirror, places)
-            for mirror in (*self._outputs.values(), *self._inputs)
-            if (places := mirror.guard_damage(memory)).size
+            _stray_write(buffer, places)
+            for buffer in (*self._outputs.values(), *self._inputs)
+            if (places := buffer.guard_damage(memory)).size
         ]
-        for mirror in self._inputs:
-            count, first = mirror.changes(memory)
+        for buffer in self._inputs:
+            count, first = buffer.changes(memory)
             if count:
                 message = (
-                    f"{mirror.name}: {count:,} of {mirror.stored.size:,} elements of this input "
+                    f"{buffer.name}: {count:,} of {buffer.stored.size:,} elements of this input "
                     f"changed, the first at offset {first:,}"
                 )
                 problems.append(
-                    Problem(kind="input_modified", message=message, tensor=mirror.name, count=count)
+                    Problem(kind="input_modified", message=message, tensor=buffer.name, count=count)
                 )
-            if any(problem.tensor == mirror.name for problem in problems):
-                mirror.upload(memory)
+            if any(problem.tensor == buffer.name for problem in problems):
+                buffer.upload(memory)
         return problems
 
     def _download(self, memory: Memory) -> None:
@@ -156,20 +158,20 @@ class Trial:
         """An output that follows an input's guards was computed from them."""
         problems = []
         poison = self._case.poison()
-        for mirror in self._inputs if memory.guard else ():
+        for buffer in self._inputs if memory.guard else ():
             # Where the poison is a value that wins, this must be one that loses.
-            harmless = -poison if mirror.spec.is_float and math.isinf(poison) else 0
-            mirror.set_guards(memory, bits(np.array(harmless, mirror.spec.numpy_type)).item())
+            harmless = -poison if buffer.spec.is_float and math.isinf(poison) else 0
+            buffer.set_guards(memory, bits(np.array(harmless, buffer.spec.numpy_type)).item())
             self._launch(memory, launch)
-            mirror.set_guards(memory, mirror.poison_bits)
+            buffer.set_guards(memory, buffer.poison_bits)
             if changed := self._changes(memory):
                 count = sum(changed.values())
                 message = (
-                    f"{mirror.name}: read outside the tensor; what lies around it changes "
+                    f"{buffer.name}: read outside the tensor; what lies around it changes "
                     f"{_elements(count)} of {' and '.join(changed)}"
                 )
                 problems.append(
-                    Problem(kind="out_of_bounds", message=message, tensor=mirror.name, count=count)
+                    Problem(kind="out_of_bounds", message=message, tensor=buffer.name, count=count)
                 )
         if problems:
             # A race that two runs did not show would look the same, so the old result must return.
@@ -183,8 +185,8 @@ def _elements(count: int) -> str:
     return "1 element" if count == 1 else f"{count:,} elements"
 
 
-def _stray_write(mirror: Mirror, places: Array) -> Problem:
-    size = mirror.stored.size
+def _stray_write(buffer: HostBuffer, places: Array) -> Problem:
+    size = buffer.stored.size
     before, after = places[places < 0], places[places >= size] - size + 1
     sides = []
     if before.size:
@@ -193,9 +195,9 @@ def _stray_write(mirror: Mirror, places: Array) -> Problem:
         sides.append(f"up to {after[-1]:,} past the end")
     return Problem(
         kind="out_of_bounds",
-        message=f"{mirror.name}: {_elements(places.size)} written outside the tensor, "
+        message=f"{buffer.name}: {_elements(places.size)} written outside the tensor, "
         + " and ".join(sides),
-        tensor=mirror.name,
+        tensor=buffer.name,
         count=places.size,
         pattern=" and ".join(sides),
     )

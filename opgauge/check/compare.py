@@ -14,7 +14,7 @@ _NEAR_THE_EDGE = 0.5
 
 
 @dataclass(frozen=True)
-class Comparison:
+class BlockErrors:
     bound: Array
     """All that each element may be off by."""
     share: Array
@@ -42,7 +42,7 @@ def printing_error(expected: Array) -> Tolerance:
 
 def compare(
     stored: Array, expectation: Expectation, spec: TensorSpec, tolerance: Tolerance | None
-) -> Comparison:
+) -> BlockErrors:
     got, wanted = widen(stored), expectation.wanted
     bound = _total_bound(expectation, spec, tolerance)
     share = got - wanted
@@ -52,7 +52,7 @@ def compare(
         if most > _NEAR_THE_EDGE:
             # Flushing a denormal takes all that is allowed for it, and says nothing of accuracy.
             share[(got == 0) & (np.abs(wanted) < F32.tiny)] = 0
-        return Comparison(bound, share)
+        return BlockErrors(bound, share)
 
     # Nothing below runs for a right kernel on ordinary data.
     exact = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | np.isinf(bound)
@@ -62,7 +62,7 @@ def compare(
     share[np.isnan(share)] = np.inf
     if expectation.also_right is not None and share.max() > 1:
         share[expectation.also_right(got, wanted)] = 0
-    return Comparison(bound, share)
+    return BlockErrors(bound, share)
 
 
 def _total_bound(expectation: Expectation, spec: TensorSpec, tolerance: Tolerance | None) -> Array:

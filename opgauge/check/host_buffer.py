@@ -36,7 +36,7 @@ def poison_word(spec: TensorSpec, float_poison: float) -> int:
     return int(word.view(np.uint32)[0])
 
 
-class Mirror:
+class HostBuffer:
     """One array seen two ways: `values` in logical order, and `stored` in the device's."""
 
     def __init__(self, name: str, spec: TensorSpec, word: int, values: Array | None = None) -> None:

@@ -9,8 +9,8 @@ from functools import partial
 import numpy as np
 
 from opgauge.base.parallel import spread
-from opgauge.check.compare import Comparison, Intervals, compare, printing_error, with_expected
-from opgauge.check.host_buffer import Mirror, bits
+from opgauge.check.compare import BlockErrors, Intervals, compare, printing_error, with_expected
+from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.tally import Tally
 from opgauge.ops.case import Case, Expectation, Piece
 from opgauge.tensor.spec import TILE, Array, tiles, widen
@@ -30,10 +30,14 @@ class Findings:
 
 
 class Judge:
-    """Judges whatever the mirrors of the outputs hold."""
+    """Judges whatever the host buffers of the outputs hold."""
 
     def __init__(
-        self, case: Case, tensors: Mapping[str, Array], outputs: Mapping[str, Mirror], reuse: bool
+        self,
+        case: Case,
+        tensors: Mapping[str, Array],
+        outputs: Mapping[str, HostBuffer],
+        reuse: bool,
     ) -> None:
         self._case = case
         self._tensors = tensors
@@ -82,7 +86,7 @@ class Judge:
         rounded = any(output.spec.is_float for output in self._outputs.values())
         return Findings(problems, max(shares) if rounded else None, notes)
 
-    def _is_within_intervals(self, output: Mirror) -> bool:
+    def _is_within_intervals(self, output: HostBuffer) -> bool:
         values = np.atleast_1d(output.values)
         hold = partial(self._intervals[output.name].hold, values)
         return all(spread(hold, tiles(values.shape, 4 * TILE)))
@@ -112,9 +116,9 @@ class Judge:
 
     def _tally(
         self,
-        output: Mirror,
+        output: HostBuffer,
         expectation: Expectation,
-        comparison: Comparison,
+        comparison: BlockErrors,
         stored: Array,
         unwritten: Array,
     ) -> None:
@@ -144,7 +148,7 @@ def _places(expectation: Expectation, mask: Array) -> Array:
     return marked
 
 
-def _check_padding(output: Mirror) -> Problem | None:
+def _check_padding(output: HostBuffer) -> Problem | None:
     if output.padding is None:
         return None
     lanes = output.padding

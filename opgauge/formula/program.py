@@ -29,7 +29,7 @@ _TUNABLES = ("LX", "LY", "LZ")
 _LARGEST_LOCAL_SIZE = 1024
 
 
-class Program(Request):
+class CaseProgram(Request):
     """One of `spirv`, `glsl`, `opencl` and `hip`, and how it is launched."""
 
     spirv: Base64Bytes | None = None

@@ -7,7 +7,7 @@ from typing import Self, get_args
 
 from opgauge.gate.repeats import Runs
 from opgauge.gate.speed import (
-    HABITS,
+    NOISE_MODELS,
     Pair,
     Timed,
     is_usable,
@@ -65,7 +65,7 @@ class _Match:
     def rival(self) -> Result | None:
         """The baseline's latest timed run, where its kernel can and should be timed again."""
         new = self.runs.first
-        if not HABITS[new.device.kind].interrupted or self.driver_change:
+        if not NOISE_MODELS[new.device.kind].interrupted or self.driver_change:
             return None
         base = next((run for run in self.past if run.timing), None)
         if not (base and base.kernel and new.kernel) or base.kernel.builtin:
@@ -145,14 +145,14 @@ def _change(match: _Match, timed: int, threshold: float | None) -> Change:
 
 def _speed(match: _Match, timed: int, threshold: float | None) -> tuple[SpeedChange, Effect, bool]:
     """With whether to time it again."""
-    habits = HABITS[match.runs.first.device.kind]
-    habits = habits if threshold is None else replace(habits, threshold=threshold)
+    model = NOISE_MODELS[match.runs.first.device.kind]
+    model = model if threshold is None else replace(model, threshold=threshold)
     base, new, same_driver = match.base_timings, match.new_timings, match.driver_change is None
     if pairs := match.pairs():
-        speed, effect = judge_in_turns(pairs, habits, comparisons=timed)
+        speed, effect = judge_in_turns(pairs, model, comparisons=timed)
         return speed, effect, needs_another_run(speed, effect)
-    speed, effect = judge_speed(base, new, habits, comparisons=timed, same_driver=same_driver)
-    if habits.interrupted and same_driver and base[0].build == new[0].build:
+    speed, effect = judge_speed(base, new, model, comparisons=timed, same_driver=same_driver)
+    if model.interrupted and same_driver and base[0].build == new[0].build:
         if speed in ("slower", "faster"):
             note = "the same build on the same driver, so the machine itself changed"
             return "inconclusive", effect.model_copy(update={"note": note}), False

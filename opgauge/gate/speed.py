@@ -20,7 +20,7 @@ _SIGMAS_TO_CLEAR = 2.33
 
 
 @dataclass(frozen=True)
-class Habits:
+class NoiseModel:
     """What to expect of a kind of device before its history says more, as shares of a time."""
 
     noise: float
@@ -35,9 +35,9 @@ class Habits:
     so much from job to job, that two kernels are best compared in turns."""
 
 
-HABITS = {
-    "gpu": Habits(noise=0.006, drift=0.01, threshold=0.025, interrupted=False),
-    "cpu": Habits(noise=0.06, drift=0.20, threshold=0.20, interrupted=True),
+NOISE_MODELS = {
+    "gpu": NoiseModel(noise=0.006, drift=0.01, threshold=0.025, interrupted=False),
+    "cpu": NoiseModel(noise=0.06, drift=0.20, threshold=0.20, interrupted=True),
 }
 
 
@@ -69,19 +69,19 @@ def is_usable(timing: Timing) -> bool:
 def judge_speed(
     base: Sequence[Timed],
     new: Sequence[Timed],
-    habits: Habits,
+    model: NoiseModel,
     *,
     comparisons: int,
     same_driver: bool,
 ) -> tuple[SpeedChange, Effect]:
     """`base` is newest first."""
-    if not habits.interrupted:
+    if not model.interrupted:
         base, new = _undisturbed(base), _undisturbed(new)
     # The copy is a yardstick only while it stays the same: driver, source and work sizes.
     alike = _beside_the_same_copy(base, new) if same_driver else None
-    base, prior = (alike, habits.noise) if alike else (base, habits.drift)
+    base, prior = (alike, model.noise) if alike else (base, model.drift)
     base_points, new_points = (
-        [_point(run, habits, over_copy=bool(alike)) for run in side] for side in (base, new)
+        [_point(run, model, over_copy=bool(alike)) for run in side] for side in (base, new)
     )
     noise, new_noise = noise_of(base_points, prior), noise_of(new_points, prior)
     length = runs_since_step(base_points, noise.sigma)
@@ -91,22 +91,22 @@ def judge_speed(
     shift = median_low(p.value for p in new_points) - median(p.value for p in base_points)
     # Repeats follow each other closely and share the machine's state, so that part stays whole.
     errors = [noise.sigma / len(base) ** 0.5, new_noise.sigma / len(new) ** 0.5, noise.between]
-    if alike and habits.interrupted:
+    if alike and model.interrupted:
         # Neighbours that load the memory slow the copy, and a kernel as much or not at all.
         doubtful = math.log(_copy_us(new) / _copy_us(base)) / 2
         shift += doubtful
         errors.append(doubtful / 2)
-    return _judged(shift, math.hypot(*errors), noise, base, new, habits, comparisons)
+    return _judged(shift, math.hypot(*errors), noise, base, new, model, comparisons)
 
 
 def judge_in_turns(
-    pairs: Sequence[Pair], habits: Habits, *, comparisons: int
+    pairs: Sequence[Pair], model: NoiseModel, *, comparisons: int
 ) -> tuple[SpeedChange, Effect]:
     points = [pair.point() for pair in pairs]
-    noise = noise_of(points, habits.noise)
+    noise = noise_of(points, model.noise)
     shift, error = median_low(point.value for point in points), noise.sigma / len(points) ** 0.5
     base, new = [pair.base for pair in pairs], [pair.new for pair in pairs]
-    change, effect = _judged(shift, error, noise, base, new, habits, comparisons)
+    change, effect = _judged(shift, error, noise, base, new, model, comparisons)
     return change, effect.model_copy(update={"in_turns": True})
 
 
@@ -116,7 +116,7 @@ def _judged(
     noise: Noise,
     base: Sequence[Timed],
     new: Sequence[Timed],
-    habits: Habits,
+    model: NoiseModel,
     comparisons: int,
 ) -> tuple[SpeedChange, Effect]:
     risk = FALSE_ALARM_RATE / comparisons
@@ -130,9 +130,9 @@ def _judged(
         base_runs=len(base),
         new_runs=len(new),
         noise=noise.sigma,
-        threshold=habits.threshold,
+        threshold=model.threshold,
     )
-    change, note = _classify(effect, habits.drift)
+    change, note = _classify(effect, model.drift)
     return change, effect.model_copy(update={"note": note}) if note else effect
 
 
@@ -147,9 +147,9 @@ def needs_another_run(change: str, effect: Effect) -> bool:
     return effect.ratio >= 1 + effect.threshold or _may_hide_a_slowdown(effect)
 
 
-def _point(run: Timed, habits: Habits, *, over_copy: bool) -> Point:
+def _point(run: Timed, model: NoiseModel, *, over_copy: bool) -> Point:
     timing = run.timing
-    if over_copy and habits.interrupted and timing.over_copy:
+    if over_copy and model.interrupted and timing.over_copy:
         ratio, error = timing.over_copy
         return Point(math.log(ratio), error, run.build)
     low, high = timing.interval_us

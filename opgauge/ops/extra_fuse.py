@@ -16,7 +16,7 @@ from opgauge.base.models import AnyLetterCase, Backend, Request, fingerprint
 from opgauge.formula import evaluate
 from opgauge.formula.formulas import Formula, Wanted, read_formulas
 from opgauge.formula.generate import generate, size_variables
-from opgauge.formula.program import Program
+from opgauge.formula.program import CaseProgram
 from opgauge.formula.traversal import traverse
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import extra_fuse_data
@@ -64,7 +64,7 @@ class ExtraFuse(Case):
         default_factory=dict, max_length=limits.FUSED_TENSORS, alias="reference"
     )
     """A NumPy-style expression for each output."""
-    program: Program | None = None
+    program: CaseProgram | None = None
     """Left out, the kernel is generated from an element-wise `reference`."""
 
     def check_fields(self) -> None:

@@ -52,7 +52,7 @@ class TaskStart(Answer):
     """New for each delivery. A request that repeats it gets the same attempt again."""
 
 
-class Attempt(Answer):
+class AttemptNumber(Answer):
     attempt: int
 
 
@@ -69,7 +69,7 @@ class CaseOutcome(Answer):
         return self
 
 
-class Report(Attempt):
+class ResultBatch(AttemptNumber):
     results: list[CaseOutcome] = Field(max_length=limits.RESULTS_PER_REPORT)
 
 
@@ -78,7 +78,7 @@ class Receipt(Answer):
     """False means stop: the job is over, or the attempt is stale."""
 
 
-class Release(Attempt):
+class Release(AttemptNumber):
     """Gives back a task that has open cases. A task with none ends by itself."""
 
     cause: Literal["stopping", "failed"] = "stopping"

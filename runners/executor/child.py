@@ -14,7 +14,7 @@ from pathlib import Path
 
 from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, map_window
-from opgauge.runners.executor.requests import Host
+from opgauge.runners.executor.requests import Requests
 
 
 def die_with_the_worker(lifeline: int) -> None:
@@ -33,12 +33,12 @@ def limit_resources(memory_mb: int) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def serve(connection: Connection, host: Host) -> None:
+def serve(connection: Connection, served: Requests) -> None:
     libc = ctypes.CDLL(None)
     while True:
         method, arguments = connection.recv()
         try:
-            reply = {"value": getattr(host, method)(*arguments)}
+            reply = {"value": getattr(served, method)(*arguments)}
         except Exception as error:
             name, message = type(error).__name__, str(error)
             if name not in REFUSALS:
@@ -55,7 +55,7 @@ def main(backend: str, cache_dir: str, *numbers: str) -> None:
     limit_resources(memory_mb)
     faulthandler.enable(all_threads=False)
     try:
-        serve(Connection(requests), Host(backend, Path(cache_dir), map_window(window)))
+        serve(Connection(requests), Requests(backend, Path(cache_dir), map_window(window)))
     except (EOFError, ConnectionError):
         # Drivers often crash in their exit handlers.
         os._exit(0)

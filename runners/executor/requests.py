@@ -1,4 +1,4 @@
-"""The requests that the child answers. Each public method of `Host` is one, and returns JSON."""
+"""The requests that the child answers: each public method is one, and returns JSON."""
 
 import importlib
 from collections.abc import Mapping, Sequence
@@ -16,7 +16,7 @@ from opgauge.runners.executor.protocol import Series
 _BATCHES_KEPT = 32
 
 
-class Host:
+class Requests:
     def __init__(self, backend: str, cache_dir: Path, window: Bytes) -> None:
         self._backend = backend
         self._cache_dir = cache_dir

@@ -24,7 +24,7 @@ _LAST_CALL = 0.2
 
 
 @dataclass(frozen=True)
-class Shift:
+class WorkerContext:
     """What the attempts on one host share."""
 
     runner: TaskRunner
@@ -39,10 +39,12 @@ class Shift:
 class Attempt:
     """The runner's `TaskLink`. `orphaned` is set when the broker takes the task's message back."""
 
-    def __init__(self, shift: Shift, task_id: str, number: int, orphaned: threading.Event) -> None:
-        self.doubts_device = False
+    def __init__(
+        self, context: WorkerContext, task_id: str, number: int, orphaned: threading.Event
+    ) -> None:
+        self.suspects_device = False
         """The device may be wedged, and must not fail the cases that come next."""
-        self._shift = shift
+        self._context = context
         self._task_id = task_id
         self._number = number
         self._orphaned = orphaned
@@ -71,45 +73,45 @@ class Attempt:
             if not self._is_cut_short():
                 is_expected = isinstance(error, OpgaugeError)
                 log.error("task %s failed: %s", self._task_id, error, exc_info=not is_expected)
-                cause, self.doubts_device = "failed", not is_expected
-        give_up = self._shift.aborting.is_set
+                cause, self.suspects_device = "failed", not is_expected
+        give_up = self._context.aborting.is_set
         if self._unsent or self._is_refused:
             self._send(give_up)
         if self._is_wanted and (self._open or cause == "failed"):
             release = wire.Release(attempt=self._number, cause=cause)
-            self._shift.uplink.post(task_route(self._task_id, "release"), release, give_up)
+            self._context.uplink.post(task_route(self._task_id, "release"), release, give_up)
         return self._is_wanted
 
     def report(self, index: int, outcome: Outcome) -> bool:
         # No lock: a pass does not wait for a report that is on its way, or the device would idle.
         self._unsent.append(wire.CaseOutcome(index=index, outcome=outcome))
         self._open.remove(index)
-        self.doubts_device |= outcome.verdict in ("crash", "timeout")
+        self.suspects_device |= outcome.verdict in ("crash", "timeout")
         is_full = len(self._unsent) == limits.RESULTS_PER_REPORT
         # Only a pass may wait, and be lost with this process: run again, a failure might pass.
         if outcome.verdict != "pass" or is_full or not self._open:
             with self._talking:
                 if self._unsent:
-                    self._send(self._shift.aborting.is_set)
+                    self._send(self._context.aborting.is_set)
         held_s = time.monotonic() - self._began_at
-        is_late = held_s > _LAST_CALL * self._shift.settings.task_limit_s
-        is_ending = is_late or self.doubts_device or self._shift.draining.is_set()
+        is_late = held_s > _LAST_CALL * self._context.settings.task_limit_s
+        is_ending = is_late or self.suspects_device or self._context.draining.is_set()
         return not (is_ending or self._is_cut_short())
 
     def blob(self, blob_id: str) -> bytes:
         with self._talking:
             route = task_route(self._task_id, f"blobs/{blob_id}")
-            return self._shift.uplink.get(route, self._is_cut_short)
+            return self._context.uplink.get(route, self._is_cut_short)
 
     def _run_watched(self, task: Task) -> None:
         has_code = task.options.manifests or any(item.case.has_custom_code for item in task.cases)
-        if has_code and not self._shift.settings.allow_custom_code:
+        if has_code and not self._context.settings.allow_custom_code:
             raise BadInput("it carries its own code, and this worker has not opted in to that")
         over = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(task.device_id, over), name="watcher")
         watcher.start()
         try:
-            self._shift.runner.run(task, self)
+            self._context.runner.run(task, self)
         finally:
             over.set()
             watcher.join()
@@ -124,10 +126,10 @@ class Attempt:
                     self._keep_in_touch()
                 finally:
                     self._talking.release()
-            if running_s >= self._shift.settings.task_limit_s:
-                self._is_overdue = self.doubts_device = True
+            if running_s >= self._context.settings.task_limit_s:
+                self._is_overdue = self.suspects_device = True
             if self._open and self._is_cut_short():
-                self._shift.runner.interrupt(device_id)
+                self._context.runner.interrupt(device_id)
 
     def _keep_in_touch(self) -> None:
         if time.monotonic() - self._sent_at >= _REPORT_SECONDS:
@@ -140,9 +142,11 @@ class Attempt:
                 self._is_refused = True
 
     def _send(self, give_up: GiveUp) -> None:
-        report = wire.Report(attempt=self._number, results=self._unsent.copy())
+        report = wire.ResultBatch(attempt=self._number, results=self._unsent.copy())
         try:
-            answer = self._shift.uplink.post(task_route(self._task_id, "results"), report, give_up)
+            answer = self._context.uplink.post(
+                task_route(self._task_id, "results"), report, give_up
+            )
         finally:
             # From the answer on, so that a busy service gets fewer and fuller reports.
             self._sent_at = time.monotonic()
@@ -150,10 +154,10 @@ class Attempt:
         del self._unsent[: len(report.results)]
 
     def _is_cut_short(self) -> bool:
-        is_told = self._orphaned.is_set() or self._shift.aborting.is_set()
+        is_told = self._orphaned.is_set() or self._context.aborting.is_set()
         return is_told or self._is_overdue or self._is_refused or not self._is_wanted
 
     def _too_slow(self) -> Outcome:
-        limit_s = self._shift.settings.task_limit_s
+        limit_s = self._context.settings.task_limit_s
         reason = f"no result within the worker's limit of {limit_s:g} s (OPGAUGE_TASK_LIMIT_S)"
         return Outcome(verdict="lost", reason=reason, seconds=limit_s)

@@ -13,8 +13,8 @@ from celery import bootsteps
 from celery.exceptions import CPendingDeprecationWarning, Reject
 from celery.worker import state
 
-from opgauge.runners.lab.host_devices import Delivery, Host
-from opgauge.runners.lab.task_picker import Turns
+from opgauge.runners.lab.host_devices import Delivery, HostDevices
+from opgauge.runners.lab.task_picker import TaskPicker
 
 log = logging.getLogger(__name__)
 
@@ -23,14 +23,14 @@ _TICK_SECONDS = 0.025
 _MOST_THREADS = 4_096
 
 
-class Intake:
+class BrokerConsumer:
     """Celery allows one at a time in a process."""
 
-    def __init__(self, broker_url: str, host: Host) -> None:
+    def __init__(self, broker_url: str, host: HostDevices) -> None:
         self.broker_url = broker_url
         self._host = host
         self._app = celery_app(broker_url)
-        self._turns: Turns | None = None
+        self._picker: TaskPicker | None = None
         # Another application's settings would win over ours.
         for name in [name for name in os.environ if name.startswith("CELERY_")]:
             del os.environ[name]
@@ -44,8 +44,8 @@ class Intake:
 
     def stop(self) -> bool:
         """Running tasks are given back. False if it has not ended yet."""
-        if self._turns is not None:
-            self._turns.disconnected.set()
+        if self._picker is not None:
+            self._picker.disconnected.set()
         state.should_stop = 0
         self._thread.join(PATIENCE_SECONDS)
         return not self._thread.is_alive()
@@ -62,11 +62,11 @@ class Intake:
             worker_enable_prefetch_count_reduction=False,
             worker_detect_quorum_queues=False,
         )
-        intake = self
+        broker_consumer = self
 
         @app.task(name=RUN_TASK, bind=True, shared=False)  # type: ignore[untyped-decorator]
         def run(task: Any, task_id: str) -> None:
-            intake._take(task_id, task.request)
+            broker_consumer._take(task_id, task.request)
 
         class Subscriptions(bootsteps.StartStopStep):  # type: ignore[misc]
             requires = ("celery.worker.consumer.tasks:Tasks",)
@@ -74,12 +74,16 @@ class Intake:
 
             def start(self, consumer: Any) -> None:
                 log.info("connected to the broker at %s", consumer.connection.as_uri())
-                intake._turns = Turns(consumer.task_consumer, app.amqp.queues, intake._host.takers)
-                self.timer = consumer.timer.call_repeatedly(_TICK_SECONDS, intake._turns.tick)
+                broker_consumer._picker = TaskPicker(
+                    consumer.task_consumer, app.amqp.queues, broker_consumer._host.takers
+                )
+                self.timer = consumer.timer.call_repeatedly(
+                    _TICK_SECONDS, broker_consumer._picker.tick
+                )
 
             def stop(self, consumer: Any) -> None:
-                if intake._turns is not None:
-                    intake._turns.disconnected.set()
+                if broker_consumer._picker is not None:
+                    broker_consumer._picker.disconnected.set()
                     self.timer.cancel()
 
         app.steps["consumer"].add(Subscriptions)
@@ -93,11 +97,11 @@ class Intake:
         )
 
     def _take(self, task_id: str, request: Any) -> None:
-        turns = self._turns
-        assert turns is not None
+        picker = self._picker
+        assert picker is not None
         device = self._host.claim(request.delivery_info["routing_key"])
-        turns.started()
-        delivery = Delivery(task_id, request.id, turns.disconnected)
+        picker.started()
+        delivery = Delivery(task_id, request.id, picker.disconnected)
         try:
             is_settled = device is not None and self._host.run(delivery, device)
         except Exception:

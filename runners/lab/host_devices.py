@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from opgauge.base.errors import BadInput, OpgaugeError
-from opgauge.runners.lab.attempt import Attempt, Shift
+from opgauge.runners.lab.attempt import Attempt, WorkerContext
 from opgauge.runners.lab.uplink import read, task_route
 from opgauge.wire import worker as wire
 from opgauge.wire.device import Device
@@ -27,11 +27,11 @@ class Delivery:
     """The connection that brought it is gone, so the broker will deliver it again."""
 
 
-class Host:
-    def __init__(self, shift: Shift, devices: Sequence[Device]) -> None:
-        self.has_news = threading.Event()
+class HostDevices:
+    def __init__(self, context: WorkerContext, devices: Sequence[Device]) -> None:
+        self.presence_changed = threading.Event()
         """The service should get the presence now."""
-        self._shift = shift
+        self._context = context
         self._devices = list(devices)
         self._queues: Mapping[str, Sequence[str]] = {}
         self._busy: set[str] = set()
@@ -41,9 +41,9 @@ class Host:
     def presence(self) -> wire.Presence:
         return wire.Presence(
             devices=self._devices,
-            custom_code=self._shift.settings.allow_custom_code,
+            custom_code=self._context.settings.allow_custom_code,
             unhealthy=sorted(self._set_aside),
-            leaving=self._shift.draining.is_set(),
+            leaving=self._context.draining.is_set(),
         )
 
     def serve(self, queues: Mapping[str, Sequence[str]]) -> None:
@@ -54,7 +54,7 @@ class Host:
         """By queue, the devices that could start one of its tasks now."""
         found: dict[str, list[Device]] = {}
         with self._state:
-            for device in () if self._shift.draining.is_set() else self._devices:
+            for device in () if self._context.draining.is_set() else self._devices:
                 if device.processor not in self._busy and device.id not in self._set_aside:
                     for queue in self._queues.get(device.id, ()):
                         found.setdefault(queue, []).append(device)
@@ -76,8 +76,8 @@ class Host:
             log.warning("task %s goes back to the broker: %s", delivery.task_id, error)
             if isinstance(error, BadInput):
                 # The device's queues have changed, or the token is revoked.
-                self.has_news.set()
-                self._shift.draining.wait(_REFUSED_SECONDS)
+                self.presence_changed.set()
+                self._context.draining.wait(_REFUSED_SECONDS)
             return False
         finally:
             with self._state:
@@ -89,45 +89,45 @@ class Host:
             self._state.wait_for(lambda: not self._busy)
 
     def _run(self, delivery: Delivery, device: Device) -> bool:
-        shift, task_id = self._shift, delivery.task_id
-        started = shift.uplink.post(
+        context, task_id = self._context, delivery.task_id
+        started = context.uplink.post(
             task_route(task_id, "start"),
             wire.TaskStart(
                 device_id=device.id, nonce=secrets.token_hex(8), message=delivery.message_id
             ),
-            lambda: shift.draining.is_set() or delivery.orphaned.is_set(),
+            lambda: context.draining.is_set() or delivery.orphaned.is_set(),
         )
         if started == b"null":
             return True
-        number = read(wire.Attempt, started).attempt
+        number = read(wire.AttemptNumber, started).attempt
         log.info("task started", extra={"task": task_id, "attempt": number, "device": device.id})
-        attempt = Attempt(shift, task_id, number, delivery.orphaned)
+        attempt = Attempt(context, task_id, number, delivery.orphaned)
         try:
             return attempt.run(started)
         finally:
-            if attempt.doubts_device and not shift.draining.is_set():
+            if attempt.suspects_device and not context.draining.is_set():
                 self._examine(device)
 
     def _examine(self, device: Device) -> None:
         if not self._is_healthy(device):
             log.warning("device %s failed its health check, and is set aside", device.id)
             self._set_aside.add(device.id)
-            self.has_news.set()
+            self.presence_changed.set()
             threading.Thread(target=self._nurse, args=(device,), name="nurse", daemon=True).start()
 
     def _nurse(self, device: Device) -> None:
         pause_s = _FIRST_RECHECK_SECONDS
-        while not self._shift.draining.wait(pause_s):
+        while not self._context.draining.wait(pause_s):
             if self._is_healthy(device):
                 log.info("device %s passes its health check again", device.id)
                 self._set_aside.remove(device.id)
-                self.has_news.set()
+                self.presence_changed.set()
                 return
             pause_s = min(2 * pause_s, _LONGEST_RECHECK_SECONDS)
 
     def _is_healthy(self, device: Device) -> bool:
         try:
-            return self._shift.runner.is_healthy(device.id)
+            return self._context.runner.is_healthy(device.id)
         except Exception:
             log.exception("the health check of device %s broke", device.id)
             return False

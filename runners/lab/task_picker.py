@@ -12,7 +12,7 @@ from typing import Any
 from opgauge.wire.delivery import BROKER_ERRORS, PUBLISHED_AT
 
 
-class Turns:
+class TaskPicker:
     """For one connection to the broker, on the thread of Celery's event loop."""
 
     def __init__(self, consumer: Any, queues: Any, wanted: Callable[[], Collection[str]]) -> None:

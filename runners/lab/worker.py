@@ -11,9 +11,9 @@ from contextlib import suppress
 import httpx
 
 from opgauge.base.errors import OpgaugeError, ServiceError
-from opgauge.runners.lab.attempt import Shift
-from opgauge.runners.lab.consumer import Intake
-from opgauge.runners.lab.host_devices import Host
+from opgauge.runners.lab.attempt import WorkerContext
+from opgauge.runners.lab.consumer import BrokerConsumer
+from opgauge.runners.lab.host_devices import HostDevices
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import Uplink, at_once, read
 from opgauge.wire.device import Device
@@ -39,9 +39,9 @@ class LabWorker:
         settings: LabSettings,
     ) -> None:
         http.timeout = _TIMEOUT
-        self._shift = Shift(runner, Uplink(http, token), settings)
-        self._host = Host(self._shift, devices)
-        self._intake: Intake | None = None
+        self._context = WorkerContext(runner, Uplink(http, token), settings)
+        self._host = HostDevices(self._context, devices)
+        self._consumer: BrokerConsumer | None = None
 
     def run_until_signal(self) -> None:
         """Raises BadInput, after draining, if the service refuses this worker."""
@@ -58,41 +58,41 @@ class LabWorker:
             life.result()
 
     def _stop(self) -> None:
-        if self._shift.draining.is_set():
-            self._shift.aborting.set()
-        self._shift.draining.set()
-        self._host.has_news.set()
+        if self._context.draining.is_set():
+            self._context.aborting.set()
+        self._context.draining.set()
+        self._host.presence_changed.set()
 
     def _run(self) -> None:
         try:
-            while not self._shift.draining.is_set():
-                self._host.has_news.wait(self._check_in())
-                self._host.has_news.clear()
+            while not self._context.draining.is_set():
+                self._host.presence_changed.wait(self._check_in())
+                self._host.presence_changed.clear()
         finally:
             self._drain()
 
     def _check_in(self) -> float:
         """How long until the next time."""
         try:
-            answer = self._shift.uplink.post("presence", self._host.presence(), at_once)
+            answer = self._context.uplink.post("presence", self._host.presence(), at_once)
         except ServiceError:
             return _RETRY_SECONDS
         orders = read(Orders, answer)
         self._host.serve(orders.queues)
-        if (old := self._intake) is not None:
+        if (old := self._consumer) is not None:
             if old.broker_url == orders.broker_url and old.is_alive():
                 return orders.repeat_s
             if not old.stop():
                 return _RETRY_SECONDS
-        self._intake = Intake(orders.broker_url, self._host)
+        self._consumer = BrokerConsumer(orders.broker_url, self._host)
         return orders.repeat_s
 
     def _drain(self) -> None:
-        self._shift.draining.set()
-        if self._intake is None:
+        self._context.draining.set()
+        if self._consumer is None:
             return
         log.info("stopping after the running cases; a second signal interrupts them")
         with suppress(OpgaugeError):
-            self._shift.uplink.post("presence", self._host.presence(), at_once)
+            self._context.uplink.post("presence", self._host.presence(), at_once)
         self._host.wait_until_idle()
-        self._intake.stop()
+        self._consumer.stop()

@@ -10,7 +10,7 @@ from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
 
 
-class Station:
+class DeviceSession:
     def __init__(self, device: Device, executor: Executor) -> None:
         executor.device_id = device.id
         self.device = device

@@ -10,7 +10,7 @@ from opgauge.kernel.planner import Candidate
 from opgauge.kernels import builtin_kernel
 from opgauge.ops.case import Case
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session.loaded_case import FAULTS, Rig, outcome_of, planner_for
+from opgauge.runners.session.loaded_case import FAULTS, LoadedCase, outcome_of, planner_for
 from opgauge.runners.timing.timer import Timer
 from opgauge.runners.tuning.tuner import Tuner
 from opgauge.wire.device import Device
@@ -21,7 +21,7 @@ from opgauge.wire.timing import Choice, TuneLevel, TuningReport
 _HANG_FACTOR, _HANG_SECONDS = 100, 20.0
 
 
-class Entrant:
+class KernelRun:
     """`given` is None for the case's own or built-in kernel. `plan` is None if there is none."""
 
     def __init__(
@@ -55,30 +55,32 @@ class Entrant:
     def passing_plan(self) -> Plan | None:
         return self.plan if self.outcome.verdict == "pass" else None
 
-    def check(self, rig: Rig) -> None:
+    def check(self, loaded: LoadedCase) -> None:
         if self.plan is None:
             return
-        self.outcome = rig.check(self.plan)
+        self.outcome = loaded.check(self.plan)
         steps = self.plan.steps
-        if any(step != _as_launched(step, rig) for step in steps):
-            self._distinct_candidates(rig)
-            self._note_fixed_size(rig)
+        if any(step != _as_launched(step, loaded) for step in steps):
+            self._distinct_candidates(loaded)
+            self._note_fixed_size(loaded)
 
-    def tune(self, rig: Rig, level: TuneLevel, timer: Callable[[], Timer]) -> None:
-        if self.plan is None or len(candidates := self._distinct_candidates(rig)) < 2:
+    def tune(self, loaded: LoadedCase, level: TuneLevel, timer: Callable[[], Timer]) -> None:
+        if self.plan is None or len(candidates := self._distinct_candidates(loaded)) < 2:
             return
-        first_plan, first_outcome, full_timeout = self.plan, self.outcome, rig.timeout_s
+        first_plan, first_outcome, full_timeout = self.plan, self.outcome, loaded.timeout_s
         if first_outcome.verdict == "pass":
-            rig.timeout_s = min(full_timeout, _HANG_SECONDS + _HANG_FACTOR * rig.slowest_launch_s)
+            loaded.timeout_s = min(
+                full_timeout, _HANG_SECONDS + _HANG_FACTOR * loaded.slowest_launch_s
+            )
 
         def check(plan: Plan) -> Outcome:
-            return first_outcome if plan == first_plan else rig.check(plan, runs=1)
+            return first_outcome if plan == first_plan else loaded.check(plan, runs=1)
 
         try:
-            tuner = Tuner(timer(), rig.workspace, self._planner, candidates, check)
+            tuner = Tuner(timer(), loaded.workspace, self._planner, candidates, check)
             self._tuning = tuner.search(level, self._stored)
         finally:
-            rig.timeout_s = full_timeout
+            loaded.timeout_s = full_timeout
         if self._tuning is None:
             return
         self._choose(next(each for each in candidates if each.choice == self._tuning.best))
@@ -92,11 +94,11 @@ class Entrant:
                 f"{wrong[0].config}: {wrong[0].reason}"
             )
 
-    def check_again(self, rig: Rig) -> None:
+    def check_again(self, loaded: LoadedCase) -> None:
         """After many runs, and on other inputs, which a kernel that keeps state gets wrong."""
         if (plan := self.passing_plan) is None:
             return
-        first, again = self.outcome, rig.check(plan, runs=2 if self._tuning else 1)
+        first, again = self.outcome, loaded.check(plan, runs=2 if self._tuning else 1)
         if again.verdict == "pass":
             shares = [each.bound_used for each in (first, again) if each.bound_used is not None]
             self.outcome = first.model_copy(update={"bound_used": max(shares, default=None)})
@@ -119,10 +121,10 @@ class Entrant:
     def _choose(self, candidate: Candidate) -> None:
         self.plan, self.choice = self._planner.plan(candidate), candidate.choice
 
-    def _distinct_candidates(self, rig: Rig) -> list[Candidate]:
+    def _distinct_candidates(self, loaded: LoadedCase) -> list[Candidate]:
         """Those that differ only in a local size that the program fixes are one and the same."""
         candidates = list(self._planner.candidates())
-        if not any(any(fixed) for fixed in rig.fixed_sizes.values()):
+        if not any(any(fixed) for fixed in loaded.fixed_sizes.values()):
             return candidates
         distinct: dict[object, Candidate] = {}
         for candidate in candidates:
@@ -131,16 +133,16 @@ class Entrant:
             except FAULTS:
                 distinct[candidate] = candidate
                 continue
-            steps = tuple(_as_launched(step, rig) for step in plan.steps)
+            steps = tuple(_as_launched(step, loaded) for step in plan.steps)
             distinct.setdefault((steps, plan.scratch), candidate)
         if len(distinct) == 1 < len(candidates) and self.choice:
-            self._note_fixed_size(rig)
+            self._note_fixed_size(loaded)
             self.choice = Choice(variant=self.choice.variant, config={})
         return list(distinct.values())
 
-    def _note_fixed_size(self, rig: Rig) -> None:
+    def _note_fixed_size(self, loaded: LoadedCase) -> None:
         for step in self.plan.steps if self.plan else ():
-            if any(fixed := rig.fixed_sizes.get(step.program, ())):
+            if any(fixed := loaded.fixed_sizes.get(step.program, ())):
                 size = "x".join(str(each or "any") for each in fixed)
                 self._notes.append(
                     f"{step.program.entry} has a fixed local size of {size}: it was launched at "
@@ -148,8 +150,8 @@ class Entrant:
                 )
 
 
-def _as_launched(step: Step, rig: Rig) -> Step:
-    if step.grid.local is None or step.program not in rig.fixed_sizes:
+def _as_launched(step: Step, loaded: LoadedCase) -> Step:
+    if step.grid.local is None or step.program not in loaded.fixed_sizes:
         return step
-    local = resized(step.grid.local, rig.fixed_sizes[step.program])
+    local = resized(step.grid.local, loaded.fixed_sizes[step.program])
     return replace(step, grid=replace(step.grid, local=local))

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, InterfaceMismatch, Unsupported
-from opgauge.check import Trial
+from opgauge.check import CaseCheck
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import FixedSize, Plan, Program
 from opgauge.kernel.planner import Planner, source_tree
@@ -71,7 +71,7 @@ def compile_ahead(executor: Executor, plans: list[Plan]) -> None:
         executor.take_output()
 
 
-class Rig:
+class LoadedCase:
     def __init__(
         self,
         executor: Executor,
@@ -87,15 +87,15 @@ class Rig:
         self.fixed_sizes: dict[Program, FixedSize] = {}
         """Of the programs that have compiled so far."""
         self.slowest_launch_s = 0.0
-        self._trial = Trial(case, read_blob, reuse=reuse)
+        self._check = CaseCheck(case, read_blob, reuse=reuse)
         sizes = {name: spec.nbytes for name, spec in case.tensor_specs().items()}
-        self.workspace = Workspace(executor, "case", sizes, lambda to: self._trial.load(to), guard)
+        self.workspace = Workspace(executor, "case", sizes, lambda to: self._check.load(to), guard)
 
     def check(self, plan: Plan, runs: int = 2) -> Outcome:
         overrun: set[str] = set()
         try:
             log = self._prepare(plan)
-            findings = self._trial.examine(
+            findings = self._check.examine(
                 self.workspace, lambda: overrun.update(self.launch(plan)), runs
             )
         except FAULTS as fault:
@@ -118,7 +118,7 @@ class Rig:
 
     def refresh(self) -> None:
         """Move on to other input values."""
-        self._trial = self._trial.fresh()
+        self._check = self._check.fresh()
         self.workspace.discard()
 
     def _prepare(self, plan: Plan) -> str:

@@ -6,7 +6,13 @@ from dataclasses import replace
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session.loaded_case import FAULTS, Rig, outcome_of, readable, with_problems
+from opgauge.runners.session.loaded_case import (
+    FAULTS,
+    LoadedCase,
+    outcome_of,
+    readable,
+    with_problems,
+)
 from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
@@ -44,8 +50,8 @@ class Sanitizing:
             outcome = _noted(outcome, f"{tool.name} ran it at {'x'.join(map(str, small.shape))}")
         for executor in self.executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
-            rig = Rig(executor, small, read_blob, _PATIENCE_SECONDS, guard=0)
-            outcome = _watch(tool, rig, plan, outcome)
+            loaded = LoadedCase(executor, small, read_blob, _PATIENCE_SECONDS, guard=0)
+            outcome = _watch(tool, loaded, plan, outcome)
         return outcome
 
     def close(self) -> None:
@@ -53,14 +59,14 @@ class Sanitizing:
             executor.close()
 
 
-def _watch(tool: Sanitizer, rig: Rig, plan: Plan, outcome: Outcome) -> Outcome:
+def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, outcome: Outcome) -> Outcome:
     for flags in tool.flags:
-        log, trouble = _run(tool, rig, _with_flags(plan, flags))
+        log, trouble = _run(tool, loaded, _with_flags(plan, flags))
         if (problems := tool.read(log)) or not trouble:
             break
     if problems:
         # Tools fall silent after some reports, and the next case must have its own.
-        rig.executor.close()
+        loaded.executor.close()
     elif trouble:
         outcome = _noted(outcome, f"not sanitized: under {tool.name}, {trouble.reason}")
     else:
@@ -69,13 +75,13 @@ def _watch(tool: Sanitizer, rig: Rig, plan: Plan, outcome: Outcome) -> Outcome:
     return with_problems(outcome, problems).model_copy(update={"sanitizer_log": logs or None})
 
 
-def _run(tool: Sanitizer, rig: Rig, plan: Plan) -> tuple[str, Outcome | None]:
+def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> tuple[str, Outcome | None]:
     """What was printed, and what kept the kernel from ending."""
     try:
-        rig.run_unchecked(plan)
-        return readable(rig.executor.take_output(tool.settle_s), rig.executor), None
+        loaded.run_unchecked(plan)
+        return readable(loaded.executor.take_output(tool.settle_s), loaded.executor), None
     except FAULTS as fault:
-        trouble = outcome_of(fault, rig.executor)
+        trouble = outcome_of(fault, loaded.executor)
         return trouble.log or "", trouble
 
 

@@ -9,9 +9,9 @@ from statistics import median
 from opgauge.check import fault_signature, reproduce_command, shrink
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import AnyCase
-from opgauge.runners.session.device_session import Station
-from opgauge.runners.session.kernel_run import Entrant
-from opgauge.runners.session.loaded_case import FAULTS, Rig, compile_ahead, outcome_of
+from opgauge.runners.session.device_session import DeviceSession
+from opgauge.runners.session.kernel_run import KernelRun
+from opgauge.runners.session.loaded_case import FAULTS, LoadedCase, compile_ahead, outcome_of
 from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.sampling import median_interval
 from opgauge.runners.timing.timer import Timer
@@ -26,9 +26,9 @@ _SHRINK_SECONDS = 30.0
 
 
 class TaskRun:
-    def __init__(self, station: Station, task: Task, read_blob: ReadBlob) -> None:
-        self._station = station
-        self._executor = station.executor
+    def __init__(self, session: DeviceSession, task: Task, read_blob: ReadBlob) -> None:
+        self._session = session
+        self._executor = session.executor
         self._task = task
         self._options = task.options
         self._read_blob = read_blob
@@ -38,37 +38,39 @@ class TaskRun:
         cases = self._task.cases
         for start in range(0, len(cases), _COMPILED_TOGETHER):
             chunk = cases[start : start + _COMPILED_TOGETHER]
-            entrants = [self._entrant(item, self._options.kernel) for item in chunk]
-            compile_ahead(self._executor, [each.plan for each in entrants if each.plan])
-            for item, entrant in zip(chunk, entrants, strict=True):
+            kernel_runs = [self._kernel_run(item, self._options.kernel) for item in chunk]
+            compile_ahead(self._executor, [each.plan for each in kernel_runs if each.plan])
+            for item, kernel_run in zip(chunk, kernel_runs, strict=True):
                 started = time.monotonic()
-                outcome = self._explained(item, entrant, self._run(item, entrant))
+                outcome = self._explained(item, kernel_run, self._run(item, kernel_run))
                 yield item.index, outcome.model_copy(update={"seconds": time.monotonic() - started})
 
     @cached_property
     def _timer(self) -> Timer:
         options = self._options
-        return Timer(self._executor, self._station.device, options.cache, options.timeout_s)
+        return Timer(self._executor, self._session.device, options.cache, options.timeout_s)
 
-    def _entrant(self, item: TaskCase, kernel: Manifest | None) -> Entrant:
-        return Entrant(self._executor, self._station.device, item.case, kernel, item.tunings)
+    def _kernel_run(self, item: TaskCase, kernel: Manifest | None) -> KernelRun:
+        return KernelRun(self._executor, self._session.device, item.case, kernel, item.tunings)
 
-    def _run(self, item: TaskCase, own: Entrant) -> Outcome:
+    def _run(self, item: TaskCase, own: KernelRun) -> Outcome:
         options, against = self._options, self._options.against
         reuse = options.tune != "none" or against is not None
-        rig = Rig(self._executor, item.case, self._read_blob, options.timeout_s, reuse=reuse)
-        self._check_and_tune(rig, own)
+        loaded = LoadedCase(
+            self._executor, item.case, self._read_blob, options.timeout_s, reuse=reuse
+        )
+        self._check_and_tune(loaded, own)
         rival = None
         if against is not None and own.passing_plan:
-            rival = self._entrant(item, None if against == "builtin" else against)
-            self._check_and_tune(rig, rival)
-        entrants = [own, rival] if rival else [own]
-        timings = self._time(rig, entrants) if options.bench or rival else {}
+            rival = self._kernel_run(item, None if against == "builtin" else against)
+            self._check_and_tune(loaded, rival)
+        kernel_runs = [own, rival] if rival else [own]
+        timings = self._time(loaded, kernel_runs) if options.bench or rival else {}
         if timings or options.tune != "none":
-            rig.refresh()
-            for entrant in entrants:
-                entrant.check_again(rig)
-        outcome = self._station.validated(own.result())
+            loaded.refresh()
+            for kernel_run in kernel_runs:
+                kernel_run.check_again(loaded)
+        outcome = self._session.validated(own.result())
         if options.sanitize and own.plan and outcome.verdict in ("pass", "fail", "crash"):
             outcome = self._sanitized(item.case, own, outcome)
         if outcome.verdict != "pass":
@@ -76,39 +78,39 @@ class TaskRun:
         compared = rival and as_rival(rival.result(), timings.get(rival), timings.get(own))
         return outcome.model_copy(update={"timing": timings.get(own), "rival": compared})
 
-    def _check_and_tune(self, rig: Rig, entrant: Entrant) -> None:
-        entrant.check(rig)
+    def _check_and_tune(self, loaded: LoadedCase, kernel_run: KernelRun) -> None:
+        kernel_run.check(loaded)
         if self._options.tune != "none":
             try:
-                entrant.tune(rig, self._options.tune, lambda: self._timer)
+                kernel_run.tune(loaded, self._options.tune, lambda: self._timer)
             except FAULTS as fault:
-                entrant.outcome = outcome_of(fault, self._executor)
+                kernel_run.outcome = outcome_of(fault, self._executor)
 
-    def _time(self, rig: Rig, entrants: list[Entrant]) -> dict[Entrant, Timing]:
-        plans = {each: plan for each in entrants if (plan := each.passing_plan)}
-        if entrants[0] not in plans:
+    def _time(self, loaded: LoadedCase, kernel_runs: list[KernelRun]) -> dict[KernelRun, Timing]:
+        plans = {each: plan for each in kernel_runs if (plan := each.passing_plan)}
+        if kernel_runs[0] not in plans:
             return {}
         try:
-            bench = Bench(self._timer, self._station)
-            return dict(zip(plans, bench.time(rig.workspace, list(plans.values())), strict=True))
+            bench = Bench(self._timer, self._session)
+            return dict(zip(plans, bench.time(loaded.workspace, list(plans.values())), strict=True))
         except FAULTS as fault:
             outcome = outcome_of(fault, self._executor)
-            entrants[0].outcome = outcome.model_copy(
+            kernel_runs[0].outcome = outcome.model_copy(
                 update={"reason": f"while it was timed: {outcome.reason}"}
             )
             return {}
 
-    def _like(self, model: Entrant, case: AnyCase) -> Entrant:
+    def _like(self, model: KernelRun, case: AnyCase) -> KernelRun:
         """The same kernel on another case, with the same work sizes where that case allows."""
         tunings = {model.kernel.hash: model.choice} if model.kernel and model.choice else {}
-        return Entrant(self._executor, self._station.device, case, self._options.kernel, tunings)
+        return KernelRun(self._executor, self._session.device, case, self._options.kernel, tunings)
 
-    def _sanitized(self, case: AnyCase, own: Entrant, outcome: Outcome) -> Outcome:
-        return self._station.sanitizing.add_findings(
+    def _sanitized(self, case: AnyCase, own: KernelRun, outcome: Outcome) -> Outcome:
+        return self._session.sanitizing.add_findings(
             outcome, case, lambda smaller: self._like(own, smaller).plan, self._read_blob
         )
 
-    def _explained(self, item: TaskCase, own: Entrant, outcome: Outcome) -> Outcome:
+    def _explained(self, item: TaskCase, own: KernelRun, outcome: Outcome) -> Outcome:
         if outcome.verdict in HARMLESS:
             return outcome
         case, fault = item.case, f"{item.case.op}:{outcome.verdict}"
@@ -120,7 +122,7 @@ class TaskRun:
                 self._shrunk.add(fault)
                 shrunk = self._shrink(case, fault)
         command = reproduce_command(
-            shrunk or case, self._station.device, self._options, self._task.job_id, item.index
+            shrunk or case, self._session.device, self._options, self._task.job_id, item.index
         )
         return outcome.model_copy(update={"fault": fault, "shrunk": shrunk, "reproduce": command})
 
@@ -129,13 +131,13 @@ class TaskRun:
 
         def still_fails(smaller: AnyCase) -> bool:
             # With the default work sizes, since that is what its reproduce command runs.
-            entrant = Entrant(
-                self._executor, self._station.device, smaller, self._options.kernel, {}
+            kernel_run = KernelRun(
+                self._executor, self._session.device, smaller, self._options.kernel, {}
             )
-            if entrant.plan is None or time.monotonic() > deadline:
+            if kernel_run.plan is None or time.monotonic() > deadline:
                 return False
-            rig = Rig(self._executor, smaller, self._read_blob, self._options.timeout_s)
-            problems = rig.check(entrant.plan).problems
+            loaded = LoadedCase(self._executor, smaller, self._read_blob, self._options.timeout_s)
+            problems = loaded.check(kernel_run.plan).problems
             return bool(problems) and fault_signature(smaller, problems) == fault
 
         with suppress(*FAULTS):

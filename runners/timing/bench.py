@@ -9,9 +9,9 @@ from opgauge.base.models import fingerprint
 from opgauge.kernel.plan import Plan
 from opgauge.runners.executor import cache
 from opgauge.runners.executor.handle import Workspace
-from opgauge.runners.session.device_session import Station
-from opgauge.runners.timing.flags import doubts
-from opgauge.runners.timing.loaded_copy import CopyRig
+from opgauge.runners.session.device_session import DeviceSession
+from opgauge.runners.timing.flags import timing_flags
+from opgauge.runners.timing.loaded_copy import LoadedCopy
 from opgauge.runners.timing.sampling import median_interval, quick_ratio
 from opgauge.runners.timing.timer import Paced, Timer
 from opgauge.runners.tuning.tuner import Tuner
@@ -23,9 +23,9 @@ _SIZE_CLASSES = (MIB, 32 * MIB)
 
 
 class Bench:
-    def __init__(self, timer: Timer, station: Station) -> None:
+    def __init__(self, timer: Timer, session: DeviceSession) -> None:
         self.timer = timer
-        self._station = station
+        self._session = session
 
     def time(self, workspace: Workspace, plans: Sequence[Plan]) -> list[Timing]:
         timer = self.timer
@@ -35,7 +35,7 @@ class Bench:
         before = timer.canary()
         *series, copy_samples = timer.sample_until(contenders, timer.method.rule)
         canary = (before, timer.canary())
-        self._station.best_canary = min(self._station.best_canary, max(canary))
+        self._session.best_canary = min(self._session.best_canary, max(canary))
         # Where the device's largest buffer is too small, the copy moved less.
         shortfall = workspace.nbytes / (2 * timer.device.limits.max_buffer)
         ceilings = [sample * max(shortfall, 1.0) for sample in copy_samples]
@@ -46,24 +46,26 @@ class Bench:
 
     def _tuned_copy(self, traffic: int) -> tuple[Paced, str]:
         timer = self.timer
-        rig = CopyRig(timer.executor, timer.device, "ceiling", traffic)
-        candidates = list(rig.planner.candidates())
+        loaded = LoadedCopy(timer.executor, timer.device, "ceiling", traffic)
+        candidates = list(loaded.planner.candidates())
 
         def check(plan: Plan) -> Outcome:
-            return Outcome(verdict="pass" if rig.copies_rightly(plan) else "fail")
+            return Outcome(verdict="pass" if loaded.copies_rightly(plan) else "fail")
 
         def tune() -> bytes:
-            report = Tuner(timer, rig.workspace, rig.planner, candidates, check).search("wide")
+            report = Tuner(timer, loaded.workspace, loaded.planner, candidates, check).search(
+                "wide"
+            )
             if report is None:
                 raise Unsupported("the built-in copy fails here, so there is no ceiling to time")
             return report.best.model_dump_json().encode()
 
         size_class = sum(traffic >= bound for bound in _SIZE_CLASSES)
-        key = (rig.planner.manifest.hash, timer.device.model_key, timer.cache, size_class)
+        key = (loaded.planner.manifest.hash, timer.device.model_key, timer.cache, size_class)
         stored = cache.remembered(timer.executor.settings.cache_dir, key, tune)
-        winner = rig.planner.find(Choice.model_validate_json(stored)) or candidates[0]
-        build = fingerprint([rig.planner.manifest.hash, winner.variant, winner.config])
-        return timer.pace(rig.workspace, rig.planner.plan(winner)), build
+        winner = loaded.planner.find(Choice.model_validate_json(stored)) or candidates[0]
+        build = fingerprint([loaded.planner.manifest.hash, winner.variant, winner.config])
+        return timer.pace(loaded.workspace, loaded.planner.plan(winner)), build
 
     def _timing(
         self,
@@ -88,11 +90,11 @@ class Bench:
             ceiling_build=build,
             over_copy=quick_ratio(samples, ceilings),
             canary_us=(canary[0] * 1e6, canary[1] * 1e6),
-            flags=doubts(
+            flags=timing_flags(
                 samples=samples,
                 nbytes=nbytes,
                 canary=canary,
-                best_canary=self._station.best_canary,
+                best_canary=self._session.best_canary,
                 method=self.timer.method,
                 rotation_bytes=self.timer.rotation_bytes,
                 cache_bytes=self.timer.device.limits.cache_bytes,

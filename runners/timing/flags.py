@@ -11,7 +11,7 @@ _IMPOSSIBLE_SPEEDUP = 2.5
 _NOISY_OVER_PRECISION = 5
 
 
-def doubts(
+def timing_flags(
     *,
     samples: list[float],
     nbytes: int,

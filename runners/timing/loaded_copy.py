@@ -14,7 +14,7 @@ from opgauge.wire.device import Device
 _PERIOD_BYTES = 16 * 4099
 
 
-class CopyRig:
+class LoadedCopy:
     """Moves `traffic` bytes, half read and half written, or as near as the device allows."""
 
     def __init__(self, executor: Executor, device: Device, name: str, traffic: int) -> None:

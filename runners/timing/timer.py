@@ -10,7 +10,7 @@ from opgauge.base.limits import MIB
 from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor, Workspace
 from opgauge.runners.executor.protocol import Series
-from opgauge.runners.timing.loaded_copy import CopyRig
+from opgauge.runners.timing.loaded_copy import LoadedCopy
 from opgauge.runners.timing.sampling import StoppingRule
 from opgauge.wire.device import Device
 from opgauge.wire.timing import CacheMode
@@ -64,7 +64,7 @@ class Timer:
         wanted = max(4 * limits.cache_bytes, self.method.least_rotation)
         self.rotation_bytes = min(wanted, limits.memory // 8, 2 * limits.max_buffer)
         self._timeout_s = timeout_s
-        self._sweep = CopyRig(executor, device, "sweep", self.rotation_bytes)
+        self._sweep = LoadedCopy(executor, device, "sweep", self.rotation_bytes)
         self._sweep_series = Series("sweep", self._sweep.default_plan())
         self._sweep_seconds = 0.0
 

@@ -18,7 +18,7 @@ from opgauge.wire.delivery import (
 from amqp.exceptions import NotFound
 
 from opgauge.service.dispatch.base import Dispatcher
-from opgauge.service.dispatch.periodic import Chore
+from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.store import queue
@@ -45,7 +45,7 @@ class BrokerDispatcher(Dispatcher):
             settings.broker, transport_options={"read_timeout": PATIENCE_SECONDS}
         )
         self._connection: Any = None
-        self._chore = Chore("publisher", self._publish, _POLL_SECONDS)
+        self._chore = Periodic("publisher", self._publish, _POLL_SECONDS)
 
     def start(self) -> None:
         self._chore.start()

@@ -9,7 +9,7 @@ from opgauge.service.errors import Unavailable
 log = logging.getLogger(__name__)
 
 
-class Chore:
+class Periodic:
     """A thread that calls `work` at the start, when woken, and at least once in each period."""
 
     def __init__(self, name: str, work: Callable[[], object], period_s: float) -> None:

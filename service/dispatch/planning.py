@@ -33,14 +33,14 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Plan:
+class JobPlan:
     spec: JobSpec
     cases: list[AnyCase]
     """The job's own, then the suite's."""
     shares: list[Share]
 
 
-def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> Plan:
+def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> JobPlan:
     cases = [*spec.cases, *_suite_cases(spec)]
     picked = _pick(spec, devices)
     if len(cases) * len(picked) > limits.RESULTS_PER_JOB:
@@ -64,7 +64,7 @@ def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> Plan:
         for backend in backends
     }
     shares = [Share(device, slices[device.backend]) for device in picked if slices[device.backend]]
-    return Plan(spec, cases, shares)
+    return JobPlan(spec, cases, shares)
 
 
 def _suite_cases(spec: JobSpec) -> list[AnyCase]:

@@ -11,7 +11,7 @@ from opgauge.base.models import fingerprint
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Planner
 from opgauge.ops import AnyCase
-from opgauge.service.dispatch.planning import Plan
+from opgauge.service.dispatch.planning import JobPlan
 from opgauge.service.errors import NotFound
 from opgauge.service.store import blobs
 from opgauge.service.store.cases import family_key
@@ -27,7 +27,7 @@ _ONE_UPLOAD_AT_A_TIME = threading.Lock()
 Check = Callable[[], None]
 
 
-def check(db: Database, plan: Plan) -> None:
+def check(db: Database, plan: JobPlan) -> None:
     _require_blobs(db, plan)
     for checks in (_kernel_checks(plan), _upload_checks(db, plan)):
         give_up_at = time.monotonic() + _BUDGET_SECONDS
@@ -37,7 +37,7 @@ def check(db: Database, plan: Plan) -> None:
                 break
 
 
-def _require_blobs(db: Database, plan: Plan) -> None:
+def _require_blobs(db: Database, plan: JobPlan) -> None:
     places = {blob: index for index, case in enumerate(plan.spec.cases) for blob in case.blobs()}
     for blob_id, index in places.items():
         try:
@@ -46,7 +46,7 @@ def _require_blobs(db: Database, plan: Plan) -> None:
             raise BadInput(f"{error}; upload it first", f"cases.{index}") from None
 
 
-def _kernel_checks(plan: Plan) -> Iterator[Check]:
+def _kernel_checks(plan: JobPlan) -> Iterator[Check]:
     spec = plan.spec
     if not spec.has_custom_code:
         return
@@ -75,7 +75,7 @@ def _check_kernel(kernel: Manifest, case: AnyCase, device: Device, field: str) -
         raise BadInput(f"{error} (for {case.title()})", field) from None
 
 
-def _upload_checks(db: Database, plan: Plan) -> Iterator[Check]:
+def _upload_checks(db: Database, plan: JobPlan) -> Iterator[Check]:
     distinct: dict[str, Check] = {}
     for index, case in enumerate(plan.spec.cases):
         given = (case.inputs | case.expected).items()

@@ -10,7 +10,7 @@ from opgauge.service.routes.blobs import BINARY, stream_blob
 from opgauge.service.routes.common import Running, Store, needs
 from opgauge.service.store import devices, pools, tasks
 from opgauge.wire.task import Task
-from opgauge.wire.worker import Orders, Presence, Receipt, Release, Report, TaskStart
+from opgauge.wire.worker import Orders, Presence, Receipt, Release, ResultBatch, TaskStart
 
 router = APIRouter(prefix="/worker", tags=["worker"])
 
@@ -39,7 +39,7 @@ def start_task(task_id: str, start: TaskStart, db: Store, worker: Worker) -> Tas
 
 
 @router.post("/tasks/{task_id}/results")
-def report_results(task_id: str, report: Report, db: Store, worker: Worker) -> Receipt:
+def report_results(task_id: str, report: ResultBatch, db: Store, worker: Worker) -> Receipt:
     """A case that has its result keeps it. The task ends with its last result."""
     found = {result.index: result.outcome for result in reversed(report.results)}
     return Receipt(proceed=tasks.report(db, task_id, report.attempt, worker.name, found))

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, insert, select
 from opgauge.base import limits
 from opgauge.base.models import fingerprint
 from opgauge.service import metrics
-from opgauge.service.dispatch.planning import Plan
+from opgauge.service.dispatch.planning import JobPlan
 from opgauge.service.errors import Conflict, TooManyJobs
 from opgauge.service.store import blobs, cases, devices, facets, pools, specs
 from opgauge.service.store.columns import now
@@ -41,7 +41,7 @@ def repeated(db: Database, spec: JobSpec, origin: Origin) -> Job | None:
         return _repeated(connection, spec, origin)
 
 
-def create(db: Database, plan: Plan, origin: Origin) -> Job:
+def create(db: Database, plan: JobPlan, origin: Origin) -> Job:
     spec, keys = plan.spec, [case.key() for case in plan.cases]
     blob_ids = sorted({blob_id for case in spec.cases for blob_id in case.blobs()})
     with db.write() as connection:
@@ -72,7 +72,7 @@ def create(db: Database, plan: Plan, origin: Origin) -> Job:
     return as_job(row)
 
 
-def _job_row(plan: Plan, origin: Origin) -> dict[str, Any]:
+def _job_row(plan: JobPlan, origin: Origin) -> dict[str, Any]:
     moment = now()
     return {
         "id": secrets.token_hex(8),
@@ -89,7 +89,7 @@ def _job_row(plan: Plan, origin: Origin) -> dict[str, Any]:
     }
 
 
-def _add_tasks(connection: Connection, job: int, plan: Plan, keys: list[str]) -> None:
+def _add_tasks(connection: Connection, job: int, plan: JobPlan, keys: list[str]) -> None:
     spec, standing_in = plan.spec, [share.device for share in plan.shares]
     custom_code = spec.has_custom_code
     descriptions = devices.describe(connection, standing_in)

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from opgauge.check import Trial
+from opgauge.check import CaseCheck
 from opgauge.ops import ArgMax, LayerNorm, SplitGelu
 from opgauge.tensor.spec import TILE
 from tests.support.fused import fused
@@ -167,12 +167,12 @@ def test_a_stray_read_in_argmax_wins_and_is_named(mode):
 
 
 def test_a_modified_input_is_reported_and_restored():
-    memory, trial = HostMemory(NORM), Trial(NORM, no_blobs)
-    trial.load(memory)
+    memory, case_check = HostMemory(NORM), CaseCheck(NORM, no_blobs)
+    case_check.load(memory)
     scribble = then(NORM, lambda memory: memory["gamma"][5:8].fill(9))
-    (problem,) = trial.examine(memory, lambda: scribble(memory)).problems
+    (problem,) = case_check.examine(memory, lambda: scribble(memory)).problems
     assert (problem.kind, problem.tensor, problem.count) == ("input_modified", "gamma", 3)
-    assert trial.examine(memory, lambda: kernel_for(NORM)(memory)).problems == []
+    assert case_check.examine(memory, lambda: kernel_for(NORM)(memory)).problems == []
 
 
 @pytest.mark.parametrize("errors", [(0, 1), (1, 0), (1, 2)])
@@ -196,7 +196,7 @@ PADDING = np.s_[1, :, :, 1:]
 def test_nc4hw4_is_stored_as_channel_blocks_then_batch_then_area():
     x = np.arange(1, 31).reshape(2, 5, 3)
     case = LayerNorm(shape=x.shape, layout="nc4hw4", inputs={"x": x})
-    Trial(case, no_blobs).load(memory := HostMemory(case))
+    CaseCheck(case, no_blobs).load(memory := HostMemory(case))
     stored = memory.elements("x", 0, 48).tolist()
     assert stored[:8] == [1, 4, 7, 10, 2, 5, 8, 11]
     assert stored[12:16] == [16, 19, 22, 25]
@@ -250,30 +250,30 @@ def test_a_tolerance_replaces_the_bound_either_way():
     assert check(LayerNorm(shape=(4, 64), tolerance={"rtol": 1e-8})).problems
 
 
-def inputs_of(trial, case):
-    trial.load(memory := HostMemory(case))
+def inputs_of(case_check, case):
+    case_check.load(memory := HostMemory(case))
     return load(memory, "x")
 
 
 def test_a_fresh_trial_has_other_inputs_unless_the_user_gave_some():
-    trial = Trial(NORM, no_blobs)
-    assert (inputs_of(trial, NORM) != inputs_of(trial.fresh(), NORM)).mean() > 0.99
+    case_check = CaseCheck(NORM, no_blobs)
+    assert (inputs_of(case_check, NORM) != inputs_of(case_check.fresh(), NORM)).mean() > 0.99
     pinned = LayerNorm(shape=(4, 2), inputs={"gamma": [1, 2]})
-    trial = Trial(pinned, no_blobs)
-    assert (inputs_of(trial, pinned) == inputs_of(trial.fresh(), pinned)).all()
+    case_check = CaseCheck(pinned, no_blobs)
+    assert (inputs_of(case_check, pinned) == inputs_of(case_check.fresh(), pinned)).all()
 
 
 class Bench:
-    """One loaded trial that examines kernel after kernel, as the tuner does."""
+    """One loaded case that examines kernel after kernel, as the tuner does."""
 
     def __init__(self, case, reuse=True):
-        self.memory, self.trial = HostMemory(case), Trial(case, no_blobs, reuse=reuse)
-        self.trial.load(self.memory)
+        self.memory, self.case_check = HostMemory(case), CaseCheck(case, no_blobs, reuse=reuse)
+        self.case_check.load(self.memory)
         assert self.examine(kernel_for(case)).problems == []
 
     def examine(self, kernel):
         with np.errstate(all="ignore"):
-            return self.trial.examine(self.memory, lambda: kernel(self.memory), runs=1)
+            return self.case_check.examine(self.memory, lambda: kernel(self.memory), runs=1)
 
 
 @each_type

@@ -152,7 +152,7 @@ def test_the_rates_under_normal_noise(device, noise, slowdown):
 
     def blamed(us):
         trials = (change(runs(10, 100.0), *runs(9, us, "b"), device=device) for _ in range(100))
-        return sum(trial.kind == "slower" for trial in trials)
+        return sum(case_check.kind == "slower" for case_check in trials)
 
     assert blamed(100.0) <= 1
     assert blamed(100.0 * slowdown) >= 95

@@ -1,6 +1,6 @@
 import pytest
 
-from opgauge.runners.timing.flags import doubts
+from opgauge.runners.timing.flags import timing_flags
 from opgauge.runners.timing.timer import METHODS
 
 GIB = 1 << 30
@@ -30,4 +30,4 @@ STEADY = {
     ],
 )
 def test_each_doubt_is_flagged(changes, flags):
-    assert doubts(**STEADY | changes) == flags
+    assert timing_flags(**STEADY | changes) == flags

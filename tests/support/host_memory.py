@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from opgauge.check import Trial
+from opgauge.check import CaseCheck
 
 
 class HostMemory:
@@ -49,10 +49,10 @@ def no_blobs(blob_id):
 
 def examine(case, kernel, read_blob=no_blobs, **options):
     """The findings on `kernel(memory)`."""
-    memory, trial = HostMemory(case), Trial(case, read_blob)
-    trial.load(memory)
+    memory, case_check = HostMemory(case), CaseCheck(case, read_blob)
+    case_check.load(memory)
     with np.errstate(all="ignore"):
-        return trial.examine(memory, lambda: kernel(memory), **options)
+        return case_check.examine(memory, lambda: kernel(memory), **options)
 
 
 def uncaught(cases, bugs):
@@ -61,10 +61,10 @@ def uncaught(cases, bugs):
     for case in sorted(cases, key=lambda case: math.prod(case.shape)):
         if not left:
             break
-        memory, trial = HostMemory(case), Trial(case, no_blobs)
-        trial.load(memory)
+        memory, case_check = HostMemory(case), CaseCheck(case, no_blobs)
+        case_check.load(memory)
         for name, kernel in list(left.items()):
             with np.errstate(all="ignore"):
-                if trial.examine(memory, partial(kernel, case, memory), runs=1).problems:
+                if case_check.examine(memory, partial(kernel, case, memory), runs=1).problems:
                     del left[name]
     return list(left)

@@ -24,7 +24,7 @@ from sqlalchemy import (
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs
-from opgauge.gate.speed import HABITS, MOST_RUNS
+from opgauge.gate.speed import MOST_RUNS, NOISE_MODELS
 from opgauge.service.dashboard.queries import catalog, causes
 from opgauge.service.dashboard.queries.catalog import unindexed
 from opgauge.service.store import facets, results
@@ -122,7 +122,7 @@ class Recent:
         before = times.where(_other.c.job < own.c.job).limit(1).scalar_subquery()
         since = times.where(_other.c.job > own.c.job).order_by(None)
         quickest_since = since.with_only_columns(func.min(_other.c.median_us)).scalar_subquery()
-        least = {key: 1 + HABITS[device.kind].threshold for key, device in models.items()}
+        least = {key: 1 + NOISE_MODELS[device.kind].threshold for key, device in models.items()}
         slow = before * case(least, value=own.c.model)
         still_slow = func.coalesce(quickest_since, own.c.median_us) > slow
         ratio = (own.c.median_us / before).label("ratio")

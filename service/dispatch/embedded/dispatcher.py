@@ -6,7 +6,7 @@ from functools import partial
 from opgauge.service.dispatch.base import Dispatcher
 from opgauge.service.dispatch.embedded.liveness import liveness_on
 from opgauge.service.dispatch.embedded.processor import POLL_SECONDS, Processor
-from opgauge.service.dispatch.periodic import Chore
+from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, queue, tasks, tokens
@@ -35,8 +35,8 @@ class EmbeddedDispatcher(Dispatcher):
             )
             for name in {device.processor for device in self._own}
         }
-        self._keeper = Chore("task keeper", self._keep, POLL_SECONDS)
-        self._herald = Chore("device herald", self._announce, devices.ANNOUNCE_SECONDS)
+        self._keeper = Periodic("task keeper", self._keep, POLL_SECONDS)
+        self._announcer = Periodic("device announcer", self._announce, devices.ANNOUNCE_SECONDS)
 
     def devices(self) -> list[DeviceStatus]:
         own = {device.id: device for device in self._statuses()}
@@ -48,7 +48,7 @@ class EmbeddedDispatcher(Dispatcher):
         for processor in self._processors.values():
             processor.start()
         self._keeper.start()
-        self._herald.start()
+        self._announcer.start()
 
     def wake(self) -> None:
         for processor in self._processors.values():
@@ -57,7 +57,7 @@ class EmbeddedDispatcher(Dispatcher):
             self._keeper.wake()
 
     def stop(self) -> None:
-        self._herald.stop()
+        self._announcer.stop()
         self._keeper.stop()
         for processor in self._processors.values():
             processor.stop()

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from opgauge.service.dispatch.periodic import Chore
+from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
 from opgauge.service.store import blobs, queue, tasks
 from opgauge.service.store.database import Database
@@ -88,7 +88,7 @@ class Processor:
         self._unreleased: tuple[Task, bool] | None = None
         self._stopping = threading.Event()
         self._task_lock = threading.Lock()
-        self._chore = Chore("task runner", self._work, POLL_SECONDS)
+        self._chore = Periodic("task runner", self._work, POLL_SECONDS)
 
     @property
     def task(self) -> Task | None:
