@@ -8,7 +8,7 @@ BIN := .venv/bin
 comma := ,
 with_extras = .venv/installed-$(1)$(if $(EXTRAS),$(comma)$(EXTRAS))
 
-.PHONY: run setup test lint
+.PHONY: run setup test test-unit lint
 
 run: setup
 	-$(BIN)/opgauge run --suite smoke
@@ -20,6 +20,9 @@ setup: $(call with_extras,onnx)
 test: $(call with_extras,dev)
 	@scripts/system-packages test
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
+
+test-unit: $(call with_extras,dev)
+	$(BIN)/pytest --numprocesses 2 tests/unit $(PYTEST_FLAGS)
 
 lint: $(call with_extras,dev)
 	$(BIN)/ruff check .

@@ -10,9 +10,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.lab import chaos
 from tests.support.postgres import Postgres
 from tests.support.rabbitmq import RabbitMQ
+from tests.system.lab import chaos
 
 
 def show(title, run, *arguments):

@@ -22,11 +22,11 @@ from opgauge.client.connection import http_client
 from opgauge.ops import suites
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.worker import LabWorker
-from tests.service.api import Api
 from tests.support.postgres import Postgres
 from tests.support.programs import Program, Replica
 from tests.support.rabbitmq import RabbitMQ
 from tests.support.services import FakeRunner, eventually, fake_device, timed
+from tests.system.service.api import Api
 
 TARGET = 1_000
 DEVICES, MODELS, HOSTS = 200, 20, 4

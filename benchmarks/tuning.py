@@ -23,7 +23,7 @@ from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.timer import Timer
 from opgauge.runners.worker import Worker
 from opgauge.wire.timing import Choice
-from tests.kernels.paths import as_on_a_gpu
+from tests.device.kernels.paths import as_on_a_gpu
 from tests.support.devices import find_device, run_cases
 
 SHAPES = {"gpu": [4096, 8192], "cpu": [256, 8192]}

@@ -1,0 +1,137 @@
+import pytest
+
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import builtin_kernel
+from opgauge.ops import parse_case, suites
+from opgauge.runners.session.sanitizers import SANITIZERS
+from opgauge.wire.timing import Choice
+from tests.device.kernels.paths import CLUSTER_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
+from tests.support.devices import failures, find_device, run_cases
+from tests.support.hip import shim_worker
+from tests.support.system import require
+
+OPS = ["layernorm", "splitgelu", "argmax"]
+
+
+def run_pinned(worker, device, case, choice, **options):
+    kernel = as_on_a_gpu(builtin_kernel(case, device.backend))
+    tunings = {kernel.hash: choice}
+    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings=tunings, **options)
+    assert (outcome.variant, outcome.config) == (choice.variant, choice.config)
+    return outcome
+
+
+def run_paths(worker, device, paths=PATHS, **options):
+    outcomes = [run_pinned(worker, device, case, choice, **options) for case, choice in paths]
+    assert failures([case for case, _ in paths], outcomes) == []
+    return outcomes
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_conformance(worker, device, op):
+    cases = suites.expand("conformance", op)
+    assert failures(cases, run_cases(worker, device, cases)) == []
+
+
+def run_sanitized(worker, device, paths):
+    outcomes = run_paths(worker, device, paths, sanitize=True)
+    if not (tool := SANITIZERS.get(device.runtime)) or not tool.is_installed():
+        pytest.skip(f"the paths are right, but {device.runtime} has no sanitizer here")
+    assert [note for outcome in outcomes for note in outcome.notes] == []
+
+
+def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
+    run_sanitized(worker, device, PATHS)
+
+
+@pytest.mark.gpu
+def test_a_cluster_shares_a_row(worker):
+    device = find_device(worker, "hip", "gpu")
+    if "clusters" not in device.features:
+        pytest.skip("the GPU has no clusters")
+    run_sanitized(worker, device, CLUSTER_PATHS)
+
+
+@pytest.mark.gpu
+def test_a_gathered_row_leaves_nothing_for_the_next_launch(worker):
+    device = find_device(worker, "hip", "gpu")
+    if device.runtime != "cuda":
+        pytest.skip("only CUDA gathers")
+    case, choice = GATHER_PATH
+    paths = [(case.model_copy(update={"seed": seed}), choice) for seed in range(3)]
+    run_sanitized(worker, device, paths)
+
+
+def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
+    require("oclgrind")
+    cases = [case for case, _ in PATHS]
+    outcomes = run_cases(worker, opencl, cases, sanitize=True)
+    assert failures(cases, outcomes) == []
+    assert [note for outcome in outcomes for note in outcome.notes] == []
+
+
+@pytest.mark.parametrize("wave", [32, 64])
+def test_hip_sources_assume_no_wave_size(wave):
+    with shim_worker(wave) as (worker, device):
+        assert device.limits.subgroup_size == wave
+        run_paths(worker, device, [*PATHS, GATHER_PATH])
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16"])
+def test_streaming_stores_on_the_cpu(worker, opencl, dtype):
+    cases = [{"op": op, "shape": [1100, 4096], "dtype": dtype} for op in OPS[:2]]
+    outcomes = run_cases(worker, opencl, cases)
+    assert failures(cases, outcomes) == []
+    assert all(outcome.config["STREAM"] for outcome in outcomes)
+
+
+@pytest.mark.parametrize("streams", [4, 8])
+def test_argmax_on_the_cpu_reads_rows_and_lines_that_its_streams_do_not_divide(
+    worker, opencl, streams
+):
+    rows = 2 * opencl.limits.compute_units * 11 - 1
+    forms = [{"shape": [rows, 37]}, {"shape": [2, 11, 37], "axis": 1}]
+    kinds = [{"dtype": "f32"}, {"dtype": "f16", "mode": "min", "nan": "propagate"}]
+    cases = [{"op": "argmax", "data": "mixed"} | form | kind for form in forms for kind in kinds]
+    choice = Choice(variant="cpu", config={"STREAMS": streams, "KIB": 256, "AHEAD": 32768})
+    tunings = {builtin_kernel(parse_case(cases[0]), "opencl").hash: choice}
+    outcomes = run_cases(worker, opencl, cases, tunings=tunings, sanitize=True)
+    assert failures(cases, outcomes) == []
+    assert [(outcome.config, outcome.notes) for outcome in outcomes] == [(choice.config, [])] * 4
+
+
+@pytest.mark.parametrize("suite", ["models", "huge"])
+def test_a_gpu_has_a_candidate_for_every_large_case(hip_shim, suite):
+    _, device = hip_shim
+    roomy = device.model_copy(
+        update={"limits": device.limits.model_copy(update={"max_buffer": 1 << 40})}
+    )
+    for case in suites.expand(suite):
+        planner = Planner(builtin_kernel(case, "hip"), case, roomy)
+        assert planner.plan(planner.default()).steps
+
+
+@pytest.mark.parametrize(
+    ("cols", "team", "local", "staged"),
+    [(768, 32, 128, True), (1023, 32, 128, True), (2048, 128, 128, False), (8192, 512, 512, False)],
+)
+def test_layernorm_stages_by_default_only_where_it_pays(hip_shim, cols, team, local, staged):
+    _, device = hip_shim
+    case = parse_case({"op": "layernorm", "shape": [8192, cols], "dtype": "f16"})
+    planner = Planner(builtin_kernel(case, "hip"), case, device)
+    default = planner.default()
+    (step,) = planner.plan(default).steps
+    assert default.choice.config == {"TEAM": team, "LOCAL": local}
+    assert ("STAGED" in dict(step.program.defines)) == staged
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_smallest_devices_take_every_width(vulkan, op):
+    """Vulkan promises only 128 threads a group."""
+    limits = vulkan.limits.model_copy(update={"max_local_size": 128})
+    small = vulkan.model_copy(update={"limits": limits})
+    for rows in (1, 100, 2000):
+        for cols in (2, 1000, 4098, 16000):
+            case = parse_case({"op": op, "shape": [rows, cols]})
+            planner = Planner(builtin_kernel(case, "vulkan"), case, small)
+            assert all(step.grid.local[0] <= 128 for step in planner.plan(planner.default()).steps)

@@ -1,0 +1,90 @@
+"""What a timing holds. How fast anything is belongs to benchmarks/."""
+
+import random
+from statistics import median
+
+import pytest
+
+from opgauge.ops import parse_case
+from opgauge.runners.executor.handle import Executor, Workspace
+from opgauge.runners.session.loaded_case import planner_for
+from opgauge.runners.settings import RunnerSettings
+from opgauge.runners.timing.sampling import StoppingRule, median_interval
+from opgauge.runners.timing.timer import Timer
+from tests.device.runners.increment import CASE, increment, sized, slowed
+from tests.support.devices import run_cases
+
+
+def test_a_timing_is_whole_and_consistent(worker, device):
+    case = {"op": "layernorm", "shape": [64, 512], "dtype": "f16"}
+    (outcome,) = run_cases(worker, device, [case], bench=True)
+    timing = outcome.timing
+    assert (timing.cache, timing.bytes) == ("cold", 2 * (2 * 64 * 512 + 2 * 512))
+    assert len(timing.samples_us) >= 6
+    assert timing.median_us == pytest.approx(median(timing.samples_us), abs=1e-3)
+    assert 0 < timing.interval_us[0] <= timing.median_us <= timing.interval_us[1]
+    assert timing.gbps == pytest.approx(timing.bytes / timing.median_us / 1e3)
+    assert timing.ceiling_fraction == pytest.approx(timing.ceiling_us / timing.median_us)
+    assert min(timing.canary_us) > 0
+
+
+def test_a_wrong_kernel_has_no_timing(worker, opencl):
+    (outcome,) = run_cases(worker, opencl, [CASE], kernel=increment(body=""), bench=True)
+    assert (outcome.verdict, outcome.timing) == ("fail", None)
+
+
+def test_a_kernel_that_remembers_its_answer_fails_after_timing(hip_shim):
+    body = """
+        static float kept[1000]; static bool has[1000];
+        if (i < n) { if (!has[i]) kept[i] = x[i] + 1; has[i] = true; y[i] = kept[i]; }"""
+    worker, device = hip_shim
+    kernel = increment("hip", body)
+    (plain,) = run_cases(worker, device, [CASE], kernel=kernel)
+    (timed,) = run_cases(worker, device, [CASE], kernel=kernel, tune="fast", shrink=False)
+    assert (plain.verdict, timed.verdict) == ("pass", "fail")
+    assert "on other inputs" in timed.notes[0]
+
+
+def test_a_rival_is_timed_in_turns(worker, opencl):
+    slow, wrong = increment(body=slowed(3000)), increment(body="")
+    outcomes = [
+        run_cases(worker, opencl, [CASE], kernel=increment(), against=rival, cache="hot")[0]
+        for rival in (slow, wrong)
+    ]
+    timed, untimed = (outcome.rival for outcome in outcomes)
+    assert len(timed.timing.samples_us) == len(outcomes[0].timing.samples_us)
+    assert timed.speedup_interval[0] <= timed.speedup <= timed.speedup_interval[1]
+    assert (outcomes[1].verdict, untimed.verdict, untimed.speedup) == ("pass", "fail", None)
+
+
+@pytest.mark.parametrize("count", [1000, 1 << 20])
+def test_a_cold_batch_never_finds_its_tensors_in_the_cache(opencl, count):
+    executor = Executor("opencl", RunnerSettings())
+    planner = planner_for(executor, increment(), parse_case(sized(count)), opencl)
+    plan = planner.plan(planner.default())
+    workspace = Workspace(executor, "case", {"x": 4 * count, "y": 4 * count}, lambda memory: None)
+    timers = [Timer(executor, opencl, mode, 60) for mode in ("cold", "hot")]
+    cold, hot = (timer.pace(workspace, plan) for timer in timers)
+    executor.close()
+    rotated = cold.series.copies * workspace.nbytes
+    is_swept = cold.needs_eviction and cold.series.copies == cold.series.runs
+    assert is_swept or rotated >= timers[0].rotation_bytes
+    assert (hot.series.copies, hot.needs_eviction) == (1, False)
+
+
+@pytest.mark.parametrize("count", [6, 15, 100])
+def test_the_interval_holds_the_true_median_95_times_in_100(count):
+    draw = random.Random(count)
+    intervals = [
+        median_interval([draw.lognormvariate(0, 1) for _ in range(count)]) for _ in range(2000)
+    ]
+    assert 0.94 <= sum(low <= 1 <= high for low, high in intervals) / 2000 < 0.995
+
+
+def test_sampling_stops_when_precise_or_out_of_time():
+    rule, steady, noisy = StoppingRule(precision=0.01, seconds=1), [1.0] * 15, [1.0, 2.0] * 20
+    assert rule.should_stop([steady], elapsed=0)
+    assert not rule.should_stop([steady[:14]], elapsed=0)
+    assert not rule.should_stop([steady, noisy], elapsed=0.9)
+    assert rule.should_stop([steady, noisy], elapsed=1)
+    assert not rule.should_stop([noisy[:5]], elapsed=100)

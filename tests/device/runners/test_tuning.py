@@ -1,0 +1,79 @@
+import pytest
+
+from opgauge.wire.timing import Choice
+from tests.device.runners.increment import CASE, ENDLESS, RIGHT, SEGFAULT, increment, sized, slowed
+from tests.support.devices import run_cases
+
+
+def tuned(worker, device, kernel, level="heavy", case=CASE, **options):
+    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tune=level, **options)
+    return outcome
+
+
+def test_the_search_goes_on_past_wrong_candidates(worker, opencl):
+    # The idle one is the fastest of all.
+    body = f"""
+#if WAY == 0
+{slowed(3000)}
+#elif WAY == 2
+{SEGFAULT}
+#elif WAY == 3
+{ENDLESS}
+#elif WAY == 4
+#error
+#elif WAY == 5
+{RIGHT}
+#endif
+"""
+    kernel = increment(body=body, tune={"W": [0, 1, 2, 3, 4, 5]}, defines={"WAY": "W"})
+    outcome = tuned(worker, opencl, kernel, timeout_s=5, cache="hot")
+    assert (outcome.verdict, outcome.config, outcome.config_source) == ("pass", {"W": 5}, "tuned")
+    verdicts = {each.config["W"]: each.verdict for each in outcome.tuning.landscape}
+    assert verdicts == dict(
+        enumerate(["pass", "fail", "crash", "timeout", "compile_error", "pass"])
+    )
+    assert outcome.tuning.gain == pytest.approx(outcome.tuning.default_us / outcome.tuning.best_us)
+    assert "4 of the 6 candidates tried are wrong" in outcome.notes[0]
+
+
+def test_a_right_candidate_replaces_a_wrong_default(worker, opencl):
+    kernel = increment(body=f"if (W) {RIGHT}", tune={"W": [0, 1]}, defines={"W": "W"})
+    outcome = tuned(worker, opencl, kernel, cache="hot")
+    assert (outcome.verdict, outcome.config, outcome.tuning.gain) == ("pass", {"W": 1}, None)
+
+
+def test_with_no_right_candidate_nothing_is_stored(worker, opencl):
+    kernel = increment(body="", tune={"L": [8, 64]}, launch={"local": ["L"]})
+    outcome = tuned(worker, opencl, kernel, cache="hot")
+    assert (outcome.verdict, outcome.tuning, outcome.timing) == ("fail", None, None)
+
+
+def test_budgets_grow(worker, opencl):
+    kernel = increment(tune={"PAD": list(range(40))}, launch={"global": ["shape[0] + 64 * PAD"]})
+    reports = [
+        tuned(worker, opencl, kernel, level, cache="hot").tuning
+        for level in ("fast", "normal", "wide", "heavy")
+    ]
+    assert [len(report.landscape) for report in reports] == [5, 13, 32, 40]
+    assert {report.space for report in reports} == {40}
+
+
+def test_a_stored_winner_is_used_while_it_is_a_candidate(worker, opencl):
+    kernel = increment(tune={"L": [8, 64]}, launch={"local": ["L"]}, when="L <= shape[0]")
+    tunings = {kernel.hash: Choice(variant="0", config={"L": 64})}
+    outcomes = run_cases(worker, opencl, [CASE, sized(10)], kernel=kernel, tunings=tunings)
+    assert [(each.config, each.config_source) for each in outcomes] == [
+        ({"L": 64}, "stored"),
+        ({"L": 8}, "default"),
+    ]
+
+
+def test_a_required_group_size_cannot_be_tuned(worker, opencl):
+    kernel = increment(
+        prelude="__attribute__((reqd_work_group_size(32, 1, 1))) ",
+        tune={"L": [8, 64]},
+        launch={"local": ["L"]},
+    )
+    outcome = tuned(worker, opencl, kernel)
+    assert (outcome.verdict, outcome.config, outcome.tuning) == ("pass", {}, None)
+    assert "fixed local size of 32x1x1" in outcome.notes[0]

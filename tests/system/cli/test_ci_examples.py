@@ -1,0 +1,28 @@
+"""The CI examples use only flags and files that exist."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from opgauge.cli import connect
+from tests.support.commands import opgauge
+from tests.support.services import FakeRunner, timed
+
+EXAMPLES = Path(__file__).parents[3] / "examples"
+COMMANDS = {
+    "github.yml": lambda workflow: workflow["jobs"]["gate"]["steps"][-2]["run"],
+    "gitlab-ci.yml": lambda pipeline: pipeline["kernels"]["script"][-1],
+}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_command_runs_as_written(name, tmp_path, monkeypatch):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(connect, "local_worker", lambda: FakeRunner(answer=lambda *_: timed()))
+    words = shlex.split(COMMANDS[name](YAML().load(EXAMPLES / "ci" / name)))
+    ran = opgauge(*words[words.index("opgauge") + 1 :], OPGAUGE_DATA_DIR=str(tmp_path / "store"))
+    assert ran.status == 0, ran.err
+    assert {"junit.xml", "results.csv"} <= {path.name for path in Path("reports").iterdir()}

@@ -1,0 +1,240 @@
+"""What the pages say of a known history."""
+
+import json
+import random
+
+from opgauge.service.dashboard.queries import changes
+from opgauge.service.store import comparisons
+from opgauge.wire.comparison import REPEAT_LABEL
+from opgauge.wire.result import Outcome
+from opgauge.wire.timing import TriedCandidate
+from tests.support.services import fake_device, timed, tuned
+from tests.system.dashboard.lab import CASE, PASS, kernel, taking, wrong
+
+MAIN = {"branch": "main"}
+
+
+def shapes(count):
+    return [CASE | {"shape": [8, 1 + cols]} for cols in range(count)]
+
+
+def news(lab, section, **parameters):
+    items = lab.page("/", **parameters).one(id=section).all("li")
+    return [item.text for item in items if item.attributes.get("class") != "empty"]
+
+
+def figure(page, section):
+    return json.loads(page.one(id=section).one("div", "chart").attributes["data-figure"])
+
+
+def test_an_empty_store_shows_how_to_begin(either_lab):
+    assert "opgauge run --suite smoke --server http://127.0.0.1" in either_lab.page("/").text
+    for path, words in {
+        "/jobs": "Nothing has run yet",
+        "/performance": "--bench",
+        "/compare": "Nothing has run yet",
+        "/tunings": "--tune fast",
+        "/devices": "opgauge doctor",
+        "/jobs/new": "Submit the job",
+    }.items():
+        assert words in either_lab.page(path).text
+
+
+def test_the_overview_has_the_latest_verdicts_and_the_queue(either_lab):
+    lab = either_lab
+    lab.run(taking(16), labels=MAIN)
+    broke = lab.run(wrong(), labels={"branch": "topic"})
+    lab.run(taking(32), labels={"opgauge.repeat-of": broke})
+    waiting = lab.submit(cases=shapes(3))
+    assert lab.page("/").rows()[0][1:3] == ["1 fail 50%", "not run"]
+    assert lab.page("/", label="branch=main").rows()[0][1] == "1 pass 50%"
+    assert news(lab, "queue") == [f"queued {waiting} layernorm 0 of 3"]
+
+
+def test_a_failure_is_news_from_its_first_job_until_it_is_mended(either_lab):
+    lab = either_lab
+    lab.run(labels=MAIN)
+    broke = lab.run(wrong(), labels=MAIN)
+    lab.run(wrong(), labels=MAIN)
+    lab.run(kernel=kernel("another"), labels=MAIN)
+    lab.run(labels={"pull_request": "7"})
+    (item,) = news(lab, "failures")
+    assert broke in item
+    lab.run(labels={"branch": "topic"})
+    assert news(lab, "failures") == []
+    assert len(news(lab, "failures", label="branch=main")) == 1
+    broke_again = lab.run(wrong())
+    (item,) = news(lab, "failures")
+    assert broke_again in item
+
+
+def test_a_slowdown_is_news_until_it_is_mended_and_a_slower_machine_is_not(either_lab):
+    lab = either_lab
+    for median_us in (10, 10.02, 9.98, 10.01):
+        lab.run(taking(median_us))
+    lab.run(taking(30), kernel=kernel("another"))
+    assert news(lab, "regressions") == []
+    slowed = lab.run(taking(13))
+    lab.run(taking(13))
+    (item,) = news(lab, "regressions")
+    assert slowed in item
+    assert "→ 13 µs" in item
+    lab.run(taking(10))
+    assert news(lab, "regressions") == []
+    timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
+    lab.run(Outcome(verdict="pass", timing=timing))
+    assert news(lab, "regressions") == []
+
+
+def test_later_runs_clear_a_slowdown_that_only_the_machine_kept(lab):
+    for median_us in (10, 10.02, 9.98, 13):
+        lab.run(taking(median_us))
+    assert len(news(lab, "regressions")) == 1
+    timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
+    lab.run(Outcome(verdict="pass", timing=timing))
+    assert news(lab, "regressions") == []
+
+
+def test_a_noisy_device_hides_no_slowdown_of_another(lab):
+    lab.announce(fake_device(), fake_device("cpu0", name="Busy CPU", kind="cpu"))
+    for cpu_us, first_us in ((10, 10), (10, 10), (10, 10), (30, 11)):
+        times = {("cpu0", index): timed(cpu_us) for index in range(20)}
+        times["gpu0", 0] = taking(first_us)
+        lab.run(lambda task, n, times=times: times.get((task.device_id, n), PASS), cases=shapes(20))
+    (item,) = news(lab, "regressions")
+    assert "11 µs on Test GPU" in item
+
+
+def test_jobs_are_filtered_and_paged(lab):
+    lab.announce(fake_device(), fake_device("gpu1", "vulkan", name="Other"))
+    passed = lab.run(labels=MAIN, devices={"backend": "opencl"})
+    failed = lab.run(wrong(), cases=[{"op": "argmax", "shape": [4]}])
+
+    def listed(path="/jobs", **parameters):
+        return [row[0] for row in lab.page(path, **parameters).rows()]
+
+    assert listed(op="", name=" ", label="") == [failed, passed]
+    assert listed(label="branch=main") == [passed]
+    assert listed(op="argmax") == listed(verdict="fail") == listed(name="other") == [failed]
+    assert listed(lab.page("/jobs", limit=1).one("a", rel="next").attributes["href"]) == [passed]
+
+
+def test_a_job_leads_with_its_failures_grouped_by_cause(either_lab):
+    lab = either_lab
+    lab.announce(fake_device(), fake_device("gpu1", "vulkan"))
+    crash = Outcome(verdict="crash", reason="the driver died")
+    odd = {57: wrong(), 58: wrong(shrunk=CASE | {"shape": [1, 3]}), 59: crash}
+    job_id = lab.run(lambda task, index: odd.get(index, PASS), cases=shapes(60))
+    page = lab.page(f"/jobs/{job_id}")
+    many, few = page.one(id="causes").all("li")
+    assert "4 results" in many.text
+    assert "shrunk to layernorm 1x3 f32" in many.text
+    assert "the driver died" in few.text
+    first = page.one(id="rows").rows()
+    assert [row[0] for row in first[:7]] == ["fail"] * 4 + ["crash"] * 2 + ["pass"]
+    second = lab.page(f"/jobs/{job_id}", page=2).one(id="rows").rows()
+    assert len({tuple(row) for row in first + second}) == len(first + second) == 120
+    (link,) = (a for a in many.all("a") if a.text == "List all 4")
+    assert lab.page(link.attributes["href"]).one(id="rows").rows() == first[:4]
+
+    result = lab.page(page.one(id="rows").one("tbody").all("a")[0].attributes["href"])
+    assert result.rows() == [["First", "y[0, 61]", "nan", "0.25", "1e-06"]]
+    assert "was shrunk to layernorm 1x3 f32" in result.text
+    assert [cell.text for cell in result.all("rect")] == [
+        "rows 0 to 3, columns 43 to 63: 50.0% wrong",
+        "rows 4 to 7, columns 43 to 63: 50.0% wrong",
+    ]
+
+
+def test_a_job_is_cancelled_and_rerun(lab):
+    job_id = lab.submit(labels=MAIN)
+    assert lab.page(f"/jobs/{job_id}").all(**{"data-live": "1"})
+    cancelled = lab.page(lab.post(f"/jobs/{job_id}/cancel").headers["location"])
+    assert cancelled.one("h1").text == "cancelled layernorm"
+    assert not cancelled.all(**{"data-live": "1"})
+    again = lab.page(lab.post(f"/jobs/{job_id}/rerun").headers["location"])
+    assert again.one("h1").text == "queued layernorm"
+    assert job_id not in again.text
+
+
+def test_performance_has_devices_side_by_side_and_a_history_by_commit(either_lab):
+    lab = either_lab
+    for commit, driver, median_us in (("a" * 40, "1.0", 10), ("123", "1.0", 11), ("c", "2.0", 16)):
+        lab.announce(fake_device(driver=driver), fake_device("gpu1", "vulkan"))
+        times = {"gpu0": taking(median_us), "gpu1": taking(32)}
+        lab.run(lambda task, _, times=times: times[task.device_id], labels={"commit": commit})
+    lab.run(taking(80), kernel=kernel("mine"))
+    lab.run()
+    page = lab.page("/performance")
+    assert page.one(id="rows").rows() == [["8x64 f32", "50% 16 µs", "25% 32 µs"]]
+    history = figure(page, "history")
+    assert history["layout"]["xaxis"]["ticktext"] == ["aaaaaaaa", "123", "c"]
+    assert history["data"][0]["y"] == [10, 11, 16]
+    assert round(history["data"][0]["error_y"]["array"][0], 9) == 0.1
+    (mark,) = history["layout"]["annotations"]
+    assert (mark["x"], mark["hovertext"]) == (2, "Test GPU (opencl): 1.0 → 2.0")
+    copy, dots, *_ = figure(page, "bandwidth")["data"]
+    assert (copy["y"], dots["y"]) == ([131.072], [65.536])
+    mine = lab.page("/performance", kernel="mine")
+    assert mine.one(id="rows").rows() == [["8x64 f32", "10% 80 µs"]]
+
+
+def test_a_comparison_is_the_gates_own(either_lab):
+    lab, chance = either_lab, random.Random(0)
+    answers = [PASS, PASS, wrong(), taking(10), taking(20)]
+    answers += [Outcome(verdict=verdict) for verdict in ("crash", "unsupported", "lost")]
+
+    def run(driver, **job):
+        lab.announce(fake_device(driver=driver), fake_device("gpu1", "vulkan"))
+        cases = chance.sample(shapes(90), 80)
+        return lab.run(lambda *_: chance.choice(answers), cases=[*cases, cases[0]], **job)
+
+    def by_result(comparison):
+        return sorted(comparison, key=lambda change: change.result_id)
+
+    base, new = run("1.0"), run("2.0")
+    for _ in ("alone", "with a repeat"):
+        whole = comparisons.compare(lab.db, new, base)
+        first, second = (changes.page_of(lab.db, new, base, None, n).comparison for n in (1, 2))
+        shown = first.changes + second.changes
+        assert [c.kind for c in shown] == [c.kind for c in whole.changes]
+        assert by_result(shown) == by_result(whole.changes)
+        assert first.model_copy(update={"changes": whole.changes}) == whole
+        run("2.0", labels={REPEAT_LABEL: new})
+    page = lab.page("/compare", base=base, new=new, kind="fixed")
+    assert {row[0] for row in page.rows()} == {"fixed"}
+    assert "changed from 1.0 to 2.0" in page.text
+
+
+def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):
+    lab.run(labels=MAIN)
+    new = lab.run(wrong())
+    assert lab.page("/compare", base="branch=main", new=new).rows()[0][0] == "new failure"
+    assert "No baseline" in lab.page("/compare", base="branch=mian", new=new).text
+    page = lab.page("/compare", 404, base="nope", new=new)
+    assert page.one(id="base-note").text == "there is no job 'nope'"
+
+
+def test_a_tuning_has_its_landscape_and_is_exported(lab):
+    def tried(size, vector, **found):
+        return TriedCandidate(variant="rows", config={"L": size, "V": vector}, **found)
+
+    outcome = tuned({"L": 128, "V": 4})
+    landscape = [
+        tried(128, 4, verdict="pass", median_us=10),
+        tried(64, 4, verdict="pass", median_us=12),
+        tried(1024, 1, verdict="fail"),
+        tried(64, 1, verdict="pass", median_us=20),
+    ]
+    search = outcome.tuning.model_copy(update={"landscape": landscape})
+    lab.run(outcome.model_copy(update={"tuning": search}))
+    lab.run(outcome, cases=[{"op": "argmax", "shape": [4]}])
+    listing = lab.page("/tunings", op="layernorm", dtype="")
+    links = {link.text: link.attributes["href"] for link in listing.all("a")}
+    assert lab.page(links["layernorm 8x64 f32"]).rows() == [
+        ["V=1", "20 µs", "·", "fail"],
+        ["V=4", "12 µs", "★ 10 µs", "·"],
+    ]
+    exported = lab.http.get(links["CSV"]).text
+    assert "layernorm" in exported
+    assert "argmax" not in exported
