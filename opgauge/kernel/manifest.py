@@ -4,7 +4,7 @@ import math
 import re
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Base64Bytes, Field, model_validator
 
@@ -123,6 +123,8 @@ class Manifest(Request):
 
     name: Name
     op: Name
+    op_file: dict[str, Any] | None = None
+    """What a user's own op file holds. The client fills this in when `op` is such a file's path."""
     backend: Backend
     variant: list[Variant] = Field(min_length=1, max_length=limits.VARIANTS)
     files: dict[FileName, str] = Field(default_factory=dict, max_length=limits.SOURCE_FILES)

@@ -66,9 +66,7 @@ class Planner:
         self._no_room: Unsupported | None = None
         facts = {"kind", "name", "vendor", "backend", "runtime", "features"}
         names = {
-            **{name: value for name, value in case if isinstance(value, str | int | float | tuple)},
-            "itemsize": 4 if case.dtype == "f32" else 2,
-            **case.variables(),
+            **case.names(),
             **{name: _Buffer(name) for name in self._specs},
             "device": device.model_dump(include=facts) | device.limits.model_dump(),
         }

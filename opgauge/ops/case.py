@@ -132,6 +132,11 @@ class Case(Request):
         """Sizes derived from the fields, for a manifest's expressions."""
         raise NotImplementedError
 
+    def names(self) -> dict[str, object]:
+        """All that a manifest's expressions know of the case, besides its tensors."""
+        fields = {k: v for k, v in self if isinstance(v, str | int | float | tuple)}
+        return {**fields, "itemsize": 4 if self.dtype == "f32" else 2, **self.variables()}
+
     def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
         """Independent pieces of work, small in memory, that cover every output element once.
         `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
@@ -214,13 +219,17 @@ class Case(Request):
         """Names the case across jobs. Defaults are left out, so a new field changes no key."""
         return fingerprint(self.brief())
 
+    def problem_key(self) -> str:
+        """Names what is computed, whatever program computes it: the case's part of a series."""
+        return fingerprint({k: v for k, v in self.brief().items() if k != "program"})
+
     def work_key(self) -> str:
         """Names the work: what a tuning is stored under."""
         return fingerprint(self.work())
 
     def work(self) -> dict[str, Any]:
-        """The brief case without its data."""
-        return {name: value for name, value in self.brief().items() if name not in DATA_FIELDS}
+        """The brief case without its data and its program."""
+        return {k: v for k, v in self.brief().items() if k not in (*DATA_FIELDS, "program")}
 
     def brief(self) -> dict[str, Any]:
         """The case as a user would write it: the op, and what differs from the defaults."""

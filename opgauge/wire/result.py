@@ -8,6 +8,7 @@ from pydantic import Field
 from opgauge.base.models import Answer, Config
 from opgauge.ops import AnyCase
 from opgauge.wire.device import Device
+from opgauge.wire.series import series_key
 from opgauge.wire.timing import Timing, TuningReport
 from opgauge.wire.verdict import Problem, Verdict
 
@@ -70,3 +71,9 @@ class Result(Outcome):
     case: AnyCase
     device: Device
     created_at: datetime
+
+    @property
+    def series(self) -> str:
+        is_users = self.kernel is not None and not self.kernel.builtin
+        name = self.kernel.name if self.kernel and is_users else None
+        return series_key(name, self.case, self.device)
