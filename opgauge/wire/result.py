@@ -9,7 +9,7 @@ from opgauge.base.models import Answer, Config
 from opgauge.ops import AnyCase
 from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
-from opgauge.wire.timing import Timing, TuningReport
+from opgauge.wire.timing import Timing, TriedCandidate, TuningReport
 from opgauge.wire.verdict import Problem, Verdict
 
 
@@ -33,6 +33,14 @@ class Rival(Answer):
     speedup_interval: tuple[float, float] | None = None
 
 
+class NotSanitized(Answer):
+    """Why a case ran without the sanitizer that its job asked for."""
+
+    reason: str
+    tool_missing: bool
+    """The worker has no sanitizer for this device. Otherwise the tool could not take this case."""
+
+
 class Outcome(Answer):
     """What a worker found."""
 
@@ -48,6 +56,8 @@ class Outcome(Answer):
     config_source: Literal["default", "stored", "tuned"] | None = None
     timing: Timing | None = None
     tuning: TuningReport | None = None
+    wrong_candidates: list[TriedCandidate] = Field(default_factory=list)
+    """Other candidates of the kernel that were tried and are wrong, whatever the verdict."""
     rival: Rival | None = None
     fault: str | None = None
     """The same for failures that look like one fault; for grouping."""
@@ -59,6 +69,7 @@ class Outcome(Answer):
     log: str | None = None
     """What the compiler, or a driver as it died, had to say."""
     sanitizer_log: str | None = None
+    not_sanitized: NotSanitized | None = None
     seconds: float = 0.0
     """The worker's wall time for the case."""
 

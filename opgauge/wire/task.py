@@ -8,8 +8,18 @@ from opgauge.base.models import Answer
 from opgauge.ops import AnyCase
 from opgauge.wire.device import Device
 from opgauge.wire.job import RunOptions
-from opgauge.wire.result import Outcome
+from opgauge.wire.result import KernelRef, Outcome
 from opgauge.wire.timing import Choice
+
+
+class HostFault(Exception):
+    """The host kept a case from a verdict: a signal, a full disk, a device that does not open.
+    The message names the cause."""
+
+
+class StoredWinner(Choice):
+    kernel: KernelRef
+    """The version that was tuned."""
 
 
 class TaskCase(Answer):
@@ -17,6 +27,9 @@ class TaskCase(Answer):
     case: AnyCase
     tunings: dict[str, Choice] = Field(default_factory=dict)
     """The stored winners for this work on this model of device, by kernel hash."""
+    winners: list[StoredWinner] = Field(default_factory=list)
+    """For this work on this model of device, the most trusted first. A kernel takes its own
+    version's, or else the first of its name that is still one of its candidates."""
 
 
 class Task(Answer):
@@ -47,7 +60,8 @@ class TaskRunner(Protocol):
     def devices(self) -> list[Device]: ...
 
     def run(self, task: Task, link: TaskLink) -> None:
-        """Report every case, unless told to stop. A kernel's fault is a verdict, never raised."""
+        """Report every case, unless told to stop. A kernel's fault is a verdict, never raised.
+        A host's is raised as `HostFault`, and the cases that were not reported stay open."""
 
     def is_healthy(self, device_id: str) -> bool:
         """Whether the device passes a small built-in case now."""

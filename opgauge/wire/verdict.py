@@ -21,6 +21,9 @@ ProblemKind = Literal[
 ]
 
 
+Place = Literal["padding", "grid"]
+
+
 class Element(Answer):
     index: list[int]
     """In logical order."""
@@ -46,6 +49,9 @@ class Problem(Answer):
     worst: Element | None = None
     pattern: str | None = None
     """Where the wrong elements lie, such as "only the last 3 columns"."""
+    place: Place | None = None
+    """Set where that points to a cause of its own: the padding lanes of a layout, or all that lies
+    past a common limit of the grid."""
     error_map: ErrorMap | None = None
     location: str | None = Field(default=None, examples=["row_norm.cl:17"])
     """The source line that a sanitizer blames."""
