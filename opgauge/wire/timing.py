@@ -4,7 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from opgauge.base.models import Answer, AnyLetterCase, Config
+from opgauge.base.models import Answer, AnyLetterCase
+from opgauge.kernel.choice import Choice as Choice
 from opgauge.wire.verdict import Verdict
 
 CacheMode = Annotated[Literal["cold", "hot"], AnyLetterCase]
@@ -36,13 +37,6 @@ class Timing(Answer):
     canary_us: tuple[float, float]
     """A large copy of a fixed size, before and after."""
     flags: list[TimingFlag] = Field(default_factory=list)
-
-
-class Choice(Answer):
-    """One candidate of a manifest."""
-
-    variant: str
-    config: Config
 
 
 class TriedCandidate(Choice):
