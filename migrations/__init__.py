@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import Connection
 
 # Stated here so that a start on a current database need not import Alembic, which is slow.
-HEAD = "0001"
+HEAD = "0002"
 
 
 def upgrade(connection: Connection) -> None:

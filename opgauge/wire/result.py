@@ -1,7 +1,7 @@
 """The result of one case on one device."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -17,6 +17,10 @@ class KernelRef(Answer):
     name: str
     hash: str
     builtin: bool
+
+    @property
+    def series_name(self) -> str | None:
+        return None if self.builtin else self.name
 
 
 class Rival(Answer):
@@ -74,6 +78,15 @@ class Outcome(Answer):
     """The worker's wall time for the case."""
 
 
+def _kernel_name(fields: dict[str, Any]) -> str | None:
+    kernel: KernelRef | None = fields.get("kernel")
+    return kernel.series_name if kernel else None
+
+
+def _series(fields: dict[str, Any]) -> str:
+    return series_key(fields["kernel_name"], fields["case"], fields["device"])
+
+
 class Result(Outcome):
     id: int
     job_id: str
@@ -82,9 +95,7 @@ class Result(Outcome):
     case: AnyCase
     device: Device
     created_at: datetime
-
-    @property
-    def series(self) -> str:
-        is_users = self.kernel is not None and not self.kernel.builtin
-        name = self.kernel.name if self.kernel and is_users else None
-        return series_key(name, self.case, self.device)
+    kernel_name: str | None = Field(default_factory=_kernel_name)
+    """The name of the user's kernel or program, even if it never ran. None for a built-in."""
+    series: str = Field(default_factory=_series)
+    """The same for every result of this kernel's name, case, back end and model of device."""

@@ -19,7 +19,6 @@ from opgauge.service.routes.common import (
     Verdicts,
 )
 from opgauge.service.store import results
-from opgauge.service.store.devices import model_of
 from opgauge.service.store.results import ResultFilter
 from opgauge.wire.job import Page
 from opgauge.wire.result import Result
@@ -30,6 +29,7 @@ router = APIRouter(tags=["results"], dependencies=[Reads])
 async def _filter(
     op: Op = None,
     case: Annotated[str | None, Query(description="A case's key: `Case.key()`.")] = None,
+    series: Annotated[str | None, Query(description="A result's `series`.")] = None,
     verdict: Verdicts = (),
     fault: str | None = None,
     timed: bool | None = None,
@@ -41,6 +41,7 @@ async def _filter(
     return ResultFilter(
         op=op,
         case_key=case,
+        series=series,
         verdicts=verdict,
         fault=fault,
         timed=timed,
@@ -84,7 +85,6 @@ def get_result(result_id: RowId, db: Store) -> Result:
 def list_result_history(
     result_id: RowId, db: Store, window: Paging, labels: Labels, light: Light = False
 ) -> Page[Result]:
-    """Every result of this case on this model of device, under any driver; newest first."""
-    like = results.get(db, result_id)
-    wanted = ResultFilter(case_key=like.case.key(), model=model_of(like.device), labels=labels)
+    """Every result of this one's series, of any version and under any driver; newest first."""
+    wanted = ResultFilter(series=results.get(db, result_id).series, labels=labels)
     return results.find(db, wanted, window, light)

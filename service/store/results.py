@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, insert, select
 
 from opgauge.base import limits
 from opgauge.service.errors import NotFound
-from opgauge.service.store import cases, devices, facets, tallies, tunings
+from opgauge.service.store import cases, devices, facets, specs, tallies, tunings
 from opgauge.service.store import outcomes as parts
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
@@ -17,6 +17,7 @@ from opgauge.service.store.paging import Fetched, Window
 from opgauge.service.store.tables import jobs, outcomes, results
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome, Result
+from opgauge.wire.series import kernel_name_for, series_key
 from opgauge.wire.verdict import Verdict
 
 _ADD_RESULTS = insert(results).returning(*results.c["slot", "id"])
@@ -43,6 +44,7 @@ class ResultFilter(devices.ModelFilter):
     job_id: str | None = None
     index: int | None = None
     case_key: str | None = None
+    series: str | None = None
     op: str | None = None
     device_id: str | None = None
     model: str | None = None
@@ -57,6 +59,7 @@ class ResultFilter(devices.ModelFilter):
             "job": None if self.job_id is None else row_of(connection, self.job_id).number,
             "case_index": self.index,
             "case_key": self.case_key,
+            "series": self.series,
             "op": self.op,
             "device_id": self.device_id,
             "model": self.model,
@@ -82,7 +85,16 @@ def add(connection: Connection, job: int, description: str, found: Mapping[Slot,
         "driver": device.driver,
         "created_at": now(),
     }
-    rows = [shared | _columns(slot, outcome) for slot, outcome in found.items()]
+    by_key = cases.load(connection, (slot.case_key for slot in found))
+    # A case that was lost, or failed before it had a plan, is still of its job's kernel.
+    all_named = all(outcome.kernel for outcome in found.values())
+    given = None if all_named else specs.options(connection, job).kernel
+    rows = []
+    for slot, outcome in found.items():
+        case = by_key[slot.case_key]
+        name = outcome.kernel.series_name if outcome.kernel else kernel_name_for(given, case)
+        identity = {"kernel_name": name, "series": series_key(name, case, device)}
+        rows.append(shared | identity | _columns(slot, outcome))
     ids = {row.slot: row.id for row in connection.execute(_ADD_RESULTS, rows)}
     connection.execute(
         _ADD_OUTCOMES,
@@ -106,7 +118,7 @@ def find(db: Database, wanted: ResultFilter, window: Window, light: bool = False
     if wanted.job_id is not None:
         fetch = _by_slot
     else:
-        fetch = _by_job if wanted.labels or wanted.case_key else _by_arrival
+        fetch = _by_job if wanted.labels or wanted.case_key or wanted.series else _by_arrival
     with db.read() as connection:
         rows, cursor = fetch(connection, wanted, window)
         return Page[Result](items=load(connection, [row.id for row in rows], light), next=cursor)
@@ -146,6 +158,7 @@ def load(connection: Connection, ids: Sequence[int], light: bool = False) -> lis
     query = (
         select(
             *results.c["id", "case_index", "case_key", "description", "created_at"],
+            *results.c["series", "kernel_name"],
             jobs.c.id.label("job_id"),
             outcomes.c.outcome,
             *large,
@@ -157,16 +170,18 @@ def load(connection: Connection, ids: Sequence[int], light: bool = False) -> lis
     by_key = cases.load(connection, (row.case_key for row in rows))
     described = devices.load(connection, (row.description for row in rows))
     by_id = {
-        result_id: Result(
-            **parts.join(*stored),
-            id=result_id,
-            job_id=job_id,
-            index=index,
-            case=by_key[case_key],
-            device=described[description],
-            created_at=created_at,
+        row.id: Result(
+            **parts.join(row.outcome, *(row._mapping[column] for column in large)),
+            id=row.id,
+            job_id=row.job_id,
+            index=row.case_index,
+            case=by_key[row.case_key],
+            device=described[row.description],
+            created_at=row.created_at,
+            kernel_name=row.kernel_name,
+            series=row.series,
         )
-        for result_id, index, case_key, description, created_at, job_id, *stored in rows
+        for row in rows
     }
     return [by_id[result_id] for result_id in ids if result_id in by_id]
 

@@ -194,6 +194,10 @@ results = Table(
     Column("median_us", Double),
     Column("ceiling_fraction", Double),
     _required("created_at", Moment),
+    _required("series", Words),
+    # None for a built-in.
+    Column("kernel_name", Words),
+    Index("ix_results_series", "series", "job", "id"),
     Index("ix_results_slot", "job", "slot", unique=True),
     Index("ix_results_history", "case_key", "model", "job", "id"),
     Index("ix_results_model", "model", "op", "id"),
@@ -231,6 +235,7 @@ tallies = Table(
     _partial("ix_tallies_timed", "op", "model", "driver", "job", where="timed > 0"),
 )
 
+# The latest search of each version of a kernel.
 tunings = Table(
     "tunings",
     metadata,
@@ -249,8 +254,25 @@ tunings = Table(
     _required("sizes", Document),
     _required("best", Document),
     _required("result", BigInteger, ForeignKey("results.id")),
-    Index("ix_tunings_work", "work_key", "model", "driver", "kernel_hash", "cache", unique=True),
+    _required("series", Words),
+    _required("builtin", Boolean),
+    # Whether only pull requests have tuned this version.
+    _required("pull_request", Boolean),
+    Index("ix_tunings_series", "series", "driver", "cache", "kernel_hash", unique=True),
+    Index("ix_tunings_work", "work_key", "model", "driver", "kernel_hash"),
     Index("ix_tunings_model", "model", "op", "driver"),
+)
+
+# The winner that a version of a kernel, a branch or a pull request last ran with.
+winner_uses = Table(
+    "winner_uses",
+    metadata,
+    _key("series", Words),
+    _key("driver", Words),
+    _key("used_by", Words),
+    _key("cache", Words),
+    _required("winner", Document),
+    _required("used_at", Moment),
 )
 
 blobs = Table(

@@ -21,6 +21,7 @@ from opgauge.service.store.tables import descriptions, jobs, outcomes, results, 
 from opgauge.wire.device import Device
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome
+from opgauge.wire.series import tuning_series_key
 from opgauge.wire.timing import CacheMode, Choice
 from opgauge.wire.tuning import Tuning
 
@@ -33,7 +34,7 @@ _WINNERS = (
 
 Match = Literal["exact", "nearest"]
 
-_IDENTITY = ("work_key", "model", "driver", "kernel_hash", "cache")
+_IDENTITY = ("series", "driver", "cache", "kernel_hash")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +81,9 @@ def save(connection: Connection, device: Device, tuned: Sequence[tuple[int, str,
             continue
         case = by_key[case_key]
         row = {
+            "series": tuning_series_key(outcome.kernel.series_name, case, device),
+            "builtin": outcome.kernel.builtin,
+            "pull_request": False,
             "work_key": case.work_key(),
             "model": model_of(device),
             "driver": device.driver,
@@ -171,7 +175,7 @@ def _sizes(case: AnyCase) -> list[int]:
 def _nearest(
     connection: Connection, conditions: list[ColumnElement[bool]], shape: tuple[int, ...]
 ) -> dict[int, Match]:
-    columns = tunings.c["id", "family", "case_key", "sizes", *_IDENTITY]
+    columns = tunings.c["id", "family", "case_key", "sizes", "work_key", "model", *_IDENTITY]
     rows = connection.execute(select(*columns).where(*conditions)).all()
     examples = {row.family: row.case_key for row in rows}
     by_key = cases.load(connection, examples.values())

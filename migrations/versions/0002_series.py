@@ -1,0 +1,149 @@
+"""Results and tunings join their series.
+
+Keys are made from what is stored, by recipes spelt out here, so that no later change to the
+application changes this revision.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+BATCH = 2_000
+DATA_FIELDS = ("data", "seed", "inputs", "expected", "tolerance")
+
+
+class StoredCase(NamedTuple):
+    program_name: str | None
+    problem_key: str
+    work_key: str
+    family: str
+
+
+class Keys:
+    def __init__(self) -> None:
+        self.case = cache(self._case)
+        self._models = {
+            row.model: [json.loads(row.body)[name] for name in ("backend", "name")]
+            for row in _run("SELECT model, body FROM descriptions")
+        }
+
+    def series(self, kernel_name: str | None, key: str, model: str) -> str:
+        return _fingerprint([kernel_name, key, *self._models[model]])
+
+    @staticmethod
+    def _case(key: str) -> StoredCase:
+        problem = json.loads(_run("SELECT body FROM cases WHERE key = :key", key=key).scalar_one())
+        program = problem.pop("program", None)
+        work = {name: value for name, value in problem.items() if name not in DATA_FIELDS}
+        return StoredCase(
+            program and program.get("entry", "main"),
+            *map(_fingerprint, (problem, work, work | {"shape": None})),
+        )
+
+
+def upgrade() -> None:
+    keys = Keys()
+    _upgrade_results(keys)
+    _upgrade_tunings(keys)
+    op.create_table(
+        "winner_uses",
+        sa.Column("series", sa.Text, nullable=False),
+        sa.Column("driver", sa.Text, nullable=False),
+        sa.Column("used_by", sa.Text, nullable=False),
+        sa.Column("cache", sa.Text, nullable=False),
+        sa.Column("winner", sa.Text, nullable=False),
+        sa.Column("used_at", sa.DateTime, nullable=False),
+        sa.PrimaryKeyConstraint("series", "driver", "used_by", "cache", name="pk_winner_uses"),
+    )
+
+
+def _upgrade_results(keys: Keys) -> None:
+    """One statement for each series: there are far fewer of them than results."""
+    _add_required("results", "series", sa.Text(), "")
+    op.add_column("results", sa.Column("kernel_name", sa.Text))
+    join_series = """UPDATE results SET series = :series, kernel_name = :name
+        WHERE case_key = :case_key AND model = :model AND series = ''"""
+
+    def values(case_key: str, model: str, job_kernel: str | None = None) -> dict[str, Any]:
+        case = keys.case(case_key)
+        name = job_kernel or case.program_name
+        series = keys.series(name, case.problem_key, model)
+        return {"case_key": case_key, "model": model, "name": name, "series": series}
+
+    # The job names the kernel, since a result that was lost names none.
+    of_job_kernels = _run("""SELECT DISTINCT case_key, model, value FROM facets
+        JOIN results ON results.job = facets.job WHERE name = 'kernel' """).all()
+    in_its_jobs = """ AND EXISTS (SELECT 1 FROM facets
+        WHERE name = 'kernel' AND value = :name AND facets.job = results.job)"""
+    for rows in _batches(of_job_kernels):
+        _run_for_each(join_series + in_its_jobs, [values(*row) for row in rows])
+    others = _run("SELECT DISTINCT case_key, model FROM results WHERE series = ''").all()
+    for rows in _batches(others):
+        _run_for_each(join_series, [values(*row) for row in rows])
+    op.create_index("ix_results_series", "results", ["series", "job", "id"])
+
+
+def _upgrade_tunings(keys: Keys) -> None:
+    """A case's program was a part of its work, and is now a version of its kernel."""
+    op.drop_index("ix_tunings_work", "tunings")
+    _add_required("tunings", "series", sa.Text(), "")
+    _add_required("tunings", "builtin", sa.Boolean(), sa.false())
+    _add_required("tunings", "pull_request", sa.Boolean(), sa.false())
+    stored = _run("""SELECT tunings.id, tunings.case_key, tunings.model, results.kernel_name, labels
+        FROM tunings JOIN results ON results.id = result JOIN jobs ON number = results.job""").all()
+    for rows in _batches(stored):
+        _run_for_each(
+            """UPDATE tunings SET series = :series, work_key = :work_key, family = :family,
+                builtin = :builtin, pull_request = :pull_request WHERE id = :id""",
+            [
+                {
+                    "id": id_,
+                    "series": keys.series(name, keys.case(case_key).work_key, model),
+                    "work_key": keys.case(case_key).work_key,
+                    "family": keys.case(case_key).family,
+                    "builtin": name is None,
+                    "pull_request": "pull_request" in json.loads(labels),
+                }
+                for id_, case_key, model, name, labels in rows
+            ],
+        )
+    # Programs that were written differently may be one version. Their results keep each search.
+    _run("""DELETE FROM tunings WHERE id IN (SELECT id FROM (
+        SELECT id, row_number() OVER (
+            PARTITION BY series, driver, cache, kernel_hash ORDER BY result DESC) AS age
+        FROM tunings) AS ranked WHERE age > 1)""")
+    version = ["series", "driver", "cache", "kernel_hash"]
+    op.create_index("ix_tunings_series", "tunings", version, unique=True)
+    op.create_index("ix_tunings_work", "tunings", ["work_key", "model", "driver", "kernel_hash"])
+
+
+def _add_required(table: str, name: str, kind: sa.types.TypeEngine[Any], at_first: Any) -> None:
+    op.add_column(table, sa.Column(name, kind, nullable=False, server_default=at_first))
+    # SQLite would have to copy the whole table to drop a default.
+    if op.get_bind().dialect.name != "sqlite":
+        op.alter_column(table, name, server_default=None)
+
+
+def _run(statement: str, **values: object) -> sa.CursorResult[Any]:
+    return op.get_bind().execute(sa.text(statement), values)
+
+
+def _run_for_each(statement: str, rows: Sequence[dict[str, Any]]) -> None:
+    op.get_bind().execute(sa.text(statement), rows)
+
+
+def _batches(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+
+
+def _fingerprint(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
