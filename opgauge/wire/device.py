@@ -5,27 +5,9 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from opgauge.base.models import Answer, AnyLetterCase, Backend, Request
+from opgauge.kernel.device_limits import Limits as Limits
 
 DeviceKind = Annotated[Literal["gpu", "cpu"], AnyLetterCase]
-
-
-class Limits(Answer):
-    """What a launch may ask for. A manifest reads each as `device.NAME`."""
-
-    max_local_size: int
-    """Threads in one work group."""
-    max_local_dims: tuple[int, int, int]
-    max_groups: tuple[int, int, int]
-    local_memory: int
-    max_buffer: int
-    """Bytes in one tensor."""
-    memory: int
-    subgroup_size: int
-    """The smallest that the driver may choose; 0 where the API does not say."""
-    compute_units: int
-    """0 where the API does not say."""
-    cache_bytes: int
-    """The last-level cache as reported, which can be far too low; 0 where unknown."""
 
 
 class Device(Answer):
