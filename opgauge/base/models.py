@@ -3,13 +3,28 @@
 import hashlib
 import json
 import math
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from functools import cache
+from itertools import islice
+from types import NoneType
+from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetCoreSchemaHandler,
+    PlainSerializer,
+    model_validator,
+)
+from pydantic_core import CoreSchema
+
+from opgauge.base import bounded, limits
 
 
 class Request(BaseModel):
-    """What a user writes. A field that we do not know is a misspelling, so it is an error."""
+    """What a user writes. A field that we do not know is a misspelling, so it is an error.
+    Null stands for a field's default. However much is wrong, only a few mistakes are found."""
 
     model_config = ConfigDict(
         extra="forbid",
@@ -19,11 +34,50 @@ class Request(BaseModel):
         use_attribute_docstrings=True,
     )
 
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, build: GetCoreSchemaHandler) -> CoreSchema:
+        schema = build(source)
+        bounded.stop_after_a_few_mistakes(build.resolve_ref_schema(schema))
+        return schema
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidied(cls, given: object) -> object:
+        if not isinstance(given, Mapping):
+            return given
+        null_is_default = _null_is_default(cls)
+        fields = {
+            name: value
+            for name, value in given.items()
+            if name in null_is_default and not (value is None and null_is_default[name])
+        }
+        unknown = (pair for pair in given.items() if pair[0] not in null_is_default)
+        is_refused = cls.model_config["extra"] == "forbid"
+        fields.update(islice(unknown, limits.MISTAKES if is_refused else None))
+        return fields
+
+
+@cache
+def _null_is_default(model: type[Request]) -> dict[str, bool]:
+    """For each name of each field. One that can hold None gets its null, and may refuse it."""
+    return {
+        spelling: not field.is_required() and NoneType not in get_args(field.annotation)
+        for name, field in model.model_fields.items()
+        for spelling in (name, field.alias or name)
+    }
+
 
 class Answer(BaseModel):
     """What we write. Unknown fields are passed over, so an older reader survives a newer writer."""
 
     model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, build: GetCoreSchemaHandler) -> CoreSchema:
+        # A worker's answers reach the service as requests.
+        schema = build(source)
+        bounded.stop_at_first_mistake(build.resolve_ref_schema(schema))
+        return schema
 
 
 def _lower(value: object) -> object:

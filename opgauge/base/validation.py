@@ -6,12 +6,13 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from opgauge.base import limits
 from opgauge.base.errors import BadInput
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[str | int, ...]
 
-_MOST_SHOWN = 8
+_MOST_SUGGESTED = 60
 _LONGEST_QUOTE = 60
 
 
@@ -20,16 +21,15 @@ def validate(model: type[Model], fields: object) -> Model:
         return model.model_validate(fields)
     except ValidationError as error:
         first, *others = explain(error.errors(), model, fields)
-        lines = [first.message, *map(str, others[:_MOST_SHOWN])]
-        if len(others) > _MOST_SHOWN:
-            lines.append(f"and {len(others) - _MOST_SHOWN} more")
+        lines = [first.message, *map(str, others)]
         raise BadInput("\n".join(lines), first.field) from None
 
 
 def explain(
     errors: Sequence[Mapping[str, Any]], model: type[BaseModel], fields: object
 ) -> list[BadInput]:
-    """One finding for each wrong field. Of a union, only the member that was meant is heard."""
+    """One finding for each wrong field, up to the limit. Of a union, only the member that was
+    meant is heard."""
     placed = [(_place(error, fields), error) for error in errors]
     # A misspelt name also leaves a field missing, so it goes first.
     placed.sort(key=lambda pair: (pair[1]["type"] != "extra_forbidden", _is_vague(pair[1])))
@@ -38,12 +38,17 @@ def explain(
     for place, error in placed:
         if place not in findings and not (place in parents and _is_vague(error)):
             findings[place] = BadInput(_cause(error, model), ".".join(map(str, place)))
+        if len(findings) == limits.MISTAKES:
+            break
     return list(findings.values())
 
 
 def suggest(name: str, known: Sequence[str]) -> str:
-    near = difflib.get_close_matches(name.lower(), known, n=1)
-    return f"did you mean {near[0]}?" if near else f"use one of {', '.join(known)}"
+    # Both may come from a user, and a comparison costs the product of two lengths.
+    offered = [each for each in known[:_MOST_SUGGESTED] if len(each) <= _LONGEST_QUOTE]
+    if near := difflib.get_close_matches(name[:_LONGEST_QUOTE].lower(), offered, n=1):
+        return f"did you mean {near[0]}?"
+    return f"use one of {', '.join(offered)}{', ...' if len(offered) < len(known) else ''}"
 
 
 def _is_vague(error: Mapping[str, Any]) -> bool:
@@ -64,7 +69,8 @@ def _place(error: Mapping[str, Any], fields: Any) -> Location:
         if isinstance(fields, Mapping):
             found = part in fields
         else:
-            found = isinstance(fields, list | tuple) and part in range(len(fields))
+            is_index = isinstance(fields, list | tuple) and isinstance(part, int)
+            found = is_index and part in range(len(fields))
         if found:
             fields = fields[part]
         if found or (error["type"] == "missing" and depth == len(error["loc"])):

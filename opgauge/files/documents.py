@@ -1,24 +1,21 @@
 """A JSON, TOML or YAML file as plain data."""
 
-import json
 import re
-import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+import rapidjson
+import rtoml
+import yaml
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
+from opgauge.files.yaml_reader import parse_yaml
 
-# YAML would read the commit 1234e56 and the driver 580.10 as numbers, and lose their digits.
-_TEXT_FIELDS = frozenset({"device", "driver", "id", "name", "reason"})
-_TEXT_COLLECTIONS = frozenset({"flags", "labels", "tags"})
 _LONGEST_QUOTE = 60
+_TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING}"
 
 
 class BadFile(BadInput):
@@ -72,96 +69,93 @@ def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     try:
         document = parse(text)
     except RecursionError:
-        raise BadInput("is nested too deeply") from None
-    except json.JSONDecodeError as error:
-        raise BadInput(_json_fault(error)) from None
-    except MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        cause = ", ".join(filter(None, (error.context, error.problem)))
-        place = f"line {mark.line + 1}, column {mark.column + 1}"
-        raise BadInput(f"{place}: {cause}{_quoted(text, mark.line)}") from None
-    except tomllib.TOMLDecodeError as error:
-        line = re.search(r"at line (\d+)", str(error))
-        raise BadInput(f"{error}{_quoted(text, int(line[1]) - 1) if line else ''}") from None
-    except (YAMLError, ValueError) as error:
+        raise BadInput(_TOO_DEEP) from None
+    except ValueError as error:
         raise BadInput(str(error)) from None
     if not isinstance(document, dict):
         raise BadInput("must hold named fields at its top level")
+    _check_nesting(document)
     return document
 
 
-def _quoted(text: str, line: int) -> str:
-    """What a parser chokes on is often invisible, and may lie a line before where it stops."""
-    lines = text.split("\n")[max(line - 1, 0) : line + 1]
-    shown = f", in {lines[-1][:_LONGEST_QUOTE]!r}" if lines and lines[-1] else ""
-    has_no_break_space = any("\N{NO-BREAK SPACE}" in each for each in lines)
-    return shown + ("; replace the no-break space with a plain one" if has_no_break_space else "")
+def _check_nesting(document: dict[str, Any]) -> None:
+    level: list[Any] = [document]
+    for _ in range(limits.NESTING):
+        level = [
+            inner
+            for outer in level
+            for inner in (outer.values() if type(outer) is dict else outer)
+            if type(inner) in (dict, list)
+        ]
+    if level:
+        raise BadInput(_TOO_DEEP)
 
 
-def _json_fault(error: json.JSONDecodeError) -> str:
-    if not error.doc.strip():
-        return "is empty"
-    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
-    cause = f"{error.msg}, found {found!r}" if found else error.msg
-    if found.startswith(("//", "/*", "#")):
-        cause = "JSON has no comments; TOML and YAML do"
-    elif found.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
-        cause = "JSON allows no trailing comma"
-    return f"line {error.lineno}, column {error.colno}: {cause}"
+class _JsonDecoder(rapidjson.Decoder):
+    def start_object(self) -> list[tuple[str, Any]]:
+        return []
+
+    def end_object(self, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields: dict[str, Any] = {}
+        for name, value in pairs:
+            if name in fields:
+                raise BadInput(f"found duplicate key {name!r}")
+            fields[name] = value
+        return fields
 
 
-def _without_duplicates(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in fields:
-            raise ValueError(f"found duplicate key {name!r}")
-        fields[name] = value
-    return fields
+def parse_json(text: str) -> Any:
+    """Comments and trailing commas are passed over."""
+    try:
+        return _JsonDecoder(parse_mode=rapidjson.PM_COMMENTS | rapidjson.PM_TRAILING_COMMAS)(text)
+    except ValueError as error:
+        if not (found := re.fullmatch(r"Parse error at offset (\d+): (.*?)\.?", str(error))):
+            raise
+        cause = found[2].replace("a name for object member", "a name in double quotes")
+        raise _fault_at_byte(text, int(found[1]), cause) from None
 
 
-def _parse_json(text: str) -> Any:
-    return json.loads(text, object_pairs_hook=_without_duplicates)
+def parse_toml(text: str) -> Any:
+    # The standard library's parser needs gigabytes for a key of 30,000 dotted parts.
+    try:
+        return rtoml.loads(text)
+    except rtoml.TomlParsingError as error:
+        if not (found := re.fullmatch(r"(.*) at line (\d+) column (\d+)", str(error), re.DOTALL)):
+            raise
+        raise _fault(text, int(found[2]), int(found[3]), found[1]) from None
 
 
 def _parse_yaml(text: str) -> Any:
-    yaml = YAML(typ="safe", pure=True)
-    root = yaml.compose(text)
-    if root is None:
-        return {}
-    sizes: dict[Node, int] = {}
-    if _expanded_size(root, sizes) > limits.BODY_BYTES // 8:
-        raise ValueError("its aliases expand to more values than a job may hold")
-    for node in sizes:
-        if isinstance(node, MappingNode):
-            _keep_text(node)
-    return yaml.constructor.construct_document(root)
+    try:
+        return parse_yaml(text)
+    except yaml.MarkedYAMLError as error:
+        mark: Any = error.problem_mark
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise _fault(text, mark.line + 1, mark.column + 1, cause) from None
+    except yaml.reader.ReaderError as error:
+        raise _fault_at_byte(text, error.position, error.reason) from None
 
 
-def _values(node: Node) -> list[Node]:
-    if isinstance(node, MappingNode):
-        return [value for _, value in node.value]
-    return list(node.value) if isinstance(node, SequenceNode) else []
+def _fault_at_byte(text: str, offset: int, cause: str) -> BadInput:
+    before = text.encode()[:offset].decode(errors="ignore")
+    return _fault(text, before.count("\n") + 1, len(before) - before.rfind("\n"), cause)
 
 
-def _expanded_size(node: Node, sizes: dict[Node, int]) -> int:
-    if node not in sizes:
-        sizes[node] = 1 + sum(_expanded_size(value, sizes) for value in _values(node))
-    return sizes[node]
-
-
-def _keep_text(mapping: MappingNode) -> None:
-    for key, value in mapping.value:
-        if not isinstance(key, ScalarNode):
-            raise ValueError(f"line {key.start_mark.line + 1}: a key must be a plain name")
-        texts = [value] if key.value in _TEXT_FIELDS else []
-        for node in _values(value) if key.value in _TEXT_COLLECTIONS else texts:
-            if isinstance(node, ScalarNode) and not str(node.tag).endswith(":null"):
-                node.tag = "tag:yaml.org,2002:str"
+def _fault(text: str, line: int, column: int, cause: str) -> BadInput:
+    """What a parser chokes on is often invisible, and may lie a line before where it stops."""
+    previous, own, *_ = [*["", *text.split("\n", line)][line - 1 :], "", ""]
+    message = f"line {line}, column {column}: {cause[:1].lower()}{cause[1:]}"
+    start = max(column - _LONGEST_QUOTE // 2, 0) if len(own) > _LONGEST_QUOTE else 0
+    if own.strip():
+        message += f", in {own[start : start + _LONGEST_QUOTE]!r}"
+    if "\N{NO-BREAK SPACE}" in previous + own:
+        message += "; replace the no-break space with a plain one"
+    return BadInput(message)
 
 
 _PARSERS: dict[str, Callable[[str], Any]] = {
-    ".json": _parse_json,
-    ".toml": tomllib.loads,
+    ".json": parse_json,
+    ".toml": parse_toml,
     ".yaml": _parse_yaml,
     ".yml": _parse_yaml,
 }

@@ -9,6 +9,7 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
+from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
 from opgauge.base.validation import explain
 from opgauge.service.errors import Refusal, Unauthorized, Unavailable
@@ -17,10 +18,6 @@ from opgauge.wire.api import ErrorBody, ErrorCode, FieldError
 log = logging.getLogger(__name__)
 
 HANDLED = (BadInput, NothingToRun, Refusal, RequestValidationError, HTTPException, Exception)
-
-_MOST_FIELDS = 20
-_MOST_EXPLAINED = 1_000
-_LONGEST_LINE = 1_000
 
 
 async def answer_error(request: Request, error: Exception) -> Response:
@@ -50,7 +47,7 @@ def _findings(request: Request, error: RequestValidationError) -> list[BadInput]
     body_field = request.scope["route"].body_field
     model = body_field.field_info.annotation if body_field else BaseModel
     in_body, others = [], []
-    for found in error.errors()[:_MOST_EXPLAINED]:
+    for found in error.errors():
         source, *place = found["loc"]
         if source == "body":
             in_body.append({**found, "loc": tuple(place)})
@@ -62,14 +59,11 @@ def _findings(request: Request, error: RequestValidationError) -> list[BadInput]
 
 
 def _bad_input(findings: Sequence[BadInput]) -> Response:
-    shown = findings[:_MOST_FIELDS]
+    shown = findings[: limits.MISTAKES]
     body = ErrorBody(
         code="bad_input",
-        detail="\n".join(str(found)[:_LONGEST_LINE] for found in shown),
-        errors=[
-            FieldError(field=found.field[:_LONGEST_LINE], message=found.message[:_LONGEST_LINE])
-            for found in shown
-        ],
+        detail="\n".join(str(found) for found in shown),
+        errors=[FieldError(field=found.field, message=found.message) for found in shown],
     )
     return JSONResponse(body.model_dump(), 422)
 

@@ -1,12 +1,10 @@
 """What every request passes before it reaches a route: who sent it, and how large it is."""
 
-import codecs
 import re
 from contextlib import suppress
 
-import numpy as np
+import rapidjson
 from fastapi import Request
-from pydantic_core import from_json
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect
@@ -14,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, OpgaugeError
+from opgauge.files.documents import parse_document, parse_json
 from opgauge.service.access import TOKEN_COOKIE, Caller, is_loopback
 from opgauge.service.errors import Forbidden, TooLarge, Unauthorized
 from opgauge.service.service import Service
@@ -23,8 +22,6 @@ from opgauge.service.web.error_bodies import answer_error
 API = "/api/v1"
 
 _STRANGER_BYTES = limits.MIB
-_ESCAPE = re.compile(rb"\\.")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
 
 class Guard:
@@ -61,7 +58,7 @@ class Guard:
         receive = _limited(request, limits.BODY_BYTES)
         body = await Request(request.scope, receive).body()
         if body:
-            _check_json(body)
+            body = _plain_json(body)
             # `curl -d` calls its JSON a form.
             MutableHeaders(scope=request.scope)["content-type"] = "application/json"
         return _replay(body, receive)
@@ -128,18 +125,10 @@ def _replay(body: bytes, then: Receive) -> Receive:
     return receive
 
 
-def _check_json(body: bytes) -> None:
-    if _nesting(body) > limits.NESTING:
-        raise BadInput(f"the body is nested deeper than the limit of {limits.NESTING}")
+def _plain_json(body: bytes) -> bytes:
+    """A body is read as a JSON file is, and the routes' parser knows no comments."""
     try:
-        # Stricter than the parser behind the routes, which lets half a surrogate pair through.
-        from_json(body.removeprefix(codecs.BOM_UTF8))
+        document = parse_document(body.decode("utf-8-sig"), parse_json)
     except ValueError as error:
-        raise BadInput(f"the body is not valid JSON: {error}") from None
-
-
-def _nesting(body: bytes) -> int:
-    outside_strings = _ESCAPE.sub(b"", body).translate(None, _NOT_STRUCTURE).split(b'"')[::2]
-    brackets = np.frombuffer(b"".join(outside_strings), np.uint8)
-    opening = (brackets == ord("[")) | (brackets == ord("{"))
-    return int(np.cumsum(opening * np.int8(2) - np.int8(1), dtype=np.int32).max(initial=0))
+        raise BadInput(f"the body must be a JSON object: {error}") from None
+    return rapidjson.dumps(document).encode()

@@ -148,9 +148,10 @@ def test_a_kernel_that_declines_a_case_is_no_bad_input(lab):
     [
         (b"", "must be a JSON object"),
         (b"[]", "must be a JSON object"),
-        (b'{"suite": "smoke",}', "trailing comma at line 1"),
-        (b'{"suite": "smoke", "labels": {"a": "\\ud800"}}', "not valid JSON"),
-        (b"\xff\xfe{\0}\0", "not valid JSON"),
+        (b'{"suite": "smoke",,}', "line 1, column 19"),
+        (b'{"suite": "smoke", "suite": "huge"}', "duplicate key 'suite'"),
+        (b'{"suite": "smoke", "labels": {"a": "\\ud800"}}', "surrogate"),
+        (b"\xff\xfe{\0}\0", "utf-8"),
         (b"[" * 100_000, f"deeper than the limit of {limits.NESTING}"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -20,6 +20,24 @@ CLEAN = {
 }
 SPELLINGS = {
     "job.json": json.dumps(CLEAN, indent=2),
+    "commented.json": """\
+// nightly
+{
+  "cases": [
+    {"op": "layernorm", "shape": [8192, 4096,], "dtype": "f16", /* ü */ "eps": 1e-6, "rms": true},
+  ],
+  "devices": {"backend": "vulkan", "name": "4090"}, // "//" in a comment
+  "labels": {"commit": "1234e56", "driver": "580.10",},
+}
+""",
+    "nulls.yaml": """\
+cases:
+  - {op: layernorm, shape: [8192, 4096], dtype: f16, eps: 1e-6, rms: true, seed: ~, inputs: null}
+devices: {backend: vulkan, name: 4090, tags: null}
+labels: {commit: 1234e56, driver: 580.10}
+bench:
+kernel:
+""",
     "job.toml": """\
 devices = { backend = "Vulkan", name = "4090" }
 labels = { commit = "1234e56", driver = "580.10" }
@@ -87,23 +105,23 @@ BOMB = "a0: &a0 [0]\n" + "".join(
 ARGMAX = '{"cases": [{"op": "argmax", "shape": [2], %s}]}'
 REFUSED = {
     "utf-16.json": ("{}".encode("utf-16"), "save it as UTF-8"),
-    "comma.json": (b'{\n"suite": "smoke",\n}', "trailing comma"),
-    "comment.json": (b"{\n  // nightly\n}", "line 2, column 3: JSON has no comments"),
-    "quotes.json": (b"{'suite': 1}", "double quotes, found \"'suite': 1}"),
+    "comma.json": ('{\n"süite": 1,,\n}'.encode(), "line 2, column 12: missing a name"),
+    "comment.json": (b"{\n  # nightly\n}", "line 2, column 3: missing a name"),
+    "quotes.json": (b"{'suite': 1}", "double quotes, in \"{'suite': 1}"),
     "empty.json": (b"\n", "is empty"),
     "twice.json": (b'{"suite": "smoke", "suite": "models"}', "duplicate key 'suite'"),
     "twice.yaml": (b"suite: smoke\nsuite: models\n", "line 2, column 1"),
     "tab.yaml": (b"devices:\n\tname: H200\n", "line 2, column 1"),
-    "bare.toml": (b"suite = smoke\n", "(at line 1, column 9), in 'suite = smoke'"),
+    "bare.toml": (b"suite = smoke\n", "line 1, column 9: string values must be quoted"),
     "pasted.toml": ('suite =\xa0"smoke"\n'.encode(), "replace the no-break space"),
     "pasted.yaml": ("bench:\xa0true\nsuite: smoke\n".encode(), "replace the no-break space"),
     "list.json": (b"[]", "named fields at its top level"),
     "empty.yaml": (b"", "a job needs cases, a suite, or both"),
     "job.txt": (b"{}", "must end in one of .json"),
-    "deep.json": (b"[" * 100_000, "nested too deeply"),
+    "deep.json": (b"[" * 100_000, "nested deeper"),
     "bomb.yaml": (BOMB.encode(), "its aliases expand"),
-    "loop.yaml": (b"cases: &a [*a]\n", "nested too deeply"),
-    "object.yaml": (b"suite: !!python/object/apply:os.getcwd []\n", "constructor"),
+    "loop.yaml": (b"cases: &a [*a]\n", "*a names nothing that is complete"),
+    "object.yaml": (b"suite: !!python/object/apply:os.getcwd []\n", "only plain data"),
     "typo.toml": (b'suit = "smoke"\n', "suit: no such field; did you mean suite?"),
     "axis.json": (
         (ARGMAX % '"axes": 0').encode(),
