@@ -4,13 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opgauge.base.errors import Unsupported
+from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Scalar
 from opgauge.kernel.manifest import Binding
-from opgauge.wire.device import Limits
 
 Extent = tuple[int, int, int]
 FixedSize = tuple[int | None, ...]
 """The local size that a program sets for itself; None in each dimension that it leaves open."""
+
+
+class PastGridLimit(Unsupported):
+    """A launch asks for more work groups than the device allows. Another candidate may fit; where
+    none does, the kernel took a case that it cannot run."""
 
 
 def resized(local: Extent, fixed: FixedSize) -> Extent:
@@ -19,13 +24,27 @@ def resized(local: Extent, fixed: FixedSize) -> Extent:
 
 
 @dataclass(frozen=True)
+class SpecValue:
+    """The value for one specialization constant. The shader says which type it has."""
+
+    id: int
+    value: float
+    required: bool = True
+    """False where it is offered to several shaders, of which some may lack it."""
+
+
+@dataclass(frozen=True)
 class Program:
-    """One thing to compile. `source` is a path in the manifest's source tree."""
+    """One thing to compile. `source` and `preamble` are paths in the manifest's source tree."""
 
     source: str
     entry: str
     defines: tuple[tuple[str, str], ...] = ()
     flags: tuple[str, ...] = ()
+    preamble: str | None = None
+    target: str | None = None
+    spec: tuple[SpecValue, ...] = ()
+    robust: bool = False
 
 
 @dataclass(frozen=True)
@@ -82,12 +101,14 @@ class Grid:
             raise Unsupported(
                 f"a work group of {threads} threads is past the device's {limits.max_local_size}"
             )
-        for axis, groups in enumerate(self.groups(local)):
-            if local[axis] > (most := limits.max_local_dims[axis]):
+        for axis, most in enumerate(limits.max_local_dims):
+            if local[axis] > most:
                 raise Unsupported(f"local[{axis}] is {local[axis]}; the device allows {most}")
+        for axis, groups in enumerate(self.groups(local)):
             if groups > (most := limits.max_groups[axis]):
-                raise Unsupported(
-                    f"{groups} work groups in dimension {axis}; the device allows {most}"
+                raise PastGridLimit(
+                    f"the launch asks for {groups:,} work groups in dimension {axis}, and the "
+                    f"device allows {most:,}"
                 )
 
 

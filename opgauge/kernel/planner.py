@@ -1,21 +1,52 @@
 """Turns a manifest, a case and a device into candidates, and a candidate into a plan."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.base.models import Config
+from opgauge.kernel.choice import Choice
+from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Constant, LocalMemory, Scalar, Scope
 from opgauge.kernel.manifest import Binding, Expression, Launch, Manifest, Variant
-from opgauge.kernel.plan import Argument, Extent, Grid, Plan, Program, Step, bound_argument
-from opgauge.ops.case import Case
-from opgauge.wire.device import Device
-from opgauge.wire.timing import Choice
+from opgauge.kernel.plan import (
+    Argument,
+    Extent,
+    Grid,
+    PastGridLimit,
+    Plan,
+    Program,
+    Step,
+    bound_argument,
+)
 
+_DEVICE_FACTS = {"kind", "name", "vendor", "backend", "runtime", "features"}
 _SUFFIXES = {"opencl": ".cl", "vulkan": ".comp", "hip": ".hip"}
+
+
+class Tensor(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+class Case(Protocol):
+    """What a manifest may know of a case."""
+
+    def names(self) -> Mapping[str, object]: ...
+
+    def tensor_specs(self) -> Mapping[str, Tensor]: ...
+
+
+class Device(Protocol):
+    """What a manifest may know of a device."""
+
+    @property
+    def limits(self) -> Limits: ...
+
+    def model_dump(self, *, include: set[str]) -> dict[str, Any]: ...
 
 
 @dataclass(frozen=True)
@@ -64,11 +95,11 @@ class Planner:
         self._inline_names = _inline_names(manifest)
         self._variants = dict(zip(manifest.variant_names, manifest.variant, strict=True))
         self._no_room: Unsupported | None = None
-        facts = {"kind", "name", "vendor", "backend", "runtime", "features"}
+        self._past_grid: Candidate | None = None
         names = {
             **case.names(),
             **{name: _Buffer(name) for name in self._specs},
-            "device": device.model_dump(include=facts) | device.limits.model_dump(),
+            "device": device.model_dump(include=_DEVICE_FACTS) | device.limits.model_dump(),
         }
         self._scopes = {
             name: Scope(names | {key: _Buffer(key) for key in variant.scratch}, variant.let)
@@ -108,7 +139,10 @@ class Planner:
             for candidate in filter(self._has_room, self._applicable(name)):
                 found = True
                 yield candidate
-        if not found:
+        if not found and self._past_grid:
+            # The back end has the last word, since a program may fix a local size of its own.
+            yield self._past_grid
+        elif not found:
             conditions = " | ".join(str(variant.when) for variant in self._variants.values())
             raise self._no_room or Unsupported(f"no variant takes this case: when {conditions}")
 
@@ -160,8 +194,11 @@ class Planner:
             self._scratch(variant, scope)
             for path, launch in self._launches(variant, scope):
                 grid = self._grid(launch, scope, path)
-                if grid.local is not None:
-                    grid.require_room(grid.local, self._limits)
+                if grid.local is not None or grid.unit == "groups":
+                    grid.require_room(grid.local or (1, 1, 1), self._limits)
+        except PastGridLimit:
+            self._past_grid = self._past_grid or candidate
+            return False
         except Unsupported as error:
             self._no_room = self._no_room or error
             return False
