@@ -42,3 +42,8 @@ class Unavailable(Refusal):
     """The database cannot be reached or written just now."""
 
     status, code = 503, "unavailable"
+
+    def __init__(self, message: str, summary: str = "the database is unavailable") -> None:
+        super().__init__(message)
+        self.summary = summary
+        """For any client to see: it names no host, user or path."""

@@ -1,6 +1,7 @@
 """Requests to the service: retried while it is away, with its refusals raised as our errors."""
 
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -19,6 +20,7 @@ _API = "/api/v1"
 _TRY_AGAIN = frozenset({429, 502, 503, 504})
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 2.0
+_SHORTEST_TIMEOUT_S = 2.0
 _TIMEOUT = httpx.Timeout(2 * limits.WAIT_SECONDS, connect=10)
 
 
@@ -58,7 +60,7 @@ class Connection:
             raise BadInput("holds a space or a character that no token has", "token")
         self._http = http
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._patience_s = patience_s
+        self.patience_s = patience_s
 
     def send(
         self,
@@ -69,9 +71,15 @@ class Connection:
         headers: dict[str, str] | None = None,
         body: Callable[[], bytes | Iterable[bytes]] = bytes,
         patience_s: float | None = None,
+        within_s: float = math.inf,
     ) -> httpx.Response:
-        """`body` is called for each attempt, because a stream can be read only once."""
-        patience_s = self._patience_s if patience_s is None else patience_s
+        """`body` is called for each attempt, because a stream can be read only once.
+
+        Patience counts from the first failure. `within_s` counts from now, and also ends the wait
+        for a service that takes the request and never answers.
+        """
+        patience_s = self.patience_s if patience_s is None else patience_s
+        latest = time.monotonic() + within_s
         give_up_at: float | None = None
         pause = _FIRST_PAUSE_S
         while True:
@@ -82,6 +90,7 @@ class Connection:
                     params={k: v for k, v in (params or {}).items() if v is not None},
                     headers=self._headers | (headers or {}),
                     content=body(),
+                    timeout=_at_most(self._http.timeout, latest - time.monotonic()),
                 )
             except httpx.TransportError as error:
                 trouble = f"cannot be reached: {str(error) or type(error).__name__}"
@@ -89,9 +98,11 @@ class Connection:
                 if response.status_code not in _TRY_AGAIN:
                     return self._accepted(response)
                 trouble = _answered(response)
-            if give_up_at is None and patience_s:
-                log.warning("%s %s; trying for %g s", self.name, trouble, patience_s)
-            give_up_at = give_up_at or time.monotonic() + patience_s
+            if give_up_at is None:
+                trying_s = min(patience_s, round(latest - time.monotonic(), 0))
+                give_up_at = time.monotonic() + trying_s
+                if trying_s > 0:
+                    log.warning("%s %s; trying for %g s", self.name, trouble, trying_s)
             if time.monotonic() >= give_up_at:
                 raise Away(f"{self.name} {trouble}")
             time.sleep(pause)
@@ -115,6 +126,14 @@ class Connection:
             raise NothingToRun(refusal.detail)
         field = refusal.errors[0].field if refusal.errors else ""
         raise BadInput(refusal.detail.removeprefix(f"{field}: "), field)
+
+
+def _at_most(timeout: httpx.Timeout, seconds: float) -> httpx.Timeout:
+    if seconds == math.inf:
+        return timeout
+    seconds = max(seconds, _SHORTEST_TIMEOUT_S)
+    parts = timeout.as_dict().items()
+    return httpx.Timeout(**{name: min(limit or seconds, seconds) for name, limit in parts})
 
 
 def _refusal(response: httpx.Response) -> ErrorBody | None:

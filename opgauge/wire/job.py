@@ -104,6 +104,12 @@ class Job(Answer):
     labels: dict[str, str] = Field(default_factory=dict)
     created_at: datetime
     finished_at: datetime | None = None
+    deadline: datetime | None = None
+    """When its open cases become `lost`."""
+    waiting: list[str] = Field(default_factory=list)
+    """Why some of its cases are not running now: a sentence for each cause."""
+    stalled: bool = False
+    """The service can neither move it on nor end it just now, as when the store's disk is full."""
 
 
 Item = TypeVar("Item")

@@ -1,7 +1,6 @@
 """A lab's dispatcher: it moves tasks from the store's outbox to the broker's queues."""
 
 import logging
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -22,6 +21,7 @@ from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.store import queue
+from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 
 log = logging.getLogger(__name__)
@@ -91,7 +91,7 @@ class BrokerDispatcher(Dispatcher):
                 [message.task_id],
                 queue=message.queue,
                 priority=message.priority,
-                headers={PUBLISHED_AT: time.time()},
+                headers={PUBLISHED_AT: now().timestamp()},
                 producer=producer,
                 declare=[],
                 ignore_result=True,

@@ -1,7 +1,9 @@
-"""Column types that behave alike on SQLite and PostgreSQL."""
+"""Column types that behave alike on SQLite and PostgreSQL, and the clock for their moments."""
 
 import json
-from datetime import UTC, datetime
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from pydantic_core import from_json
@@ -10,10 +12,25 @@ from sqlalchemy import BigInteger, DateTime, Dialect, Integer, Text, TypeDecorat
 # SQLite numbers the rows itself only when the key's type is spelt INTEGER.
 RowNumber = BigInteger().with_variant(Integer(), "sqlite")
 _COMPACT = json.JSONEncoder(separators=(",", ":"))
+_DRIFT_ALLOWED = timedelta(milliseconds=50)
+
+# The server's time when this host's monotonic clock read zero. SQLite's time is the host's own.
+_server_origin: datetime | None = None
 
 
 def now() -> datetime:
-    return datetime.now(UTC)
+    """By the database's clock, so that replicas agree on presence and deadlines."""
+    if _server_origin is None:
+        return datetime.now(UTC)
+    return _server_origin + timedelta(seconds=time.monotonic())
+
+
+def follow_clock(ask_server: Callable[[], datetime]) -> None:
+    global _server_origin
+    before, told, after = now(), ask_server(), now()
+    # Left alone while it agrees, or each slow answer would set the time back a little.
+    if _server_origin is None or not before - _DRIFT_ALLOWED <= told <= after + _DRIFT_ALLOWED:
+        _server_origin = told.astimezone(UTC) - timedelta(seconds=time.monotonic())
 
 
 class Words(TypeDecorator[str]):

@@ -3,10 +3,13 @@
 Building a statement costs more than running it, so those that every task needs are built once.
 """
 
+import errno
+import math
 import sqlite3
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -22,8 +25,14 @@ Upsert = postgresql.Insert | sqlite.Insert
 """An INSERT that takes an ON CONFLICT clause."""
 
 _POOL_SIZE = 16
-_SQLITE_BUSY_SECONDS = 60
-_POSTGRES_CONNECT = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
+_SQLITE_BUSY_SECONDS = 20
+# Once one write has failed, those behind it do not each wait as long again.
+_SQLITE_STILL_BUSY_SECONDS = 0.5
+# Whoever has something to store tries again sooner than this.
+_FAILURE_LASTS_SECONDS = 3
+_DISK_FULL_CODES = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
+_DISK_FULL = "the database is unavailable: its disk is full"
+_POSTGRES_CONNECT = {"connect_timeout": 4, "tcp_user_timeout": 30_000, "client_encoding": "utf8"}
 # A replica that is frozen or cut off must not keep the locks that the others wait for. And a plan
 # that is good for a rare label or verdict is bad for a common one, so only writes, which go by
 # keys, reuse theirs.
@@ -45,6 +54,22 @@ class Database:
         self._one_writer: AbstractContextManager[Any] = (
             threading.Lock() if self.is_sqlite else nullcontext()
         )
+        self._failed_write = (-math.inf, "")
+        self._closing = ExitStack()
+        self._closing.callback(self.engine.dispose)
+        if not self.is_sqlite:
+            from opgauge.service.store.heartbeat import Heartbeat  # Needs the extra `lab`.
+
+            heartbeat = Heartbeat(_postgres_engine(url), self.engine)
+            with outages():
+                heartbeat.start()
+            self._closing.callback(heartbeat.stop)
+
+    @property
+    def write_failure(self) -> str | None:
+        """Why this process's writes are failing, if they are. Small ones may yet get through."""
+        failed_at, summary = self._failed_write
+        return summary if time.monotonic() - failed_at < _FAILURE_LASTS_SECONDS else None
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -54,12 +79,25 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
-        with self._one_writer, self.read() as connection, connection.begin():
-            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else _POSTGRES_BEGIN)
-            yield connection
+        with self._one_writer:
+            try:
+                with self.read() as connection, connection.begin():
+                    self._begin(connection)
+                    yield connection
+            except Unavailable as error:
+                self._failed_write = (time.monotonic(), error.summary)
+                raise
 
     def close(self) -> None:
-        self.engine.dispose()
+        self._closing.close()
+
+    def _begin(self, connection: Connection) -> None:
+        if self.is_sqlite:
+            seconds = _SQLITE_STILL_BUSY_SECONDS if self.write_failure else _SQLITE_BUSY_SECONDS
+            connection.exec_driver_sql(f"PRAGMA busy_timeout = {1000 * seconds:.0f}")
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql(_POSTGRES_BEGIN)
 
 
 @contextmanager
@@ -69,8 +107,7 @@ def outages() -> Iterator[None]:
         yield
     except (exc.DBAPIError, exc.TimeoutError) as error:
         if _is_outage(error):
-            cause = str(getattr(error, "orig", error)).partition("\n")[0]
-            raise Unavailable(f"the database is unavailable: {cause}") from error
+            raise _unavailable(getattr(error, "orig", error)) from error
         raise
 
 
@@ -96,11 +133,25 @@ def _is_outage(error: exc.DBAPIError | exc.TimeoutError) -> bool:
     return error.connection_invalidated
 
 
+def _unavailable(cause: BaseException) -> Unavailable:
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None)
+    line = str(cause).partition("\n")[0]
+    if code in _DISK_FULL_CODES:
+        return Unavailable(f"{_DISK_FULL} ({line})", _DISK_FULL)
+    message = f"the database is unavailable: {line}"
+    # Unlike PostgreSQL's messages, SQLite's name no host or user.
+    return (
+        Unavailable(message, message) if isinstance(cause, sqlite3.Error) else Unavailable(message)
+    )
+
+
 def _url(settings: Settings) -> URL:
     if settings.database is None:
         try:
             settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Unavailable(f"{_DISK_FULL} ({error})", _DISK_FULL) from None
             raise BadInput(f"cannot be used: {error}", "OPGAUGE_DATA_DIR") from None
         return URL.create("sqlite", database=str(settings.data_dir / "opgauge.sqlite"))
     expected = BadInput("must be postgresql://USER@HOST/NAME or sqlite:///FILE", "database")

@@ -1,0 +1,92 @@
+"""Asks PostgreSQL the time each second, which sets our clock and shows that it still answers.
+
+A frozen server keeps its connections open, so no socket ever times out. Nor would a limit on each
+statement do, since a migration or a wait for a lock may rightly be long.
+"""
+
+import os
+import socket
+import threading
+import weakref
+from contextlib import suppress
+from typing import Any
+
+import psycopg
+from sqlalchemy import Dialect, Engine, event, exc, func, select
+
+from opgauge.service.dispatch.periodic import Periodic
+from opgauge.service.errors import Unavailable
+from opgauge.service.store.columns import follow_clock
+
+_BEAT_SECONDS = 1.0
+_ANSWER_SECONDS = 3.0
+
+
+class Heartbeat:
+    """While the server is silent, all that goes through `watched` fails at once."""
+
+    def __init__(self, own: Engine, watched: Engine) -> None:
+        self._own, self._watched = own, watched
+        self._is_silent = False
+        self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._lock = threading.Lock()
+        self._periodic = Periodic("database heartbeat", self._beat, _BEAT_SECONDS)
+        event.listen(watched, "do_connect", self._refuse_if_silent)
+        for engine in (own, watched):
+            event.listen(engine, "do_connect", self._connect)
+
+    def start(self) -> None:
+        """Returns with the clock set."""
+        self._ask_the_time()
+        self._periodic.start()
+
+    def stop(self) -> None:
+        self._periodic.stop(_BEAT_SECONDS)
+        self._own.dispose()
+
+    def _beat(self) -> None:
+        # Any other failure is one that each request meets for itself, without a wait.
+        try:
+            self._ask_the_time()
+        except exc.DBAPIError as error:
+            if isinstance(error.orig, psycopg.errors.ConnectionTimeout):
+                self._cut_off()
+            elif not error.connection_invalidated:
+                self._is_silent = False
+        else:
+            self._is_silent = False
+        if self._is_silent:
+            self._periodic.wake()
+
+    def _ask_the_time(self) -> None:
+        with self._own.connect() as connection:
+            alarm = threading.Timer(_ANSWER_SECONDS, self._cut_off)
+            alarm.daemon = True
+            alarm.start()
+            try:
+                follow_clock(lambda: connection.execute(select(func.now())).scalar_one())
+            finally:
+                alarm.cancel()
+
+    def _cut_off(self) -> None:
+        self._is_silent = True
+        with self._lock:
+            connections = list(self._connections)
+        for connection in connections:
+            # Unlike closing, this wakes the thread that waits on the socket.
+            with (
+                suppress(OSError, psycopg.Error),
+                socket.socket(fileno=os.dup(connection.fileno())) as line,
+            ):
+                line.shutdown(socket.SHUT_RDWR)
+        self._watched.dispose()
+
+    def _refuse_if_silent(self, *_: object) -> None:
+        if self._is_silent:
+            raise Unavailable("the database does not answer")
+
+    def _connect(self, dialect: Dialect, _: object, args: list[Any], named: dict[str, Any]) -> Any:
+        connection = dialect.connect(*args, **named)
+        with self._lock:
+            self._connections.add(connection)
+        return connection
