@@ -1,4 +1,4 @@
-"""Results and tunings join their series.
+"""Results and tunings join their series; the gate keeps its decisions; tasks say why they wait.
 
 Keys are made from what is stored, by recipes spelt out here, so that no later change to the
 application changes this revision.
@@ -53,6 +53,32 @@ def upgrade() -> None:
     keys = Keys()
     _upgrade_results(keys)
     _upgrade_tunings(keys)
+    _upgrade_tasks()
+    _add_tables()
+
+
+def _upgrade_tasks() -> None:
+    op.add_column("tasks", sa.Column("blocked_by", sa.Text))
+    op.add_column("tasks", sa.Column("host_faults", sa.Text))
+    held = sa.text("holder IS NOT NULL")
+    op.create_index("ix_tasks_held", "tasks", ["holder"], sqlite_where=held, postgresql_where=held)
+
+
+def _add_tables() -> None:
+    op.create_table(
+        "decisions",
+        sa.Column("job", sa.BigInteger, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.ForeignKeyConstraint(["job"], ["jobs.number"], name="fk_decisions_job"),
+        sa.PrimaryKeyConstraint("job", name="pk_decisions"),
+    )
+    op.create_table(
+        "reservations",
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("value", sa.Text, nullable=False),
+        sa.Column("tokens", sa.Text, nullable=False),
+        sa.PrimaryKeyConstraint("name", "value", name="pk_reservations"),
+    )
     op.create_table(
         "winner_uses",
         sa.Column("series", sa.Text, nullable=False),

@@ -137,6 +137,23 @@ specs = Table(
     _required("cases", Document),
 )
 
+# What the gate decided of a job.
+decisions = Table(
+    "decisions",
+    metadata,
+    _key("job", BigInteger, ForeignKey("jobs.number")),
+    _required("body", Document),
+)
+
+# Labels that only some tokens may give a job.
+reservations = Table(
+    "reservations",
+    metadata,
+    _key("name", Words),
+    _key("value", Words),
+    _required("tokens", Document),
+)
+
 # What a job is found by: label:NAME, op, kernel, model, device, verdict and blob.
 facets = Table(
     "facets",
@@ -166,7 +183,12 @@ tasks = Table(
     Column("message", Words),
     Column("nonce", Words),
     Column("published_at", Moment),
+    # What keeps it from running, where only a worker or the publisher can know that.
+    Column("blocked_by", Words),
+    # The attempts that a host failed: the host, the device and the cause of each.
+    Column("host_faults", Document),
     Index("ix_tasks_job", "job"),
+    _partial("ix_tasks_held", "holder", where="holder IS NOT NULL"),
     Index("ix_tasks_order", text("priority DESC"), "job", "position"),
     _partial("ix_tasks_outbox", "job", "position", where="published_at IS NULL"),
 )
