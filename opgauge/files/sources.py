@@ -3,13 +3,14 @@
 import base64
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import check_size
+from opgauge.kernel.source_tree import INCLUDE
 
-_INCLUDE = re.compile(r'^([ \t]*#[ \t]*include[ \t]*")([^"\n]+)(")', re.MULTILINE)
 _SPIRV_MAGIC_IN_BASE64 = "AwIjB"
 
 
@@ -41,8 +42,10 @@ class SourceTree:
     """Files are named from the deepest folder that holds them all. So a `../` header stays inside,
     and a kernel's hash does not depend on where it is checked out."""
 
-    def __init__(self) -> None:
+    def __init__(self, include_folders: Sequence[Path] = ()) -> None:
+        self._include_folders = include_folders
         self._texts: dict[Path, str] = {}
+        self._searched: set[Path] = set()
 
     def add(self, path: Path, field: str) -> None:
         self._add(path, path.parent, field)
@@ -52,8 +55,12 @@ class SourceTree:
         self._follow(text, folder, folder, field)
 
     def name(self, path: Path) -> str:
-        root = os.path.commonpath([known.parent for known in self._texts])
+        root = os.path.commonpath([*self._searched, *(known.parent for known in self._texts)])
         return path.relative_to(root).as_posix()
+
+    def include_folders(self) -> list[str]:
+        """Those in which a header was found."""
+        return [self.name(f) for f in self._include_folders if f in self._searched]
 
     def files(self) -> dict[str, str]:
         return {self.name(path): text for path, text in self._texts.items()}
@@ -62,11 +69,12 @@ class SourceTree:
         """Bare text has no place in the tree, so it must include its headers by their new names."""
 
         def rename(include: re.Match[str]) -> str:
-            header = locate(folder, include[2])
-            name = self.name(header) if header in self._texts else include[2]
-            return include[1] + name + include[3]
+            directive, quote, name = include.groups()
+            header = locate(folder, name)
+            is_ours = quote == '"' and header in self._texts
+            return f'{directive}"{self.name(header)}"' if is_ours else include[0]
 
-        return _INCLUDE.sub(rename, text)
+        return INCLUDE.sub(rename, text)
 
     def _add(self, path: Path, source_folder: Path, field: str) -> None:
         if path in self._texts:
@@ -78,8 +86,10 @@ class SourceTree:
 
     def _follow(self, text: str, folder: Path, source_folder: Path, field: str) -> None:
         # A header that is not found is left to the compiler: it may be its own, or behind an #if.
-        for _, name, _ in _INCLUDE.findall(text):
-            places = [locate(base, name) for base in (folder, source_folder)]
-            header = next(filter(os.path.isfile, places), None)
-            if header is not None and not Path(name).is_absolute():
-                self._add(header, source_folder, field)
+        for _, quote, name in INCLUDE.findall(text):
+            beside = (folder, source_folder) if quote == '"' else ()
+            for base in () if Path(name).is_absolute() else (*beside, *self._include_folders):
+                if os.path.isfile(header := locate(base, name)):  # noqa: PTH113
+                    self._searched |= {base} & {*self._include_folders}
+                    self._add(header, source_folder, field)
+                    break

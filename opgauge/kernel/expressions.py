@@ -1,78 +1,25 @@
 """The bounded expressions of a manifest."""
 
 import ast
-import math
-import operator
-import struct
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import simpleeval
 
 from opgauge.base import limits
-from opgauge.base.errors import BadInput, Unsupported
-
-_SCALAR_FORMATS = {"i32": "i", "u32": "I", "i64": "q", "u64": "Q", "f32": "f", "f16": "e"}
-_LARGEST_INTEGER = 1 << 128
-
-
-@dataclass(frozen=True)
-class Scalar:
-    """A number or a short vector, passed by value."""
-
-    type: str
-    values: tuple[float, ...]
-
-    @property
-    def data(self) -> bytes:
-        return struct.pack(f"<{len(self.values)}{_SCALAR_FORMATS[self.type]}", *self.values)
-
-
-@dataclass(frozen=True)
-class Constant:
-    """Numbers passed in a buffer."""
-
-    data: bytes
-    uniform: bool
-
-
-@dataclass(frozen=True)
-class LocalMemory:
-    """OpenCL's `__local` argument, or HIP's dynamic shared memory."""
-
-    nbytes: int
-
-
-def _scalar(type_name: str, *values: float) -> Scalar:
-    if not 1 <= len(values) <= 16:
-        raise ValueError(f"{type_name}() takes 1 to 16 values")
-    scalar = Scalar(type_name, values)
-    try:
-        _ = scalar.data
-    except (struct.error, OverflowError) as error:
-        if all(isinstance(value, int) for value in values):
-            largest = max(values, key=abs)
-            raise Unsupported(f"an {type_name} argument cannot hold {largest}") from error
-        raise ValueError(f"{type_name} cannot hold {', '.join(map(repr, values))}") from error
-    return scalar
-
-
-def _constant(uniform: bool, *parts: Scalar) -> Constant:
-    if not parts or not all(isinstance(part, Scalar) for part in parts):
-        raise ValueError("a buffer of constants takes typed values, such as i32(rows, cols)")
-    return Constant(b"".join(part.data for part in parts), uniform)
+from opgauge.base.errors import BadInput
+from opgauge.kernel.functions import FUNCTIONS, bounded, spliced
 
 
 def _multiply(left: Any, right: Any) -> Any:
     if not (isinstance(left, int | float) and isinstance(right, int | float)):
         raise TypeError("only numbers can be multiplied")
-    return _bounded(left * right)
+    return bounded(left * right)
 
 
 def _add(left: Any, right: Any) -> Any:
-    return _bounded(left + right)
+    return bounded(left + right)
 
 
 def _remainder(left: Any, right: Any) -> Any:
@@ -84,34 +31,15 @@ def _remainder(left: Any, right: Any) -> Any:
 def _power(base: float, exponent: float) -> Any:
     if abs(exponent) > 128:
         raise OverflowError("the exponent is above 128")
-    return _bounded(base**exponent)
+    return bounded(base**exponent)
 
 
-def _bounded(value: Any) -> Any:
-    if isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
-        raise OverflowError("the value is above 2**128")
-    if isinstance(value, str | tuple) and len(value) > limits.EXPRESSION_CHARS:
-        raise OverflowError("the value is too long")
-    return value
+def _list(values: Iterable[object]) -> tuple[object, ...]:
+    items = spliced(values)
+    if any(isinstance(item, dict | list) for item in items):
+        raise TypeError("a list holds plain values only")
+    return tuple(bounded(items))
 
-
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "cdiv": lambda a, b: -(-a // b),
-    "floor_pow2": lambda n: 1 << (max(int(n), 1).bit_length() - 1),
-    "ceil_pow2": lambda n: 1 << (max(math.ceil(n), 1) - 1).bit_length(),
-    "log2": math.log2,
-    "gcd": math.gcd,
-    "prod": lambda sizes: _bounded(math.prod(map(operator.index, sizes))),
-    "min": min,
-    "max": max,
-    "abs": abs,
-    "len": len,
-    "int": int,
-    "buffer": partial(_constant, False),
-    "uniform": partial(_constant, True),
-    "local_memory": lambda nbytes: LocalMemory(operator.index(nbytes)),
-    **{name: partial(_scalar, name) for name in _SCALAR_FORMATS},
-}
 
 _OPERATORS = simpleeval.DEFAULT_OPERATORS | {
     ast.Add: _add,
@@ -175,10 +103,19 @@ class Scope:
         self._values.clear()
         self._pending.clear()
 
+    def inner(self, names: Mapping[str, object], lets: Mapping[str, object]) -> "Scope":
+        """For one launch of this candidate. Every `let` is worked out anew, and sees `names`."""
+        scope = Scope(self._given, {**self._lets, **lets})
+        scope.assign({**self._tunables, **names})
+        return scope
+
     def evaluate(self, expression: object, field: str) -> Any:
-        if not isinstance(expression, str):
+        if not isinstance(expression, str | list):
             return expression
         try:
+            if isinstance(expression, list):
+                items = enumerate(expression)
+                return _list(self.evaluate(item, f"{field}.{index}") for index, item in items)
             return self._evaluator.eval(expression, parse(expression))
         except BadInput:
             raise
@@ -213,10 +150,7 @@ class Scope:
         raise ValueError(f"{name} is not defined; this case has {known}")
 
     def _sequence(self, node: ast.Tuple | ast.List) -> tuple[object, ...]:
-        items = tuple(self._evaluator._eval(item) for item in node.elts)
-        if any(isinstance(item, tuple | dict) for item in items):
-            raise TypeError("a list holds plain values only")
-        return items
+        return _list(self._evaluator._eval(item) for item in node.elts)
 
     def _device_attribute(self, node: ast.Attribute) -> object:
         device: Any = self._given["device"]

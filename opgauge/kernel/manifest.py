@@ -2,11 +2,12 @@
 
 import math
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Base64Bytes, Field, model_validator
+from pydantic import AfterValidator, Base64Bytes, BeforeValidator, Field, model_validator
 
 from opgauge.base import limits
 from opgauge.base.models import Backend, Request, TunableValue, fingerprint
@@ -27,11 +28,20 @@ def _stays_inside(name: str) -> str:
     return name
 
 
+def _with_prefix(target: object) -> object:
+    """`1.2` means `vulkan1.2`."""
+    return "vulkan" + str(target).strip().lower().removeprefix("vulkan")
+
+
 Expression = Annotated[str, AfterValidator(_parses)] | bool | int | float
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
 FileName = Annotated[str, AfterValidator(_stays_inside)]
 Sizes = Annotated[list[Expression], Field(min_length=1, max_length=3)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
+SpecId = Annotated[int, Field(ge=0, lt=1 << 32)]
+Target = Annotated[
+    Literal["vulkan1.0", "vulkan1.1", "vulkan1.2", "vulkan1.3"], BeforeValidator(_with_prefix)
+]
 
 
 class Binding(Request):
@@ -54,71 +64,109 @@ class Binding(Request):
         return self
 
 
-class Launch(Request):
-    """One dispatch."""
+class Shared(Request):
+    """What a manifest may say for all its variants, a variant for all its launches, or a launch
+    for itself. The innermost counts, and tables and `flags` add up."""
+
+    source: str | None = None
+    """A name in the manifest's `files`, or the text itself."""
+    spirv: Base64Bytes | None = None
+    """A compiled module, in place of `source`."""
+    preamble: str | None = None
+    """Like `source`, and compiled ahead of it; in GLSL, after its `#version` line."""
+    let: dict[Identifier, Expression | Annotated[list[Expression], Field(max_length=256)]] = Field(
+        default_factory=dict
+    )
+    defines: dict[Identifier, Expression] = Field(default_factory=dict)
+    flags: list[Name] = Field(default_factory=list, max_length=64)
+    """Passed to the compiler as they are."""
+    args: list[Expression | Binding] = Field(default_factory=list, max_length=256)
+    local: Sizes | None = None
+    """Left out, OpenCL lets the driver choose and Vulkan takes the shader's own."""
+    spec: dict[SpecId, Expression] = Field(default_factory=dict)
+    """Vulkan's specialization constants, by id."""
+    target: Target | None = None
+    """The Vulkan version that GLSL is compiled for; 1.1 unless given."""
+    robust: bool | None = None
+    """Vulkan's robust buffer access, for a shader that relies on it; off unless given."""
+
+    @model_validator(mode="after")
+    def _has_one_program(self) -> Self:
+        if self.source is not None and self.spirv is not None:
+            raise ValueError("it takes source or spirv, not both")
+        return self
+
+    @property
+    def program(self) -> str | bytes | None:
+        return self.source or self.spirv
+
+
+Inner = TypeVar("Inner", bound=Shared)
+
+
+def _inheriting(inner: Inner, outer: Shared) -> Inner:
+    """With what it leaves to the level above."""
+    taken: dict[str, Any] = {}
+    for name in Shared.model_fields:
+        own, offered = getattr(inner, name), getattr(outer, name)
+        if isinstance(own, dict):
+            taken[name] = offered | own
+        elif name == "flags":
+            taken[name] = offered + own
+        elif own in (None, []) and not (name in ("source", "spirv") and inner.program):
+            taken[name] = offered
+    return inner.model_copy(update=taken)
+
+
+class Launch(Shared):
+    """One dispatch, or several that differ in an index."""
 
     entry: Identifier = "main"
-    args: list[Expression | Binding] = Field(default_factory=list, max_length=256)
     global_size: Sizes | None = Field(default=None, alias="global")
     """Threads, rounded up to `local`."""
     groups: Sizes | None = None
     """Work groups, in place of `global`."""
-    local: Sizes | None = None
-    """Left out, OpenCL lets the driver choose and Vulkan takes the shader's own."""
     fold: bool = False
     """Wrap a one-dimensional grid into rows of groups where it is past the device's limit."""
     when: Expression = True
     """The launch is left out when this is false."""
-    source: str | None = None
-    """A source of its own, in place of the variant's."""
-    defines: dict[Identifier, Expression] = Field(default_factory=dict)
-    """Added to the variant's."""
+    repeat: dict[Identifier, Expression] = Field(default_factory=dict, max_length=3)
+    """How often it runs, under the name of an index that counts from 0. Several nest."""
 
     @model_validator(mode="after")
     def _has_one_size(self) -> Self:
         if (self.global_size is None) == (self.groups is None):
             raise ValueError("a launch needs exactly one of global and groups")
-        if self.fold and (self.local is None or len(self.global_size or self.groups or ()) > 1):
-            raise ValueError("fold needs local, and a grid of one dimension")
+        if self.fold and len(self.global_size or self.groups or ()) > 1:
+            raise ValueError("fold needs a grid of one dimension")
         return self
 
 
-class Variant(Request):
+class Variant(Shared):
     """One way to compute the op, and the cases that it can take."""
 
     name: Name | None = None
-    source: str | None = None
-    """A name in the manifest's `files`, or the text itself."""
-    spirv: Base64Bytes | None = None
     when: Expression = True
     tune: dict[Identifier, Annotated[list[TunableValue], Field(min_length=1)]] = Field(
         default_factory=dict
     )
     rank: Expression | None = None
     """Orders this variant's candidates, lowest first, so that the default can follow the shape."""
-    let: dict[Identifier, Expression] = Field(default_factory=dict)
-    defines: dict[Identifier, Expression] = Field(default_factory=dict)
-    flags: list[Name] = Field(default_factory=list, max_length=64)
-    """Passed to the compiler as they are."""
     scratch: dict[Identifier, Expression] = Field(default_factory=dict)
     launch: list[Launch] = Field(min_length=1, max_length=limits.LAUNCHES)
 
     @model_validator(mode="after")
-    def _has_one_program(self) -> Self:
-        if self.source is not None and self.spirv is not None:
-            raise ValueError("a variant takes source or spirv, not both")
-        if self.source is None and self.spirv is None and not all(x.source for x in self.launch):
-            raise ValueError("a variant needs source or spirv")
-        if twice := self.tune.keys() & self.let.keys():
-            raise ValueError(f"{min(twice)} is in both tune and let")
+    def _has_each_name_once(self) -> Self:
+        for launch in self.launch:
+            lets = self.let.keys() | launch.let.keys()
+            if twice := self.tune.keys() & lets:
+                raise ValueError(f"{min(twice)} is in both tune and let")
+            if twice := launch.repeat.keys() & (self.tune.keys() | launch.let.keys()):
+                raise ValueError(f"{min(twice)} is an index of repeat, and is also in tune or let")
         return self
 
-    @property
-    def sources(self) -> list[str]:
-        return [s for s in (self.source, *(x.source for x in self.launch)) if s is not None]
 
-
-class Manifest(Request):
+class Manifest(Shared):
     """A kernel for one op on one back end. It is whole: no path in it is ever opened."""
 
     name: Name
@@ -127,22 +175,23 @@ class Manifest(Request):
     """What a user's own op file holds. The client fills this in when `op` is such a file's path."""
     backend: Backend
     variant: list[Variant] = Field(min_length=1, max_length=limits.VARIANTS)
+    when: Expression = True
+    """Must hold beside each variant's own."""
+    include: list[FileName | Literal["."]] = Field(default_factory=list, max_length=32)
+    """Folders among `files` in which headers are looked for."""
     files: dict[FileName, str] = Field(default_factory=dict, max_length=limits.SOURCE_FILES)
     """Sources and headers by relative path. The client fills this in from a manifest file."""
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        for variant in self.variant:
-            if variant.spirv is not None and self.backend != "vulkan":
-                raise ValueError(f"spirv runs on vulkan, not on {self.backend}")
-            if self.backend == "hip" and not all(x.local for x in variant.launch):
-                raise ValueError("a launch on hip needs local")
-            if self.backend == "opencl" and any(x.groups and not x.local for x in variant.launch):
-                raise ValueError("a launch by groups on opencl needs local")
-            for source in variant.sources:
-                if source not in self.files and not is_source_text(source):
+        for level in self.levels():
+            for field in ("spirv", "spec", "target", "robust"):
+                if getattr(level, field) and self.backend != "vulkan":
+                    raise ValueError(f"{field} runs on vulkan, not on {self.backend}")
+            for field, text in (("source", level.source), ("preamble", level.preamble)):
+                if text is not None and text not in self.files and not is_source_text(text):
                     raise ValueError(
-                        f"source {source!r} is not in files; the service opens no paths, so "
+                        f"{field} {text!r} is not in files; the service opens no paths, so "
                         "send its text"
                     )
         if len(set(self.variant_names)) < len(self.variant):
@@ -150,9 +199,25 @@ class Manifest(Request):
         return self
 
     @model_validator(mode="after")
+    def _can_launch(self) -> Self:
+        for name, variant in self.whole_variants().items():
+            for launch in variant.launch:
+                if not launch.program:
+                    raise ValueError(f"variant {name} needs source or spirv")
+                if launch.local:
+                    continue
+                if launch.fold:
+                    raise ValueError("fold needs local")
+                if self.backend == "hip":
+                    raise ValueError("a launch on hip needs local")
+                if self.backend == "opencl" and launch.groups:
+                    raise ValueError("a launch by groups on opencl needs local")
+        return self
+
+    @model_validator(mode="after")
     def _is_within_limits(self) -> Self:
-        texts = [*self.files.values(), *(s for v in self.variant for s in v.sources)]
-        size = sum(map(len, texts)) + sum(len(v.spirv or b"") for v in self.variant)
+        parts = (p for x in self.levels() for p in (x.source, x.spirv, x.preamble) if p)
+        size = sum(map(len, (*self.files.values(), *parts)))
         if size > limits.SOURCE_BYTES:
             raise ValueError(f"the sources hold {size} bytes; the limit is {limits.SOURCE_BYTES}")
         space = sum(math.prod(map(len, v.tune.values())) for v in self.variant)
@@ -164,6 +229,24 @@ class Manifest(Request):
     def variant_names(self) -> list[str]:
         return [variant.name or str(index) for index, variant in enumerate(self.variant)]
 
+    def levels(self) -> Iterator[Shared]:
+        """Itself, its variants and their launches, as they were written."""
+        yield self
+        for variant in self.variant:
+            yield variant
+            yield from variant.launch
+
+    def whole_variants(self) -> dict[str, Variant]:
+        """By name. Each of them, and each of its launches, holds all that it inherits."""
+        whole = {}
+        for name, written in zip(self.variant_names, self.variant, strict=True):
+            variant = _inheriting(written, self)
+            # A variant's `let` is in its scope already.
+            outer = variant.model_copy(update={"let": {}})
+            launches = [_inheriting(launch, outer) for launch in variant.launch]
+            whole[name] = variant.model_copy(update={"launch": launches})
+        return whole
+
     @cached_property
     def hash(self) -> str:
         """Changes with anything that could change a result or a timing, and so not with `name`."""
@@ -171,5 +254,5 @@ class Manifest(Request):
 
 
 def is_source_text(source: str) -> bool:
-    """Tells a program from a file's name: every program has a brace or a second line."""
-    return "{" in source or "\n" in source
+    """Tells code from a file's name, by a brace, a second line, a directive or a statement."""
+    return "{" in source or "\n" in source or source.startswith("#") or source.endswith(";")

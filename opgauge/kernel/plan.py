@@ -5,7 +5,7 @@ from typing import Literal
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.device_limits import Limits
-from opgauge.kernel.expressions import Scalar
+from opgauge.kernel.functions import Scalar
 from opgauge.kernel.manifest import Binding
 
 Extent = tuple[int, int, int]

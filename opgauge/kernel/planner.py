@@ -1,7 +1,8 @@
 """Turns a manifest, a case and a device into candidates, and a candidate into a plan."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -10,7 +11,8 @@ from opgauge.base.errors import BadInput, Unsupported
 from opgauge.base.models import Config
 from opgauge.kernel.choice import Choice
 from opgauge.kernel.device_limits import Limits
-from opgauge.kernel.expressions import Constant, LocalMemory, Scalar, Scope
+from opgauge.kernel.expressions import Scope
+from opgauge.kernel.functions import Constant, LocalMemory, Scalar, spliced
 from opgauge.kernel.manifest import Binding, Expression, Launch, Manifest, Variant
 from opgauge.kernel.plan import (
     Argument,
@@ -19,12 +21,15 @@ from opgauge.kernel.plan import (
     PastGridLimit,
     Plan,
     Program,
+    SpecValue,
     Step,
     bound_argument,
 )
+from opgauge.kernel.source_tree import inline_names
+from opgauge.kernel.source_tree import source_tree as source_tree
 
 _DEVICE_FACTS = {"kind", "name", "vendor", "backend", "runtime", "features"}
-_SUFFIXES = {"opencl": ".cl", "vulkan": ".comp", "hip": ".hip"}
+_MOST_STEPS = 256
 
 
 class Tensor(Protocol):
@@ -67,24 +72,6 @@ class _Buffer:
     name: str
 
 
-def source_tree(manifest: Manifest) -> dict[str, bytes]:
-    """Every file that the manifest's plans name, inline programs included."""
-    tree = {name: text.encode() for name, text in manifest.files.items()}
-    for program, name in _inline_names(manifest).items():
-        tree[name] = program if isinstance(program, bytes) else program.encode()
-    return tree
-
-
-def _inline_names(manifest: Manifest) -> dict[str | bytes, str]:
-    names: dict[str | bytes, str] = {}
-    for variant in manifest.variant:
-        programs: list[str | bytes] = [s for s in variant.sources if s not in manifest.files]
-        for program in programs if variant.spirv is None else [*programs, variant.spirv]:
-            suffix = ".spv" if isinstance(program, bytes) else _SUFFIXES[manifest.backend]
-            names.setdefault(program, f"inline{len(names) or ''}{suffix}")
-    return names
-
-
 class Planner:
     """Raises BadInput for a wrong manifest, and Unsupported where there is no candidate."""
 
@@ -92,8 +79,8 @@ class Planner:
         self.manifest = manifest
         self._limits = device.limits
         self._specs = case.tensor_specs()
-        self._inline_names = _inline_names(manifest)
-        self._variants = dict(zip(manifest.variant_names, manifest.variant, strict=True))
+        self._inline_names = inline_names(manifest)
+        self._variants = manifest.whole_variants()
         self._no_room: Unsupported | None = None
         self._past_grid: Candidate | None = None
         names = {
@@ -123,7 +110,7 @@ class Planner:
             return None
         position = tuple(values.index(choice.config[key]) for key, values in variant.tune.items())
         candidate = self._candidate(choice.variant, position)
-        applies = self._scope(candidate).evaluate(variant.when, "when")
+        applies = self._applies(variant, self._scope(candidate))
         return candidate if applies and self._has_room(candidate) else None
 
     def candidates(self) -> Iterator[Candidate]:
@@ -143,22 +130,25 @@ class Planner:
             # The back end has the last word, since a program may fix a local size of its own.
             yield self._past_grid
         elif not found:
-            conditions = " | ".join(str(variant.when) for variant in self._variants.values())
+            own = " | ".join(str(v.when) for v in self._variants.values() if v.when is not True)
+            parts = (part for part in (self.manifest.when, own) if part not in (True, ""))
+            conditions = ", and ".join(map(str, parts))
             raise self._no_room or Unsupported(f"no variant takes this case: when {conditions}")
 
     def plan(self, candidate: Candidate) -> Plan:
         variant, scope = self._variants[candidate.variant], self._scope(candidate)
         steps = tuple(
             Step(
-                self._program(variant, launch, scope),
-                self._arguments(variant, launch, scope, f"{path}.args"),
-                self._grid(launch, scope, path),
+                self._program(variant, launch, own),
+                self._arguments(variant, launch, own, path),
+                self._grid(launch, own, path),
             )
-            for path, launch in self._launches(variant, scope)
+            for path, launch, own in self._launches(variant, scope)
         )
         if not steps:
             raise BadInput("no launch's `when` holds for this case", "launch")
-        return Plan(self.manifest.hash, steps, self._scratch(variant, scope))
+        arguments = (argument for step in steps for argument in step.arguments)
+        return Plan(self.manifest.hash, steps, self._scratch(variant, scope, arguments))
 
     def _candidate(self, name: str, position: tuple[int, ...]) -> Candidate:
         variant = self._variants[name]
@@ -171,13 +161,16 @@ class Planner:
         scope.assign(candidate.config)
         return scope
 
+    def _applies(self, variant: Variant, scope: Scope) -> bool:
+        return all(scope.evaluate(level.when, "when") for level in (self.manifest, variant))
+
     def _applicable(self, name: str) -> Iterator[Candidate]:
         variant = self._variants[name]
         ranked: list[tuple[float, Candidate]] = []
         for position in itertools.product(*(range(len(v)) for v in variant.tune.values())):
             candidate = self._candidate(name, position)
             scope = self._scope(candidate)
-            if not scope.evaluate(variant.when, "when"):
+            if not self._applies(variant, scope):
                 if not scope.read_a_tunable:
                     return
             elif variant.rank is None:
@@ -191,9 +184,15 @@ class Planner:
     def _has_room(self, candidate: Candidate) -> bool:
         variant, scope = self._variants[candidate.variant], self._scope(candidate)
         try:
-            self._scratch(variant, scope)
-            for path, launch in self._launches(variant, scope):
-                grid = self._grid(launch, scope, path)
+            launches = list(self._launches(variant, scope))
+            arguments = (
+                argument
+                for path, launch, own in launches
+                for argument in self._arguments(variant, launch, own, path)
+            )
+            self._scratch(variant, scope, arguments)
+            for path, launch, own in launches:
+                grid = self._grid(launch, own, path)
                 if grid.local is not None or grid.unit == "groups":
                     grid.require_room(grid.local or (1, 1, 1), self._limits)
         except PastGridLimit:
@@ -204,16 +203,37 @@ class Planner:
             return False
         return True
 
-    def _launches(self, variant: Variant, scope: Scope) -> Iterator[tuple[str, Launch]]:
+    def _launches(self, variant: Variant, scope: Scope) -> Iterator[tuple[str, Launch, Scope]]:
+        """Each dispatch that takes place, with the scope of its expressions."""
+        total = 0
         for index, launch in enumerate(variant.launch):
-            if scope.evaluate(launch.when, f"launch.{index}.when"):
-                yield f"launch.{index}", launch
+            path = f"launch.{index}"
+            outer = scope.inner({}, launch.let) if launch.let else scope
+            counts = [
+                _whole(outer, count, f"{path}.repeat.{name}", least=0)
+                for name, count in launch.repeat.items()
+            ]
+            if 0 in counts:
+                continue
+            if (total := total + math.prod(counts)) > _MOST_STEPS:
+                raise Unsupported(f"{total} launches are past the limit of {_MOST_STEPS} a run")
+            for turn in itertools.product(*map(range, counts)):
+                indices = dict(zip(launch.repeat, turn, strict=True))
+                own = outer.inner(indices, {}) if indices else outer
+                if own.evaluate(launch.when, f"{path}.when"):
+                    yield path, launch, own
 
-    def _scratch(self, variant: Variant, scope: Scope) -> tuple[tuple[str, int], ...]:
+    def _scratch(
+        self, variant: Variant, scope: Scope, arguments: Iterable[Argument]
+    ) -> tuple[tuple[str, int], ...]:
+        """Only the buffers that some launch is given."""
+        used = {argument.name for argument in arguments} if variant.scratch else set()
         sizes = []
         for name, expression in variant.scratch.items():
             if name in self._specs:
                 raise BadInput("the case has a tensor of that name", f"scratch.{name}")
+            if name not in used:
+                continue
             nbytes = _whole(scope, expression, f"scratch.{name}", least=0)
             if nbytes > self._limits.max_buffer:
                 raise Unsupported(f"scratch {name} of {nbytes} bytes is past the device's limit")
@@ -236,27 +256,44 @@ class Planner:
 
     def _program(self, variant: Variant, launch: Launch, scope: Scope) -> Program:
         defines = []
-        for name, expression in (variant.defines | launch.defines).items():
+        for name, expression in launch.defines.items():
             value = scope.evaluate(expression, f"defines.{name}")
             if value is not False and value is not None:
                 defines.append((name, _define_text(value, f"defines.{name}")))
-        source = launch.source or variant.source or variant.spirv or b""
-        name = self._inline_names.get(source) or str(source)
-        return Program(name, launch.entry, tuple(defines), tuple(variant.flags))
+        is_only_shader = len({each.program for each in variant.launch}) == 1
+        spec = tuple(
+            SpecValue(key, value, required=is_only_shader or variant.spec.get(key) != expression)
+            for key, expression in sorted(launch.spec.items())
+            if (value := _number(scope, expression, f"spec.{key}")) is not None
+        )
+        return Program(
+            self._file(launch.program or ""),
+            launch.entry,
+            tuple(defines),
+            tuple(launch.flags),
+            preamble=launch.preamble and self._file(launch.preamble),
+            target=launch.target,
+            spec=spec,
+            robust=bool(launch.robust),
+        )
+
+    def _file(self, program: str | bytes) -> str:
+        return self._inline_names.get(program) or str(program)
 
     def _arguments(
         self, variant: Variant, launch: Launch, scope: Scope, path: str
     ) -> tuple[Argument, ...]:
         arguments = []
         for index, item in enumerate(launch.args):
+            place = f"{path}.args.{index}"
             if not isinstance(item, Binding):
-                if (value := scope.evaluate(item, f"{path}.{index}")) is not None:
-                    arguments.append(_argument(value, item, f"{path}.{index}"))
+                values = spliced([scope.evaluate(item, place)])
+                arguments += [_argument(v, item, place) for v in values if v is not None]
             elif item.tensor is None or item.tensor in {*self._specs, *variant.scratch}:
                 arguments.append(bound_argument(item))
             else:
                 known = ", ".join([*self._specs, *variant.scratch])
-                raise BadInput(f"{item.tensor} is none of {known}", f"{path}.{index}.tensor")
+                raise BadInput(f"{item.tensor} is none of {known}", f"{place}.tensor")
         return tuple(arguments)
 
 
@@ -283,6 +320,15 @@ def _define_text(value: object, path: str) -> str:
     if isinstance(value, int | float) or (isinstance(value, str) and value.isprintable()):
         return str(value)
     raise BadInput(f"{value!r} is neither a number nor one line of text", path)
+
+
+def _number(scope: Scope, expression: Expression, path: str) -> float | None:
+    match value := scope.evaluate(expression, path):
+        case None | int() | float():
+            return value
+        case Scalar(_, (single,)):
+            return single
+    raise BadInput(f"{expression!r} gives {value!r}, not a number, true, false or None", path)
 
 
 def _whole(scope: Scope, expression: Expression, path: str, least: int) -> int:
