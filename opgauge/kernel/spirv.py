@@ -1,36 +1,56 @@
-"""Reads a SPIR-V module's interface, and holds a launch's arguments against it."""
+"""Reads a SPIR-V module: what its entry point takes, and what it needs of a device."""
 
 import struct
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
 from enum import IntEnum
 
 from opgauge.base.errors import InterfaceMismatch
-from opgauge.kernel.plan import Argument, Extent, FixedSize
+from opgauge.kernel.shader import MOST_PUSHED_VALUES, PushedValue, Shader, Slot, SpecConstant
+from opgauge.kernel.spirv_constants import OPERATIONS, NumberType
 
 _MAGIC = 0x07230203
 _HEADER_WORDS = 5
 _COMPUTE_MODEL = 5
 _LOCAL_SIZE, _LOCAL_SIZE_ID = 17, 38
 _WORKGROUP_SIZE_BUILTIN = 25
-_MOST_PUSHED_VALUES = 1024
+_COMPOSITE_EXTRACT = 81
+_FLOAT_CONTROLS = {
+    4459: "DenormPreserve",
+    4460: "DenormFlushToZero",
+    4461: "SignedZeroInfNanPreserve",
+    4462: "RoundingModeRTE",
+    4463: "RoundingModeRTZ",
+}
 
 
 class _Op(IntEnum):
+    NAME = 5
+    MEMBER_NAME = 6
+    EXTENSION = 10
     ENTRY_POINT = 15
     EXECUTION_MODE = 16
     CAPABILITY = 17
+    TYPE_BOOL = 20
     TYPE_INT = 21
     TYPE_FLOAT = 22
     TYPE_VECTOR = 23
+    TYPE_MATRIX = 24
     TYPE_ARRAY = 28
+    TYPE_RUNTIME_ARRAY = 29
     TYPE_STRUCT = 30
     TYPE_POINTER = 32
+    CONSTANT_TRUE = 41
+    CONSTANT_FALSE = 42
     CONSTANT = 43
     CONSTANT_COMPOSITE = 44
+    SPEC_CONSTANT_TRUE = 48
+    SPEC_CONSTANT_FALSE = 49
     SPEC_CONSTANT = 50
     SPEC_CONSTANT_COMPOSITE = 51
+    SPEC_CONSTANT_OP = 52
     FUNCTION = 54
     FUNCTION_END = 56
     FUNCTION_CALL = 57
@@ -49,9 +69,11 @@ class _Op(IntEnum):
 
 class _Decoration(IntEnum):
     SPEC_ID = 1
+    BLOCK = 2
     BUFFER_BLOCK = 3
     ARRAY_STRIDE = 6
     BUILTIN = 11
+    NON_WRITABLE = 24
     BINDING = 33
     DESCRIPTOR_SET = 34
     OFFSET = 35
@@ -59,6 +81,7 @@ class _Decoration(IntEnum):
 
 class _Storage(IntEnum):
     UNIFORM = 2
+    WORKGROUP = 4
     PUSH_CONSTANT = 9
     STORAGE_BUFFER = 12
 
@@ -78,114 +101,12 @@ _REACHING = {
 Words = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Slot:
-    """A binding that the shader declares."""
+def reflect(code: bytes, entry: str = "main", values: Mapping[int, bytes] | None = None) -> Shader:
+    """Its sizes follow the `values` of specialization constants, and their defaults otherwise.
 
-    uniform: bool
-    used: bool
-
-
-@dataclass(frozen=True)
-class PushedValue:
-    offset: int
-    nbytes: int
-    is_float: bool
-
-
-@dataclass(frozen=True)
-class Interface:
-    """The arguments as the shader takes them: each binding's argument index, and push constants."""
-
-    bindings: dict[int, int]
-    push_constants: bytes
-
-
-@dataclass(frozen=True)
-class Shader:
-    """One compute entry point."""
-
-    capabilities: frozenset[int]
-    slots: dict[int, Slot]
-    pushed: tuple[PushedValue, ...]
-    local_size: Extent
-    local_size_ids: tuple[int | None, ...]
-    """The specialization constant that sets each dimension; None where it is fixed."""
-    reads_length: bool
-    """Whether it asks a buffer for its length, and so must be bound to the exact range."""
-
-    @property
-    def pushed_bytes(self) -> int:
-        end = max((member.offset + member.nbytes for member in self.pushed), default=0)
-        return end + -end % 4
-
-    @property
-    def fixed_size(self) -> FixedSize:
-        sizes = zip(self.local_size, self.local_size_ids, strict=True)
-        return tuple(size if spec_id is None else None for size, spec_id in sizes)
-
-    def check_interface(self, arguments: Sequence[Argument]) -> Interface:
-        bindings: dict[int, int] = {}
-        following = 0
-        for index, argument in enumerate(arguments):
-            if argument.kind == "local":
-                raise InterfaceMismatch("a Vulkan shader takes no local memory argument")
-            if argument.kind == "scalar":
-                continue
-            binding = following if argument.binding is None else argument.binding
-            following = binding + 1
-            if binding in bindings:
-                raise InterfaceMismatch(f"binding {binding} is given twice")
-            self._check_slot(binding, argument)
-            bindings[binding] = index
-        for binding, slot in sorted(self.slots.items()):
-            if slot.used and binding not in bindings:
-                raise InterfaceMismatch(f"binding {binding} is missing: the shader uses it")
-        scalars = [argument for argument in arguments if argument.kind == "scalar"]
-        declared = {binding: index for binding, index in bindings.items() if binding in self.slots}
-        return Interface(declared, self._push_constants(scalars))
-
-    def _check_slot(self, binding: int, argument: Argument) -> None:
-        slot = self.slots.get(binding)
-        # An optimiser drops unused bindings, so one that is given by number may be absent.
-        if slot is None and argument.binding is None:
-            raise InterfaceMismatch(f"the shader has no binding {binding} for {argument}")
-        if slot is not None and argument.uniform not in (None, slot.uniform):
-            declared, given = ("uniform", "storage") if slot.uniform else ("storage", "uniform")
-            raise InterfaceMismatch(
-                f"binding {binding} is a {declared} buffer in the shader, but is given as {given}"
-            )
-
-    def _push_constants(self, scalars: Sequence[Argument]) -> bytes:
-        values = [
-            (scalar.type, scalar.data[start : start + width])
-            for scalar in scalars
-            for width in [int(scalar.type[1:]) // 8]
-            for start in range(0, len(scalar.data), width)
-        ]
-        if len(values) != len(self.pushed):
-            raise InterfaceMismatch(
-                f"the shader has {len(self.pushed)} push constant values, but args give "
-                f"{len(values)}"
-            )
-        if self.pushed_bytes > 4 * _MOST_PUSHED_VALUES:
-            raise InterfaceMismatch(f"the shader's push constants span {self.pushed_bytes} bytes")
-        block = bytearray(self.pushed_bytes)
-        for index, (member, (type_name, data)) in enumerate(zip(self.pushed, values, strict=True)):
-            if (member.is_float, member.nbytes) != (type_name.startswith("f"), len(data)):
-                kind = "float" if member.is_float else "integer"
-                raise InterfaceMismatch(
-                    f"push constant {index} is a {8 * member.nbytes}-bit {kind}, but is given "
-                    f"as {type_name}"
-                )
-            block[member.offset : member.offset + member.nbytes] = data
-        return bytes(block)
-
-
-def reflect(code: bytes, entry: str = "main") -> Shader:
-    """Raises InterfaceMismatch for a module that is not whole or lacks the entry point."""
+    Raises InterfaceMismatch for a module that is not whole or lacks the entry point."""
     try:
-        return _Module(code).shader(entry)
+        return _Module(code, values or {}).shader(entry)
     except InterfaceMismatch:
         raise
     except (LookupError, ValueError, RecursionError) as error:
@@ -211,8 +132,12 @@ def _instructions(code: bytes) -> Iterator[tuple[int, Words]]:
         raise InterfaceMismatch("the SPIR-V module is truncated: it does not end with a function")
 
 
+def _text(words: Words) -> str:
+    return struct.pack(f"<{len(words)}I", *words).partition(b"\0")[0].decode(errors="replace")
+
+
 class _Module:
-    def __init__(self, code: bytes) -> None:
+    def __init__(self, code: bytes, values: Mapping[int, bytes]) -> None:
         self._all: dict[int, list[Words]] = defaultdict(list)
         self._reaches: dict[int, set[int]] = defaultdict(set)
         function = 0
@@ -226,39 +151,125 @@ class _Module:
         if any(call[2] not in self._reaches for call in self._all[_Op.FUNCTION_CALL]):
             raise InterfaceMismatch("the SPIR-V module is truncated: it calls a missing function")
         self._decorations = {(o[0], o[1]): o[2:] for o in self._all[_Op.DECORATE]}
-        self._offsets = {
-            (o[0], o[1]): o[3] for o in self._all[_Op.MEMBER_DECORATE] if o[2] == _Decoration.OFFSET
-        }
+        self._members = {o[:3]: o[3:] for o in self._all[_Op.MEMBER_DECORATE]}
+        self._names = {o[:1]: _text(o[1:]) for o in self._all[_Op.NAME]}
+        self._names |= {o[:2]: _text(o[2:]) for o in self._all[_Op.MEMBER_NAME]}
+        self._version = (code[6], code[5])
         self._types = {
             o[0]: (op, o[1:]) for op in _Op if op.name.startswith("TYPE_") for o in self._all[op]
         }
-        numbers = self._all[_Op.CONSTANT] + self._all[_Op.SPEC_CONSTANT]
-        self._numbers = {o[1]: o[2] for o in numbers}
+        self._composites = {
+            o[1]: o[2:]
+            for o in self._all[_Op.SPEC_CONSTANT_COMPOSITE] + self._all[_Op.CONSTANT_COMPOSITE]
+        }
+        self._numbers: dict[int, int] = {}
+        self._constants: dict[int, SpecConstant] = {}
+        self._read_constants(values)
+        self._work_out_constants()
 
     def shader(self, entry: str) -> Shader:
         function = self._entry_function(entry)
         reached = self._reached_from(function)
         slots: dict[int, Slot] = {}
         pushed: list[PushedValue] = []
+        shared: list[int] = []
         for pointer, variable, storage, *_ in self._all[_Op.VARIABLE]:
             block, used = self._types[pointer][1][1], variable in reached
             if storage == _Storage.PUSH_CONSTANT and (used or not pushed):
-                pushed = self._values_of(block, 0)
+                pushed = self._values_of(block, 0, "")
+            elif storage == _Storage.WORKGROUP and used:
+                shared.append(block)
             elif (variable, _Decoration.BINDING) in self._decorations:
                 self._add_slot(slots, variable, storage, block, used)
-        sizes, ids = self._local_size(function)
+        modes = self._all[_Op.EXECUTION_MODE] + self._all[_Op.EXECUTION_MODE_ID]
+        own_modes = [operands[1:] for operands in modes if operands[0] == function]
+        (x, y, z), ids = self._local_size({mode[0]: mode[1:] for mode in own_modes})
         return Shader(
+            version=self._version,
             capabilities=frozenset(operands[0] for operands in self._all[_Op.CAPABILITY]),
+            extensions=frozenset(map(_text, self._all[_Op.EXTENSION])),
+            float_controls=frozenset(
+                f"{_FLOAT_CONTROLS[mode[0]]}Float{mode[1]}"
+                for mode in own_modes
+                if mode[0] in _FLOAT_CONTROLS
+            ),
             slots=slots,
             pushed=tuple(pushed),
-            local_size=(sizes[0], sizes[1], sizes[2]),
+            constants=dict(sorted(self._constants.items())),
+            shared_bytes=self._shared_bytes(shared),
+            local_size=(x, y, z),
             local_size_ids=ids,
             reads_length=bool(self._all[_Op.ARRAY_LENGTH]),
         )
 
+    def _read_constants(self, values: Mapping[int, bytes]) -> None:
+        literals = [
+            *self._all[_Op.CONSTANT],
+            *self._all[_Op.SPEC_CONSTANT],
+            *((*o, 1) for o in self._all[_Op.CONSTANT_TRUE] + self._all[_Op.SPEC_CONSTANT_TRUE]),
+            *((*o, 0) for o in self._all[_Op.CONSTANT_FALSE] + self._all[_Op.SPEC_CONSTANT_FALSE]),
+        ]
+        for type_id, constant, *words in literals:
+            number_type = self._number_type(type_id)
+            data = struct.pack(f"<{len(words)}I", *words)
+            if (key := self._spec_id(constant)) is not None:
+                name = self._names.get((constant,), "")
+                if name or key not in self._constants:
+                    self._constants[key] = SpecConstant(number_type, name)
+                data = values.get(key, data)
+            self._numbers[constant] = number_type.wrapped(int.from_bytes(data, "little"))
+
+    def _work_out_constants(self) -> None:
+        """One that is beyond us stays unknown. Few of those are sizes."""
+        for type_id, constant, opcode, *operands in self._all[_Op.SPEC_CONSTANT_OP]:
+            with suppress(LookupError, ArithmeticError, TypeError, ValueError):
+                if opcode == _COMPOSITE_EXTRACT:
+                    value = self._numbers[self._composites[operands[0]][operands[1]]]
+                else:
+                    value = OPERATIONS[opcode](*(self._numbers[each] for each in operands))
+                self._numbers[constant] = self._number_type(type_id).wrapped(value)
+
+    def _spec_id(self, constant: int) -> int | None:
+        return self._decorations.get((constant, _Decoration.SPEC_ID), (None,))[0]
+
+    def _number_type(self, type_id: int) -> NumberType:
+        """Of a number, or of the first number in a composite."""
+        op, operands = self._types[type_id]
+        if op == _Op.TYPE_BOOL:
+            return NumberType("bool", 4)
+        if op not in (_Op.TYPE_INT, _Op.TYPE_FLOAT):
+            return self._number_type(operands[0])
+        if operands[0] not in (8, 16, 32, 64):
+            raise ValueError("no such width")
+        if op == _Op.TYPE_FLOAT:
+            return NumberType("float", operands[0] // 8)
+        return NumberType("int" if operands[1] else "uint", operands[0] // 8)
+
+    def _shared_bytes(self, types: list[int]) -> int:
+        sizes: dict[int, int] = {}
+
+        def size(type_id: int) -> int:
+            if type_id not in sizes:
+                op, operands = self._types.get(type_id, (None, ()))
+                if op == _Op.TYPE_STRUCT:
+                    nbytes = sum(map(size, operands))
+                elif op == _Op.TYPE_ARRAY:
+                    nbytes = size(operands[0]) * self._numbers.get(operands[1], 1)
+                elif op in (_Op.TYPE_VECTOR, _Op.TYPE_MATRIX):
+                    nbytes = size(operands[0]) * operands[1]
+                else:
+                    is_number = op in (_Op.TYPE_BOOL, _Op.TYPE_INT, _Op.TYPE_FLOAT)
+                    nbytes = self._number_type(type_id).nbytes if is_number else 0
+                sizes[type_id] = nbytes
+            return sizes[type_id]
+
+        # Shared variables that are blocks lie over one another.
+        overlap = any((each, _Decoration.BLOCK) in self._decorations for each in types)
+        return max(map(size, types)) if overlap else sum(map(size, types))
+
     def _entry_function(self, entry: str) -> int:
         functions = {
-            struct.pack(f"<{len(name)}I", *name).partition(b"\0")[0].decode(): function
+            _text(tuple(name)): function
             for model, function, *name in self._all[_Op.ENTRY_POINT]
             if model == _COMPUTE_MODEL
         }
@@ -292,20 +303,28 @@ class _Module:
             return
         old_style_storage = (block, _Decoration.BUFFER_BLOCK) in self._decorations
         uniform = storage == _Storage.UNIFORM and not old_style_storage
-        alias = slots.get(binding, Slot(uniform, used))
+        element = None
+        with suppress(LookupError):
+            element = self._number_type(block)
+        name = self._names.get((variable,)) or self._names.get((block, 0), "")
+        is_readonly = uniform or (block, 0, _Decoration.NON_WRITABLE) in self._members
+        alias = slots.get(binding, Slot(uniform, used, name, element, is_readonly))
         if alias.uniform != uniform:
             raise InterfaceMismatch(f"the shader has binding {binding} as uniform and as storage")
-        slots[binding] = Slot(uniform, used or alias.used)
+        slots[binding] = replace(alias, used=used or alias.used)
 
-    def _values_of(self, type_id: int, offset: int) -> list[PushedValue]:
-        if type_id not in self._types or self._types[type_id][0] == _Op.TYPE_POINTER:
-            raise InterfaceMismatch("push constants may hold numbers, vectors, arrays and structs")
-        op, operands = self._types[type_id]
+    def _values_of(self, type_id: int, offset: int, name: str) -> list[PushedValue]:
+        op, operands = self._types.get(type_id, (None, ()))
         if op in (_Op.TYPE_INT, _Op.TYPE_FLOAT):
-            return [PushedValue(offset, operands[0] // 8, op == _Op.TYPE_FLOAT)]
+            return [PushedValue(offset, self._number_type(type_id), name)]
+        if op not in (_Op.TYPE_STRUCT, _Op.TYPE_VECTOR, _Op.TYPE_ARRAY):
+            raise InterfaceMismatch("push constants may hold numbers, vectors, arrays and structs")
         parts: Iterator[tuple[int, int]]
         if op == _Op.TYPE_STRUCT:
-            parts = ((part, self._offsets[type_id, index]) for index, part in enumerate(operands))
+            parts = (
+                (part, self._members[type_id, index, _Decoration.OFFSET][0])
+                for index, part in enumerate(operands)
+            )
         elif op == _Op.TYPE_VECTOR:
             width = self._types[operands[0]][1][0] // 8
             parts = ((operands[0], lane * width) for lane in range(operands[1]))
@@ -313,30 +332,29 @@ class _Module:
             (stride,) = self._decorations[type_id, _Decoration.ARRAY_STRIDE]
             parts = ((operands[0], index * stride) for index in range(self._numbers[operands[1]]))
         values: list[PushedValue] = []
-        for part, start in parts:
-            inner = self._values_of(part, offset + start)
+        for index, (part, start) in enumerate(parts):
+            own_name = self._names.get((type_id, index)) or (name and f"{name}[{index}]")
+            inner = self._values_of(part, offset + start, own_name)
             values += inner
-            if not inner or len(values) > _MOST_PUSHED_VALUES:
+            if not inner or len(values) > MOST_PUSHED_VALUES:
                 raise InterfaceMismatch(
                     "the push constant block is too large, or has an empty part"
                 )
         return values
 
-    def _local_size(self, function: int) -> tuple[Words, tuple[int | None, ...]]:
-        composites = self._all[_Op.SPEC_CONSTANT_COMPOSITE] + self._all[_Op.CONSTANT_COMPOSITE]
-        modes = self._all[_Op.EXECUTION_MODE] + self._all[_Op.EXECUTION_MODE_ID]
-        by_mode = {operands[1]: operands[2:] for operands in modes if operands[0] == function}
+    def _local_size(self, modes: dict[int, Words]) -> tuple[Words, tuple[int | None, ...]]:
         # The WorkgroupSize built-in overrides both execution modes.
         constants = next(
             (
-                operands[2:]
-                for operands in composites
-                if self._decorations.get((operands[1], _Decoration.BUILTIN))
+                parts
+                for constant, parts in self._composites.items()
+                if self._decorations.get((constant, _Decoration.BUILTIN))
                 == (_WORKGROUP_SIZE_BUILTIN,)
             ),
-            by_mode.get(_LOCAL_SIZE_ID),
+            modes.get(_LOCAL_SIZE_ID),
         )
         if constants is None:
-            return by_mode[_LOCAL_SIZE], (None, None, None)
-        ids = (self._decorations.get((c, _Decoration.SPEC_ID), (None,))[0] for c in constants)
-        return tuple(self._numbers[constant] for constant in constants), tuple(ids)
+            return modes[_LOCAL_SIZE], (None, None, None)
+        return tuple(self._numbers[each] for each in constants), tuple(
+            map(self._spec_id, constants)
+        )

@@ -1,9 +1,11 @@
 """From a Vulkan program's file to validated SPIR-V, by the system's glslang and spirv-val."""
 
+import functools
 import re
 import shutil
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
@@ -11,13 +13,17 @@ from opgauge.kernel.plan import Program
 from opgauge.runners.backends.base import CompileError
 from opgauge.runners.executor import cache
 
+_COMMENT_OR_VERSION = re.compile(r"/\*.*?\*/|//[^\n]*|(#[ \t]*version\b[^\n/]*)", re.DOTALL)
+
 
 def compile_glsl(folder: Path, program: Program, cache_dir: Path) -> bytes:
     compiler = _tool("glslangValidator", "glslang-tools")
-    key = (folder.name, program, compiler.stat().st_mtime)
+    # One module serves every specialization.
+    key = (folder.name, replace(program, spec=(), robust=False), compiler.stat().st_mtime)
     return cache.remembered(cache_dir, key, lambda: _compile(compiler, folder, program))
 
 
+@functools.cache
 def validate(path: Path, api_version: tuple[int, int]) -> None:
     environment = "vulkan{}.{}".format(*min(api_version, (1, 3)))
     validator = _tool("spirv-val", "spirv-tools")
@@ -26,26 +32,33 @@ def validate(path: Path, api_version: tuple[int, int]) -> None:
 
 
 def _compile(compiler: Path, folder: Path, program: Program) -> bytes:
-    source = folder / program.source
     defines = [f"-D{name}={value}" for name, value in program.defines]
     if program.entry != "main":
         defines.append(f"-D{program.entry}=main")
+    options = ["-V", "-S", "comp", "--target-env", program.target or "vulkan1.1", "--quiet"]
+    options += [*defines, f"-I{(folder / program.source).parent}", *program.flags]
     with tempfile.TemporaryDirectory() as scratch:
-        binary = Path(scratch, "shader.spv")
-        if not re.search(r"^\s*#\s*version\b", source.read_text(), re.MULTILINE):
-            wrapper = Path(scratch, "shader.comp")
-            wrapper.write_text(
-                "#version 450\n#extension GL_GOOGLE_include_directive : require\n"
-                f'#include "{source.name}"\n'
-            )
-            source = wrapper
-        options = ["-V", "-S", "comp", "--target-env", "vulkan1.1", "--quiet", *defines]
-        beside = f"-I{(folder / program.source).parent}"
-        if log := _failure([compiler, *options, beside, *program.flags, "-o", binary, source]):
+        source, binary = Path(scratch, "shader"), Path(scratch, "shader.spv")
+        source.write_text(_whole_text(folder, program), encoding="utf-8")
+        if log := _failure([compiler, *options, "-o", binary, source]):
             if "Missing entry point" in log and "compilation errors" not in log:
                 raise InterfaceMismatch(f"{program.source} has no function {program.entry!r}")
-            raise CompileError(log)
+            raise CompileError(log.replace(str(source), program.source))
         return binary.read_bytes()
+
+
+def _whole_text(folder: Path, program: Program) -> str:
+    """The source, with `#include` allowed as glslc allows it and the preamble after `#version`.
+    Errors keep the user's own file names and lines."""
+    path = folder / program.source
+    text = path.read_text(encoding="utf-8")
+    version = next((m for m in _COMMENT_OR_VERSION.finditer(text) if m[1]), None)
+    head, body = (text[: version.end()], text[version.end() :]) if version else ("", text)
+    lines = [head or "#version 450", "#extension GL_GOOGLE_include_directive : enable"]
+    if program.preamble:
+        lines.append(f'#include "{folder / program.preamble}"')
+    first_line = head.count("\n") + 1
+    return "\n".join([*lines, f'#line {first_line} "{path}"', body, ""])
 
 
 def _failure(command: list[str | Path]) -> str | None:

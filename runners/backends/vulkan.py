@@ -1,5 +1,6 @@
 """Vulkan compute, through the `vulkan` package: device-local buffers and timestamp queries."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -54,7 +55,11 @@ class Vulkan(base.Context):
         self._limits = physical.properties.limits
         self._cache_dir = cache_dir
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
-        create = vk.VkDeviceCreateInfo(pNext=physical.features["core"], pQueueCreateInfos=[queue])
+        create = vk.VkDeviceCreateInfo(
+            pNext=physical.features.enabled,
+            pQueueCreateInfos=[queue],
+            ppEnabledExtensionNames=physical.features.extensions,
+        )
         self.handle = vk.vkCreateDevice(physical.handle, create, None)
         self._queue = vk.vkGetDeviceQueue(self.handle, physical.family, 0)
         self._pool = vk.vkCreateCommandPool(
@@ -122,6 +127,8 @@ class Vulkan(base.Context):
         return batch
 
     def run(self, batches: Sequence[_Batch]) -> list[float]:
+        if not self._physical.timestamp_bits:
+            return [self._run_by_host_clock(batch) for batch in batches]
         count = len(batches) + 1
         create = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
         queries = vk.vkCreateQueryPool(self.handle, create, None)
@@ -145,6 +152,11 @@ class Vulkan(base.Context):
 
     def free_commands(self, *commands: Any) -> None:
         vk.vkFreeCommandBuffers(self.handle, self._pool, len(commands), commands)
+
+    def _run_by_host_clock(self, batch: _Batch) -> float:
+        start = time.perf_counter()
+        self._submit([batch.commands])
+        return time.perf_counter() - start
 
     def _allocate(self, nbytes: int, *preferences: int) -> base.Region:
         usage = (
@@ -209,14 +221,15 @@ class Vulkan(base.Context):
         return descriptors, interface.push_constants
 
     def _reach(self, pipeline: Pipeline, binding: int, region: base.Region) -> int:
-        """Drivers drop a write past the bound range, so the range takes in the guard band."""
+        """Drivers drop a write past the bound range, so the range takes in the guard band,
+        unless the shader counts on where it ends."""
         uniform = pipeline.shader.slots[binding].uniform
         most = self._limits.maxUniformBufferRange if uniform else self._limits.maxStorageBufferRange
         if region.nbytes > most:
             raise Unsupported(
                 f"binding {binding} holds {region.nbytes} bytes; the device allows {most}"
             )
-        slack = 0 if pipeline.shader.reads_length else region.slack
+        slack = 0 if pipeline.shader.reads_length or pipeline.robust else region.slack
         return int(min(region.nbytes + slack, most))
 
     def _dispatch(

@@ -1,19 +1,22 @@
 """A Vulkan compute pipeline, made only from SPIR-V that has been checked against the device."""
 
-import struct
+import math
 from pathlib import Path
 from typing import Any
 
 import vulkan as vk
 
-from opgauge.base.errors import Unsupported
+from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel import spirv
-from opgauge.kernel.plan import Extent, Grid, Program, resized
+from opgauge.kernel.plan import Extent, Grid, Program
+from opgauge.kernel.shader import Slot
 from opgauge.runners.backends import base, glslang
-from opgauge.runners.backends.vulkan_device import CAPABILITY_FEATURES, Physical
+from opgauge.runners.backends.vulkan_device import Physical
+
+_SUBGROUP_CAPABILITY = 61
 
 
-def descriptor_type(slot: spirv.Slot) -> int:
+def descriptor_type(slot: Slot) -> int:
     uniform, storage = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
     return int(uniform if slot.uniform else storage)
 
@@ -30,33 +33,37 @@ class Pipeline(base.Kernel):
     ) -> None:
         self._handle = handle
         self.pipeline = self.layout = self.set_layout = None
-        if program.source.endswith(".spv"):
+        is_compiled = program.source.endswith(".spv")
+        if is_compiled:
             code, entry = (folder / program.source).read_bytes(), program.entry
-            self.shader = spirv.reflect(code, entry)
-            glslang.validate(folder / program.source, physical.version)
         else:
             code, entry = glslang.compile_glsl(folder, program, cache_dir), "main"
-            self.shader = spirv.reflect(code, entry)
+        values = spirv.reflect(code, entry).specialization(program.spec, local)
+        self.shader = spirv.reflect(code, entry, values)
         super().__init__("", self.shader.fixed_size)
-        self.local = resized(local or self.shader.local_size, self.fixed_size)
-        self._require_support(physical)
+        self.local = self.shader.local_size
+        self.robust = program.robust
+        physical.features.require(self.shader)
+        if is_compiled:
+            glslang.validate(folder / program.source, physical.version)
+        self._require_room(physical)
         self._create_layouts()
-        self._create_pipeline(code, entry, specialize=local is not None)
+        self._create_pipeline(physical, code, entry, values)
 
     def __del__(self) -> None:
         vk.vkDestroyPipeline(self._handle, self.pipeline, None)
         vk.vkDestroyPipelineLayout(self._handle, self.layout, None)
         vk.vkDestroyDescriptorSetLayout(self._handle, self.set_layout, None)
 
-    def _require_support(self, physical: Physical) -> None:
+    def _require_room(self, physical: Physical) -> None:
+        if min(self.local) < 1:
+            raise InterfaceMismatch(f"the shader's local size comes to {list(self.local)}")
         Grid((1, 1, 1), "groups", None, 1).require_room(self.local, physical.device.limits)
-        for capability, feature in CAPABILITY_FEATURES.items():
-            if capability in self.shader.capabilities and feature not in physical.device.features:
-                raise Unsupported(f"the shader needs {feature}, which the device lacks")
         limits = physical.properties.limits
         uniforms = sum(slot.uniform for slot in self.shader.slots.values())
         for what, count, most in (
             ("bytes of push constants", self.shader.pushed_bytes, limits.maxPushConstantsSize),
+            ("bytes of shared memory", self.shader.shared_bytes, limits.maxComputeSharedMemorySize),
             ("uniform buffers", uniforms, limits.maxPerStageDescriptorUniformBuffers),
             (
                 "storage buffers",
@@ -87,27 +94,29 @@ class Pipeline(base.Kernel):
         )
         self.layout = vk.vkCreatePipelineLayout(self._handle, layout, None)
 
-    def _create_pipeline(self, code: bytes, entry: str, specialize: bool) -> None:
-        # A shader that takes its size from other constants has its own use for 0, 1 and 2.
-        ids = self.shader.local_size_ids
-        usual = all(spec_id in (None, axis) for axis, spec_id in enumerate(ids))
+    def _create_pipeline(
+        self, physical: Physical, code: bytes, entry: str, values: dict[int, bytes]
+    ) -> None:
         entries = [
-            vk.VkSpecializationMapEntry(constantID=spec_id, offset=4 * axis, size=4)
-            for axis, spec_id in enumerate((0, 1, 2) if usual else ids)
-            if spec_id is not None
+            vk.VkSpecializationMapEntry(constantID=key, offset=8 * place, size=len(value))
+            for place, (key, value) in enumerate(values.items())
         ]
-        data = vk.ffi.from_buffer(struct.pack("<3I", *self.local))
-        constants = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=12, pData=data)
+        data = vk.ffi.from_buffer(b"".join(value.ljust(8, b"\0") for value in values.values()))
+        constants = vk.VkSpecializationInfo(pMapEntries=entries, dataSize=len(data), pData=data)
+        robustness = _robustness(physical) if self.robust else None
+        flags, subgroup_size = self._subgroups(physical)
         module = vk.vkCreateShaderModule(
             self._handle, vk.VkShaderModuleCreateInfo(codeSize=len(code), pCode=code), None
         )
         stage = vk.VkPipelineShaderStageCreateInfo(
+            pNext=subgroup_size,
+            flags=flags,
             stage=vk.VK_SHADER_STAGE_COMPUTE_BIT,
             module=module,
             pName=entry,
-            pSpecializationInfo=constants if specialize else None,
+            pSpecializationInfo=constants if values else None,
         )
-        create = vk.VkComputePipelineCreateInfo(stage=stage, layout=self.layout)
+        create = vk.VkComputePipelineCreateInfo(pNext=robustness, stage=stage, layout=self.layout)
         try:
             (self.pipeline,) = vk.vkCreateComputePipelines(self._handle, None, 1, [create], None)
         except vk.VkError as error:
@@ -116,3 +125,31 @@ class Pipeline(base.Kernel):
             ) from error
         finally:
             vk.vkDestroyShaderModule(self._handle, module, None)
+
+    def _subgroups(self, physical: Physical) -> tuple[int, Any]:
+        """A stage's flags and next struct, which hold it to full subgroups of the size that the
+        manifest was told. Left alone, some drivers pick a size for each shader."""
+        if _SUBGROUP_CAPABILITY not in self.shader.capabilities:
+            return 0, None
+        size, required = physical.device.limits.subgroup_size, None
+        if math.prod(self.local) <= size * physical.most_sized_subgroups:
+            required = vk.VkPipelineShaderStageRequiredSubgroupSizeCreateInfo(
+                requiredSubgroupSize=size
+            )
+        is_full = "full_subgroups" in physical.device.features and self.local[0] % size == 0
+        return is_full * vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT, required
+
+
+def _robustness(physical: Physical) -> Any:
+    """It is set for one pipeline, so that other kernels' stray accesses stay in sight."""
+    if "robust" not in physical.device.features:
+        raise Unsupported("robust buffer access needs VK_EXT_pipeline_robustness of the device")
+    if "VK_EXT_pipeline_robustness" not in physical.features.extensions:
+        return None
+    # The first form lets a stray write land anywhere in the buffer, its guard bands included.
+    behaviour = (
+        vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS_2_EXT
+        if physical.features.drops_stray_writes
+        else vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS_EXT
+    )
+    return vk.VkPipelineRobustnessCreateInfoEXT(storageBuffers=behaviour, uniformBuffers=behaviour)
