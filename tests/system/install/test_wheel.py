@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -18,26 +19,50 @@ FOLDERS = {"opgauge": "opgauge"} | {
 }
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
+def build(folder, *options):
+    """The wheel. With no option it is made from an sdist, as for a release."""
     for name in FOLDERS:
         shutil.copytree(ROOT / name, folder / name, symlinks=True)
+        (folder / name / "__pycache__").mkdir(exist_ok=True)
+        (folder / name / "__pycache__/stale.pyc").touch()
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
-    subprocess.run([sys.executable, "-m", "build", "--wheel", "--no-isolation", folder], check=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", *options, folder],
+        env=os.environ
+        | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "pyc")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout
+    assert re.findall(r"(?im)^.*warning\b.*$", done.stdout) == []
     return next(folder.glob("dist/*.whl"))
 
 
+def contents(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return {
+            name: archive.read(name) for name in archive.namelist() if ".dist-info/" not in name
+        }
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return build(tmp_path_factory.mktemp("wheel"), "--wheel")
+
+
 def test_it_holds_every_source_file_and_one_package(wheel):
-    expected = {
+    assert contents(wheel).keys() == {
         f"{package}/{path.relative_to(ROOT / name)}"
         for name, package in FOLDERS.items()
         for path in (ROOT / name).rglob("*")
         if path.is_file() and "__pycache__" not in path.parts
     }
-    with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+
+
+def test_an_sdist_gives_the_same_wheel(wheel, tmp_path):
+    assert contents(build(tmp_path)) == contents(wheel)
 
 
 def test_it_runs_the_main_job(wheel, tmp_path):
