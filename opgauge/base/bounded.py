@@ -32,7 +32,8 @@ def stop_after_a_few_mistakes(schema: Any) -> None:
     """The same, but each goes on past a wrong item until it has enough to tell."""
     for collection in list(_unbounded_collections(schema)):
         inner: Any = collection | {"fail_fast": True}
-        check = partial(_check_items, inner.get("max_length"))
+        usual = limits.NAMES_PER_TABLE if inner["type"] == "dict" else None
+        check = partial(_check_items, inner.get("max_length", usual))
         collection.clear()
         collection |= core_schema.no_info_wrap_validator_function(check, inner)
 

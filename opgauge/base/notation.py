@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from opgauge.base import limits
 from opgauge.base.errors import BadInput
 
 
@@ -15,6 +16,8 @@ def pairs(texts: Iterable[str] | None, flag: str) -> dict[str, str]:
             raise BadInput(f"{text!r} is not of the form NAME=VALUE", flag)
         if found.setdefault(name, value) != value:
             raise BadInput(f"{name} is given twice", flag)
+        if len(found) > limits.NAMES_PER_TABLE:
+            raise BadInput(f"the limit is {limits.NAMES_PER_TABLE} names", flag)
     return found
 
 
@@ -23,6 +26,8 @@ def case_fields(assignments: Iterable[str] | None, flag: str = "--set") -> dict[
     fields: dict[str, Any] = {}
     for path, text in pairs(assignments, flag).items():
         *parents, name = path.split(".")
+        if len(parents) >= limits.NESTING:
+            raise BadInput(f"{path} is nested deeper than the limit of {limits.NESTING}", flag)
         table = fields
         for parent in parents:
             table = table.setdefault(parent, {})

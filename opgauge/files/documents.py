@@ -1,5 +1,6 @@
 """A JSON, TOML or YAML file as plain data."""
 
+import gc
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -67,7 +68,8 @@ def read_document(path: Path) -> dict[str, Any]:
 
 def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     try:
-        document = parse(text)
+        with _no_collection():
+            document = parse(text)
     except RecursionError:
         raise BadInput(_TOO_DEEP) from None
     except ValueError as error:
@@ -76,6 +78,18 @@ def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:
         raise BadInput("must hold named fields at its top level")
     _check_nesting(document)
     return document
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """A parser makes no garbage, and the collector would walk its lists again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _check_nesting(document: dict[str, Any]) -> None:

@@ -3,7 +3,7 @@ megabytes for a megabyte of text, and let aliases expand without limit."""
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import yaml
@@ -20,7 +20,7 @@ _TAGS = {None, *_TEXT_TAGS} | {
     _STANDARD + t for t in ("null", "bool", "int", "float", "seq", "map")
 }
 
-_NULLS = ("", "~", "null", "Null", "NULL")
+_NULLS = {"", "~", "null", "Null", "NULL"}
 # YAML 1.2, in which 1e-6 is a number and `no` is a word.
 _SCALARS: dict[re.Pattern[str], Callable[[str], object]] = {
     re.compile(r"[-+]?[0-9]++(_[0-9]+)*+"): int,
@@ -40,6 +40,7 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self._next: Callable[[], Any] = yaml.CBaseLoader(text).get_event
         self._anchors: dict[str, tuple[Any, int]] = {}
+        self._typed = lru_cache(maxsize=1024)(_typed)
         self._values = 0
         self._most_values = limits.ALIASED_VALUES + len(text)
 
@@ -75,7 +76,7 @@ class _Reader:
             return node.value
         if node.value in _NULLS:
             return None
-        return node.value if as_text else _typed(node.value)
+        return node.value if as_text else self._typed(node.value)
 
     def _aliased(self, alias: Any) -> Any:
         if alias.anchor not in self._anchors:

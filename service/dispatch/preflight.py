@@ -64,7 +64,9 @@ def _most_varied_first(cases: list[AnyCase]) -> Iterator[tuple[int, AnyCase]]:
     """Each piece of work once. A manifest branches on fields more often than on the shape."""
     families: dict[str, dict[str, tuple[int, AnyCase]]] = {}
     for index, case in enumerate(cases):
-        families.setdefault(family_key(case), {}).setdefault(case.work_key(), (index, case))
+        program = case.brief().get("program") if case.has_custom_code else None
+        work = fingerprint([case.work(), program])
+        families.setdefault(family_key(case), {}).setdefault(work, (index, case))
     return filter(None, chain(*zip_longest(*(family.values() for family in families.values()))))
 
 

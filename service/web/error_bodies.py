@@ -33,7 +33,7 @@ async def answer_error(request: Request, error: Exception) -> Response:
         case Unavailable():
             # The cause names hosts and users, so it goes to the log alone.
             log.warning("%s", error)
-            detail = "the database is unavailable; try again"
+            detail = f"{error.summary}; try again"
             return _answer(error.status, error.code, detail, {"Retry-After": "1"})
         case Refusal():
             return _answer(error.status, error.code, str(error))

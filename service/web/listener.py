@@ -35,6 +35,12 @@ def url_of(port: socket.socket) -> str:
     return f"http://[{host}]:{number}" if ":" in host else f"http://{host}:{number}"
 
 
+def collect_garbage_rarely() -> None:
+    """What is loaded by now stays. Each full collection would walk it, and stall a request."""
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
 class Listener(uvicorn.Server):
     def __init__(
         self,
@@ -68,8 +74,6 @@ class Listener(uvicorn.Server):
         # uvicorn raises its signal again when it is done. SIGTERM must not end the process there,
         # before the running tasks are given back.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        # What is loaded by now stays. Each full collection would walk it, and stall a request.
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        collect_garbage_rarely()
         with suppress(KeyboardInterrupt):
             self.run([port])
