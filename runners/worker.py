@@ -51,7 +51,7 @@ class Worker:
         return [device for status in self.backends() for device in status.devices]
 
     def run(self, task: Task, link: TaskLink) -> None:
-        with suppress(Interrupted), self._using(task.device_id) as session:
+        with suppress(Interrupted), self._using(task.device_id, link) as session:
             strayed = False
             try:
                 for index, outcome in TaskRun(session, task, link.blob).outcomes():
@@ -82,12 +82,21 @@ class Worker:
             session.close()
 
     @contextmanager
-    def _using(self, device_id: str) -> Iterator[DeviceSession]:
+    def _using(self, device_id: str, link: TaskLink | None = None) -> Iterator[DeviceSession]:
         self.backends()
         session = self._sessions[device_id]
         executor = session.executor
         executor.revive()
-        with locks.holding(self._settings.lock_dir, session.device.processor, executor.interrupted):
+        device = session.device
+
+        def on_wait(is_waiting: bool) -> None:
+            if link is not None:
+                cause = f"the processor of {device.name} on {device.host} is held by another run"
+                link.waiting(cause if is_waiting else None)
+
+        with locks.holding(
+            self._settings.lock_dir, device.processor, executor.interrupted, on_wait
+        ):
             try:
                 yield session
             finally:

@@ -51,6 +51,9 @@ class TaskLink(Protocol):
     def report(self, index: int, outcome: Outcome) -> bool:
         """Store one result. False means stop: the job is over, or the attempt is stale."""
 
+    def waiting(self, cause: str | None) -> None:
+        """Say what keeps the task from running, and None once it runs."""
+
     def blob(self, blob_id: str) -> bytes: ...
 
 

@@ -71,6 +71,8 @@ class CaseOutcome(Answer):
 
 class ResultBatch(AttemptNumber):
     results: list[CaseOutcome] = Field(max_length=limits.RESULTS_PER_REPORT)
+    blocked_by: str | None = None
+    """What the attempt is waiting for, such as a processor that another run holds."""
 
 
 class Receipt(Answer):
@@ -83,3 +85,5 @@ class Release(AttemptNumber):
 
     cause: Literal["stopping", "failed"] = "stopping"
     """`failed` counts as one of the task's three lost attempts."""
+    host_fault: str | None = None
+    """With `failed`: the cause, if it lay with the host. A like device then gets the next try."""

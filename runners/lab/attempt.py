@@ -12,11 +12,12 @@ from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import GiveUp, Uplink, at_once, read, task_route
 from opgauge.wire import worker as wire
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import Task, TaskRunner
+from opgauge.wire.task import HostFault, Task, TaskRunner
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_SIGNAL_SECONDS = 0.25
 # How long a pass waits to be sent with others, and how soon a cancellation is noticed.
 _REPORT_SECONDS = 2.0
 # Past this share of the task limit no case begins, so that each one has most of the limit.
@@ -44,12 +45,14 @@ class Attempt:
     ) -> None:
         self.suspects_device = False
         """The device may be wedged, and must not fail the cases that come next."""
+        self.host_fault: str | None = None
         self._context = context
         self._task_id = task_id
         self._number = number
         self._orphaned = orphaned
         self._open: list[int] = []
         self._unsent: list[wire.CaseOutcome] = []
+        self._blocked_by: str | None = None
         self._is_wanted = True
         self._is_overdue = False
         self._is_refused = False
@@ -67,8 +70,13 @@ class Attempt:
             task = read(Task, started)
             self._open = [item.index for item in task.cases]
             self._run_watched(task)
-            if self._is_overdue and len(self._open) == len(task.cases):
+            if self._is_overdue and len(self._open) == len(task.cases) and not self._blocked_by:
                 self.report(self._open[0], self._too_slow())
+        except HostFault as fault:
+            # The signal that stops a worker may reach its executors too.
+            if not (self._is_cut_short() or self._context.draining.wait(_SIGNAL_SECONDS)):
+                log.error("task %s failed by a fault of this host: %s", self._task_id, fault)
+                cause, self.host_fault = "failed", str(fault)
         except Exception as error:
             if not self._is_cut_short():
                 is_expected = isinstance(error, OpgaugeError)
@@ -78,7 +86,7 @@ class Attempt:
         if self._unsent or self._is_refused:
             self._send(give_up)
         if self._is_wanted and (self._open or cause == "failed"):
-            release = wire.Release(attempt=self._number, cause=cause)
+            release = wire.Release(attempt=self._number, cause=cause, host_fault=self.host_fault)
             self._context.uplink.post(task_route(self._task_id, "release"), release, give_up)
         return self._is_wanted
 
@@ -97,6 +105,9 @@ class Attempt:
         is_late = held_s > _LAST_CALL * self._context.settings.task_limit_s
         is_ending = is_late or self.suspects_device or self._context.draining.is_set()
         return not (is_ending or self._is_cut_short())
+
+    def waiting(self, cause: str | None) -> None:
+        self._blocked_by = cause
 
     def blob(self, blob_id: str) -> bytes:
         with self._talking:
@@ -142,7 +153,9 @@ class Attempt:
                 self._is_refused = True
 
     def _send(self, give_up: GiveUp) -> None:
-        report = wire.ResultBatch(attempt=self._number, results=self._unsent.copy())
+        report = wire.ResultBatch(
+            attempt=self._number, results=self._unsent.copy(), blocked_by=self._blocked_by
+        )
         try:
             answer = self._context.uplink.post(
                 task_route(self._task_id, "results"), report, give_up

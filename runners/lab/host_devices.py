@@ -3,6 +3,7 @@
 import logging
 import secrets
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,7 +15,8 @@ from opgauge.wire.device import Device
 
 log = logging.getLogger(__name__)
 
-_REFUSED_SECONDS = 1.0
+# After a refusal or a fault of the host. Meanwhile the task is there for a like device to take.
+_REST_SECONDS = 1.0
 _FIRST_RECHECK_SECONDS = 2.0
 _LONGEST_RECHECK_SECONDS = 120.0
 
@@ -36,6 +38,7 @@ class HostDevices:
         self._queues: Mapping[str, Sequence[str]] = {}
         self._busy: set[str] = set()
         self._set_aside: set[str] = set()
+        self._resting_until: dict[str, float] = {}
         self._state = threading.Condition()
 
     def presence(self) -> wire.Presence:
@@ -55,7 +58,7 @@ class HostDevices:
         found: dict[str, list[Device]] = {}
         with self._state:
             for device in () if self._context.draining.is_set() else self._devices:
-                if device.processor not in self._busy and device.id not in self._set_aside:
+                if self._is_free(device):
                     for queue in self._queues.get(device.id, ()):
                         found.setdefault(queue, []).append(device)
         return found
@@ -75,9 +78,9 @@ class HostDevices:
         except OpgaugeError as error:
             log.warning("task %s goes back to the broker: %s", delivery.task_id, error)
             if isinstance(error, BadInput):
-                # The device's queues have changed, or the token is revoked.
+                # The device's queues have changed, another is to try, or the token is revoked.
                 self.presence_changed.set()
-                self._context.draining.wait(_REFUSED_SECONDS)
+                self._rest(device)
             return False
         finally:
             with self._state:
@@ -87,6 +90,13 @@ class HostDevices:
     def wait_until_idle(self) -> None:
         with self._state:
             self._state.wait_for(lambda: not self._busy)
+
+    def _is_free(self, device: Device) -> bool:
+        is_rested = time.monotonic() >= self._resting_until.get(device.id, 0.0)
+        return is_rested and device.processor not in self._busy and device.id not in self._set_aside
+
+    def _rest(self, device: Device) -> None:
+        self._resting_until[device.id] = time.monotonic() + _REST_SECONDS
 
     def _run(self, delivery: Delivery, device: Device) -> bool:
         context, task_id = self._context, delivery.task_id
@@ -105,6 +115,8 @@ class HostDevices:
         try:
             return attempt.run(started)
         finally:
+            if attempt.host_fault is not None:
+                self._rest(device)
             if attempt.suspects_device and not context.draining.is_set():
                 self._examine(device)
 

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,7 +14,13 @@ _RETRY_SECONDS = 0.02
 
 
 @contextmanager
-def holding(lock_dir: Path, processor: str, interrupted: threading.Event) -> Iterator[None]:
+def holding(
+    lock_dir: Path,
+    processor: str,
+    interrupted: threading.Event,
+    on_wait: Callable[[bool], object] = lambda is_waiting: None,
+) -> Iterator[None]:
+    """`on_wait` is told when a wait for another holder begins and ends."""
     with suppress(FileExistsError):
         lock_dir.mkdir(parents=True)
         # Every user's workers share it.
@@ -26,9 +32,12 @@ def holding(lock_dir: Path, processor: str, interrupted: threading.Event) -> Ite
         path.chmod(0o644)
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        while not _try_lock(descriptor):
-            if interrupted.wait(_RETRY_SECONDS):
-                raise Interrupted
+        if not _try_lock(descriptor):
+            on_wait(True)
+            while not _try_lock(descriptor):
+                if interrupted.wait(_RETRY_SECONDS):
+                    raise Interrupted
+            on_wait(False)
         yield
     finally:
         os.close(descriptor)

@@ -45,16 +45,17 @@ class BrokerDispatcher(Dispatcher):
             settings.broker, transport_options={"read_timeout": PATIENCE_SECONDS}
         )
         self._connection: Any = None
-        self._chore = Periodic("publisher", self._publish, _POLL_SECONDS)
+        self._has_unblocked = False
+        self._publisher = Periodic("publisher", self._publish, _POLL_SECONDS)
 
     def start(self) -> None:
-        self._chore.start()
+        self._publisher.start()
 
     def wake(self) -> None:
-        self._chore.wake()
+        self._publisher.wake()
 
     def stop(self) -> None:
-        if self._chore.stop(PATIENCE_SECONDS) and self._connection is not None:
+        if self._publisher.stop(PATIENCE_SECONDS) and self._connection is not None:
             with suppress(*BROKER_ERRORS):
                 self._connection.release()
 
@@ -63,12 +64,17 @@ class BrokerDispatcher(Dispatcher):
             if self._connection is None:
                 self._connection = self._unopened.clone()
                 self._connection.connect()
+                self._has_unblocked = False
             self._refill_if_empty(self._connection.default_channel)
             if queue.publish(self.db, self._send):
                 self.wake()
+            if not self._has_unblocked:
+                queue.block(self.db, None)
+                self._has_unblocked = True
         except BROKER_ERRORS as error:
             self._connection.collect(socket_timeout=0)
             self._connection = None
+            queue.block(self.db, "the service cannot reach the broker, which delivers its tasks")
             raise Unavailable(f"the broker at {self._unopened.as_uri()}: {error!r}") from error
 
     def _refill_if_empty(self, channel: Any) -> None:

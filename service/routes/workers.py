@@ -42,13 +42,21 @@ def start_task(task_id: str, start: TaskStart, db: Store, worker: Worker) -> Tas
 def report_results(task_id: str, report: ResultBatch, db: Store, worker: Worker) -> Receipt:
     """A case that has its result keeps it. The task ends with its last result."""
     found = {result.index: result.outcome for result in reversed(report.results)}
-    return Receipt(proceed=tasks.report(db, task_id, report.attempt, worker.name, found))
+    proceed = tasks.report(db, task_id, report.attempt, worker.name, found, report.blocked_by)
+    return Receipt(proceed=proceed)
 
 
 @router.post("/tasks/{task_id}/release", status_code=204)
 def release_task(task_id: str, release: Release, service: Running, worker: Worker) -> None:
     """The service publishes the task again, so acknowledge its message afterwards."""
-    tasks.release(service.db, task_id, release.attempt, worker.name, lost=release.cause == "failed")
+    tasks.release(
+        service.db,
+        task_id,
+        release.attempt,
+        worker.name,
+        lost=release.cause == "failed",
+        host_fault=release.host_fault,
+    )
     service.dispatcher.wake()
 
 

@@ -104,8 +104,11 @@ def announce(
 
 def every(db: Database) -> list[DeviceStatus]:
     with db.read() as connection:
-        rows = connection.execute(_CURRENT.order_by(devices.c.id))
-        return [_status(row) for row in rows]
+        return statuses(connection)
+
+
+def statuses(connection: Connection) -> list[DeviceStatus]:
+    return [_status(row) for row in connection.execute(_CURRENT.order_by(devices.c.id))]
 
 
 def get(db: Database, device_id: str) -> DeviceStatus:

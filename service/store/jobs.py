@@ -2,18 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import Connection, Row, select
 
 from opgauge.service.errors import NotFound
-from opgauge.service.store import facets
+from opgauge.service.store import facets, waiting
+from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.service.store.devices import ModelFilter
 from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import jobs
 from opgauge.wire.job import Job, JobStatus, Page
 from opgauge.wire.verdict import HARMLESS, Verdict
+
+# Each replica looks for overdue jobs once a second.
+_TIME_TO_EXPIRE = timedelta(seconds=5)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +33,7 @@ class JobFilter(ModelFilter):
 
 def get(db: Database, job_id: str) -> Job:
     with db.read() as connection:
-        return as_job(row_of(connection, job_id))
+        return _with_causes(db, connection, [row_of(connection, job_id)])[0]
 
 
 def submitter(db: Database, job_id: str) -> str:
@@ -52,7 +57,7 @@ def find(db: Database, wanted: JobFilter, window: Window) -> Page[Job]:
             if values is not None:
                 query = query.where(facets.has(jobs.c.number, name, values))
         rows, cursor = window.fetch(connection, query, jobs.c.number)
-    return Page[Job](items=[as_job(row) for row in rows], next=cursor)
+        return Page[Job](items=_with_causes(db, connection, rows), next=cursor)
 
 
 def row_of(connection: Connection, job_id: str) -> Row[Any]:
@@ -65,3 +70,23 @@ def row_of(connection: Connection, job_id: str) -> Row[Any]:
 def as_job(row: Row[Any]) -> Job:
     passed = row.status == "done" and "pass" in row.counts and row.counts.keys() <= HARMLESS
     return Job(**row._mapping, passed=passed)
+
+
+def _with_causes(db: Database, connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:
+    causes = waiting.causes(connection, rows)
+    found = []
+    for row in rows:
+        stall = _stall(db, row)
+        sentences = [stall] if stall else causes.get(row.number, [])
+        found.append(as_job(row).model_copy(update={"waiting": sentences, "stalled": bool(stall)}))
+    return found
+
+
+def _stall(db: Database, row: Row[Any]) -> str | None:
+    if row.finished_at is not None:
+        return None
+    if failure := db.write_failure:
+        return f"its results cannot be stored, because {failure}"
+    if now() > row.deadline + _TIME_TO_EXPIRE:
+        return "its deadline has passed, and the service has not been able to end it"
+    return None

@@ -90,8 +90,20 @@ def served_by(
 
 
 def admits(connection: Connection, key: str, device: DeviceStatus) -> bool:
-    pool = Pool.model_validate(connection.scalar(_BY_KEY, {"key": key}))
+    pool = _load(connection, key)
     return pool.admits(device, device.custom_code, partial(_is_retired, connection))
+
+
+def members(
+    connection: Connection, key: str, known: Sequence[DeviceStatus]
+) -> tuple[Pool, list[DeviceStatus]]:
+    """A pool, and the devices that it would admit if their workers allowed custom code."""
+    pool, is_retired = _load(connection, key), cache(partial(_is_retired, connection))
+    return pool, [device for device in known if pool.admits(device, True, is_retired)]
+
+
+def _load(connection: Connection, key: str) -> Pool:
+    return Pool.model_validate(connection.scalar(_BY_KEY, {"key": key}))
 
 
 def _is_retired(connection: Connection, model: str, driver: str) -> bool:

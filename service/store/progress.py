@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Executable, Row, bindparam, delete, select, update
 
 from opgauge.service import metrics
-from opgauge.service.store import facets, results
+from opgauge.service.store import facets, results, waiting
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import get
@@ -110,6 +110,13 @@ def expire(db: Database) -> None:
     for number in numbers:
         with hold(db, locking(jobs.c.number == number)) as progress:
             if progress is not None:
-                waiting = select(tasks).where(tasks.c.job == number)
-                for task in progress.connection.execute(waiting).all():
-                    progress.lose(task, "the job's deadline passed before this case had a result")
+                _lose_open_cases(progress)
+
+
+def _lose_open_cases(progress: Progress) -> None:
+    connection, job = progress.connection, progress.job
+    reason = "the job's deadline passed before this case had a result"
+    if causes := waiting.causes(connection, [job]).get(job.number):
+        reason += f", while the job waited: {'; '.join(causes)}"
+    for task in connection.execute(select(tasks).where(tasks.c.job == job.number)).all():
+        progress.lose(task, reason)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select, update
 
-from opgauge.service.store import pools
+from opgauge.service.store import host_faults, pools
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.service.store.tables import jobs, tasks
@@ -70,8 +70,21 @@ def publish(db: Database, send: Callable[[Sequence[Message]], None]) -> int:
         if rows:
             send([Message(row.id, pools.queue_name(row.pool), row.priority) for row in rows])
             sent = tasks.c.id.in_([row.id for row in rows])
-            connection.execute(update(tasks).where(sent).values(published_at=now()))
+            connection.execute(
+                update(tasks).where(sent).values(published_at=now(), blocked_by=None)
+            )
     return len(rows)
+
+
+def block(db: Database, cause: str | None) -> None:
+    """Say what keeps every task that has no worker from getting one, or that nothing does."""
+    changing = (
+        select(tasks.c.id)
+        .where(tasks.c.holder.is_(None), tasks.c.blocked_by.is_distinct_from(cause))
+        .with_for_update(skip_locked=True)
+    )
+    with db.write() as connection:
+        connection.execute(update(tasks).where(tasks.c.id.in_(changing)).values(blocked_by=cause))
 
 
 def unpublish(db: Database) -> int:
@@ -82,11 +95,17 @@ def unpublish(db: Database) -> int:
 
 
 def next_task(
-    db: Database, devices: Sequence[DeviceStatus], process: str | None
+    db: Database,
+    devices: Sequence[DeviceStatus],
+    process: str | None,
+    peers: host_faults.Peers,
 ) -> tuple[str, DeviceStatus] | None:
-    """The first in turn that one of the devices may take, among the jobs of that process."""
+    """The first in turn that one of the devices may take, among the jobs of that process.
+
+    A task that one of them has failed is left to the `peers` that have not.
+    """
     waiting = (
-        select(*tasks.c["id", "pool"])
+        select(*tasks.c["id", "pool", "host_faults"])
         .join(jobs)
         .where(tasks.c.holder.is_(None), jobs.c.process == process)
     )
@@ -99,8 +118,12 @@ def next_task(
             for key in pools.served_by(connection, [device], device.custom_code)[device.id]
         }
         query = waiting.where(tasks.c.pool.in_(takers)).order_by(*_IN_TURN).limit(1)
-        row = connection.execute(query).first()
-    return None if row is None else (row.id, takers[row.pool])
+        passed_over = 0
+        while task := connection.execute(query.offset(passed_over)).first():
+            if not host_faults.is_for_another(connection, task, takers[task.pool], peers):
+                return task.id, takers[task.pool]
+            passed_over += 1
+    return None
 
 
 def running(db: Database) -> list[Running]:

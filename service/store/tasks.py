@@ -9,17 +9,29 @@ from sqlalchemy import Row, bindparam, select
 
 from opgauge.service import metrics
 from opgauge.service.errors import Conflict, Forbidden, NotFound
-from opgauge.service.store import cases, devices, facets, pools, results, specs, tunings
+from opgauge.service.store import (
+    cases,
+    devices,
+    facets,
+    host_faults,
+    pools,
+    results,
+    specs,
+    tunings,
+)
 from opgauge.service.store.database import Database
 from opgauge.service.store.progress import Progress, hold, locking, open_slots
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.api import DeviceStatus
+from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import Task, TaskCase
 
 log = logging.getLogger(__name__)
 
 LOST_ATTEMPTS = 3
+ATTEMPTS_PER_HOST = 3
+_CAUSE_CHARS = 1_000
 
 _TASK = select(tasks).where(tasks.c.id == bindparam("id"))
 _ITS_JOB = locking(jobs.c.number == _TASK.with_only_columns(tasks.c.job).scalar_subquery())
@@ -34,6 +46,7 @@ def start(
     message: str | None = None,
     nonce: str | None = None,
     redelivered: bool = True,
+    peers: host_faults.Peers = devices.statuses,
 ) -> Task | None:
     """Begin a new attempt. None if nothing is left to do.
 
@@ -50,12 +63,14 @@ def start(
             return _as_task(progress, task, task.attempt, device)
         if not pools.admits(connection, task.pool, device):
             raise Conflict(f"device {device.id!r} is not in this task's pool")
+        if task.holder is None and host_faults.is_for_another(connection, task, device, peers):
+            raise Conflict(f"host {device.host} has failed this task, so a like device is to try")
         takes_over = redelivered and (message is None or task.message in (None, message))
         if task.holder is not None and not (takes_over and _survives_loss(progress, task)):
             return None
         (description,) = devices.describe(connection, [device])
         attempt = task.attempt + 1
-        delivery = {"holder": holder, "message": message, "nonce": nonce}
+        delivery = {"holder": holder, "message": message, "nonce": nonce, "blocked_by": None}
         progress.change_task(task, attempt=attempt, description=description, **delivery)
         if progress.job.status == "queued":
             progress.change_job(status="running")
@@ -64,25 +79,47 @@ def start(
 
 
 def report(
-    db: Database, task_id: str, attempt: int, holder: str, found: Mapping[int, Outcome]
+    db: Database,
+    task_id: str,
+    attempt: int,
+    holder: str,
+    found: Mapping[int, Outcome],
+    blocked_by: str | None = None,
 ) -> bool:
-    """Store outcomes by case index. False if the attempt is stale or its task is over."""
+    """Store outcomes by case index, and what the attempt now waits for, if anything.
+
+    False if the attempt is stale or its task is over.
+    """
     with _hold(db, task_id) as held:
         if held is None or not _is_current(held[1], attempt, holder):
             return False
         progress, task = held
+        if blocked_by != task.blocked_by:
+            progress.change_task(task, blocked_by=blocked_by and blocked_by[:_CAUSE_CHARS])
         progress.record(task, found)
         return True
 
 
-def release(db: Database, task_id: str, attempt: int, holder: str, *, lost: bool) -> None:
+def release(
+    db: Database,
+    task_id: str,
+    attempt: int,
+    holder: str,
+    *,
+    lost: bool,
+    host_fault: str | None = None,
+) -> None:
     """Put the task's open cases back in the queue, and in the outbox."""
     with _hold(db, task_id) as held:
         if held is None or not _is_current(held[1], attempt, holder):
             return
         progress, task = held
-        if not lost or _survives_loss(progress, task):
-            progress.change_task(task, holder=None, published_at=None)
+        if host_fault is not None:
+            survives = _survives_host_fault(progress, task, host_fault[:_CAUSE_CHARS])
+        else:
+            survives = not lost or _survives_loss(progress, task)
+        if survives:
+            progress.change_task(task, holder=None, published_at=None, blocked_by=None)
 
 
 def give_up(db: Database, task_id: str, reason: str) -> None:
@@ -120,10 +157,29 @@ def _survives_loss(progress: Progress, task: Row[Any]) -> bool:
     metrics.LOST_ATTEMPTS.inc()
     log.warning("attempt lost", extra={"job": progress.job.id, "holder": task.holder})
     if task.lost_attempts + 1 >= LOST_ATTEMPTS:
-        progress.lose(task, f"its worker was lost {LOST_ATTEMPTS} times")
+        host = _last_device(progress, task).host
+        progress.lose(task, f"its worker was lost {LOST_ATTEMPTS} times, last on the host {host}")
         return False
     progress.change_task(task, lost_attempts=task.lost_attempts + 1)
     return True
+
+
+def _survives_host_fault(progress: Progress, task: Row[Any], cause: str) -> bool:
+    """Hosts take turns, so a task is lost only when none that is ready has done better."""
+    device = _last_device(progress, task)
+    metrics.LOST_ATTEMPTS.inc()
+    log.warning("host %s failed a task: %s", device.host, cause, extra={"job": progress.job.id})
+    faults = [*host_faults.of(task), host_faults.FailedAttempt(device.host, device.id, cause)]
+    on_host, _ = host_faults.times_failed(faults, device)
+    if on_host >= ATTEMPTS_PER_HOST:
+        progress.lose(task, f"a fault of the host {device.host}, in {on_host} attempts: {cause}")
+        return False
+    progress.change_task(task, host_faults=faults)
+    return True
+
+
+def _last_device(progress: Progress, task: Row[Any]) -> Device:
+    return devices.load(progress.connection, [task.description])[task.description]
 
 
 def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceStatus) -> Task:

@@ -23,6 +23,9 @@ class Link:
         self.outcomes.append(outcome)
         return True
 
+    def waiting(self, cause):
+        pass
+
     def blob(self, blob_id):
         return self._blobs[blob_id]
 

@@ -3,7 +3,7 @@
 import secrets
 import socket
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import psutil
 
@@ -23,6 +23,31 @@ def is_gone(process):
     with suppress(psutil.NoSuchProcess):
         return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
     return True
+
+
+def terminate_tree(popen):
+    """SIGTERM to a process and to all that it began, as systemd sends it."""
+    root = psutil.Process(popen.pid)
+    for process in (*root.children(recursive=True), root):
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()
+
+
+@contextmanager
+def frozen(popen):
+    """SIGSTOP of a process and of all that it began. Their connections stay open."""
+    root = psutil.Process(popen.pid)
+    root.suspend()
+    processes = [root, *root.children(recursive=True)]
+    try:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        yield
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.resume()
 
 
 def kill_tree(popen):

@@ -14,11 +14,16 @@ _ROOT = Path(__file__).parents[2]
 
 
 class Program:
-    """A context manager. `variables` are named without their OPGAUGE_."""
+    """A context manager. `variables` are named without their OPGAUGE_.
 
-    def __init__(self, log, *arguments, module="opgauge.cli", environment=None, **variables):
+    `within` is the start of a command line that goes on to run this one.
+    """
+
+    def __init__(
+        self, log, *arguments, module="opgauge.cli", environment=None, within=(), **variables
+    ):
         self._log = log
-        self._command = [sys.executable, "-m", module, *map(str, arguments)]
+        self._command = [*within, sys.executable, "-m", module, *map(str, arguments)]
         variables = {"log_format": "json"} | variables
         own = {f"OPGAUGE_{name.upper()}": str(value) for name, value in variables.items()}
         self._environment = os.environ | own | (environment or {})

@@ -7,7 +7,7 @@ from opgauge.service.dashboard.queries.job_results import Order
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageNumber, page_router, see_other
 from opgauge.service.routes.common import Op, Running, Store, Submitter
-from opgauge.service.store.jobs import row_of
+from opgauge.service.store import jobs
 from opgauge.wire.verdict import Verdict
 
 router = page_router()
@@ -26,8 +26,9 @@ def job_page(
     page: PageNumber = 1,
 ) -> Response:
     equal = {"verdict": verdict, "op": op, "model": model, "fault": fault}
+    waiting = jobs.get(db, job_id).waiting
     with db.read() as connection:
-        number = row_of(connection, job_id).number
+        number = jobs.row_of(connection, job_id).number
         models = catalog.models(connection)
         # The job is read first: a page that says it is over must hold all its results.
         summary = summaries.of(connection, [job_id], models)[job_id]
@@ -39,6 +40,7 @@ def job_page(
         "job",
         summary=summary,
         job=summary.job,
+        waiting=waiting,
         models=models,
         counts=counts,
         causes=causes,

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from functools import partial
 
+from sqlalchemy import Connection
+
 from opgauge.service.dispatch.base import Dispatcher
 from opgauge.service.dispatch.embedded.liveness import liveness_on
 from opgauge.service.dispatch.embedded.processor import POLL_SECONDS, Processor
@@ -29,9 +31,11 @@ class EmbeddedDispatcher(Dispatcher):
         self._allow_custom_code = settings.allow_custom_code or one_shot
         self._liveness = liveness_on(db)
         self.process = self._liveness.name if one_shot else None
+        peers = self._own_as_peers if one_shot else devices.statuses
+        self._announced: Presence | None = None
         self._processors = {
             name: Processor(
-                db, runner, partial(self._statuses, name), self._liveness.name, one_shot
+                db, runner, partial(self._statuses, name), peers, self._liveness.name, one_shot
             )
             for name in {device.processor for device in self._own}
         }
@@ -82,14 +86,21 @@ class EmbeddedDispatcher(Dispatcher):
             if processor in (None, device.processor)
         ]
 
-    def _announce(self, leaving: bool = False) -> None:
-        presence = Presence(
+    def _own_as_peers(self, _: Connection) -> list[DeviceStatus]:
+        return self._statuses()
+
+    def _presence(self, leaving: bool = False) -> Presence:
+        return Presence(
             devices=self._own,
             custom_code=self._runs_custom_code(),
             unhealthy=[device.id for device in self._statuses() if not device.healthy],
             leaving=leaving,
         )
+
+    def _announce(self, leaving: bool = False) -> None:
+        presence = self._presence(leaving)
         devices.announce(self.db, presence, passing=self._one_shot)
+        self._announced = presence
 
     def _keep(self) -> None:
         self._liveness.renew()
@@ -101,6 +112,8 @@ class EmbeddedDispatcher(Dispatcher):
                 processor.interrupt(task)
         if self._one_shot:
             return
+        if self._presence() != self._announced:
+            self._announcer.wake()
         for task_id, attempt, holder in running:
             if self._liveness.is_dead(holder):
                 tasks.release(self.db, task_id, attempt, holder, lost=True)

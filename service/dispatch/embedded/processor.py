@@ -1,18 +1,22 @@
 """Runs tasks, one at a time, on the devices that share one physical processor."""
 
 import logging
+import secrets
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
+from typing import TypeVar
 
 from opgauge.service.dispatch.periodic import Periodic
-from opgauge.service.errors import Unavailable
-from opgauge.service.store import blobs, queue, tasks
+from opgauge.service.errors import Conflict, Unavailable
+from opgauge.service.store import blobs, host_faults, queue, tasks
 from opgauge.service.store.database import Database
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import Task, TaskRunner
+from opgauge.wire.task import HostFault, Task, TaskRunner
 
 log = logging.getLogger(__name__)
 
@@ -21,6 +25,24 @@ POLL_SECONDS = 0.5
 RECHECK_SECONDS = 5.0
 # A one-shot command has a user waiting, so it does not wait for a device for ever.
 ONE_SHOT_HEALTH_CHECKS = 3
+# After a fault of the host: it may pass, or be the signal that is about to stop this process too.
+_REST_SECONDS = 0.5
+
+Stored = TypeVar("Stored")
+
+
+def _patiently(store: Callable[[], Stored], what: str, stopping: threading.Event) -> Stored:
+    """Waits out an outage. `store` must be safe to repeat: what seemed to fail may be stored."""
+    warned = False
+    while True:
+        try:
+            return store()
+        except Unavailable as error:
+            if not warned:
+                log.warning("%s waits: %s", what, error)
+            warned = True
+            if stopping.wait(POLL_SECONDS):
+                raise
 
 
 @dataclass
@@ -41,7 +63,8 @@ class _Link:
     def report(self, index: int, outcome: Outcome) -> bool:
         self.reported.add(index)
         try:
-            current = self._store(index, outcome)
+            # Never dropped: run again, a case that failed might pass.
+            current = _patiently(partial(self._store, {index: outcome}), "a result", self.stopping)
         except BaseException:
             self.reported.discard(index)
             raise
@@ -49,22 +72,16 @@ class _Link:
         self.crashed = outcome.verdict in ("crash", "timeout")
         return current and not self.crashed
 
+    def waiting(self, cause: str | None) -> None:
+        with suppress(Unavailable):
+            self._store({}, cause)
+
     def blob(self, blob_id: str) -> bytes:
         return blobs.read(self.db, blob_id)
 
-    def _store(self, index: int, outcome: Outcome) -> bool:
-        """Waits out an outage. Run again, a case that failed might pass."""
+    def _store(self, found: dict[int, Outcome], blocked_by: str | None = None) -> bool:
         task = self.task
-        warned = False
-        while True:
-            try:
-                return tasks.report(self.db, task.id, task.attempt, self.holder, {index: outcome})
-            except Unavailable as error:
-                if not warned:
-                    log.warning("a result waits: %s", error)
-                warned = True
-                if self.stopping.wait(POLL_SECONDS):
-                    raise
+        return tasks.report(self.db, task.id, task.attempt, self.holder, found, blocked_by)
 
 
 class Processor:
@@ -73,6 +90,7 @@ class Processor:
         db: Database,
         runner: TaskRunner,
         devices: Callable[[], list[DeviceStatus]],
+        peers: host_faults.Peers,
         holder: str,
         one_shot: bool,
     ) -> None:
@@ -82,13 +100,13 @@ class Processor:
         self._db = db
         self._runner = runner
         self._devices = devices
+        self._peers = peers
         self._holder = holder
         self._process = holder if one_shot else None
         self._recheck_at: dict[str, float] = {}
-        self._unreleased: tuple[Task, bool] | None = None
         self._stopping = threading.Event()
         self._task_lock = threading.Lock()
-        self._chore = Periodic("task runner", self._work, POLL_SECONDS)
+        self._periodic = Periodic("task runner", self._work, POLL_SECONDS)
 
     @property
     def task(self) -> Task | None:
@@ -97,10 +115,10 @@ class Processor:
         return None if link is None or link.is_complete else link.task
 
     def start(self) -> None:
-        self._chore.start()
+        self._periodic.start()
 
     def wake(self) -> None:
-        self._chore.wake()
+        self._periodic.wake()
 
     def interrupt(self, task: Task | None) -> None:
         with self._task_lock:
@@ -109,31 +127,44 @@ class Processor:
 
     def stop(self) -> None:
         self._stopping.set()
-        while not self._chore.stop(timeout_s=0.05):
+        while not self._periodic.stop(timeout_s=0.05):
             self.interrupt(self.task)
             # A health check may be waiting for another process to leave the processor.
             for device_id in list(self._recheck_at):
                 self._runner.interrupt(device_id)
 
     def _work(self) -> None:
-        self._release()
         while not self._stopping.is_set():
             self._check_health()
             usable = [d for d in self._devices() if d.healthy or self._is_given_up(d.id)]
-            found = queue.next_task(self._db, usable, self._process)
+            found = queue.next_task(self._db, usable, self._process, self._peers)
             if found is None:
                 return
             task_id, device = found
             if not device.healthy:
-                tasks.give_up(self._db, task_id, "its device keeps failing the health check")
-            elif task := tasks.start(self._db, task_id, device, self._holder, redelivered=False):
+                reason = f"its device on the host {device.host} keeps failing the health check"
+                tasks.give_up(self._db, task_id, reason)
+            elif task := self._start(task_id, device):
                 self._run(task)
+
+    def _start(self, task_id: str, device: DeviceStatus) -> Task | None:
+        start = partial(tasks.start, self._db, task_id, device, self._holder, peers=self._peers)
+        start = partial(start, nonce=secrets.token_hex(8), redelivered=False)
+        try:
+            return _patiently(start, "a task", self._stopping)
+        except Conflict:
+            return None  # A like device has come online since the task was picked.
 
     def _run(self, task: Task) -> None:
         self._link = link = _Link(self._db, task, self._holder, self._stopping)
+        host_fault = None
         try:
             self._runner.run(task, link)
             lost = not (link.crashed or self._stopping.is_set())
+        except HostFault as fault:
+            lost = False
+            if not (self._stopping.wait(_REST_SECONDS) or self._db.watch.closing):
+                host_fault = str(fault)
         except Unavailable:
             lost = False
         except Exception:
@@ -144,15 +175,8 @@ class Processor:
         if link.crashed:
             self._recheck_at[task.device_id] = 0.0
         if not link.is_complete:
-            self._unreleased = (task, lost)
-            self._release()
-
-    def _release(self) -> None:
-        """Tried again in each round while the database is away."""
-        if self._unreleased is not None:
-            task, lost = self._unreleased
-            tasks.release(self._db, task.id, task.attempt, self._holder, lost=lost)
-            self._unreleased = None
+            release = partial(tasks.release, self._db, task.id, task.attempt, self._holder)
+            _patiently(partial(release, lost=lost, host_fault=host_fault), "a task", self._stopping)
 
     def _check_health(self) -> None:
         for device_id, due in list(self._recheck_at.items()):

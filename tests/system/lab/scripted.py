@@ -1,7 +1,8 @@
 """`opgauge worker` with devices that do as files in a folder say: `scripted FOLDER FLAGS...`.
 
 The folder has `devices.json`. A case's seed is one of those below, or any other for a pass. Each
-case that begins adds a line to `begun`. A device is unhealthy while there is a file `wedged`.
+case that begins adds a line to `begun`. A device is unhealthy while there is a file `wedged`,
+and its host fails every case while there is a file `faulty`, which holds the cause.
 """
 
 import json
@@ -14,6 +15,7 @@ from unittest.mock import patch
 from opgauge.cli.main import main
 from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
+from opgauge.wire.task import HostFault
 
 HOLDS, CRASHES, FAILS_ONCE, KILLS_THE_WORKER, READS_ITS_UPLOAD = range(101, 106)
 """HOLDS waits for a file `go`. FAILS_ONCE passes from the second time that any worker runs it."""
@@ -54,6 +56,8 @@ class ScriptedRunner:
         seed, failed = item.case.seed, self._folder.parent / "failed"
         with (self._folder / "begun").open("a") as begun:
             print(task.job_id, item.index, task.device_id, file=begun)
+        if (self._folder / "faulty").exists():
+            raise HostFault((self._folder / "faulty").read_text())
         while seed == HOLDS and not (self._folder / "go").exists():
             if self._interrupted[task.device_id].wait(0.02):
                 break

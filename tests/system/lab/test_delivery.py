@@ -48,8 +48,10 @@ def test_a_task_that_was_stored_while_the_broker_was_away_is_published_later(lab
     lab.start_service(broker=f"amqp://lab:secret@127.0.0.1:{free_port()}/")
     job_id = lab.api.submit()
     assert "opgauge_unpublished_tasks 1.0" in lab.api.send("GET", "/metrics").text
+    eventually(lambda: "cannot reach the broker" in str(lab.api.get(f"jobs/{job_id}")["waiting"]))
     lab.stop_service()
     lab.start_service()
+    eventually(lambda: "the broker" not in str(lab.api.get(f"jobs/{job_id}")["waiting"]))
     lab.worker()
     assert lab.api.finished(job_id)["passed"]
 

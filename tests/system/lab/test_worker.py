@@ -151,3 +151,16 @@ def test_a_worker_whose_token_is_revoked_says_so_and_its_task_goes_to_another(la
     assert worker.process.wait(60) == 2
     assert "unknown or revoked" in worker.output()
     assert lab.api.finished(job_id)["passed"]
+
+
+def test_after_a_hosts_fault_the_task_waits_for_a_busy_twin(lab):
+    twin = lab.worker(devices=[lab.device("twin", host="rack2")]).ready()
+    twin.begins(lab.api.submit(cases=seeded(HOLDS)))
+    faulty = lab.worker(devices=[lab.device("a"), lab.device("b")]).ready()
+    (faulty.folder / "faulty").write_text("no space left")
+    job_id = lab.api.submit()
+    eventually(lambda: faulty.times_said("a like device is to try") >= 3)
+    assert "rack1: no space left" in lab.api.get(f"jobs/{job_id}")["waiting"][0]
+    twin.go()
+    assert lab.api.finished(job_id)["passed"]
+    assert len(faulty.begun()) == 1
