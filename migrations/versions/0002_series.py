@@ -1,4 +1,4 @@
-"""Results and tunings join their series; the gate keeps its decisions; tasks say why they wait.
+"""Results and tunings join their series. Adds op files, the gate's state, and why tasks wait.
 
 Keys are made from what is stored, by recipes spelt out here, so that no later change to the
 application changes this revision.
@@ -54,6 +54,7 @@ def upgrade() -> None:
     _upgrade_results(keys)
     _upgrade_tunings(keys)
     _upgrade_tasks()
+    op.add_column("jobs", sa.Column("unsanitized", sa.Integer, nullable=False, server_default="0"))
     _add_tables()
 
 
@@ -65,6 +66,14 @@ def _upgrade_tasks() -> None:
 
 
 def _add_tables() -> None:
+    op.create_table(
+        "ops",
+        sa.Column("key", sa.Text, nullable=False),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("body", sa.Text, nullable=False),
+        sa.Column("created_at", sa.DateTime, nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_ops"),
+    )
     op.create_table(
         "decisions",
         sa.Column("job", sa.BigInteger, nullable=False),
@@ -114,6 +123,10 @@ def _upgrade_results(keys: Keys) -> None:
     others = _run("SELECT DISTINCT case_key, model FROM results WHERE series = ''").all()
     for rows in _batches(others):
         _run_for_each(join_series, [values(*row) for row in rows])
+    _run("""INSERT INTO facets (name, value, job) SELECT DISTINCT 'program', kernel_name, job
+        FROM results WHERE kernel_name IS NOT NULL
+        AND NOT EXISTS (SELECT 1 FROM facets
+            WHERE name = 'kernel' AND value = kernel_name AND facets.job = results.job)""")
     op.create_index("ix_results_series", "results", ["series", "job", "id"])
 
 

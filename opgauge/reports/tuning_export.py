@@ -7,7 +7,6 @@ from typing import Literal
 
 from opgauge.base import limits
 from opgauge.base.models import TunableValue
-from opgauge.ops.case import DATA_FIELDS
 from opgauge.reports.spreadsheet import safe_csv
 from opgauge.wire.tuning import Tuning
 
@@ -47,28 +46,30 @@ static const opgauge_tuning opgauge_tunings[] = {{
 
 
 def export(tunings: Sequence[Tuning], form: Form) -> str:
-    """In a fixed order, so that a file kept in a repository changes only where a tuning did."""
-    write = {"json": _json, "csv": _csv, "c": _c_header}[form]
-    return write(sorted(tunings, key=order))
+    """One winner for each key, in a fixed order, so that a file kept in a repository changes only
+    where a tuning did."""
+    # The header tells neither cache modes nor built-ins apart, so it has the first in this order.
+    key = _key if form == "c" else order
+    newest_first = sorted(tunings, key=lambda tuning: tuning.created_at, reverse=True)
+    winners: dict[tuple[object, ...], Tuning] = {}
+    for tuning in sorted(newest_first, key=order):
+        winners.setdefault(key(tuning), tuning)
+    return {"json": _json, "csv": _csv, "c": _c_header}[form](list(winners.values()))
 
 
 def order(tuning: Tuning) -> tuple[object, ...]:
+    return (*_key(tuning), tuning.kernel.builtin, tuning.cache)
+
+
+def _key(tuning: Tuning) -> tuple[object, ...]:
     case = tuning.case
     device = (tuning.backend, tuning.device_name, tuning.driver)
-    return (
-        *device,
-        case.op,
-        case.dtype,
-        case.shape,
-        _fields(tuning),
-        tuning.kernel.name,
-        tuning.id,
-    )
+    return (*device, case.op, case.dtype, case.shape, _fields(tuning), tuning.kernel.name)
 
 
 def _fields(tuning: Tuning) -> str:
-    named_apart = {"op", "shape", "dtype", *DATA_FIELDS}
-    return json.dumps({k: v for k, v in tuning.case.brief().items() if k not in named_apart})
+    named_apart = ("op", "op_file", "shape", "dtype")
+    return json.dumps({k: v for k, v in tuning.case.work().items() if k not in named_apart})
 
 
 def _json(tunings: Sequence[Tuning]) -> str:

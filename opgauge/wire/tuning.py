@@ -10,13 +10,15 @@ from opgauge.wire.timing import TuningReport
 
 
 class Tuning(TuningReport):
-    """The latest search for one kernel and one piece of work, on a model of device and driver."""
+    """The latest search for a kernel's name and a piece of work, on a model of device, with one
+    driver and cache mode."""
 
     id: int
     backend: Backend
     device_name: str
     driver: str
     kernel: KernelRef
+    """The version that was tuned."""
     case: AnyCase
     """The case that was tuned. The tuning holds whatever its data."""
     match: Literal["exact", "nearest"] | None = None

@@ -1,8 +1,6 @@
 """From the new-job form to a job, and from whatever is wrong back to the field that caused it."""
 
-import json
 import re
-import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
@@ -15,7 +13,7 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.notation import case_fields, pairs
 from opgauge.base.validation import explain
-from opgauge.files.documents import parse_document, tables
+from opgauge.files.documents import parse_document, parse_json, parse_toml, tables
 from opgauge.files.jobs import parse_shape
 from opgauge.kernel.manifest import is_source_text
 from opgauge.ops import suites
@@ -97,7 +95,7 @@ class JobForm:
             try:
                 return JobSpec.model_validate(job)
             except ValidationError as error:
-                found = explain(error.errors()[:100], JobSpec, job)
+                found = explain(error.errors(), JobSpec, job)
         raise FormErrors(self.placed(found))
 
     def placed(self, errors: Iterable[BadInput]) -> dict[str, str]:
@@ -111,7 +109,7 @@ class JobForm:
                 place = "manifest"
             inner = re.sub(r"^(cases\.\d+(\.shape[.\d]*)?|kernel|labels)\.?", "", error.field)
             line = error.message if inner in ("", place) else f"{inner}: {error.message}"
-            lines.setdefault(place, []).append(line[:1_000])
+            lines.setdefault(place, []).append(line)
         return {place: "\n".join(list(dict.fromkeys(own))[:8]) for place, own in lines.items()}
 
     def _cases(self, op: str) -> dict[str, Any]:
@@ -124,6 +122,8 @@ class JobForm:
             raise BadInput("a shape needs an op", "op")
         if len(shapes) > limits.CASES_PER_JOB:
             raise BadInput(f"the limit is {limits.CASES_PER_JOB} cases")
+        if (len(shapes) - 1) * len(self.fields) > limits.MIB:
+            raise BadInput("are too long to repeat for so many shapes; use a job file", "fields")
         shared = _given(op=op, dtype=self.dtype) | case_fields(_lines(self.fields), "fields")
         own = [shared | {"shape": parse_shape(shape, "shapes")} for shape in shapes]
         if not (self.suite and (self.op or self.dtype)):
@@ -139,14 +139,14 @@ class JobForm:
             if self.source or self.headers:
                 raise BadInput("a source needs a manifest that says how to launch it")
             return None
-        is_json = self.manifest.lstrip().startswith("{")
-        manifest = parse_document(self.manifest, json.loads if is_json else tomllib.loads)
+        is_json = self.manifest.lstrip().startswith(("{", "//", "/*"))
+        manifest = parse_document(self.manifest, parse_json if is_json else parse_toml)
         if isinstance(manifest.get("op"), str):
             manifest["op"] = manifest["op"].strip().lower()
         files = dict(self.headers)
         if "" in files or len(files) < len(self.headers):
             raise BadInput("each file needs a name of its own", "headers")
-        if not isinstance(inline := manifest.get("files", {}), dict):
+        if not isinstance(inline := manifest.get("files") or {}, dict):
             return manifest
         files = inline | files
         missing = [name for name in _source_names(manifest) if name not in files]

@@ -5,16 +5,17 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Query, Request, Security
 from fastapi.security import HTTPBearer
-from pydantic import AfterValidator
+from starlette.concurrency import run_in_threadpool
 
 from opgauge.base import limits
-from opgauge.base.models import AnyLetterCase
+from opgauge.base.errors import BadInput
 from opgauge.base.notation import pairs
 from opgauge.base.validation import suggest
 from opgauge.ops import OPS
 from opgauge.service.access import Caller
 from opgauge.service.errors import Unauthorized
 from opgauge.service.service import Service
+from opgauge.service.store import known_ops
 from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
 from opgauge.wire.token import Scope
@@ -62,10 +63,24 @@ async def _labels(
     return pairs(label, "label")
 
 
-def _known_op(name: str) -> str:
-    if name not in OPS:
-        raise ValueError(f"{name[:60]!r} is unknown; {suggest(name[:60], list(OPS))}")
-    return name
+async def _op(
+    request: Request,
+    op: Annotated[
+        str | None, Query(examples=list(OPS), description="A built-in op, or a user's, by name.")
+    ] = None,
+) -> str | None:
+    if op is None or op in OPS:
+        return op
+    return await run_in_threadpool(_known_op, await _db(request), op.strip())
+
+
+def _known_op(db: Database, name: str) -> str:
+    with db.read() as connection:
+        known = known_ops.names(connection)
+    spelt = {each.lower(): each for each in known}
+    if name not in known and name.lower() not in spelt:
+        raise BadInput(f"{name[:60]!r} is unknown; {suggest(name[:60], known)}", "op")
+    return name if name in known else spelt[name.lower()]
 
 
 Reads = Depends(needs("read"))
@@ -76,9 +91,7 @@ Paging = Annotated[Window, Depends(_window)]
 Labels = Annotated[dict[str, str], Depends(_labels)]
 
 RowId = Annotated[int, Path(ge=0, lt=10**18)]
-Op = Annotated[
-    Annotated[str, AnyLetterCase, AfterValidator(_known_op)] | None, Query(examples=list(OPS))
-]
+Op = Annotated[str | None, Depends(_op)]
 DeviceId = Annotated[str | None, Query(description="A device's id.")]
 DeviceName = Annotated[str | None, Query(description="A part of the device's name, in any case.")]
 Verdicts = Annotated[tuple[Verdict, ...], Query(max_length=16, description="Any of these.")]

@@ -6,7 +6,15 @@ from sqlalchemy import delete, select, update
 
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
-from opgauge.service.store.tables import blobs, devices, facets, jobs, outcomes, results
+from opgauge.service.store.tables import (
+    blobs,
+    devices,
+    facets,
+    jobs,
+    outcomes,
+    results,
+    winner_uses,
+)
 from opgauge.wire.api import Pruned
 
 # Short transactions, so that results keep coming in meanwhile.
@@ -18,6 +26,7 @@ def prune(db: Database, older_than: timedelta) -> Pruned:
     sizes = _drop_blobs(db, cutoff)
     with db.write() as connection:
         gone = connection.execute(delete(devices).where(devices.c.online_until < cutoff)).rowcount
+        connection.execute(delete(winner_uses).where(winner_uses.c.used_at < cutoff))
     return Pruned(
         samples=_drop_samples(db, cutoff), blobs=len(sizes), blob_bytes=sum(sizes), devices=gone
     )

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, bindparam, insert, select
 
 from opgauge.base import limits
 from opgauge.service.errors import NotFound
-from opgauge.service.store import cases, devices, facets, specs, tallies, tunings
+from opgauge.service.store import cases, devices, facets, specs, tallies, tunings, winners
 from opgauge.service.store import outcomes as parts
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
@@ -23,6 +23,7 @@ from opgauge.wire.verdict import Verdict
 _ADD_RESULTS = insert(results).returning(*results.c["slot", "id"])
 # With RETURNING, SQLAlchemy sends all rows in one statement.
 _ADD_OUTCOMES = insert(outcomes).returning(outcomes.c.result)
+_LABELS = select(jobs.c.labels).where(jobs.c.number == bindparam("job"))
 _SHRUNK_FAULTS = (
     select(results.c.fault)
     .where(results.c.fault.is_not(None), results.c.shrunk)
@@ -89,20 +90,31 @@ def add(connection: Connection, job: int, description: str, found: Mapping[Slot,
     # A case that was lost, or failed before it had a plan, is still of its job's kernel.
     all_named = all(outcome.kernel for outcome in found.values())
     given = None if all_named else specs.options(connection, job).kernel
-    rows = []
+    rows, programs = [], set()
     for slot, outcome in found.items():
         case = by_key[slot.case_key]
         name = outcome.kernel.series_name if outcome.kernel else kernel_name_for(given, case)
         identity = {"kernel_name": name, "series": series_key(name, case, device)}
         rows.append(shared | identity | _columns(slot, outcome))
+        if name is not None and name == kernel_name_for(None, case):
+            programs.add(name)
     ids = {row.slot: row.id for row in connection.execute(_ADD_RESULTS, rows)}
     connection.execute(
         _ADD_OUTCOMES,
         [{"result": ids[slot.number], **parts.split(outcome)} for slot, outcome in found.items()],
     )
     tallies.add(connection, rows)
-    tuned = [(ids[slot.number], slot.case_key, o) for slot, o in found.items() if o.tuning]
-    tunings.save(connection, device, tuned)
+    facets.add(connection, job, (("program", name) for name in programs))
+    with_winner = [
+        tunings.Passed(ids[slot.number], slot.case_key, by_key[slot.case_key], outcome)
+        for slot, outcome in found.items()
+        if outcome.verdict == "pass" and (outcome.tuning or outcome.config_source == "stored")
+    ]
+    if with_winner:
+        labels = connection.execute(_LABELS, {"job": job}).scalar_one()
+        tunings.save(connection, device, labels, with_winner)
+        ran = [(each.case, each.outcome) for each in with_winner]
+        winners.note_uses(connection, job, labels, device, ran)
 
 
 def get(db: Database, result_id: int) -> Result:

@@ -49,6 +49,16 @@ cases = Table(
     _required("body", Document),
 )
 
+# Users' op files.
+ops = Table(
+    "ops",
+    metadata,
+    _key("key", Words),
+    _required("name", Words),
+    _required("body", Document),
+    _required("created_at", Moment),
+)
+
 kernels = Table(
     "kernels",
     metadata,
@@ -122,6 +132,8 @@ jobs = Table(
     _required("created_at", Moment),
     _required("deadline", Moment),
     Column("finished_at", Moment),
+    # How many results lack the sanitizer's run that the job asked for.
+    Column("unsanitized", Integer, nullable=False, server_default="0"),
     Index("ix_jobs_id", "id", unique=True),
     Index("ix_jobs_idempotency", "submitter", "idempotency_key", unique=True),
     Index("ix_jobs_status", "status", "number"),
@@ -154,7 +166,7 @@ reservations = Table(
     _required("tokens", Document),
 )
 
-# What a job is found by: label:NAME, op, kernel, model, device, verdict and blob.
+# What a job is found by: label:NAME, op, kernel, program, model, device, verdict and blob.
 facets = Table(
     "facets",
     metadata,

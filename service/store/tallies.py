@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Connection, and_, func, literal, literal_column, select, true, union_all
+from sqlalchemy import Connection, and_, func, literal_column, select, true
 
-from opgauge.ops import OPS
-from opgauge.service.store import facets
+from opgauge.service.store import facets, known_ops
 from opgauge.service.store.database import Database, Upsert, upsert
 from opgauge.service.store.tables import devices, jobs, tallies
 from opgauge.wire.comparison import REPEAT_LABEL
@@ -78,7 +77,7 @@ def _latest(
     connection: Connection, labels: Mapping[str, str], *, timed: bool
 ) -> dict[tuple[str, str, str], list[Any]]:
     """For each op, model and driver, the tallies of its latest job: one index look-up each."""
-    ops = union_all(*(select(literal(op).label("op")) for op in OPS)).subquery()
+    ops = known_ops.met()
     current = select(*devices.c["model", "driver"]).distinct().subquery()
     # The bound is spelt out, as in the partial index, so that the planner can use that index.
     counted = tallies.c.timed > literal_column("0") if timed else true()

@@ -1,23 +1,23 @@
 """Stored tunings. A row points at the result that holds the whole search."""
 
 import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import NamedTuple
 
-from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, bindparam, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from opgauge.base import limits
-from opgauge.ops import AnyCase, parse_case
+from opgauge.ops import AnyCase
 from opgauge.service.errors import NotFound
-from opgauge.service.store import cases
+from opgauge.service.store import cases, nearest_tunings
 from opgauge.service.store import outcomes as parts
 from opgauge.service.store.database import Database, upsert
 from opgauge.service.store.devices import ModelFilter, model_of
+from opgauge.service.store.nearest_tunings import Match
 from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import descriptions, jobs, outcomes, results, tunings
+from opgauge.wire.comparison import PULL_REQUEST_LABEL
 from opgauge.wire.device import Device
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome
@@ -25,16 +25,27 @@ from opgauge.wire.series import tuning_series_key
 from opgauge.wire.timing import CacheMode, Choice
 from opgauge.wire.tuning import Tuning
 
-_WINNERS = (
-    select(*tunings.c["work_key", "kernel_hash", "best"])
-    .where(tunings.c.work_key.in_(bindparam("work_keys")))
-    .filter_by(model=bindparam("model"), driver=bindparam("driver"))
-    .order_by(tunings.c.cache == bindparam("cache"))
+_VERSION = ("series", "driver", "cache", "kernel_hash")
+
+# A series has one winner for each driver and cache mode: that of its latest search, where a pull
+# request's counts only while there is no other.
+_other = tunings.alias("other")
+_IS_WINNER = tunings.c.id == (
+    select(_other.c.id)
+    .where(*(_other.c[name] == tunings.c[name] for name in ("series", "driver", "cache")))
+    .order_by(_other.c.pull_request, _other.c.result.desc())
+    .limit(1)
+    .scalar_subquery()
 )
 
-Match = Literal["exact", "nearest"]
 
-_IDENTITY = ("series", "driver", "cache", "kernel_hash")
+class Passed(NamedTuple):
+    """A stored result that passed, and may hold a search."""
+
+    result_id: int
+    case_key: str
+    case: AnyCase
+    outcome: Outcome
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +56,7 @@ class TuningFilter(ModelFilter):
     op: str | None = None
     dtype: str | None = None
     kernel: str | None = None
-    """A name or a hash."""
+    """A name, or the hash of a version, whose winners are found even if a later one has its own."""
     cache: CacheMode | None = None
     shape: tuple[int, ...] | None = None
     fields: Mapping[str, str] = field(default_factory=dict)
@@ -56,10 +67,6 @@ class TuningFilter(ModelFilter):
         found = [tunings.c[name] == value for name, value in equal.items() if value is not None]
         if self.device is not None:
             found += _on(self.device)
-        if self.kernel is not None:
-            found.append(
-                (tunings.c.kernel_name == self.kernel) | (tunings.c.kernel_hash == self.kernel)
-            )
         if (models := self.models(connection)) is not None:
             found.append(tunings.c.model.in_(models))
         if self.fields:
@@ -67,52 +74,43 @@ class TuningFilter(ModelFilter):
             examples = cases.load(connection, connection.scalars(one_of_each.where(*found)))
             fitting = [case for case in examples.values() if _has(case, self.fields)]
             found.append(tunings.c.family.in_([cases.family_key(case) for case in fitting]))
-        return found
+        if self.kernel is None:
+            return [*found, _IS_WINNER]
+        named = and_(tunings.c.kernel_name == self.kernel, _IS_WINNER)
+        return [*found, named | (tunings.c.kernel_hash == self.kernel)]
 
 
-def save(connection: Connection, device: Device, tuned: Sequence[tuple[int, str, Outcome]]) -> None:
-    """`tuned` holds result ids, case keys and outcomes. A later search replaces an earlier one."""
-    if not tuned:
-        return
-    by_key = cases.load(connection, (case_key for _, case_key, _ in tuned))
+def save(
+    connection: Connection, device: Device, labels: Mapping[str, str], passed: Sequence[Passed]
+) -> None:
+    """A later search replaces an earlier one of the same version, and of no other."""
     rows = {}
-    for result, case_key, outcome in tuned:
-        if outcome.verdict != "pass" or outcome.kernel is None or outcome.tuning is None:
+    for result_id, case_key, case, outcome in passed:
+        if outcome.kernel is None or outcome.tuning is None:
             continue
-        case = by_key[case_key]
         row = {
             "series": tuning_series_key(outcome.kernel.series_name, case, device),
-            "builtin": outcome.kernel.builtin,
-            "pull_request": False,
-            "work_key": case.work_key(),
-            "model": model_of(device),
             "driver": device.driver,
-            "kernel_hash": outcome.kernel.hash,
             "cache": outcome.tuning.cache,
+            "kernel_hash": outcome.kernel.hash,
             "kernel_name": outcome.kernel.name,
+            "builtin": outcome.kernel.builtin,
+            "pull_request": PULL_REQUEST_LABEL in labels,
+            "model": model_of(device),
             "op": case.op,
             "dtype": case.dtype,
+            "work_key": case.work_key(),
             "family": cases.family_key(case),
             "case_key": case_key,
-            "sizes": _sizes(case),
+            "sizes": nearest_tunings.sizes_of(case),
             "best": outcome.tuning.best.model_dump(mode="json"),
-            "result": result,
+            "result": result_id,
         }
-        rows[tuple(row[name] for name in _IDENTITY)] = row
+        rows[tuple(row[name] for name in _VERSION)] = row
     for _, row in sorted(rows.items()):
         adding = upsert(connection.dialect.name, tunings).values(row)
-        connection.execute(adding.on_conflict_do_update(index_elements=_IDENTITY, set_=row))
-
-
-def winners(
-    connection: Connection, device: Device, work_keys: Iterable[str], cache: CacheMode
-) -> dict[str, dict[str, Choice]]:
-    """By work key and kernel hash. The other cache mode's serves where this one has none."""
-    wanted = {"model": model_of(device), "driver": device.driver, "cache": cache}
-    found: dict[str, dict[str, Choice]] = {}
-    for row in connection.execute(_WINNERS, wanted | {"work_keys": list(set(work_keys))}):
-        found.setdefault(row.work_key, {})[row.kernel_hash] = Choice(**row.best)
-    return found
+        again = row | {"pull_request": and_(tunings.c.pull_request, adding.excluded.pull_request)}
+        connection.execute(adding.on_conflict_do_update(index_elements=_VERSION, set_=again))
 
 
 def get(db: Database, tuning_id: int) -> Tuning:
@@ -129,7 +127,7 @@ def find(db: Database, wanted: TuningFilter, window: Window, light: bool = False
         conditions = wanted.conditions(connection)
         matches: dict[int, Match] = {}
         if wanted.shape is not None:
-            matches = _nearest(connection, conditions, wanted.shape)
+            matches = nearest_tunings.look_up(connection, conditions, wanted.shape)
             below = [key for key in matches if window.cursor is None or key < window.cursor]
             conditions = [tunings.c.id.in_(sorted(below)[-window.limit - 1 :])]
         query = select(tunings.c.id).where(*conditions)
@@ -166,37 +164,6 @@ def _on(device: Device) -> list[ColumnElement[bool]]:
     return [tunings.c.model == model_of(device), tunings.c.driver == device.driver]
 
 
-def _sizes(case: AnyCase) -> list[int]:
-    """What shapes are compared by: the op's own sizes, such as rows and cols."""
-    sizes = [size for size in case.variables().values() if not isinstance(size, bool)]
-    return sizes or [math.prod(case.shape)]
-
-
-def _nearest(
-    connection: Connection, conditions: list[ColumnElement[bool]], shape: tuple[int, ...]
-) -> dict[int, Match]:
-    columns = tunings.c["id", "family", "case_key", "sizes", "work_key", "model", *_IDENTITY]
-    rows = connection.execute(select(*columns).where(*conditions)).all()
-    examples = {row.family: row.case_key for row in rows}
-    by_key = cases.load(connection, examples.values())
-    targets = {}
-    for family, case_key in examples.items():
-        try:
-            target = parse_case(by_key[case_key].work() | {"shape": shape})
-        except ValidationError:
-            continue  # This kind of work cannot have that shape.
-        targets[family] = (target.work_key(), _sizes(target))
-    best: dict[tuple[str, ...], tuple[bool, float, int]] = {}
-    for row in rows:
-        if row.family in targets:
-            work_key, sizes = targets[row.family]
-            distance = sum(abs(math.log(a / b)) for a, b in zip(sizes, row.sizes, strict=False))
-            rank = (row.work_key != work_key, distance, row.id)
-            group = (row.family, row.model, row.driver, row.kernel_hash, row.cache)
-            best[group] = min(best.get(group, rank), rank)
-    return {key: "nearest" if differs else "exact" for differs, _, key in best.values()}
-
-
 def _load(connection: Connection, matches: Mapping[int, Match | None], light: bool) -> list[Tuning]:
     large = () if light else (outcomes.c.bulk,)
     query = (
@@ -231,4 +198,15 @@ def _load(connection: Connection, matches: Mapping[int, Match | None], light: bo
                 created_at=row.created_at,
             )
         )
+    return found
+
+
+def winners(
+    connection: Connection, device: Device, work_keys: Iterable[str], cache: CacheMode
+) -> dict[str, dict[str, Choice]]:
+    """By work key and kernel hash. The other cache mode's serves where this one has none."""
+    query = select(tunings).where(tunings.c.work_key.in_(list(work_keys)), *_on(device))
+    found: dict[str, dict[str, Choice]] = {}
+    for row in connection.execute(query.order_by(tunings.c.cache == cache)):
+        found.setdefault(row.work_key, {})[row.kernel_hash] = Choice(**row.best)
     return found

@@ -1,0 +1,93 @@
+"""The look-up by shape: for each device, kernel and kind of work, the nearest winner that fits."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, Literal
+
+from pydantic import ValidationError
+from sqlalchemy import ColumnElement, Connection, Row, select
+
+from opgauge.base.errors import BadInput, Unsupported
+from opgauge.kernel.choice import Choice
+from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import builtin_kernel
+from opgauge.ops import AnyCase, parse_case
+from opgauge.service.store import cases, devices, specs
+from opgauge.service.store.tables import results, tunings
+from opgauge.wire.device import Device
+
+Match = Literal["exact", "nearest"]
+Search = Row[*tuple[Any, ...]]
+
+
+def sizes_of(case: AnyCase) -> list[int]:
+    """What shapes are compared by: the op's own sizes, such as rows and cols."""
+    sizes = [size for size in case.variables().values() if not isinstance(size, bool)]
+    return sizes or [math.prod(case.shape)]
+
+
+def look_up(
+    connection: Connection, conditions: Sequence[ColumnElement[bool]], shape: tuple[int, ...]
+) -> dict[int, Match]:
+    """By the tuning's id, among those that meet the conditions."""
+    query = select(tunings, *results.c["job", "description"]).join(results).where(*conditions)
+    groups = defaultdict(list)
+    for row in connection.execute(query.order_by(tunings.c.pull_request, tunings.c.result.desc())):
+        groups[row.family, row.model, row.driver, row.cache, row.kernel_name, row.builtin].append(
+            row
+        )
+    newest = [rows[0] for rows in groups.values()]
+    finder = _Finder(connection, newest, shape)
+    return dict(filter(None, map(finder.nearest, groups.values())))
+
+
+class _Finder:
+    def __init__(
+        self, connection: Connection, examples: Sequence[Search], shape: tuple[int, ...]
+    ) -> None:
+        self._connection = connection
+        self._job_kernel = cache(lambda job: specs.options(connection, job).kernel)
+        self._devices = devices.load(connection, (row.description for row in examples))
+        case_keys = {row.family: row.case_key for row in examples}
+        by_key = cases.load(connection, case_keys.values())
+        self._targets = {name: _reshaped(by_key[key], shape) for name, key in case_keys.items()}
+
+    def nearest(self, rows: Sequence[Search]) -> tuple[int, Match] | None:
+        """`rows` are of one kernel's name. The first is of its present version, which decides."""
+        present = rows[0]
+        if (target := self._targets[present.family]) is None:
+            return None
+        work_key, sizes = target.work_key(), sizes_of(target)
+        device = self._devices[present.description]
+        given = None if present.builtin else self._job_kernel(present.job)
+
+        def distance(row: Search) -> tuple[bool, float]:
+            ratios = (max(a, 1) / max(b, 1) for a, b in zip(sizes, row.sizes, strict=False))
+            return row.work_key != work_key, sum(abs(math.log(ratio)) for ratio in ratios)
+
+        for row in sorted(rows, key=distance):
+            is_exact = row.work_key == work_key
+            has_run_there = is_exact and (given is None or row.kernel_hash == present.kernel_hash)
+            if has_run_there or self._fits(row, given, target, device):
+                return row.id, "exact" if is_exact else "nearest"
+        return None
+
+    def _fits(self, row: Search, given: Manifest | None, target: AnyCase, device: Device) -> bool:
+        """Whether the winner is a candidate at that shape: its `when` holds, and it has room."""
+        own = target if row.builtin else cases.load(self._connection, [row.case_key])[row.case_key]
+        try:
+            planner = Planner(given or builtin_kernel(own, device.backend), target, device)
+            return planner.find(Choice(**row.best)) is not None
+        except (BadInput, Unsupported):
+            return False
+
+
+def _reshaped(case: AnyCase, shape: tuple[int, ...]) -> AnyCase | None:
+    """None where this kind of work cannot have that shape."""
+    try:
+        return parse_case(case.work() | {"shape": shape})
+    except ValidationError:
+        return None
