@@ -14,6 +14,15 @@ Location = tuple[str | int, ...]
 
 _MOST_SUGGESTED = 60
 _LONGEST_QUOTE = 60
+_KINDS = {
+    "bool_type": "true or false",
+    "int_type": "a number",
+    "float_type": "a number",
+    "string_type": "text",
+    "list_type": "a list",
+    "dict_type": "named fields",
+    "model_type": "named fields",
+}
 
 
 def validate(model: type[Model], fields: object) -> Model:
@@ -37,7 +46,9 @@ def explain(
     findings: dict[Location, BadInput] = {}
     for place, error in placed:
         if place not in findings and not (place in parents and _is_vague(error)):
-            findings[place] = BadInput(_cause(error, model), ".".join(map(str, place)))
+            kinds = [_KINDS.get(other["type"]) for at, other in placed if at == place]
+            cause = _cause(_of_any_kind(error, kinds), model)
+            findings[place] = BadInput(cause, ".".join(map(str, place)))
         if len(findings) == limits.MISTAKES:
             break
     return list(findings.values())
@@ -49,6 +60,13 @@ def suggest(name: str, known: Sequence[str]) -> str:
     if near := difflib.get_close_matches(name[:_LONGEST_QUOTE].lower(), offered, n=1):
         return f"did you mean {near[0]}?"
     return f"use one of {', '.join(offered)}{', ...' if len(offered) < len(known) else ''}"
+
+
+def _of_any_kind(error: Mapping[str, Any], kinds: list[str | None]) -> Mapping[str, Any]:
+    """A value that is of no member's kind is told all of them, and not only the first."""
+    if len(kinds) < 2 or None in kinds:
+        return error
+    return {**error, "msg": f"should be {', or '.join(map(str, dict.fromkeys(kinds)))}"}
 
 
 def _is_vague(error: Mapping[str, Any]) -> bool:

@@ -37,6 +37,11 @@ class Device(Answer):
         return (self.backend, self.name, self.driver)
 
 
+def _plain(name: str) -> str:
+    """A name that was copied from a web page may hold no-break spaces."""
+    return " ".join(name.casefold().split())
+
+
 class DeviceSelector(Request):
     """Every field that is given must match."""
 
@@ -52,7 +57,7 @@ class DeviceSelector(Request):
             self.backend in (None, device.backend)
             and self.kind in (None, device.kind)
             and self.id in (None, device.id)
-            and (self.name or "").casefold() in device.name.casefold()
+            and _plain(self.name or "") in _plain(device.name)
             and set(self.tags) <= set(device.tags)
         )
 

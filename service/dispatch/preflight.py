@@ -4,7 +4,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, zip_longest
 
 from opgauge.base.errors import BadInput
 from opgauge.base.models import fingerprint
@@ -67,7 +66,8 @@ def _most_varied_first(cases: list[AnyCase]) -> Iterator[tuple[int, AnyCase]]:
         program = case.brief().get("program") if case.has_custom_code else None
         work = fingerprint([case.work(), program])
         families.setdefault(family_key(case), {}).setdefault(work, (index, case))
-    return filter(None, chain(*zip_longest(*(family.values() for family in families.values()))))
+    turns = [turn for family in families.values() for turn in enumerate(family.values())]
+    return (placed for _, placed in sorted(turns, key=lambda turn: turn[0]))
 
 
 def _check_kernel(kernel: Manifest, case: AnyCase, device: Device, field: str) -> None:

@@ -81,6 +81,9 @@ JOBS = {
     "a long op name": lambda: case(op="layernorm" * 120_000),
     "a long value": lambda: case(data="?" * MEGABYTE),
     "a long formula": lambda: fused("x+" * 500_000),
+    "a wrong last formula": lambda: {
+        "cases": [fused(f"softmax(x * {n})")["cases"][0] for n in range(10_000)] + [0]
+    },
     "too many tensors": lambda: fused("x", **names(100_000, {})),
     "a tune list of wrong values": lambda: kernel(tune={"L": [[]] * 400_000}),
     "a tune list that is too long": lambda: kernel(tune={"L": [0] * 500_000}),
@@ -137,6 +140,13 @@ OTHER_FILES = {
     "known title.json": (
         load_known_failures,
         lambda: compact({"failure": [{"reason": "r", "case": "argmax" + " f16" * 250_000}]}),
+    ),
+}
+# Only the service, which knows the devices, can tell that these are wrong.
+PLANNED_JOBS = {
+    "cases of many families": lambda: (
+        kernel(when="unknown")
+        | {"cases": [CASE | c for n in range(1, 9_000) for c in ({"eps": n}, {"shape": [2, n]})]}
     ),
 }
 OTHER_ROUTES = {
@@ -218,7 +228,7 @@ def _message(take, given):
 
 # Each takes an HTTP client and a folder. It gives the input's size, and a call that sends it.
 INPUTS = (
-    {f"API: {name}": _posted("jobs", build) for name, build in JOBS.items()}
+    {f"API: {name}": _posted("jobs", build) for name, build in (JOBS | PLANNED_JOBS).items()}
     | {f"API: {route}": _posted(route, build) for route, build in OTHER_ROUTES.items()}
     | {f"client: {name}": _submitted(build) for name, build in JOBS.items()}
     | {f"form: {name}": _typed(build) for name, build in FORMS.items()}

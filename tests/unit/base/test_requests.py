@@ -82,6 +82,11 @@ def test_a_known_failure_with_an_empty_field_is_refused(field):
     assert mistakes(KnownFailures, {"failure": [entry]}) == [f"failure.0.{field}"]
 
 
+def test_a_value_of_no_members_kind_is_told_them_all():
+    with pytest.raises(BadInput, match="should be a number, or true or false, not None"):
+        validate(Whole, {"table": {"a": [None]}})
+
+
 def test_a_long_quote_loses_its_middle():
     message = BadInput(f"{'x' * 100_000!r} is not a shape").message
     assert len(message) <= 1_000
