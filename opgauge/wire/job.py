@@ -97,10 +97,12 @@ class Job(Answer):
     id: str
     status: JobStatus
     passed: bool
-    """Done, with at least one `pass`, and nothing but `pass` and `unsupported`."""
+    """Done, with at least one `pass`, nothing but `pass` and `unsupported`, and none unsanitized."""
     total: int
     """How many results the job has when it is done."""
     counts: dict[Verdict, int] = Field(default_factory=dict)
+    unsanitized: int = 0
+    """How many results lack the sanitizer's check that was asked for, since the tool is missing."""
     labels: dict[str, str] = Field(default_factory=dict)
     created_at: datetime
     finished_at: datetime | None = None

@@ -69,7 +69,7 @@ def row_of(connection: Connection, job_id: str) -> Row[Any]:
 
 def as_job(row: Row[Any]) -> Job:
     passed = row.status == "done" and "pass" in row.counts and row.counts.keys() <= HARMLESS
-    return Job(**row._mapping, passed=passed)
+    return Job(**row._mapping, passed=passed and not row.unsanitized)
 
 
 def _with_causes(db: Database, connection: Connection, rows: Sequence[Row[Any]]) -> list[Job]:

@@ -47,6 +47,9 @@ class Progress:
         unseen = verdicts.keys() - self.counts.keys()
         facets.add(self.connection, self.job.number, (("verdict", name) for name in unseen))
         self.counts.update(verdicts)
+        skipped = filter(None, (outcome.not_sanitized for outcome in new.values()))
+        if unsanitized := sum(why.tool_missing for why in skipped):
+            self.change_job(unsanitized=self.job.unsanitized + unsanitized)
         if self.counts.total() == self.job.total:
             self.end("done")
         else:

@@ -17,7 +17,7 @@ from opgauge.service.store import (
     pools,
     results,
     specs,
-    tunings,
+    winners,
 )
 from opgauge.service.store.database import Database
 from opgauge.service.store.progress import Progress, hold, locking, open_slots
@@ -186,8 +186,7 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
     connection, slots = progress.connection, open_slots(task)
     options = specs.options(connection, task.job)
     by_key = cases.load(connection, (slot.case_key for slot in slots))
-    work = {key: case.work_key() for key, case in by_key.items()}
-    winners = tunings.winners(connection, device, work.values(), options.cache)
+    stored = winners.for_cases(connection, device, progress.job.labels, options, by_key)
     model = devices.model_of(device)
     return Task(
         id=task.id,
@@ -199,7 +198,8 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
             TaskCase(
                 index=slot.case_index,
                 case=by_key[slot.case_key],
-                tunings=winners.get(work[slot.case_key], {}),
+                winners=stored[slot.case_key],
+                tunings={each.kernel.hash: each for each in reversed(stored[slot.case_key])},
             )
             for slot in slots
         ],

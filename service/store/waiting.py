@@ -70,7 +70,8 @@ class _Lab:
                 return
         running = {self._running.get((device.host, device.processor)) for device in takers}
         if others := sorted(filter(None, running - {job.id})):
-            yield f"other jobs are ahead of it: {_title(planned)} runs job {_some(others)}"
+            held = f"the processor of {_title(planned)} is held by job {_some(others)}"
+            yield f"other jobs are ahead of it: {held}"
         elif (
             running == {None} and job.status == "queued" and now() > job.created_at + _PICK_UP_TIME
         ):

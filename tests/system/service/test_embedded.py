@@ -7,7 +7,7 @@ import pytest
 
 from opgauge.service import server
 from opgauge.service.dispatch.embedded import processor
-from opgauge.wire.result import Outcome
+from opgauge.wire.result import NotSanitized, Outcome
 from tests.support.services import FakeRunner, client_of, eventually, fake_device, service_with
 from tests.system.service.api import CASE, Api, cases, refusal
 
@@ -36,6 +36,15 @@ def indexes(runner):
 def test_passed_needs_a_pass_and_no_failure(start_lite, verdicts, passed):
     api = start_lite(FakeRunner(answer=lambda _, case: Outcome(verdict=verdicts[case.index])))
     assert api.run(cases=cases(len(verdicts)))["passed"] is passed
+
+
+@pytest.mark.parametrize("tool_missing", [True, False])
+def test_a_job_whose_sanitizer_is_missing_has_not_passed(start_lite, tool_missing):
+    skipped = NotSanitized(reason="no tool", tool_missing=tool_missing)
+    api = start_lite(FakeRunner(answer=lambda *_: Outcome(verdict="pass", not_sanitized=skipped)))
+    job = api.run(cases=cases(2), sanitize=True)
+    assert (job["passed"], job["unsanitized"]) == (not tool_missing, 2 * tool_missing)
+    assert ("did not check 2 results" in api.send("GET", f"/jobs/{job['id']}").text) is tool_missing
 
 
 def test_a_higher_priority_goes_first_and_equals_in_their_order(start):

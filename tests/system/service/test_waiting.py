@@ -27,7 +27,8 @@ def test_other_jobs_ahead(start):
     eventually(lambda: runner.tasks)
     behind = api.submit()
     cause = cause_of(api, behind)
-    assert cause == f"other jobs are ahead of it: Test GPU (opencl) runs job {running}"
+    assert cause.startswith("other jobs are ahead of it")
+    assert cause.endswith(f"Test GPU (opencl) is held by job {running}")
     assert [job["waiting"] for job in api.items("jobs")] == [[cause], []]
     assert api.post(f"jobs/{behind}/cancel")["waiting"] == []
 
