@@ -102,7 +102,7 @@ class Job(Answer):
     """How many results the job has when it is done."""
     counts: dict[Verdict, int] = Field(default_factory=dict)
     unsanitized: int = 0
-    """How many results lack the sanitizer's check that was asked for, since the tool is missing."""
+    """How many results lack the sanitizer's check that was asked for: the tool is missing."""
     labels: dict[str, str] = Field(default_factory=dict)
     created_at: datetime
     finished_at: datetime | None = None
