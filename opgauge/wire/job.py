@@ -97,7 +97,7 @@ class Job(Answer):
     id: str
     status: JobStatus
     passed: bool
-    """Done, with at least one `pass`, nothing but `pass` and `unsupported`, and none unsanitized."""
+    """Done, with at least one `pass`, nothing but `pass` and `unsupported`, none unsanitized."""
     total: int
     """How many results the job has when it is done."""
     counts: dict[Verdict, int] = Field(default_factory=dict)

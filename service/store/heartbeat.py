@@ -4,6 +4,7 @@ A frozen server keeps its connections open, so no socket ever times out. Nor wou
 statement do, since a migration or a wait for a lock may rightly be long.
 """
 
+import logging
 import os
 import socket
 import threading
@@ -17,6 +18,8 @@ from sqlalchemy import Dialect, Engine, event, exc, func, select
 from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
 from opgauge.service.store.columns import follow_clock
+
+log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1.0
 _ANSWER_SECONDS = 3.0
@@ -69,6 +72,8 @@ class Heartbeat:
                 alarm.cancel()
 
     def _cut_off(self) -> None:
+        if not self._is_silent:
+            log.warning("the database does not answer, so its connections are closed")
         self._is_silent = True
         with self._lock:
             connections = list(self._connections)

@@ -85,8 +85,8 @@ def _with_causes(db: Database, connection: Connection, rows: Sequence[Row[Any]])
 def _stall(db: Database, row: Row[Any]) -> str | None:
     if row.finished_at is not None:
         return None
-    if failure := db.write_failure:
-        return f"its results cannot be stored, because {failure}"
+    if failure := waiting.store_failure(db):
+        return failure
     if now() > row.deadline + _TIME_TO_EXPIRE:
         return "its deadline has passed, and the service has not been able to end it"
     return None

@@ -113,13 +113,14 @@ def expire(db: Database) -> None:
     for number in numbers:
         with hold(db, locking(jobs.c.number == number)) as progress:
             if progress is not None:
-                _lose_open_cases(progress)
+                _lose_open_cases(db, progress)
 
 
-def _lose_open_cases(progress: Progress) -> None:
+def _lose_open_cases(db: Database, progress: Progress) -> None:
     connection, job = progress.connection, progress.job
     reason = "the job's deadline passed before this case had a result"
-    if causes := waiting.causes(connection, [job]).get(job.number):
+    failure = waiting.store_failure(db)
+    if causes := [failure] if failure else waiting.causes(connection, [job]).get(job.number):
         reason += f", while the job waited: {'; '.join(causes)}"
     for task in connection.execute(select(tasks).where(tasks.c.job == job.number)).all():
         progress.lose(task, reason)

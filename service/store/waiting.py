@@ -9,6 +9,7 @@ from sqlalchemy import Connection, Row, func, select
 
 from opgauge.service.store import devices, host_faults, pools
 from opgauge.service.store.columns import now
+from opgauge.service.store.database import Database
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.device import Device
@@ -40,6 +41,12 @@ def causes(connection: Connection, job_rows: Sequence[Row[Any]]) -> dict[int, li
         for cause in lab.causes(unfinished[share.job], share):
             found.setdefault(share.job, {})[cause] = None
     return {number: list(sentences) for number, sentences in found.items()}
+
+
+def store_failure(db: Database) -> str | None:
+    """What holds up every open job at once, and outweighs their own causes."""
+    failure = db.write_failure
+    return failure and f"its results cannot be stored, because {failure}"
 
 
 class _Lab:
