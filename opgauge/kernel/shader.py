@@ -8,6 +8,7 @@ from opgauge.kernel.plan import Argument, Extent, FixedSize, SpecValue
 from opgauge.kernel.spirv_constants import NumberType
 
 MOST_PUSHED_VALUES = 1024
+_SUBGROUP_CAPABILITY = 61
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,11 @@ class Shader:
     """The specialization constant that sets each dimension; None where it is fixed."""
     reads_length: bool
     """Whether it asks a buffer for its length, and so must be bound to the exact range."""
+    has_loops: bool
+
+    @property
+    def uses_subgroups(self) -> bool:
+        return _SUBGROUP_CAPABILITY in self.capabilities
 
     @property
     def pushed_bytes(self) -> int:

@@ -64,6 +64,7 @@ class _Op(IntEnum):
     DECORATE = 71
     MEMBER_DECORATE = 72
     COPY_OBJECT = 83
+    LOOP_MERGE = 246
     EXECUTION_MODE_ID = 331
 
 
@@ -200,6 +201,7 @@ class _Module:
             local_size=(x, y, z),
             local_size_ids=ids,
             reads_length=bool(self._all[_Op.ARRAY_LENGTH]),
+            has_loops=bool(self._all[_Op.LOOP_MERGE]),
         )
 
     def _read_constants(self, values: Mapping[int, bytes]) -> None:

@@ -13,8 +13,6 @@ from opgauge.kernel.shader import Slot
 from opgauge.runners.backends import base, glslang
 from opgauge.runners.backends.vulkan_device import Physical
 
-_SUBGROUP_CAPABILITY = 61
-
 
 def descriptor_type(slot: Slot) -> int:
     uniform, storage = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
@@ -129,7 +127,7 @@ class Pipeline(base.Kernel):
     def _subgroups(self, physical: Physical) -> tuple[int, Any]:
         """A stage's flags and next struct, which hold it to full subgroups of the size that the
         manifest was told. Left alone, some drivers pick a size for each shader."""
-        if _SUBGROUP_CAPABILITY not in self.shader.capabilities:
+        if not self.shader.uses_subgroups:
             return 0, None
         size, required = physical.device.limits.subgroup_size, None
         if math.prod(self.local) <= size * physical.most_sized_subgroups:
@@ -137,7 +135,8 @@ class Pipeline(base.Kernel):
                 requiredSubgroupSize=size
             )
         is_full = "full_subgroups" in physical.device.features and self.local[0] % size == 0
-        return is_full * vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT, required
+        flag = vk.VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT
+        return flag if is_full else 0, required
 
 
 def _robustness(physical: Physical) -> Any:
