@@ -13,7 +13,7 @@ Table = dict[str, Any]
 
 def with_sources(fields: Table, folder: Path, prefix: str = "") -> Table:
     """The fields are not validated yet, so whatever is amiss is left for validation to report."""
-    given = fields.get("files", {})
+    given = fields.get("files") or {}
     if not isinstance(given, dict) or not isinstance(fields.get("variant"), list):
         return fields
     levels = _copied_levels(fields, folder, prefix)
@@ -45,7 +45,7 @@ def with_sources(fields: Table, folder: Path, prefix: str = "") -> Table:
 def with_spirv(owner: Table, folder: Path, prefix: str) -> Table:
     """A copy, in which a SPIR-V file's content stands for its path."""
     owner = dict(owner)
-    if str(owner.get("source")).lower().endswith(".spv") and "spirv" not in owner:
+    if str(owner.get("source")).lower().endswith(".spv") and owner.get("spirv") is None:
         owner["spirv"] = spirv_as_base64(owner.pop("source"), folder, f"{prefix}source")
     elif isinstance(owner.get("spirv"), str):
         owner["spirv"] = spirv_as_base64(owner["spirv"], folder, f"{prefix}spirv")
@@ -75,7 +75,7 @@ def _include_folders(fields: Table, folder: Path, field: str) -> dict[str, Path]
         return {}
     found = {}
     for index, name in enumerate(names):
-        if any(Path(name) in Path(str(held)).parents for held in fields.get("files", ())):
+        if any(Path(name) in Path(str(held)).parents for held in fields.get("files") or ()):
             continue
         found[name] = locate(folder, name)
         if not found[name].is_dir():

@@ -1,12 +1,15 @@
 """From a Vulkan program's file to validated SPIR-V, by the system's glslang and spirv-val."""
 
 import functools
+import os
 import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import Program
@@ -36,14 +39,15 @@ def _compile(compiler: Path, folder: Path, program: Program) -> bytes:
     if program.entry != "main":
         defines.append(f"-D{program.entry}=main")
     options = ["-V", "-S", "comp", "--target-env", program.target or "vulkan1.1", "--quiet"]
-    options += [*defines, f"-I{(folder / program.source).parent}", *program.flags]
+    # Read from stdin, the text finds its headers from the working folder.
+    beside = (folder / program.source).parent
     with tempfile.TemporaryDirectory() as scratch:
-        source, binary = Path(scratch, "shader"), Path(scratch, "shader.spv")
-        source.write_text(_whole_text(folder, program), encoding="utf-8")
-        if log := _failure([compiler, *options, "-o", binary, source]):
+        binary = Path(scratch, "shader.spv")
+        command = [compiler, "--stdin", *options, *defines, "-I.", *program.flags, "-o", binary]
+        if log := _failure(command, cwd=beside, input=_whole_text(folder, program)):
             if "Missing entry point" in log and "compilation errors" not in log:
                 raise InterfaceMismatch(f"{program.source} has no function {program.entry!r}")
-            raise CompileError(log.replace(str(source), program.source))
+            raise CompileError(re.sub(r"(?<=: )\./", f"{beside}/", log.removeprefix("stdin\n")))
         return binary.read_bytes()
 
 
@@ -56,13 +60,16 @@ def _whole_text(folder: Path, program: Program) -> str:
     head, body = (text[: version.end()], text[version.end() :]) if version else ("", text)
     lines = [head or "#version 450", "#extension GL_GOOGLE_include_directive : enable"]
     if program.preamble:
-        lines.append(f'#include "{folder / program.preamble}"')
+        lines.append(f'#include "{os.path.relpath(folder / program.preamble, path.parent)}"')
     first_line = head.count("\n") + 1
     return "\n".join([*lines, f'#line {first_line} "{path}"', body, ""])
 
 
-def _failure(command: list[str | Path]) -> str | None:
-    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+def _failure(command: Sequence[object], **more: Any) -> str | None:
+    words = list(map(str, command))
+    done = subprocess.run(
+        words, capture_output=True, encoding="utf-8", errors="replace", check=False, **more
+    )
     if done.returncode == 0:
         return None
     return (done.stdout + done.stderr).strip() or f"exit status {done.returncode}"
