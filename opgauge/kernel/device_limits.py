@@ -15,7 +15,7 @@ class Limits(Answer):
     """Bytes in one tensor."""
     memory: int
     subgroup_size: int
-    """The smallest that the driver may choose; 0 where the API does not say."""
+    """The threads of a subgroup, warp or wave; 0 where the API does not say."""
     compute_units: int
     """0 where the API does not say."""
     cache_bytes: int

@@ -1,15 +1,17 @@
-"""The bounded expressions of a manifest."""
+"""The bounded expressions of a manifest. Each is parsed once, and becomes a tree of small
+functions; Python never executes a user's text."""
 
 import ast
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partial
 from typing import Any
-
-import simpleeval
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.kernel.functions import FUNCTIONS, bounded, spliced
+
+Evaluator = Callable[["Scope"], Any]
 
 
 def _multiply(left: Any, right: Any) -> Any:
@@ -41,12 +43,38 @@ def _list(values: Iterable[object]) -> tuple[object, ...]:
     return tuple(bounded(items))
 
 
-_OPERATORS = simpleeval.DEFAULT_OPERATORS | {
+def _refuse(*values: object) -> None:
+    raise TypeError("@ is no operator here")
+
+
+_OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.Add: _add,
+    ast.Sub: operator.sub,
     ast.Mult: _multiply,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
     ast.Mod: _remainder,
     ast.Pow: _power,
+    ast.MatMult: _refuse,
     ast.LShift: lambda value, places: _multiply(value, _power(2, places)),
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Invert: operator.invert,
+    ast.Not: operator.not_,
+    ast.UAdd: operator.pos,
+    ast.USub: operator.neg,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Is: operator.is_,
+    ast.IsNot: operator.is_not,
+    ast.In: lambda item, items: item in items,
+    ast.NotIn: lambda item, items: item not in items,
 }
 
 _SYNTAX = (
@@ -56,7 +84,13 @@ _SYNTAX = (
 )  # fmt: skip
 
 
-@lru_cache(maxsize=8192)
+def _remembered(make: Callable[[str], Any]) -> Callable[[str], Any]:
+    """A long expression's tree is large, so few of those are kept."""
+    short, long = lru_cache(4096)(make), lru_cache(64)(make)
+    return lambda text: short(text) if len(text) <= 200 else long(text)
+
+
+@_remembered
 def parse(text: str) -> ast.expr:
     """Raises ValueError for anything outside the language, before any case is known."""
     if len(text) > limits.EXPRESSION_CHARS:
@@ -78,6 +112,77 @@ def parse(text: str) -> ast.expr:
     return tree
 
 
+@_remembered
+def _evaluator(text: str) -> Evaluator:
+    return _build(parse(text))
+
+
+def _build(node: ast.expr | None) -> Evaluator:
+    match node:
+        case None:
+            return lambda scope: None
+        case ast.Constant(value):
+            return lambda scope: value
+        case ast.Name(name):
+            return lambda scope: scope.look_up(name)
+        case ast.Attribute(_, name):
+            return lambda scope: scope.device_fact(name)
+        case ast.BinOp(left, op, right):
+            return _applied(_OPERATORS[type(op)], left, right)
+        case ast.UnaryOp(op, operand):
+            return _applied(_OPERATORS[type(op)], operand)
+        case ast.Call(ast.Name(name), operands):
+            return _applied(FUNCTIONS[name], *operands)
+        case ast.Subscript(items, index):
+            return _applied(operator.getitem, items, index)
+        case ast.Slice(lower, upper, step):
+            return _applied(slice, lower, upper, step)
+        case ast.Tuple(operands) | ast.List(operands):
+            return _applied(lambda *values: _list(values), *operands)
+    return _build_lazy(node)
+
+
+def _applied(function: Callable[..., Any], *operands: ast.expr | None) -> Evaluator:
+    parts = [_build(operand) for operand in operands]
+    if len(parts) == 2:
+        left, right = parts
+        return lambda scope: function(left(scope), right(scope))
+    return lambda scope: function(*[part(scope) for part in parts])
+
+
+def _build_lazy(node: ast.expr) -> Evaluator:
+    """The forms that work out only what they need."""
+    if isinstance(node, ast.IfExp):
+        test, chosen, other = _build(node.test), _build(node.body), _build(node.orelse)
+        return lambda scope: chosen(scope) if test(scope) else other(scope)
+    if isinstance(node, ast.BoolOp):
+        return partial(_first_that_is, isinstance(node.op, ast.Or), list(map(_build, node.values)))
+    assert isinstance(node, ast.Compare)
+    pairs = zip(node.ops, node.comparators, strict=True)
+    return partial(
+        _compare, _build(node.left), [(_OPERATORS[type(op)], _build(x)) for op, x in pairs]
+    )
+
+
+def _first_that_is(truth: bool, parts: list[Evaluator], scope: "Scope") -> Any:
+    for part in parts:
+        if bool(value := part(scope)) is truth:
+            break
+    return value
+
+
+def _compare(
+    first: Evaluator, links: list[tuple[Callable[..., Any], Evaluator]], scope: "Scope"
+) -> bool:
+    left = first(scope)
+    for holds, following in links:
+        right = following(scope)
+        if not holds(left, right):
+            return False
+        left = right
+    return True
+
+
 class Scope:
     """Evaluates expressions over some names. A `let` is worked out when it is first needed, so
     `when` can guard one that would divide by zero."""
@@ -89,12 +194,6 @@ class Scope:
         self._pending: set[str] = set()
         self._tunables: Mapping[str, object] = {}
         self.read_a_tunable = False
-        self._evaluator = simpleeval.SimpleEval(_OPERATORS, FUNCTIONS, self._look_up)
-        self._evaluator.nodes |= {
-            ast.Tuple: self._sequence,
-            ast.List: self._sequence,
-            ast.Attribute: self._device_attribute,
-        }
 
     def assign(self, tunables: Mapping[str, object]) -> None:
         """Move on to another candidate."""
@@ -116,11 +215,10 @@ class Scope:
             if isinstance(expression, list):
                 items = enumerate(expression)
                 return _list(self.evaluate(item, f"{field}.{index}") for index, item in items)
-            return self._evaluator.eval(expression, parse(expression))
+            return _evaluator(expression)(self)
         except BadInput:
             raise
         except (
-            simpleeval.InvalidExpression,
             ArithmeticError,
             LookupError,
             RecursionError,
@@ -129,8 +227,7 @@ class Scope:
         ) as error:
             raise BadInput(f"{expression!r}: {error}", field) from None
 
-    def _look_up(self, node: ast.Name) -> object:
-        name = node.id
+    def look_up(self, name: str) -> object:
         if name in self._tunables:
             self.read_a_tunable = True
             return self._tunables[name]
@@ -149,11 +246,8 @@ class Scope:
         known = ", ".join(sorted({*self._given, *self._lets, *self._tunables}))
         raise ValueError(f"{name} is not defined; this case has {known}")
 
-    def _sequence(self, node: ast.Tuple | ast.List) -> tuple[object, ...]:
-        return _list(self._evaluator._eval(item) for item in node.elts)
-
-    def _device_attribute(self, node: ast.Attribute) -> object:
+    def device_fact(self, name: str) -> object:
         device: Any = self._given["device"]
-        if node.attr not in device:
-            raise ValueError(f"device has no {node.attr}; it has {', '.join(device)}")
-        return device[node.attr]
+        if name not in device:
+            raise ValueError(f"device has no {name}; it has {', '.join(device)}")
+        return device[name]

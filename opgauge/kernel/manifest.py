@@ -13,6 +13,8 @@ from opgauge.base import limits
 from opgauge.base.models import Backend, Request, TunableValue, fingerprint
 from opgauge.kernel.expressions import parse
 
+_NOT_EXPRESSIONS = ("files", "source", "spirv", "preamble", "op_file")
+
 
 def _parses(text: str) -> str:
     parse(text)
@@ -175,12 +177,23 @@ class Manifest(Shared):
     """What a user's own op file holds. The client fills this in when `op` is such a file's path."""
     backend: Backend
     variant: list[Variant] = Field(min_length=1, max_length=limits.VARIANTS)
+    set: dict[Identifier, Any] = Field(default_factory=dict, max_length=64)
+    """Fields for the suite's cases, and defaults for others. A list means each of its values."""
     when: Expression = True
     """Must hold beside each variant's own."""
     include: list[FileName | Literal["."]] = Field(default_factory=list, max_length=32)
     """Folders among `files` in which headers are looked for."""
     files: dict[FileName, str] = Field(default_factory=dict, max_length=limits.SOURCE_FILES)
     """Sources and headers by relative path. The client fills this in from a manifest file."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_quick_to_parse(cls, given: object) -> object:
+        if _expression_chars(given) > limits.MANIFEST_CHARS:
+            raise ValueError(
+                f"apart from its sources, a manifest may hold {limits.MANIFEST_CHARS} characters"
+            )
+        return given
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -251,6 +264,16 @@ class Manifest(Shared):
     def hash(self) -> str:
         """Changes with anything that could change a result or a timing, and so not with `name`."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"name"}))
+
+
+def _expression_chars(value: object, key: str = "") -> int:
+    if isinstance(value, dict):
+        # In these tables the keys are the user's own, and may spell a field's name.
+        code = () if key in ("let", "defines", "scratch", "repeat") else _NOT_EXPRESSIONS
+        return sum(_expression_chars(v, k) for k, v in value.items() if k not in code)
+    if isinstance(value, list):
+        return sum(_expression_chars(v) for v in value if isinstance(v, str | dict | list))
+    return len(value) + 8 if isinstance(value, str) else 0
 
 
 def is_source_text(source: str) -> bool:

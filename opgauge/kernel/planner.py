@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -82,6 +83,7 @@ class Planner:
         self._inline_names = inline_names(manifest)
         self._variants = manifest.whole_variants()
         self._no_room: Unsupported | None = None
+        self._give_up_at = math.inf
         self._past_grid: Candidate | None = None
         names = {
             **case.names(),
@@ -93,10 +95,13 @@ class Planner:
             for name, variant in self._variants.items()
         }
 
-    def check(self) -> None:
-        """Raise BadInput now, if planning this case later would."""
-        with suppress(Unsupported):
+    def check(self, give_up_at: float = math.inf) -> None:
+        """Raise BadInput now, if planning this case later would. Past `give_up_at` on the monotonic
+        clock, it returns with no finding."""
+        self._give_up_at = give_up_at
+        with suppress(Unsupported, TimeoutError):
             self.plan(self.default())
+        self._give_up_at = math.inf
 
     def default(self) -> Candidate:
         return next(self.candidates())
@@ -157,9 +162,14 @@ class Planner:
         return Candidate(name, config, position, ranked=variant.rank is not None)
 
     def _scope(self, candidate: Candidate) -> Scope:
+        self._mind_the_time()
         scope = self._scopes[candidate.variant]
         scope.assign(candidate.config)
         return scope
+
+    def _mind_the_time(self) -> None:
+        if time.monotonic() > self._give_up_at:
+            raise TimeoutError
 
     def _applies(self, variant: Variant, scope: Scope) -> bool:
         return all(scope.evaluate(level.when, "when") for level in (self.manifest, variant))
@@ -218,6 +228,7 @@ class Planner:
             if (total := total + math.prod(counts)) > _MOST_STEPS:
                 raise Unsupported(f"{total} launches are past the limit of {_MOST_STEPS} a run")
             for turn in itertools.product(*map(range, counts)):
+                self._mind_the_time()
                 indices = dict(zip(launch.repeat, turn, strict=True))
                 own = outer.inner(indices, {}) if indices else outer
                 if own.evaluate(launch.when, f"{path}.when"):
