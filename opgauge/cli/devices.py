@@ -1,9 +1,13 @@
 """`opgauge devices` and `doctor`."""
 
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from opgauge.base.errors import NothingToRun
 from opgauge.cli import options
+
+if TYPE_CHECKING:
+    from opgauge.wire.device import BackendStatus
 
 _NO_DEVICE = "there is no device; `opgauge doctor` on a worker's host says what to install"
 
@@ -44,6 +48,7 @@ def doctor() -> None:
     """Say which back ends and sanitizers work on this host, and what to install for the rest."""
     from opgauge.cli.connect import settings
     from opgauge.cli.terminal import say
+    from opgauge.runners.session.readiness import problem_with
     from opgauge.runners.session.sanitizers import missing_tools
     from opgauge.runners.settings import RunnerSettings
     from opgauge.runners.worker import Worker
@@ -52,15 +57,9 @@ def doctor() -> None:
     cache, store = settings(RunnerSettings).cache_dir, settings(Settings)
     with closing(Worker()) as worker:
         backends = worker.backends()
+        problems = {device.id: problem_with(worker, device) for device in worker.devices()}
     for status in backends:
-        state = "ready" if status.devices else "no device"
-        say(f"{status.backend}: {state}", "bold green" if state == "ready" else "bold yellow")
-        for device in status.devices:
-            say(f"  {device.name} ({device.kind}), driver {device.driver}")
-        if status.problem:
-            say(f"  {status.problem}")
-        if status.remedy:
-            say(f"  to fix: {status.remedy}")
+        _report(status, problems)
     missing = missing_tools()
     say(f"sanitizers: {'some are missing' if missing else 'ready'}", "bold")
     for line in missing:
@@ -69,3 +68,24 @@ def doctor() -> None:
     say(f"cache: {cache}")
     if not any(status.devices for status in backends):
         raise NothingToRun("no back end has a device")
+    if all(problems.values()):
+        raise NothingToRun("no device could run a kernel")
+
+
+def _report(status: "BackendStatus", problems: dict[str, str | None]) -> None:
+    from opgauge.cli.terminal import say
+    from opgauge.runners.backends import intel_cpu
+
+    ready = [device for device in status.devices if not problems[device.id]]
+    state = "ready" if ready else "not working" if status.devices else "no device"
+    say(f"{status.backend}: {state}", "bold green" if ready else "bold yellow")
+    for device in status.devices:
+        say(f"  {device.name} ({device.kind}), driver {device.driver}")
+        if problem := problems[device.id]:
+            say(f"    it cannot run a kernel: {problem}", "yellow")
+    if status.problem:
+        say(f"  {status.problem}")
+    if status.remedy:
+        say(f"  to fix: {status.remedy}")
+    if status.backend == "opencl" and (advice := intel_cpu.advice(ready)):
+        say(f"  {advice}")
