@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from opgauge.base.errors import BadInput, OpgaugeError
-from opgauge.cli import admin, devices, import_model, run, source, stored, tunings, worker
+from opgauge.cli import admin, devices, import_model, init, run, source, stored, tunings, worker
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -26,6 +26,7 @@ app.command()(devices.doctor)
 app.command()(tunings.tunings)
 app.command("import")(import_model.import_model)
 app.command()(source.source)
+app.command()(init.init)
 app.command()(admin.serve)
 app.command()(worker.worker)
 app.add_typer(admin.token, name="token")

@@ -1,0 +1,70 @@
+"""A first manifest for a kernel on disk."""
+
+import base64
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from opgauge.base.errors import BadInput, InterfaceMismatch
+from opgauge.files.sources import SourceTree, locate, spirv_as_base64
+from opgauge.kernel import spirv
+from opgauge.kernel.drafting import signature as signatures
+from opgauge.kernel.drafting.draft import Draft, quoted
+from opgauge.kernel.drafting.matching import plain_name
+from opgauge.kernel.drafting.preprocessor import Preprocessed
+from opgauge.kernel.drafting.signature import Signature
+from opgauge.kernel.drafting.vocabulary import Vocabulary
+from opgauge.ops import parse_case, suites
+
+
+def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> str:
+    """As TOML, to be saved in `folder`."""
+    backend, found = _signatures(locate(Path(), str(kernel)), entry)
+    names = [each.entry for each in found]
+    if entry is not None and entry not in names:
+        raise BadInput(f"{kernel} has no kernel {entry!r}; it has: {', '.join(names)}", "--entry")
+    likely = (name for name in names if op in plain_name(name).replace("_", ""))
+    signature = found[names.index(entry or next(likely, names[0]))]
+    lines = [
+        f"name = {quoted(kernel.stem)}",
+        f"op = {quoted(op)}",
+        f"backend = {quoted(backend)}",
+        "",
+        "[[variant]]",
+        f"source = {quoted(os.path.relpath(kernel, folder))}",
+        *Draft(signature, _vocabulary(op, signature), backend, kernel.stem).lines(),
+    ]
+    if others := [name for name in names if name != signature.entry]:
+        lines.append(f"# TODO: the file also has {', '.join(others)}; add the launches it needs.")
+    return "\n".join([*lines, ""])
+
+
+def _signatures(path: Path, entry: str | None) -> tuple[str, list[Signature]]:
+    if path.suffix.lower() == ".spv":
+        code = base64.b64decode(spirv_as_base64(str(path), path.parent, "KERNEL"))
+        try:
+            shader = spirv.reflect(code, entry or "main")
+        except InterfaceMismatch as error:
+            raise BadInput(f"{path}: {error}") from None
+        return "vulkan", [signatures.spirv_signature(shader, entry or "main")]
+    tree = SourceTree()
+    tree.add(path, "KERNEL")
+    files, source = tree.files(), Preprocessed()
+    source.read(files.pop(tree.name(path)), {Path(name).name: files[name] for name in files})
+    if found := signatures.c_signatures(source.code):
+        backend = "hip" if "__global__" in source.code else "opencl"
+    elif "layout" in source.code:
+        backend, found = "vulkan", [signatures.glsl_signature(source.code, entry or "main")]
+    else:
+        raise BadInput(f"{path} has no OpenCL or HIP kernel, and no GLSL `layout`")
+    return backend, [replace(each, switches=tuple(source.switches)) for each in found]
+
+
+def _vocabulary(op: str, signature: Signature) -> Vocabulary:
+    if op == "extra-fuse":
+        # Its cases name their own tensors, so the kernel's names will do.
+        buffers = [each for each in signature.parameters if each.kind == "buffer"]
+        inputs = [each.name for each in buffers if each.is_readonly]
+        return Vocabulary(inputs, [b.name for b in buffers if not b.is_readonly], "rows", "cols")
+    suite = suites.expand("conformance", op)
+    return Vocabulary.of(parse_case({"op": op, "shape": suite[0].shape}), suite)

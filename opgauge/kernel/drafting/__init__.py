@@ -1,0 +1,1 @@
+"""Drafts a manifest from a kernel's signature."""
