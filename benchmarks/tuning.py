@@ -16,11 +16,12 @@ from benchmarks.peers import brute_force
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session.device_session import DeviceSession
-from opgauge.runners.session.loaded_case import LoadedCase, planner_for
+from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.timer import Timer
+from opgauge.runners.tuning.ceiling import Ceilings
 from opgauge.runners.worker import Worker
 from opgauge.wire.timing import Choice
 from tests.device.kernels.paths import as_on_a_gpu
@@ -58,15 +59,13 @@ def mnn_choice(case, device):
 
 def time_in_turns(choices, kernel, case, device):
     with cold_caches(), closing(Executor("opencl", RunnerSettings())) as executor:
-        session, planner = (
-            DeviceSession(device, executor),
-            planner_for(executor, kernel, case, device),
-        )
+        planner = planner_for(executor, kernel, case, device)
         loaded = LoadedCase(executor, case, lambda blob: b"", TIMEOUT_S, reuse=True)
         plans = [planner.plan(planner.find(choice)) for choice in choices]
         assert all(loaded.check(plan).verdict == "pass" for plan in plans)
-        bench = Bench(Timer(executor, device, "cold", TIMEOUT_S), session)
-        return [timing.median_us for timing in bench.time(loaded.workspace, plans)]
+        timer = Timer(executor, device, "cold", TIMEOUT_S)
+        ceiling = Ceilings(timer).moving(loaded.workspace.nbytes)
+        return [timing.median_us for timing in Bench().time(timer, loaded, plans, ceiling)]
 
 
 def main():

@@ -9,16 +9,17 @@ from opgauge.base.models import Backend
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
+from opgauge.runners.launch.evidence import FAULTS
+from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import locks
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.discovery import REMEDIES, discover
-from opgauge.runners.session.kernel_run import KernelRun
-from opgauge.runners.session.loaded_case import FAULTS, LoadedCase
+from opgauge.runners.session.kernel_steps import Planned, check_default, plan_kernel
 from opgauge.runners.session.sanitizers import VALIDATION
 from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.device import BackendStatus, Device
-from opgauge.wire.task import Task, TaskLink
+from opgauge.wire.task import HostFault, Task, TaskLink
 
 _HEALTH_CASE = parse_case({"op": "argmax", "shape": [8, 100]})
 _HEALTH_SECONDS = 30.0
@@ -51,7 +52,11 @@ class Worker:
         return [device for status in self.backends() for device in status.devices]
 
     def run(self, task: Task, link: TaskLink) -> None:
-        with suppress(Interrupted), self._using(task.device_id, link) as session:
+        with (
+            suppress(Interrupted),
+            _blaming_the_host(),
+            self._using(task.device_id, link) as session,
+        ):
             strayed = False
             try:
                 for index, outcome in TaskRun(session, task, link.blob).outcomes():
@@ -64,14 +69,11 @@ class Worker:
                     session.executor.close()
 
     def is_healthy(self, device_id: str) -> bool:
-        with suppress(Interrupted), self._using(device_id) as session:
-            kernel_run = KernelRun(session.executor, session.device, _HEALTH_CASE, None, {})
-            no_blobs: dict[str, bytes] = {}
-            loaded = LoadedCase(
-                session.executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS
-            )
-            kernel_run.check(loaded)
-            return kernel_run.outcome.verdict == "pass"
+        with suppress(Interrupted, HostFault, OSError), self._using(device_id) as session:
+            executor, no_blobs = session.executor, dict[str, bytes]()
+            planned = plan_kernel(executor, session.device, _HEALTH_CASE, None)
+            loaded = LoadedCase(executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS)
+            return isinstance(planned, Planned) and check_default(loaded, planned).evidence.passes
         return False
 
     def interrupt(self, device_id: str) -> None:
@@ -102,7 +104,7 @@ class Worker:
             finally:
                 # An idle worker holds no device memory.
                 session.sanitizing.close()
-                with suppress(*FAULTS):
+                with suppress(HostFault, *FAULTS):
                     executor.release_workspaces()
 
     def _discover(self, backend: Backend) -> BackendStatus:
@@ -122,3 +124,14 @@ class Worker:
         return Executor(
             backend, self._settings, Wrapping(environment=VALIDATION if validates else {})
         )
+
+
+@contextmanager
+def _blaming_the_host() -> Iterator[None]:
+    """No kernel runs in the worker's own process."""
+    try:
+        yield
+    except OSError as error:
+        raise HostFault(f"the worker's host refused it: {error}") from error
+    except MemoryError as error:
+        raise HostFault("the worker's host has too little memory for this case") from error

@@ -11,12 +11,13 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase, parse_case
 from opgauge.runners.executor.handle import Executor
+from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.session import locks
 from opgauge.runners.session.device_session import DeviceSession
-from opgauge.runners.session.loaded_case import LoadedCase, planner_for
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.timer import Timer
+from opgauge.runners.tuning.ceiling import Ceilings
 from opgauge.wire.device import Device
 from opgauge.wire.timing import Timing
 
@@ -79,8 +80,9 @@ class _Subject:
         executor.release_workspaces()
         for plan in plans:
             self._rig.run_unchecked(plan)
-        bench = Bench(Timer(executor, self._device, "cold", _TIMEOUT_S), self._session)
-        base, same, planted = bench.time(self._rig.workspace, plans)
+        timer = Timer(executor, self._device, "cold", _TIMEOUT_S)
+        ceiling = Ceilings(timer).moving(self._rig.workspace.nbytes)
+        base, same, planted = self._session.bench.time(timer, self._rig, plans, ceiling)
         facts = {"device": self._device, "case": self._case, "extra_rows": extra_rows}
         return Recorded(**facts, base=base, same=same, planted=planted)
 

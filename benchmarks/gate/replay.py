@@ -8,7 +8,7 @@ from benchmarks.gate.recording import Recorded
 from opgauge.gate.compare import compare
 from opgauge.gate.repeats import Runs
 from opgauge.gate.run import settled
-from opgauge.runners.session.task_run import as_rival
+from opgauge.runners.session.outcomes import as_rival
 from opgauge.wire.comparison import Change
 from opgauge.wire.result import KernelRef, Outcome, Result
 

@@ -1,6 +1,7 @@
 """One case's inputs, and the examination of a kernel on them."""
 
 import math
+import random
 from collections.abc import Callable
 from functools import cached_property
 
@@ -29,6 +30,18 @@ class CaseCheck:
         self._read_blob = read_blob
         self._reuse = reuse
         self._generation = generation
+        self._holds_right_outputs = False
+        self._spread: dict[str, float] = {}
+        """For each output, the largest distance that was seen between two right results."""
+
+    @property
+    def output_poison(self) -> dict[str, int]:
+        """The word that fills each output before a run."""
+        return {
+            name: poison_word(spec, self._case.poison())
+            for name, spec in self._case.tensor_specs().items()
+            if spec.role == "output"
+        }
 
     def fresh(self) -> "CaseCheck":
         """The same case on other values, unless the user's own tensors pin them. Nothing is made
@@ -45,6 +58,37 @@ class CaseCheck:
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
         """Run the kernel on what `load` wrote. Inputs that it damages are written again."""
+        findings = self._examine(memory, launch, runs)
+        self._holds_right_outputs = not findings.problems
+        return findings
+
+    def inspect(self, memory: Memory) -> list[Problem]:
+        """All that a run has left behind, where another launched it on poisoned outputs."""
+        trespasses = self._trespasses(memory)
+        if self._holds_right_outputs and not self._changes(memory):
+            return trespasses
+        self._download(memory)
+        is_sure = self._judge.has_intervals and self._judge.surely_passes()
+        problems = [] if is_sure else self._judge.judge().problems
+        self._holds_right_outputs = not problems
+        return trespasses + problems
+
+    def spot_check(self, memory: Memory) -> list[Problem]:
+        """Inspects such a run only if a random stretch of it is far from the last right result.
+        A kernel whose runs differ within the bound is so judged a few times, not every time."""
+        if not self._holds_right_outputs:
+            return self.inspect(memory)
+        outputs = list(self._outputs.values())
+        (output,) = random.choices(outputs, [each.spec.nbytes for each in outputs])
+        distance = output.distance_at(memory, random.randrange(output.stored.size))
+        if distance <= 2 * self._spread.get(output.name, 0.0):
+            return []
+        problems = self.inspect(memory)
+        if not problems and math.isfinite(distance):
+            self._spread[output.name] = distance
+        return problems
+
+    def _examine(self, memory: Memory, launch: Launch, runs: int) -> Findings:
         if runs == 1 and self._judge.has_intervals and (again := self._repeat(memory, launch)):
             return again
         trespasses = self._run(memory, launch)
@@ -85,10 +129,9 @@ class CaseCheck:
 
     @cached_property
     def _outputs(self) -> dict[str, HostBuffer]:
+        specs = self._case.tensor_specs()
         return {
-            name: HostBuffer(name, spec, poison_word(spec, self._case.poison()))
-            for name, spec in self._case.tensor_specs().items()
-            if spec.role == "output"
+            name: HostBuffer(name, specs[name], word) for name, word in self.output_poison.items()
         }
 
     @cached_property
@@ -146,6 +189,7 @@ class CaseCheck:
         return problems
 
     def _download(self, memory: Memory) -> None:
+        self._holds_right_outputs = False
         for output in self._outputs.values():
             output.download(memory)
 

@@ -1,7 +1,6 @@
 """Turning failures into few, small cases that can be run again."""
 
 import json
-import re
 import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -23,16 +22,8 @@ def fault_signature(case: Case, problems: Sequence[Problem]) -> str:
     if not problems:
         return case.op
     lead = problems[0]
-    parts = (case.op, lead.kind, lead.tensor, lead.location, _place(lead.pattern or ""))
+    parts = (case.op, lead.kind, lead.tensor, lead.location, lead.place)
     return ":".join(filter(None, parts))
-
-
-def _place(pattern: str) -> str | None:
-    """The patterns that point to a cause of their own, whatever else the kernel gets wrong."""
-    if "padding" in pattern:
-        return "padding"
-    start = re.fullmatch(r"(?:rows|elements) from ([\d,]+) on", pattern)
-    return "grid" if start and int(start[1].replace(",", "")) >= 65_535 else None
 
 
 def shrink(case: SomeCase, still_fails: Callable[[SomeCase], bool]) -> SomeCase:

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from opgauge.check.memory import Bytes, Memory
-from opgauge.tensor.spec import Array, TensorSpec, Where, tiles
+from opgauge.tensor.spec import Array, TensorSpec, Where, tiles, widen
 
 _TRANSFER_BYTES = 16 << 20
 _SAMPLES, _SAMPLE_BYTES = 6, 256 << 10
+_STRETCH_ELEMENTS = 4096
 
 # Quiet NaNs with a payload that no arithmetic makes, so that an element that was never written
 # differs from one that was computed from a guard.
@@ -92,6 +93,17 @@ class HostBuffer:
         picks = {pick * (len(stretches) - 1) // (_SAMPLES - 1) for pick in range(_SAMPLES)}
         parts = ((stretches[pick][0], bits(self.stored[stretches[pick][1]])) for pick in picks)
         return all(np.array_equal(self._read(memory, at, part), part) for at, part in parts)
+
+    def distance_at(self, memory: Memory, element: int) -> float:
+        """The largest difference on the device, in the stretch that holds this element."""
+        start = element - element % _STRETCH_ELEMENTS
+        own = bits(self.stored).flat[start : start + _STRETCH_ELEMENTS]
+        found = self._read(memory, start * own.itemsize, own)
+        if not (differs := found != own).any():
+            return 0.0
+        with np.errstate(all="ignore"):
+            theirs, ours = (widen(part[differs].view(self.stored.dtype)) for part in (found, own))
+            return float(np.nan_to_num(np.abs(theirs - ours), nan=np.inf, posinf=np.inf).max())
 
     def set_guards(self, memory: Memory, element_bits: int) -> None:
         for offset, band in self._guards(memory, element_bits):

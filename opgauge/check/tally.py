@@ -66,7 +66,7 @@ class Tally:
         pattern = describe(self._rows, self._cols, count, range(start, self._last + 1))
         message = f"{self._tensor}: {count:,} of {total:,} elements {_WORDING[self._kind]}"
         if pattern and count < total:
-            message += f", {pattern}"
+            message += f", {pattern.text}"
         if self._kind != "unwritten":
             message += f"; at {worst.index} got {worst.got:.9g}, wanted {worst.wanted:.9g}"
             if worst.bound:
@@ -78,7 +78,8 @@ class Tally:
             count=count,
             first=first,
             worst=worst,
-            pattern=pattern,
+            pattern=pattern.text if pattern else None,
+            place="grid" if pattern and pattern.is_past_grid else None,
             error_map=self._error_map(),
         )
 

@@ -18,6 +18,7 @@ ProblemKind = Literal[
     "nondeterministic",
     "race",
     "sanitizer",
+    "grid_limit",
 ]
 
 

@@ -150,7 +150,8 @@ def vendor_name(vendor_id: int, fallback: str) -> str:
 def c_source(folder: Path, program: Program) -> str:
     """The user's file is included rather than pasted, so that errors carry its name and lines."""
     defines = "".join(f"#define {name} {value}\n" for name, value in program.defines)
-    return f'{defines}#include "{folder / program.source}"\n'
+    names = filter(None, (program.preamble, program.source))
+    return defines + "".join(f'#include "{folder / name}"\n' for name in names)
 
 
 @dataclass(frozen=True)

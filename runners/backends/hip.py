@@ -211,6 +211,7 @@ class Hip(base.Context):
         local = dispatch.grid.local or (1, 1, 1)
         most = driver.funcGetAttribute(_MAX_THREADS_ATTRIBUTE, kernel.function)
         base.require_threads(local, most, kernel.entry)
+        dispatch.grid.require_room(local, self._device.limits)
         shared = sum(argument.nbytes for argument in dispatch.arguments)
         if shared > (room := self._device.limits.local_memory):
             raise Unsupported(f"{shared} bytes of shared memory are past the device's {room}")

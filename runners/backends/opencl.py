@@ -15,7 +15,7 @@ import pyopencl as cl
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import Extent, Program, resized
-from opgauge.runners.backends import base, opencl_calls, pocl
+from opgauge.runners.backends import base, intel_cpu, opencl_calls, pocl
 from opgauge.wire.device import Device, Limits
 
 # The build log goes into the result.
@@ -29,13 +29,15 @@ _SCALAR_BYTES = {"char": 1, "short": 2, "half": 2, "int": 4, "float": 4, "long":
 
 
 def adapters() -> list[base.Adapter]:
+    intel_cpu.offer_to_loader()
     try:
         platforms = cl.get_platforms()
     except cl.Error as error:
         raise base.Unavailable(f"no OpenCL driver is installed ({error})") from error
     found: dict[tuple[str, str, str, int], base.Adapter] = {}
     versions: Counter[tuple[str, str, int]] = Counter()
-    for platform in platforms:
+    # The extra's driver goes last, so that installing it changes no host's first device.
+    for platform in sorted(platforms, key=lambda each: intel_cpu.is_its_platform(each.name)):
         for index, native in enumerate(_devices_of(platform)):
             # The loader can list one driver twice, and two versions of it side by side.
             listing = (platform.version, native.driver_version, native.name, index)
@@ -118,6 +120,7 @@ class OpenCL(base.Context):
         if native.platform.name == pocl.PLATFORM:
             pocl.correct_target_cpu(native)
         self._native = native
+        self._device = device
         self._limits = device.limits
         self._context = cl.Context([native])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
@@ -170,7 +173,8 @@ class OpenCL(base.Context):
         try:
             built._build(options=options.encode(), devices=[self._native])
         except cl.Error as error:
-            raise base.CompileError(self._log(built) or str(error)) from error
+            log = intel_cpu.with_advice(self._log(built) or str(error), self._device)
+            raise base.CompileError(log) from error
         names = str(built.get_info(cl.program_info.KERNEL_NAMES)).split(";")
         if program.entry not in names:
             found = ", ".join(names) or "none"

@@ -1,14 +1,21 @@
-"""A workspace as the child holds it: guarded buffers, and spare copies of them for timing."""
+"""A workspace as the child holds it: guarded buffers, and spare copies of them for timing.
+
+Copy 0 of a buffer is the one that checked runs use. The others lie in one pool, with a guard band
+between each two and at both ends, so that a kernel finds the same around any of them.
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from opgauge.runners.backends.base import Context, Region
+from opgauge.runners.executor.protocol import Series
 
 # What a framework's allocator gives, whatever less the device would accept.
 _USUAL_ALIGNMENT = 256
 _SCRATCH_POISON = 0x7FDB7FDB
+# All scratch buffers of all plans share one pool, under a name that no tensor can have.
+_SCRATCH_POOL = ""
 
 
 def rounded_up(nbytes: int, step: int) -> int:
@@ -16,70 +23,52 @@ def rounded_up(nbytes: int, step: int) -> int:
 
 
 class Buffers:
-    def __init__(self, context: Context, guard: int) -> None:
+    def __init__(
+        self, context: Context, sizes: Mapping[str, int], poison: Mapping[str, int], guard: int
+    ) -> None:
         self._context = context
+        self._sizes = sizes
+        self._poison = poison
         self._guard = guard
-        self._sizes: dict[str, int] = {}
         self._originals: dict[str, Region] = {}
-        self._spares: dict[str, Region] = {}
-        self._copies = 1
+        self._pools: dict[str, Region] = {}
+        self._copied: set[str] = set()
+        """The inputs whose pools hold what their originals do."""
         self._scratch: dict[tuple[str, int], Region] = {}
         self._constants: dict[bytes, Region] = {}
 
-    def allocate(self, sizes: Mapping[str, int]) -> None:
-        for name, nbytes in sizes.items():
+    def allocate(self) -> None:
+        for name, nbytes in self._sizes.items():
             self._originals[name] = self._allocate_guarded(nbytes)
-            self._sizes[name] = nbytes
 
     def release(self) -> None:
-        for held in (self._originals, self._spares, self._scratch, self._constants):
+        for held in (self._originals, self._pools, self._scratch, self._constants):
             for region in held.values():
                 self._context.release(region)
 
-    def whole(self, name: str) -> Region:
-        """With its guard bands."""
-        return self._originals[name]
-
-    def stretch(self, name: str, offset: int, nbytes: int) -> Region:
-        return self._originals[name].part(self._guard + offset, nbytes)
+    def to_write(self, name: str, offset: int = 0, nbytes: int | None = None) -> Region:
+        """A stretch of the original, or all of it with its guard bands."""
+        self._copied.discard(name)
+        return (
+            self._originals[name] if nbytes is None else self.tensor(name, 0).part(offset, nbytes)
+        )
 
     def tensor(self, name: str, copy: int) -> Region:
         nbytes = self._sizes[name]
         if copy == 0:
-            return self._inside(self._originals[name], nbytes)
-        return self._spares[name].part((copy - 1) * self._stride(nbytes), nbytes)
+            return self._inside(self._originals[name], 0, nbytes)
+        return self._inside(self._pools[name], (copy - 1) * self._stride(nbytes), nbytes)
 
-    def has_copies(self, copies: int) -> bool:
-        return copies <= self._copies
-
-    def make_copies(self, copies: int) -> None:
-        """Each spare holds what its original does now. Earlier spares are released."""
-        while self._spares:
-            self._context.release(self._spares.popitem()[1])
-        self._copies = 1
-        for name, nbytes in self._sizes.items():
-            stride = self._stride(nbytes)
-            spares = self._spares[name] = self._context.allocate(stride * (copies - 1))
-            self._context.copy(self.tensor(name, 0), spares)
-            self._context.repeat(spares, stride)
-        self._copies = copies
-
-    def scratch(self, name: str, nbytes: int) -> Region:
-        if (name, nbytes) not in self._scratch:
-            self._scratch[name, nbytes] = self._allocate_guarded(nbytes)
-        return self._inside(self._scratch[name, nbytes], nbytes)
-
-    def poison_scratch(self, name: str, nbytes: int) -> None:
-        self._context.fill(self._scratch[name, nbytes], _SCRATCH_POISON)
-
-    def scratch_is_overrun(self, name: str, nbytes: int) -> bool:
-        region = self._scratch[name, nbytes]
-        for offset in (0, region.nbytes - self._guard) if self._guard else ():
-            band = np.empty(self._guard, np.uint8)
-            self._context.read(region.part(offset, self._guard), band)
-            if (band.view(np.uint32) != _SCRATCH_POISON).any():
-                return True
-        return False
+    def argument(self, name: str, series: Series, run: int) -> Region:
+        """The tensor or scratch buffer that one run is given."""
+        if name in self._sizes:
+            return self.tensor(name, series.copy(run, name in self._poison))
+        scratch, copy = dict(series.plan.scratch), series.copy(run, is_written=True)
+        if copy == 0:
+            return self._inside(self._original_scratch(name, scratch[name]), 0, scratch[name])
+        strides = [self._stride(nbytes) for nbytes in scratch.values()]
+        start = (copy - 1) * sum(strides) + sum(strides[: list(scratch).index(name)])
+        return self._inside(self._pools[_SCRATCH_POOL], start, scratch[name])
 
     def constant(self, data: bytes) -> Region:
         if data not in self._constants:
@@ -89,11 +78,69 @@ class Buffers:
             self._context.write(self._constants[data], np.frombuffer(padded, np.uint8))
         return self._constants[data]
 
+    def lacking(self, series: Series) -> dict[str, int]:
+        """The pools that are too small for a series, with the bytes that it needs."""
+        return {
+            name: nbytes
+            for name, nbytes in self._pool_sizes(series).items()
+            if name not in self._pools or self._pools[name].nbytes < nbytes
+        }
+
+    def grow(self, pools: Mapping[str, int]) -> None:
+        for name, nbytes in pools.items():
+            if name in self._pools:
+                self._context.release(self._pools.pop(name))
+            self._copied.discard(name)
+            self._pools[name] = self._context.allocate(nbytes)
+
+    def reset(self, series: Series) -> None:
+        """Make every copy that the series uses what a checked run finds."""
+        words = {**self._poison, _SCRATCH_POOL: _SCRATCH_POISON}
+        for name, nbytes in self._pool_sizes(series).items():
+            if name in words:
+                self._context.fill(self._pools[name].part(0, nbytes), words[name])
+            elif name not in self._copied:
+                stride = self._stride(self._sizes[name])
+                self._context.copy(self._originals[name].part(0, stride), self._pools[name])
+                self._context.repeat(self._pools[name], stride)
+                self._copied.add(name)
+        if 0 in series.outputs:
+            for name, word in self._poison.items():
+                self._context.fill(self._originals[name], word)
+            self.poison_scratch(series)
+
+    def poison_scratch(self, series: Series) -> None:
+        for name, nbytes in series.plan.scratch:
+            self._context.fill(self._original_scratch(name, nbytes), _SCRATCH_POISON)
+
+    def scratch_is_overrun(self, name: str, nbytes: int) -> bool:
+        region = self._original_scratch(name, nbytes)
+        for offset in (0, region.nbytes - self._guard) if self._guard else ():
+            band = np.empty(self._guard, np.uint8)
+            self._context.read(region.part(offset, self._guard), band)
+            if (band.view(np.uint32) != _SCRATCH_POISON).any():
+                return True
+        return False
+
+    def _pool_sizes(self, series: Series) -> dict[str, int]:
+        inputs, outputs = series.inputs - 1, series.outputs[-1]
+        sizes = {
+            name: self._stride(nbytes) * (outputs if name in self._poison else inputs)
+            for name, nbytes in self._sizes.items()
+        }
+        sizes[_SCRATCH_POOL] = outputs * sum(self._stride(n) for _, n in series.plan.scratch)
+        return {name: nbytes + self._guard for name, nbytes in sizes.items() if nbytes}
+
+    def _original_scratch(self, name: str, nbytes: int) -> Region:
+        if (name, nbytes) not in self._scratch:
+            self._scratch[name, nbytes] = self._allocate_guarded(nbytes)
+        return self._scratch[name, nbytes]
+
     def _allocate_guarded(self, nbytes: int) -> Region:
         return self._context.allocate(rounded_up(nbytes, 4) + 2 * self._guard)
 
-    def _inside(self, region: Region, nbytes: int) -> Region:
-        return region.part(self._guard, nbytes, slack=region.nbytes - self._guard - nbytes)
+    def _inside(self, region: Region, start: int, nbytes: int) -> Region:
+        return region.part(start + self._guard, nbytes, slack=-nbytes % 4 + self._guard)
 
     def _stride(self, nbytes: int) -> int:
-        return rounded_up(nbytes, max(self._context.alignment, _USUAL_ALIGNMENT))
+        return self._guard + rounded_up(nbytes, max(self._context.alignment, _USUAL_ALIGNMENT))

@@ -1,13 +1,13 @@
 """The disk cache of source trees and of what is slow to make, named by what they came from."""
 
-import os
 import re
-import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from opgauge.base.models import fingerprint
+from opgauge.wire.task import HostFault
 
 
 def source_folder(cache_dir: Path, kernel_hash: str) -> Path:
@@ -19,30 +19,44 @@ def without_folders(cache_dir: Path, log: str) -> str:
 
 
 def write_sources(folder: Path, tree: Callable[[], dict[str, bytes]]) -> None:
-    """Other workers see the folder whole, or not at all."""
     if folder.exists():
         return
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(dir=folder.parent))
-    try:
+    with _staged(folder) as staging:
+        staging.mkdir()
         for name, content in tree().items():
             (staging / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).write_bytes(content)
-        staging.rename(folder)
-    except OSError:
-        shutil.rmtree(staging)
-        if not folder.exists():
-            raise
+
+
+def recall(cache_dir: Path, key: object) -> bytes | None:
+    path = _made(cache_dir, key)
+    return path.read_bytes() if path.exists() else None
+
+
+def remember(cache_dir: Path, key: object, content: bytes) -> None:
+    with _staged(_made(cache_dir, key)) as staging:
+        staging.write_bytes(content)
 
 
 def remembered(cache_dir: Path, key: object, make: Callable[[], bytes]) -> bytes:
-    path = cache_dir / "made" / fingerprint(repr(key))
-    if path.exists():
-        return path.read_bytes()
-    content = make()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    handle, staging = tempfile.mkstemp(dir=path.parent)
-    with os.fdopen(handle, "wb") as file:
-        file.write(content)
-    Path(staging).replace(path)
+    if not (content := recall(cache_dir, key)):
+        remember(cache_dir, key, content := make())
     return content
+
+
+def _made(cache_dir: Path, key: object) -> Path:
+    return cache_dir / "made" / fingerprint(repr(key))
+
+
+@contextmanager
+def _staged(path: Path) -> Iterator[Path]:
+    """Other workers see the file or folder whole, or not at all."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as staging:
+            yield Path(staging, path.name)
+            Path(staging, path.name).replace(path)
+    except OSError as error:
+        # Another worker may have been first.
+        if not path.exists():
+            raise HostFault(f"cannot write to the cache {path.parent}: {error.strerror}") from error

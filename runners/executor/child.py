@@ -13,7 +13,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from opgauge.base import limits
-from opgauge.runners.executor.protocol import REFUSALS, map_window
+from opgauge.runners.executor.protocol import REFUSALS, as_host_fault, map_window
 from opgauge.runners.executor.requests import Requests
 
 
@@ -40,7 +40,8 @@ def serve(connection: Connection, served: Requests) -> None:
         try:
             reply = {"value": getattr(served, method)(*arguments)}
         except Exception as error:
-            name, message = type(error).__name__, str(error)
+            cause = as_host_fault(error) or error
+            name, message = type(cause).__name__, str(cause)
             if name not in REFUSALS:
                 traceback.print_exc()
             reply = {"error": name, "message": message[: limits.LOG_CHARS]}
@@ -51,6 +52,8 @@ def serve(connection: Connection, served: Requests) -> None:
 
 def main(backend: str, cache_dir: str, *numbers: str) -> None:
     requests, window, lifeline, memory_mb = map(int, numbers)
+    # Python would put it off until a driver's call has returned.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     die_with_the_worker(lifeline)
     limit_resources(memory_mb)
     faulthandler.enable(all_threads=False)

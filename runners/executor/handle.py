@@ -1,23 +1,25 @@
 """A device behind a child process, which is replaced whenever it dies."""
 
 import threading
-from collections.abc import Callable, Mapping
 from typing import Any
 
-from opgauge.check.memory import Bytes, Memory
+from opgauge.check.memory import Bytes
 from opgauge.runners.backends.base import Unavailable
-from opgauge.runners.executor.process import Crash, Process, Wrapping
-from opgauge.runners.executor.protocol import WINDOW_BYTES
+from opgauge.runners.executor.process import Crash, Process, Timeout, Wrapping
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.device import Device
+from opgauge.wire.task import HostFault
 
-GUARD_BYTES = 64 << 10
 # For all but compilers and kernels: a start, an allocation, a transfer.
 _PATIENCE_SECONDS = 120.0
 
 
 class Interrupted(Exception):
     """Another thread asked the task to stop."""
+
+
+class DeviceLost(HostFault):
+    """A fresh child cannot open the device."""
 
 
 class Executor:
@@ -30,7 +32,7 @@ class Executor:
         self.device_id: str | None = None
         """The device that the child opens. None takes the first."""
         self.interrupted = threading.Event()
-        self.workspaces: dict[str, Workspace] = {}
+        self.workspaces: dict[str, object] = {}
         """Those that the present child holds."""
         self._backend = backend
         self._wrapping = wrapping or Wrapping()
@@ -38,7 +40,10 @@ class Executor:
         self._is_open = False
 
     def devices(self) -> list[Device]:
-        return [Device.model_validate(fields) for fields in self._request("devices", ())]
+        try:
+            return [Device.model_validate(fields) for fields in self._request("devices", ())]
+        except HostFault as error:
+            raise Unavailable(str(error)) from error
 
     def call(self, method: str, *arguments: object, timeout_s: float = _PATIENCE_SECONDS) -> Any:
         self._open()
@@ -84,9 +89,9 @@ class Executor:
             return
         try:
             self._request("open", (self.device_id,))
-        except Unavailable as error:
+        except (Unavailable, Crash, Timeout) as error:
             self.close()
-            raise Crash(f"the device does not open: {error}") from error
+            raise DeviceLost(f"the device does not open: {error}") from error
         self._is_open = True
 
     def _request(
@@ -96,57 +101,10 @@ class Executor:
         try:
             if not self.interrupted.is_set():
                 return process.call(method, arguments, timeout_s)
-        except Crash:
+        except (Crash, HostFault):
             if not self.interrupted.is_set():
                 raise
         finally:
             if not process.is_alive:
                 self.close()
         raise Interrupted
-
-
-class Workspace:
-    """Tensors in device memory. A new one of the same name replaces the last."""
-
-    def __init__(
-        self,
-        executor: Executor,
-        name: str,
-        sizes: Mapping[str, int],
-        load: Callable[[Memory], None],
-        guard: int = GUARD_BYTES,
-    ) -> None:
-        self.executor = executor
-        self.name = name
-        self.guard = guard
-        self.nbytes = sum(sizes.values())
-        self._sizes = sizes
-        self._load = load
-        self._is_stale = False
-
-    def ensure(self) -> None:
-        """Allocate and load, unless the present child holds it already."""
-        if self._is_stale or self.executor.workspaces.get(self.name) is not self:
-            self.executor.workspaces[self.name], self._is_stale = self, True
-            self.executor.call("create", self.name, self._sizes, self.guard)
-            self._load(self)
-            self._is_stale = False
-
-    def discard(self) -> None:
-        """The next `ensure` loads it anew."""
-        self._is_stale = True
-
-    def write(self, tensor: str, offset: int, data: Bytes) -> None:
-        for start in range(0, data.size, WINDOW_BYTES):
-            piece = data[start : start + WINDOW_BYTES]
-            self.executor.window[: piece.size] = piece
-            self.executor.call("write", self.name, tensor, offset + start, piece.size)
-
-    def read(self, tensor: str, offset: int, out: Bytes) -> None:
-        for start in range(0, out.size, WINDOW_BYTES):
-            piece = out[start : start + WINDOW_BYTES]
-            self.executor.call("read", self.name, tensor, offset + start, piece.size)
-            piece[:] = self.executor.window[: piece.size]
-
-    def fill(self, tensor: str, word: int) -> None:
-        self.executor.call("fill", self.name, tensor, word)

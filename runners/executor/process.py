@@ -17,6 +17,7 @@ from typing import Any
 from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
 from opgauge.runners.settings import RunnerSettings
+from opgauge.wire.task import HostFault
 
 # What loaders, drivers and compilers read. Credentials have other names, and stay behind.
 _PASSED_NAMES = {"PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"}
@@ -24,8 +25,14 @@ _PASSED_PREFIXES = (
     *("XDG_CACHE_", "XDG_CONFIG_", "XDG_DATA_", "OCL_", "OPENCL_", "POCL_", "RUSTICL_"),
     *("VK_", "MESA_", "LP_", "GALLIVM_", "RADV_", "ANV_", "CUDA_", "NVIDIA_", "__GL_", "CUPY_"),
     *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_", "OPGAUGE_HOST_NAME"),
+    *("CL_CONFIG_", "INTEL_", "PAN_", "MALI_", "TU_", "HIPRTC_"),
 )
 _LAST_WORDS_SECONDS = 2.0
+# A service manager, a terminal, an admin or a host short of memory sends these. No kernel does.
+_OUTSIDE_SIGNALS = {
+    *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
+    *(signal.SIGKILL, signal.SIGXCPU, signal.SIGXFSZ),
+}
 
 
 class Crash(Exception):
@@ -57,7 +64,6 @@ class Process:
         self._output = bytearray()
         self.is_alive = True
         command = [sys.executable, "-P", "-m", "opgauge.runners.executor.child", backend]
-        settings.cache_dir.mkdir(parents=True, exist_ok=True)
         command += map(str, (settings.cache_dir.absolute(), *passed, settings.executor_memory_mb))
         try:
             self._child = subprocess.Popen(
@@ -84,12 +90,12 @@ class Process:
                 return reply["value"]
             refusal, message = REFUSALS.get(reply["error"]), str(reply["message"])
         except (EOFError, OSError, ValueError, LookupError, TypeError):
-            self._listen(_LAST_WORDS_SECONDS)
-            self.close()
-            raise Crash(_cause_of_death(self._child.returncode)) from None
+            raise self._cause_of_death() from None
         if refusal is not None:
             raise refusal(message)
         self.close()
+        if reply["error"] == HostFault.__name__:
+            raise HostFault(message)
         raise Crash(f"the driver failed with {reply['error']}: {message}".rstrip(": "))
 
     def take_output(self, settle_s: float = 0.0) -> str:
@@ -119,6 +125,20 @@ class Process:
         self._connection.close()
         os.close(self._lifeline)
         os.close(self._printed)
+
+    def _cause_of_death(self) -> Exception:
+        self._listen(_LAST_WORDS_SECONDS)
+        with suppress(subprocess.TimeoutExpired):
+            self._child.wait(_LAST_WORDS_SECONDS)
+        status = self._child.returncode
+        self.close()
+        if status is None:
+            return Crash("the process stopped answering sensibly")
+        if status >= 0:
+            return Crash(f"the process ended with status {status}")
+        if -status in _OUTSIDE_SIGNALS:
+            return HostFault(f"the executor was ended by {signal.Signals(-status).name}")
+        return Crash(f"the process died of signal {-status} ({signal.strsignal(-status)})")
 
     def _listen(self, seconds: float, awaited: int | None = None) -> bool:
         """Collect output until `awaited` can be read, or with none until the output ends."""
@@ -151,9 +171,3 @@ def _clean_environment() -> dict[str, str]:
     }
     # NumPy's idle threads would spin beside a CPU device's own.
     return passed | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"}
-
-
-def _cause_of_death(status: int | None) -> str:
-    if status is not None and status < 0:
-        return f"the process died of signal {-status} ({signal.strsignal(-status)})"
-    return f"the process ended with status {status}"

@@ -4,6 +4,7 @@ A request is a pickled call. A reply is JSON, since a kernel may have taken the 
 data goes through a window of shared memory.
 """
 
+import errno
 import mmap
 from typing import NamedTuple
 
@@ -11,25 +12,43 @@ import numpy as np
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.base.limits import MIB
-from opgauge.kernel.plan import Plan
+from opgauge.kernel.plan import PastGridLimit, Plan
 from opgauge.runners.backends.base import Bytes, CompileError, Unavailable
+from opgauge.wire.task import HostFault
 
 WINDOW_BYTES = 16 * MIB
 REPLY_BYTES = 4 * MIB
 
 REFUSALS: dict[str, type[Exception]] = {
-    kind.__name__: kind for kind in (CompileError, InterfaceMismatch, Unavailable, Unsupported)
+    kind.__name__: kind
+    for kind in (CompileError, InterfaceMismatch, PastGridLimit, Unavailable, Unsupported)
 }
 """The errors after which the child is still sound."""
+_HOST_ERRORS = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM),
+    *(errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN),
+}
 
 
 class Series(NamedTuple):
-    """`runs` runs of a plan, back to back, that take turns over `copies` sets of its tensors."""
+    """`runs` runs of a plan, back to back, that take turns over copies of its buffers."""
 
     workspace: str
     plan: Plan
     runs: int = 1
-    copies: int = 1
+    inputs: int = 1
+    """How many copies of each input."""
+    outputs: range = range(1)
+    """Which copies of each output and scratch buffer."""
+
+    def copy(self, run: int, is_written: bool) -> int:
+        return self.outputs[run % len(self.outputs)] if is_written else run % self.inputs
+
+
+def as_host_fault(error: Exception) -> HostFault | None:
+    """The errors of the system that no kernel causes."""
+    is_hosts = isinstance(error, OSError) and error.errno in _HOST_ERRORS
+    return HostFault(f"the executor's host refused it: {error}") if is_hosts else None
 
 
 def map_window(descriptor: int) -> Bytes:

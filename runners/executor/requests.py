@@ -1,6 +1,7 @@
 """The requests that the child answers: each public method is one, and returns JSON."""
 
 import importlib
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -36,10 +37,12 @@ class Requests:
                 return
         raise Unavailable("the driver no longer lists this device")
 
-    def create(self, workspace: str, sizes: Mapping[str, int], guard: int) -> None:
+    def create(
+        self, workspace: str, sizes: Mapping[str, int], poison: Mapping[str, int], guard: int
+    ) -> None:
         self.release([workspace])
-        self._workspaces[workspace] = Buffers(self._context, guard)
-        self._workspaces[workspace].allocate(sizes)
+        self._workspaces[workspace] = Buffers(self._context, sizes, poison, guard)
+        self._workspaces[workspace].allocate()
 
     def release(self, workspaces: Sequence[str]) -> None:
         for workspace in self._workspaces.keys() & workspaces:
@@ -47,15 +50,15 @@ class Requests:
             self._workspaces.pop(workspace).release()
 
     def write(self, workspace: str, tensor: str, offset: int, nbytes: int) -> None:
-        region = self._workspaces[workspace].stretch(tensor, offset, nbytes)
+        region = self._workspaces[workspace].to_write(tensor, offset, nbytes)
         self._context.write(region, self._window[:nbytes])
 
-    def read(self, workspace: str, tensor: str, offset: int, nbytes: int) -> None:
-        region = self._workspaces[workspace].stretch(tensor, offset, nbytes)
+    def read(self, workspace: str, tensor: str, copy: int, offset: int, nbytes: int) -> None:
+        region = self._workspaces[workspace].tensor(tensor, copy).part(offset, nbytes)
         self._context.read(region, self._window[:nbytes])
 
     def fill(self, workspace: str, tensor: str, word: int) -> None:
-        self._context.fill(self._workspaces[workspace].whole(tensor), word)
+        self._context.fill(self._workspaces[workspace].to_write(tensor), word)
 
     def repeat(self, workspace: str, tensor: str, period: int) -> None:
         self._context.repeat(self._workspaces[workspace].tensor(tensor, 0), period)
@@ -72,21 +75,22 @@ class Requests:
 
     def launch(self, workspace: str, plan: Plan) -> list[str]:
         """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""
-        buffers, batch = self._workspaces[workspace], self._batch(Series(workspace, plan))
-        for name, nbytes in plan.scratch:
-            buffers.poison_scratch(name, nbytes)
-        self._context.run([batch])
+        buffers, series = self._workspaces[workspace], Series(workspace, plan)
+        buffers.poison_scratch(series)
+        self._context.run([self._batch(series)])
         return [name for name, nbytes in plan.scratch if buffers.scratch_is_overrun(name, nbytes)]
 
-    def time(self, series: Sequence[Series], order: Sequence[int]) -> list[float]:
-        """The seconds of `series[i]` for each `i` of `order`, run with no gap between them."""
-        for each in series:
-            buffers = self._workspaces[each.workspace]
-            if not buffers.has_copies(each.copies):
-                self._forget_batches(each.workspace)
-                buffers.make_copies(each.copies)
-        batches = [self._batch(each) for each in series]
-        return self._context.run([batches[index] for index in order])
+    def time(self, series: Sequence[Series]) -> list[float]:
+        """The seconds of each, run with no gap between them. What the last one writes is
+        poisoned before the first begins."""
+        last = series[-1]
+        buffers = self._workspaces[last.workspace]
+        if lacking := buffers.lacking(last):
+            self._forget_batches(last.workspace)
+            buffers.grow(lacking)
+        batches = list(map(self._batch, series))
+        buffers.reset(last)
+        return self._context.run(batches)
 
     @cached_property
     def _adapters(self) -> list[Adapter]:
@@ -100,8 +104,9 @@ class Requests:
     def _batch(self, series: Series) -> Batch:
         batch = self._batches.pop(series, None)
         if batch is None:
-            turns = [self._dispatches(series, copy) for copy in range(series.copies)]
-            runs = (turns[run % series.copies] for run in range(series.runs))
+            distinct = min(series.runs, math.lcm(series.inputs, len(series.outputs)))
+            turns = [self._dispatches(series, run) for run in range(distinct)]
+            runs = (turns[run % distinct] for run in range(series.runs))
             batch = self._context.record([dispatch for run in runs for dispatch in run])
         self._batches[series] = batch
         if len(self._batches) > _BATCHES_KEPT:
@@ -112,17 +117,15 @@ class Requests:
         for series in [series for series in self._batches if series.workspace == workspace]:
             self._batches.pop(series).release()
 
-    def _dispatches(self, series: Series, copy: int) -> list[Dispatch]:
-        buffers, scratch = self._workspaces[series.workspace], dict(series.plan.scratch)
+    def _dispatches(self, series: Series, run: int) -> list[Dispatch]:
+        buffers = self._workspaces[series.workspace]
 
         def region(argument: Argument) -> Region | None:
             if argument.kind == "constant":
                 return buffers.constant(argument.data)
-            if argument.kind != "buffer":
-                return None
-            if argument.name in scratch:
-                return buffers.scratch(argument.name, scratch[argument.name])
-            return buffers.tensor(argument.name, copy)
+            return (
+                buffers.argument(argument.name, series, run) if argument.kind == "buffer" else None
+            )
 
         steps = zip(series.plan.steps, self._programs.kernels(series.plan), strict=True)
         return [

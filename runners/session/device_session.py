@@ -1,13 +1,13 @@
 """What a worker keeps for one device from task to task."""
 
-import math
+from collections import deque
 
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session import sanitizers
-from opgauge.runners.session.loaded_case import with_problems
 from opgauge.runners.session.sanitizing import Sanitizing
+from opgauge.runners.timing.bench import Bench
 from opgauge.wire.device import Device
-from opgauge.wire.result import Outcome
+
+_FAULTS_KEPT = 256
 
 
 class DeviceSession:
@@ -16,14 +16,9 @@ class DeviceSession:
         self.device = device
         self.executor = executor
         self.sanitizing = Sanitizing(device, executor)
-        self.best_canary = math.inf
-        """The canary's seconds when the device was at its fastest."""
-
-    def validated(self, outcome: Outcome) -> Outcome:
-        """Where every case runs under the validation layer, its messages are in the log."""
-        if self.device.backend != "vulkan" or not self.executor.settings.vulkan_validation:
-            return outcome
-        return with_problems(outcome, sanitizers.read_validation(outcome.log or ""))
+        self.bench = Bench()
+        self.confirmed_faults: deque[object] = deque(maxlen=_FAULTS_KEPT)
+        """Crashes and compile errors that were found to be no fault of this host."""
 
     def interrupt(self) -> None:
         for executor in (self.executor, *self.sanitizing.executors):

@@ -1,24 +1,31 @@
 """Runs a case once more, in executors that a sanitizer watches."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
-from opgauge.runners.executor.handle import Executor
-from opgauge.runners.session.loaded_case import (
-    FAULTS,
-    LoadedCase,
-    outcome_of,
-    readable,
-    with_problems,
-)
+from opgauge.runners.executor.handle import DeviceLost, Executor
+from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted, readable
+from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
-from opgauge.wire.result import Outcome
+from opgauge.wire.result import NotSanitized
 
 _PATIENCE_SECONDS = 300.0
+
+
+@dataclass(frozen=True)
+class Sanitized:
+    evidence: Evidence = field(default_factory=Evidence)
+    log: str = ""
+    not_sanitized: NotSanitized | None = None
+
+    def __add__(self, later: "Sanitized") -> "Sanitized":
+        log = "\n".join(filter(None, (self.log, later.log)))
+        gap = self.not_sanitized or later.not_sanitized
+        return Sanitized(self.evidence + later.evidence, log, gap)
 
 
 class Sanitizing:
@@ -32,57 +39,56 @@ class Sanitizing:
             executor.interrupted = plain.interrupted
             self.executors.append(executor)
 
-    def add_findings(
-        self,
-        outcome: Outcome,
-        case: AnyCase,
-        plan_for: Callable[[AnyCase], Plan | None],
-        read_blob: ReadBlob,
-    ) -> Outcome:
+    def watch(
+        self, case: AnyCase, plan_for: Callable[[AnyCase], Plan | None], read_blob: ReadBlob
+    ) -> Sanitized:
         if (tool := self._tool) is None:
-            return _noted(outcome, f"not sanitized: there is no sanitizer for {self._runtime}")
+            return _skipped(f"there is no sanitizer for {self._runtime}", tool_missing=True)
         if not tool.is_installed():
-            return _noted(outcome, f"not sanitized: {tool.name} is missing; {tool.remedy}")
+            return _skipped(f"{tool.name} is missing; {tool.remedy}", tool_missing=True)
         small = _cut_down(case, tool.most_elements)
         if small is None or (plan := plan_for(small)) is None:
-            return _noted(outcome, f"not sanitized: the case is too large for {tool.name}")
+            return _skipped(f"the case is too large for {tool.name}", tool_missing=False)
+        found = Sanitized()
         if small != case:
-            outcome = _noted(outcome, f"{tool.name} ran it at {'x'.join(map(str, small.shape))}")
+            found = Sanitized(noted(f"{tool.name} ran it at {'x'.join(map(str, small.shape))}"))
         for executor in self.executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
             loaded = LoadedCase(executor, small, read_blob, _PATIENCE_SECONDS, guard=0)
-            outcome = _watch(tool, loaded, plan, outcome)
-        return outcome
+            try:
+                found += _watch(tool, loaded, plan)
+            except DeviceLost as error:
+                found += _skipped(f"under {tool.name}, {error}", tool_missing=True)
+        return found
 
     def close(self) -> None:
         for executor in self.executors:
             executor.close()
 
 
-def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, outcome: Outcome) -> Outcome:
+def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Sanitized:
     for flags in tool.flags:
-        log, trouble = _run(tool, loaded, _with_flags(plan, flags))
-        if (problems := tool.read(log)) or not trouble:
-            break
-    if problems:
-        # Tools fall silent after some reports, and the next case must have its own.
-        loaded.executor.close()
-    elif trouble:
-        outcome = _noted(outcome, f"not sanitized: under {tool.name}, {trouble.reason}")
-    else:
-        return outcome
-    logs = "\n".join(filter(None, (outcome.sanitizer_log, log)))
-    return with_problems(outcome, problems).model_copy(update={"sanitizer_log": logs or None})
+        run = _run(tool, loaded, _with_flags(plan, flags))
+        problems = tool.read(run.log)
+        # With robust buffer access, a shader may reach past a buffer by design.
+        if any(step.program.robust for step in plan.steps):
+            problems = [each for each in problems if each.kind != "out_of_bounds"]
+        if problems:
+            # Tools fall silent after some reports, and the next case must have its own.
+            loaded.executor.close()
+            return Sanitized(Evidence(problems=tuple(problems)), run.log)
+        if run.passes:
+            return Sanitized()
+    return Sanitized(log=run.log) + _skipped(f"under {tool.name}, {run.reason}", tool_missing=False)
 
 
-def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> tuple[str, Outcome | None]:
+def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Evidence:
     """What was printed, and what kept the kernel from ending."""
     try:
         loaded.run_unchecked(plan)
-        return readable(loaded.executor.take_output(tool.settle_s), loaded.executor), None
+        return Evidence(log=readable(loaded.executor.take_output(tool.settle_s), loaded.executor))
     except FAULTS as fault:
-        trouble = outcome_of(fault, loaded.executor)
-        return trouble.log or "", trouble
+        return evidence_of(fault, loaded.executor)
 
 
 def _cut_down(case: AnyCase, most_elements: int) -> AnyCase | None:
@@ -108,5 +114,5 @@ def _with_flags(plan: Plan, flags: tuple[str, ...]) -> Plan:
     return replace(plan, steps=tuple(steps))
 
 
-def _noted(outcome: Outcome, note: str) -> Outcome:
-    return outcome.model_copy(update={"notes": [*outcome.notes, note]})
+def _skipped(reason: str, *, tool_missing: bool) -> Sanitized:
+    return Sanitized(not_sanitized=NotSanitized(reason=reason, tool_missing=tool_missing))

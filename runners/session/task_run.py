@@ -1,25 +1,30 @@
-"""The cases of one task on one device: check, tune, time, sanitize, shrink."""
+"""The cases of one task on one device. Each goes one way: plan, load, check, tune, time,
+sanitize, shrink, result."""
 
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
-from statistics import median
 
 from opgauge.check import fault_signature, reproduce_command, shrink
 from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
+from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
+from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.launch.sources import compile_ahead
+from opgauge.runners.session import host_check, kernel_steps
 from opgauge.runners.session.device_session import DeviceSession
-from opgauge.runners.session.kernel_run import KernelRun
-from opgauge.runners.session.loaded_case import FAULTS, LoadedCase, compile_ahead, outcome_of
-from opgauge.runners.timing.bench import Bench
-from opgauge.runners.timing.sampling import median_interval
+from opgauge.runners.session.kernel_steps import KernelResult, Planned
+from opgauge.runners.session.outcomes import outcome_of
+from opgauge.runners.session.sanitizers import read_validation
+from opgauge.runners.session.sanitizing import Sanitized
 from opgauge.runners.timing.timer import Timer
+from opgauge.runners.tuning.ceiling import Ceilings
 from opgauge.tensor.given import ReadBlob
-from opgauge.wire.result import Outcome, Rival
-from opgauge.wire.task import Task, TaskCase
-from opgauge.wire.timing import Timing
-from opgauge.wire.verdict import HARMLESS
+from opgauge.wire.result import Outcome
+from opgauge.wire.task import StoredWinner, Task, TaskCase
 
 _COMPILED_TOGETHER = 16
 _SHRINK_SECONDS = 30.0
@@ -38,119 +43,162 @@ class TaskRun:
         cases = self._task.cases
         for start in range(0, len(cases), _COMPILED_TOGETHER):
             chunk = cases[start : start + _COMPILED_TOGETHER]
-            kernel_runs = [self._kernel_run(item, self._options.kernel) for item in chunk]
-            compile_ahead(self._executor, [each.plan for each in kernel_runs if each.plan])
-            for item, kernel_run in zip(chunk, kernel_runs, strict=True):
-                started = time.monotonic()
-                outcome = self._explained(item, kernel_run, self._run(item, kernel_run))
-                yield item.index, outcome.model_copy(update={"seconds": time.monotonic() - started})
+            planned = [self._plan(item, self._options.kernel) for item in chunk]
+            plans = [each.preferred[1] for each in planned if isinstance(each, Planned)]
+            compile_ahead(self._executor, plans)
+            for item, kernel in zip(chunk, planned, strict=True):
+                yield item.index, self._outcome(item, kernel)
 
     @cached_property
     def _timer(self) -> Timer:
         options = self._options
         return Timer(self._executor, self._session.device, options.cache, options.timeout_s)
 
-    def _kernel_run(self, item: TaskCase, kernel: Manifest | None) -> KernelRun:
-        return KernelRun(self._executor, self._session.device, item.case, kernel, item.tunings)
+    @cached_property
+    def _ceilings(self) -> Ceilings:
+        return Ceilings(self._timer)
 
-    def _run(self, item: TaskCase, own: KernelRun) -> Outcome:
+    def _outcome(self, item: TaskCase, planned: Planned | KernelResult) -> Outcome:
+        started, case = time.monotonic(), item.case
+        results = self._run(item, planned)
+        is_news = self._rule_out_the_host(results)
+        # A compiler's failure may have passed. A crash gets no second try, which it might pass.
+        if is_news and any(each.evidence.verdict == "compile_error" for each in results):
+            results = self._run(item, self._plan(item, self._options.kernel))
+            self._rule_out_the_host(results)
+        own, rival = results[0], results[1] if len(results) > 1 else None
+        sanitized = self._sanitize(case, own)
+        evidence = own.evidence + sanitized.evidence + self._validation(own.evidence)
+        fault = shrunk = command = None
+        if evidence.is_wrong:
+            fault = f"{case.op}:{evidence.verdict}"
+            if evidence.verdict == "fail":
+                fault = fault_signature(case, evidence.problems)
+            # Only a sanitizer sees some faults, and it is too slow to search with.
+            if own.evidence.verdict == "fail":
+                shrunk = self._shrink(case, fault)
+            command = reproduce_command(
+                shrunk or case, self._session.device, self._options, self._task.job_id, item.index
+            )
+        return outcome_of(
+            replace(own, evidence=evidence),
+            rival,
+            sanitizer_log=sanitized.log or None,
+            not_sanitized=sanitized.not_sanitized,
+            fault=fault,
+            shrunk=shrunk,
+            reproduce=command,
+            seconds=time.monotonic() - started,
+        )
+
+    def _plan(self, item: TaskCase, kernel: Manifest | None) -> Planned | KernelResult:
+        device = self._session.device
+        return kernel_steps.plan_kernel(self._executor, device, item.case, kernel, item.winners)
+
+    def _run(self, item: TaskCase, planned: Planned | KernelResult) -> list[KernelResult]:
+        """The job's own kernel, and then its rival if that ran."""
+        if not isinstance(planned, Planned):
+            return [planned]
         options, against = self._options, self._options.against
-        reuse = options.tune != "none" or against is not None
+        tunes = options.tune != "none"
+        reuse = tunes or against is not None or planned.preferred != planned.default
         loaded = LoadedCase(
             self._executor, item.case, self._read_blob, options.timeout_s, reuse=reuse
         )
-        self._check_and_tune(loaded, own)
-        rival = None
-        if against is not None and own.passing_plan:
-            rival = self._kernel_run(item, None if against == "builtin" else against)
-            self._check_and_tune(loaded, rival)
-        kernel_runs = [own, rival] if rival else [own]
-        timings = self._time(loaded, kernel_runs) if options.bench or rival else {}
-        if timings or options.tune != "none":
+        results = [self._check(loaded, planned)]
+        if not results[0].evidence.passes:
+            return results
+        if against is not None:
+            rival = self._plan(item, None if against == "builtin" else against)
+            results.append(self._check(loaded, rival) if isinstance(rival, Planned) else rival)
+        times = options.bench or against is not None
+        if times:
+            results = self._time(loaded, results)
+        if times or tunes:
             loaded.refresh()
-            for kernel_run in kernel_runs:
-                kernel_run.check_again(loaded)
-        outcome = self._session.validated(own.result())
-        if options.sanitize and own.plan and outcome.verdict in ("pass", "fail", "crash"):
-            outcome = self._sanitized(item.case, own, outcome)
-        if outcome.verdict != "pass":
-            return outcome.model_copy(update={"tuning": None})
-        compared = rival and as_rival(rival.result(), timings.get(rival), timings.get(own))
-        return outcome.model_copy(update={"timing": timings.get(own), "rival": compared})
+            results = [kernel_steps.check_again(loaded, each) for each in results]
+        return results
 
-    def _check_and_tune(self, loaded: LoadedCase, kernel_run: KernelRun) -> None:
-        kernel_run.check(loaded)
-        if self._options.tune != "none":
-            try:
-                kernel_run.tune(loaded, self._options.tune, lambda: self._timer)
-            except FAULTS as fault:
-                kernel_run.outcome = outcome_of(fault, self._executor)
-
-    def _time(self, loaded: LoadedCase, kernel_runs: list[KernelRun]) -> dict[KernelRun, Timing]:
-        plans = {each: plan for each in kernel_runs if (plan := each.passing_plan)}
-        if kernel_runs[0] not in plans:
-            return {}
+    def _check(self, loaded: LoadedCase, planned: Planned) -> KernelResult:
+        if self._options.tune == "none":
+            return kernel_steps.check_preferred(loaded, planned)
+        default = kernel_steps.check_default(loaded, planned)
         try:
-            bench = Bench(self._timer, self._session)
-            return dict(zip(plans, bench.time(loaded.workspace, list(plans.values())), strict=True))
+            return kernel_steps.tune(loaded, planned, default, self._timer, self._options.tune)
         except FAULTS as fault:
-            outcome = outcome_of(fault, self._executor)
-            kernel_runs[0].outcome = outcome.model_copy(
-                update={"reason": f"while it was timed: {outcome.reason}"}
-            )
-            return {}
+            failure = evidence_of(fault, self._executor)
+            return default if default.evidence.is_wrong else replace(default, evidence=failure)
 
-    def _like(self, model: KernelRun, case: AnyCase) -> KernelRun:
-        """The same kernel on another case, with the same work sizes where that case allows."""
-        tunings = {model.kernel.hash: model.choice} if model.kernel and model.choice else {}
-        return KernelRun(self._executor, self._session.device, case, self._options.kernel, tunings)
+    def _time(self, loaded: LoadedCase, results: list[KernelResult]) -> list[KernelResult]:
+        """The first passes, and the rival is timed only if it does too."""
+        plans = [plan for each in results if (plan := each.passing_plan)]
+        try:
+            ceiling = self._ceilings.moving(loaded.workspace.nbytes)
+            found = self._session.bench.time(self._timer, loaded, plans, ceiling)
+        except FAULTS as fault:
+            found = [evidence_of(fault, self._executor)]
+        timed = [
+            result.adding(own) if isinstance(own, Evidence) else replace(result, timing=own)
+            for result, own in zip(results, found, strict=False)
+        ]
+        return timed + results[len(timed) :]
 
-    def _sanitized(self, case: AnyCase, own: KernelRun, outcome: Outcome) -> Outcome:
-        return self._session.sanitizing.add_findings(
-            outcome, case, lambda smaller: self._like(own, smaller).plan, self._read_blob
-        )
+    def _rule_out_the_host(self, results: list[KernelResult]) -> bool:
+        """Raises HostFault if a crash or a compile error may be the host's. True if one was new,
+        after which the executor is a fresh one. A hang is left to the dispatcher's health check,
+        since it may itself have wedged the device."""
+        session = self._session
+        seen = [(each.kernel, each.evidence.verdict, each.evidence.reason) for each in results]
+        seen += [(r.kernel, c.verdict, c.reason) for r in results for c in r.wrong_candidates]
+        faults = {
+            (self._task.job_id, kernel, reason)
+            for kernel, verdict, reason in seen
+            if verdict in ("crash", "compile_error")
+        }
+        if faults:
+            host_check.require_disk_space(self._executor.settings.cache_dir)
+        if new := faults.difference(session.confirmed_faults):
+            host_check.require_working_device(self._executor, session.device)
+            session.confirmed_faults.extend(new)
+        return bool(new)
 
-    def _explained(self, item: TaskCase, own: KernelRun, outcome: Outcome) -> Outcome:
-        if outcome.verdict in HARMLESS:
-            return outcome
-        case, fault = item.case, f"{item.case.op}:{outcome.verdict}"
-        shrunk = None
-        if outcome.verdict == "fail":
-            fault = fault_signature(case, outcome.problems)
-            # Only the sanitizer sees some faults, and it is too slow to search with.
-            if self._options.shrink and fault not in self._shrunk and own.outcome.problems:
-                self._shrunk.add(fault)
-                shrunk = self._shrink(case, fault)
-        command = reproduce_command(
-            shrunk or case, self._session.device, self._options, self._task.job_id, item.index
-        )
-        return outcome.model_copy(update={"fault": fault, "shrunk": shrunk, "reproduce": command})
+    def _sanitize(self, case: AnyCase, own: KernelResult) -> Sanitized:
+        ran = own.evidence.verdict in ("pass", "fail", "crash") and not own.evidence.is_past_grid
+        if not (self._options.sanitize and ran and own.kernel and own.choice):
+            return Sanitized()
+        winners = [StoredWinner(kernel=own.kernel, **own.choice.model_dump())]
+
+        def plan_for(smaller: AnyCase) -> Plan | None:
+            """With the same work sizes, where that case allows."""
+            item = TaskCase(index=0, case=smaller, winners=winners)
+            planned = self._plan(item, self._options.kernel)
+            return planned.preferred[1] if isinstance(planned, Planned) else None
+
+        return self._session.sanitizing.watch(case, plan_for, self._read_blob)
+
+    def _validation(self, evidence: Evidence) -> Evidence:
+        """Where every case runs under the validation layer, its messages are in the log."""
+        validates = self._executor.settings.vulkan_validation
+        if validates and self._session.device.backend == "vulkan":
+            return Evidence(problems=tuple(read_validation(evidence.log)))
+        return Evidence()
 
     def _shrink(self, case: AnyCase, fault: str) -> AnyCase | None:
+        if not self._options.shrink or fault in self._shrunk:
+            return None
+        self._shrunk.add(fault)
         deadline = time.monotonic() + _SHRINK_SECONDS
 
         def still_fails(smaller: AnyCase) -> bool:
             # With the default work sizes, since that is what its reproduce command runs.
-            kernel_run = KernelRun(
-                self._executor, self._session.device, smaller, self._options.kernel, {}
-            )
-            if kernel_run.plan is None or time.monotonic() > deadline:
+            planned = self._plan(TaskCase(index=0, case=smaller), self._options.kernel)
+            if not isinstance(planned, Planned) or time.monotonic() > deadline:
                 return False
             loaded = LoadedCase(self._executor, smaller, self._read_blob, self._options.timeout_s)
-            problems = loaded.check(kernel_run.plan).problems
+            problems = kernel_steps.check_default(loaded, planned).evidence.problems
             return bool(problems) and fault_signature(smaller, problems) == fault
 
         with suppress(*FAULTS):
             self._executor.release_workspaces()
         smallest = shrink(case, still_fails)
         return None if smallest == case else smallest
-
-
-def as_rival(rival: Outcome, timing: Timing | None, own: Timing | None) -> Rival:
-    facts = rival.model_dump(include={"kernel", "verdict", "reason", "variant", "config"})
-    if rival.verdict != "pass" or not (timing and own) or not all(own.samples_us):
-        return Rival(**facts)
-    ratios = [theirs / ours for theirs, ours in zip(timing.samples_us, own.samples_us, strict=True)]
-    return Rival(
-        **facts, timing=timing, speedup=median(ratios), speedup_interval=median_interval(ratios)
-    )

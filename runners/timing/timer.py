@@ -1,25 +1,34 @@
-"""Samples kernels by the device's clock. docs/timing.md explains the method."""
+"""Samples kernels by the device's clock, and checks what they wrote. docs/timing.md explains."""
 
 import math
+import random
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
+from typing import Protocol
 
+from opgauge.base.errors import Unsupported
 from opgauge.base.limits import MIB
+from opgauge.check import Memory
 from opgauge.kernel.plan import Plan
-from opgauge.runners.executor.handle import Executor, Workspace
+from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import Series
-from opgauge.runners.timing.loaded_copy import LoadedCopy
+from opgauge.runners.executor.workspace import Workspace
+from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted
+from opgauge.runners.launch.loaded_copy import LoadedCopy
 from opgauge.runners.timing.sampling import StoppingRule
 from opgauge.wire.device import Device
 from opgauge.wire.timing import CacheMode
+from opgauge.wire.verdict import Problem
 
 _MOST_RUNS = 256
 _WARM_UP_SECONDS = 0.02
 # A batch this long hides the delay before the first launch without a lead-in.
 _LONG_BATCH_SECONDS = 0.05
+_NEARLY_A_BATCH = 0.75
 _CANARY_SAMPLES = 5
+_SPOT_CHECKS_A_SAMPLE = 4
 
 
 @dataclass(frozen=True)
@@ -41,15 +50,28 @@ METHODS = {
 }
 
 
-@dataclass(frozen=True)
-class Paced:
-    """A plan, with the batch that makes one sample of it."""
+class Loaded(Protocol):
+    """Tensors on the device, and a judge of what a run has left in them."""
 
     workspace: Workspace
+
+    def spot_check(self, run: Memory) -> list[Problem]:
+        """By a short stretch at a random place."""
+
+    def inspect(self, run: Memory) -> list[Problem]: ...
+
+
+@dataclass
+class Contender:
+    """A plan with its samples so far. It takes no more turns once it has a failure."""
+
+    loaded: Loaded
     series: Series
-    batch_seconds: float
-    needs_eviction: bool
-    """The batch is too short to push its own tensors out of the cache."""
+    """The batch that makes one sample."""
+    batch_seconds: float = 0.0
+    samples: list[float] = field(default_factory=list)
+    """The seconds of one run."""
+    failure: Evidence | None = None
 
 
 class Timer:
@@ -66,66 +88,117 @@ class Timer:
         self._timeout_s = timeout_s
         self._sweep = LoadedCopy(executor, device, "sweep", self.rotation_bytes)
         self._sweep_series = Series("sweep", self._sweep.default_plan())
-        self._sweep_seconds = 0.0
 
-    def pace(self, workspace: Workspace, plan: Plan) -> Paced:
-        """Grow the batch until the timer's floor is lost in it."""
-        workspace.ensure()
-        runs, seconds = 1, min(self._time([Series(workspace.name, plan)], [0, 0], 0.0))
-        while True:
-            wanted = runs * self.method.batch_seconds / max(seconds, 1e-9)
-            runs = min(1 << (max(math.ceil(wanted), runs) - 1).bit_length(), _MOST_RUNS)
-            needed = -(-self.rotation_bytes // workspace.nbytes) if self.cache == "cold" else 1
-            copies = min(runs, needed)
-            series = Series(workspace.name, plan, runs + -runs % copies, copies)
-            if runs > 1:
-                seconds = min(self._time([series], [0, 0], 0.0))
-            if runs in (1, _MOST_RUNS) or seconds >= self.method.batch_seconds / 2:
-                return Paced(workspace, series, seconds, needs_eviction=copies < needed)
+    def enter(self, loaded: Loaded, plan: Plan) -> Contender:
+        """With a batch in which the timer's floor is lost."""
+        try:
+            return Contender(loaded, *self._grown_batch(loaded.workspace, plan))
+        except FAULTS as fault:
+            failure = _when_timed(evidence_of(fault, self.executor))
+            return Contender(loaded, Series(loaded.workspace.name, plan), failure=failure)
 
-    def sample(self, contenders: Sequence[Paced], rounds: int) -> list[list[float]]:
-        """The seconds of one run, `rounds` times for each contender, taken in turns."""
-        series, turn = [each.series for each in contenders], []
-        for index, contender in enumerate(contenders):
-            contender.workspace.ensure()
-            turn += [len(contenders), index] if contender.needs_eviction else [index]
-        if len(turn) > len(contenders):
-            self._sweep.workspace.ensure()
-            series.append(self._sweep_series)
-        lead_in = [turn[-1]] if contenders[-1].batch_seconds < _LONG_BATCH_SECONDS else []
-        order = lead_in + turn * rounds
-        seconds = self._time(series, order, rounds * self._round_seconds(contenders))
-        samples: list[list[float]] = [[] for _ in range(len(contenders) + 1)]
-        for index, spent in list(zip(order, seconds, strict=True))[len(lead_in) :]:
-            samples[index].append(spent / series[index].runs)
-        return samples[:-1]
+    def take_turns(self, contenders: Sequence[Contender], *, inspect: bool = False) -> None:
+        """One more sample of each. With `inspect`, one of its runs is checked whole."""
+        for contender in _still_in(contenders):
+            try:
+                seconds = self._sample(contender)
+                evidence = Evidence(problems=tuple(self._problems(contender, inspect)))
+            except FAULTS as fault:
+                evidence = evidence_of(fault, self.executor)
+            if evidence.passes:
+                contender.samples.append(seconds)
+            else:
+                contender.failure = _when_timed(evidence)
+                contender.loaded.workspace.discard()
 
-    def sample_until(self, contenders: Sequence[Paced], rule: StoppingRule) -> list[list[float]]:
-        samples: list[list[float]] = [[] for _ in contenders]
-        rounds = max(1, min(5, int(rule.seconds / 8 / self._round_seconds(contenders))))
+    def sample_until(self, contenders: Sequence[Contender], rule: StoppingRule) -> None:
+        """In place of their earlier samples."""
+        for contender in contenders:
+            contender.samples.clear()
         started = time.monotonic()
-        while not rule.should_stop(samples, time.monotonic() - started):
-            for kept, new in zip(samples, self.sample(contenders, rounds), strict=True):
-                kept += new
-        return samples
+        while not rule.should_stop(
+            [each.samples for each in _still_in(contenders)], time.monotonic() - started
+        ):
+            self.take_turns(contenders)
 
-    def warm_up(self, contenders: Sequence[Paced]) -> None:
-        """Clocks fall while the host computes a reference."""
-        self.sample(contenders, math.ceil(_WARM_UP_SECONDS / self._round_seconds(contenders)))
+    def warm_up(self, contenders: Sequence[Contender]) -> None:
+        """Clocks fall while the host computes a reference, so the whole check comes first."""
+        self.take_turns(contenders, inspect=True)
+        started = time.monotonic()
+        is_quick = sum(each.batch_seconds for each in contenders) < _LONG_BATCH_SECONDS
+        while is_quick and _still_in(contenders) and time.monotonic() - started < _WARM_UP_SECONDS:
+            self.take_turns(contenders)
 
     def canary(self) -> float:
         """The seconds of a large copy whose size depends on the device alone."""
         self._sweep.workspace.ensure()
-        order = [0] * (1 + _CANARY_SAMPLES)
-        self._sweep_seconds = median(self._time([self._sweep_series], order, 0.0)[1:])
-        return self._sweep_seconds
+        return median(self._time([self._sweep_series] * (1 + _CANARY_SAMPLES))[1:])
 
-    def _round_seconds(self, contenders: Sequence[Paced]) -> float:
-        evictions = sum(each.needs_eviction for each in contenders)
-        own = sum(each.batch_seconds for each in contenders)
-        return max(own + evictions * self._sweep_seconds, 1e-4)
+    def _grown_batch(self, workspace: Workspace, plan: Plan) -> tuple[Series, float]:
+        workspace.ensure()
+        most, wanted = self._most_runs(workspace, plan), self.method.batch_seconds
+        series = Series(workspace.name, plan)
+        seconds = self._rough_seconds(series)
+        while series.runs < most and seconds < _NEARLY_A_BATCH * wanted:
+            runs = 1 << (math.ceil(series.runs * wanted / max(seconds, 1e-9)) - 1).bit_length()
+            larger = self._series(workspace, plan, min(runs, most))
+            try:
+                series, seconds = larger, self._rough_seconds(larger)
+            except Unsupported:
+                # Other programs hold some of the device's memory.
+                most = larger.runs // 2
+        if seconds < _LONG_BATCH_SECONDS:
+            series = self._series(workspace, plan, series.runs)
+        return series, seconds
 
-    def _time(self, series: Sequence[Series], order: list[int], expected_s: float) -> list[float]:
-        # The time limit is for one run, and a slow kernel runs at least twice here.
-        patience = 2 * self._timeout_s + 20 * expected_s + 10
-        return list(map(float, self.executor.call("time", series, order, timeout_s=patience)))
+    def _most_runs(self, workspace: Workspace, plan: Plan) -> int:
+        """Each run has outputs and scratch of its own, and the device must hold them."""
+        guard, limits = 2 * workspace.guard, self.device.limits
+        scratch = sum(nbytes + guard for _, nbytes in plan.scratch)
+        written = scratch + sum(workspace.sizes[name] + guard for name in workspace.poison)
+        largest = max(scratch, max(workspace.sizes.values()) + guard)
+        room = min(4 * self.rotation_bytes, limits.memory // 8)
+        return max(1, min(_MOST_RUNS, room // written, limits.max_buffer // largest))
+
+    def _series(self, workspace: Workspace, plan: Plan, runs: int) -> Series:
+        if self.cache == "hot" and workspace.nbytes < self.rotation_bytes:
+            # Copy 0 is left to the lead-in.
+            return Series(workspace.name, plan, runs, outputs=range(1, runs + 1))
+        inputs = min(runs, -(-self.rotation_bytes // workspace.nbytes))
+        return Series(workspace.name, plan, runs, inputs, range(runs))
+
+    def _rough_seconds(self, series: Series) -> float:
+        return min(self._time([series])[0] for _ in range(2))
+
+    def _sample(self, contender: Contender) -> float:
+        """A lead-in comes between the poison and the batch. It leaves the cache as the mode wants
+        it, and keeps the device busy while the batch is sent."""
+        series, lead_in = contender.series, []
+        contender.loaded.workspace.ensure()
+        if 0 not in series.outputs:
+            lead_in = [Series(series.workspace, series.plan, series.runs)]
+        elif self.cache == "cold" or contender.batch_seconds < _LONG_BATCH_SECONDS:
+            self._sweep.workspace.ensure()
+            lead_in = [self._sweep_series]
+        return self._time([*lead_in, series], contender.batch_seconds)[-1] / series.runs
+
+    def _problems(self, contender: Contender, inspect: bool) -> list[Problem]:
+        loaded, series = contender.loaded, contender.series
+        checks = [loaded.inspect] if inspect else [loaded.spot_check] * _SPOT_CHECKS_A_SAMPLE
+        for check in checks:
+            run = loaded.workspace.as_left_by(series, random.randrange(series.runs))
+            if problems := check(run):
+                return problems
+        return []
+
+    def _time(self, series: Sequence[Series], expected_s: float = 0.0) -> list[float]:
+        patience = self._timeout_s + 20 * expected_s + 10
+        return list(map(float, self.executor.call("time", series, timeout_s=patience)))
+
+
+def _still_in(contenders: Sequence[Contender]) -> list[Contender]:
+    return [each for each in contenders if each.failure is None]
+
+
+def _when_timed(evidence: Evidence) -> Evidence:
+    return noted("it passed its check, and then failed in a timed run") + evidence

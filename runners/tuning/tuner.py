@@ -8,13 +8,13 @@ from statistics import median
 
 from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Candidate, Planner
-from opgauge.runners.executor.handle import Workspace
-from opgauge.runners.session.loaded_case import FAULTS, compile_ahead, outcome_of
+from opgauge.runners.launch.evidence import FAULTS, Evidence, Stop, evidence_of
+from opgauge.runners.launch.sources import compile_ahead
 from opgauge.runners.timing.sampling import StoppingRule
-from opgauge.runners.timing.timer import Paced, Timer
+from opgauge.runners.timing.timer import Contender, Loaded, Timer
 from opgauge.runners.tuning.search import promising
-from opgauge.wire.result import Outcome
 from opgauge.wire.timing import TriedCandidate, TuneLevel, TuningReport
+from opgauge.wire.verdict import HARMLESS
 
 # A candidate whose first sample is this many times the best so far gets no second.
 _HOPELESS = 1.5
@@ -44,12 +44,30 @@ BUDGETS: dict[TuneLevel, Budget] = {
 }
 
 
+@dataclass(frozen=True)
+class Search:
+    report: TuningReport | None
+    """None if no candidate that was tried is right."""
+    evidence: dict[Candidate, Evidence]
+    """On each that was tried."""
+    wrong: list[TriedCandidate]
+
+
 @dataclass
 class _Try:
-    outcome: Outcome
-    paced: Paced | None = None
-    seconds: float = math.inf
+    checked: Evidence
+    contender: Contender | None = None
     finalist: bool = False
+
+    @property
+    def evidence(self) -> Evidence:
+        failure = self.contender.failure if self.contender else None
+        return self.checked + failure if failure else self.checked
+
+    @property
+    def seconds(self) -> float:
+        is_timed = self.contender and not self.contender.failure
+        return median(self.contender.samples) if self.contender and is_timed else math.inf
 
 
 class Tuner:
@@ -58,20 +76,20 @@ class Tuner:
     def __init__(
         self,
         timer: Timer,
-        workspace: Workspace,
+        loaded: Loaded,
         planner: Planner,
         candidates: Sequence[Candidate],
-        check: Callable[[Plan], Outcome],
+        check: Callable[[Plan], Evidence],
     ) -> None:
         self._timer = timer
-        self._workspace = workspace
+        self._loaded = loaded
         self._planner = planner
         self._candidates = candidates
         self._check = check
         self._tried: dict[Candidate, _Try] = {}
 
-    def search(self, level: TuneLevel, known: Candidate | None = None) -> TuningReport | None:
-        """None if no candidate that was tried is right. `known` is an earlier winner."""
+    def search(self, level: TuneLevel, known: Candidate | None = None) -> Search:
+        """`known` is an earlier winner."""
         started, budget = time.monotonic(), BUDGETS[level]
         tries = budget.tries(len(self._candidates))
         batch = self._seeds(known)[: max(tries // 2, 2)] if level != "heavy" else self._candidates
@@ -80,9 +98,13 @@ class Tuner:
             count = min(max(tries // 4, 2), 8, tries - len(self._tried))
             seconds = {candidate: each.seconds for candidate, each in self._tried.items()}
             batch = promising(self._candidates, seconds, count) if count > 0 else []
-        self._decide(budget)
-        finalists = [candidate for candidate in self._ranking() if self._tried[candidate].finalist]
-        return self._report(level, finalists[0], started) if finalists else None
+        best = self._decide(budget)
+        landscape = [_as_tried(candidate, each) for candidate, each in self._tried.items()]
+        return Search(
+            self._report(level, best, landscape, started) if best else None,
+            {candidate: each.evidence for candidate, each in self._tried.items()},
+            [each for each in landscape if each.verdict not in HARMLESS],
+        )
 
     def _seeds(self, known: Candidate | None) -> list[Candidate]:
         """Each variant's favourite, and the middle of those that rank none."""
@@ -101,7 +123,7 @@ class Tuner:
                 try:
                     plans[candidate] = self._planner.plan(candidate)
                 except FAULTS as fault:
-                    self._tried[candidate] = _Try(outcome_of(fault, executor))
+                    self._tried[candidate] = _Try(evidence_of(fault, executor))
             compile_ahead(executor, list(plans.values()))
             for candidate, plan in plans.items():
                 if not self._is_hopeless():
@@ -109,61 +131,66 @@ class Tuner:
 
     def _try(self, plan: Plan) -> _Try:
         best = min((each.seconds for each in self._tried.values()), default=math.inf)
-        try:
-            if (outcome := self._check(plan)).verdict != "pass":
-                return _Try(outcome)
-            paced = self._timer.pace(self._workspace, plan)
-            (samples,) = self._timer.sample([paced], 1)
-            if samples[0] < _HOPELESS * best:
-                samples += self._timer.sample([paced], 2)[0]
-        except FAULTS as fault:
-            return _Try(outcome_of(fault, self._timer.executor))
-        return _Try(outcome, paced, median(samples))
+        if not (evidence := self._check(plan)).passes:
+            return _Try(evidence)
+        contender = self._timer.enter(self._loaded, plan)
+        tried = _Try(evidence, contender)
+        self._timer.take_turns([contender])
+        for _ in range(2 if tried.seconds < _HOPELESS * best else 0):
+            self._timer.take_turns([contender])
+        return tried
 
-    def _decide(self, budget: Budget) -> None:
+    def _decide(self, budget: Budget) -> Candidate | None:
         """Time the best few again in turns, with the default, so that drift favours none."""
-        ranking = self._ranking()
-        best = [self._tried[candidate] for candidate in ranking[: budget.finalists]]
-        finalists = [each for each in best if each.seconds <= _FINALISTS_WITHIN * best[0].seconds]
-        if self._candidates[0] in ranking[len(finalists) :]:
-            finalists.append(self._tried[self._candidates[0]])
-        if contenders := [each.paced for each in finalists if each.paced]:
-            rule = StoppingRule(math.inf, self._timer.method.rule.seconds, budget.rounds, fewest=3)
-            samples = self._timer.sample_until(contenders, rule)
-            for finalist, own in zip(finalists, samples, strict=True):
-                finalist.seconds, finalist.finalist = median(own), True
+        rule = StoppingRule(math.inf, self._timer.method.rule.seconds, budget.rounds, fewest=3)
+        while ranking := self._ranking():
+            within = _FINALISTS_WITHIN * self._tried[ranking[0]].seconds
+            best = [c for c in ranking[: budget.finalists] if self._tried[c].seconds <= within]
+            finalists = [self._tried[c] for c in ranking if c in (*best, self._candidates[0])]
+            for finalist in finalists:
+                finalist.finalist = True
+            self._timer.sample_until([each.contender for each in finalists if each.contender], rule)
+            if all(self._tried[candidate].evidence.passes for candidate in best):
+                return next(each for each in self._ranking() if self._tried[each].finalist)
+        return None
 
     def _ranking(self) -> list[Candidate]:
-        timed = [candidate for candidate, each in self._tried.items() if each.paced]
+        timed = [candidate for candidate, each in self._tried.items() if each.seconds < math.inf]
         return sorted(timed, key=lambda candidate: self._tried[candidate].seconds)
 
     def _is_hopeless(self) -> bool:
-        timeouts = sum(each.outcome.verdict == "timeout" for each in self._tried.values())
+        timeouts = sum(each.evidence.verdict == "timeout" for each in self._tried.values())
         return timeouts >= _TIMEOUTS_BEFORE_GIVING_UP and not self._ranking()
 
-    def _report(self, level: TuneLevel, best: Candidate, started: float) -> TuningReport:
-        default, best_seconds = self._tried[self._candidates[0]], self._tried[best].seconds
+    def _report(
+        self, level: TuneLevel, best: Candidate, landscape: list[TriedCandidate], started: float
+    ) -> TuningReport:
+        default, seconds = self._tried[self._candidates[0]].seconds, self._tried[best].seconds
         return TuningReport(
             level=level,
             cache=self._timer.cache,
             best=best.choice,
-            best_us=best_seconds * 1e6,
-            default_us=default.seconds * 1e6 if default.paced else None,
-            gain=default.seconds / best_seconds if default.paced and best_seconds else None,
+            best_us=seconds * 1e6,
+            default_us=default * 1e6 if default < math.inf else None,
+            gain=default / seconds if default < math.inf and seconds else None,
             space=len(self._candidates),
             seconds=time.monotonic() - started,
-            landscape=[
-                TriedCandidate(
-                    variant=candidate.variant,
-                    config=candidate.config,
-                    verdict=each.outcome.verdict,
-                    median_us=each.seconds * 1e6 if each.paced else None,
-                    finalist=each.finalist,
-                    reason=each.outcome.reason,
-                )
-                for candidate, each in self._tried.items()
-            ],
+            landscape=landscape,
         )
+
+
+def _as_tried(candidate: Candidate, tried: _Try) -> TriedCandidate:
+    evidence = tried.evidence
+    if evidence.is_past_grid:
+        evidence = Evidence(Stop("unsupported", "its launch is past the device's grid"))
+    return TriedCandidate(
+        variant=candidate.variant,
+        config=candidate.config,
+        verdict=evidence.verdict,
+        median_us=tried.seconds * 1e6 if tried.seconds < math.inf else None,
+        finalist=tried.finalist,
+        reason=evidence.reason,
+    )
 
 
 def _central(candidates: Sequence[Candidate]) -> Candidate:

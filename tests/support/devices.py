@@ -4,7 +4,8 @@ import pytest
 
 from opgauge.ops import parse_case
 from opgauge.wire.job import RunOptions
-from opgauge.wire.task import Task, TaskCase
+from opgauge.wire.result import KernelRef
+from opgauge.wire.task import StoredWinner, Task, TaskCase
 
 
 def find_device(worker, backend, kind):
@@ -31,8 +32,12 @@ class Link:
 
 
 def task_for(device, cases, tunings=None, **options):
+    winners = [
+        StoredWinner(kernel=KernelRef(name=name, hash=name, builtin=False), **choice.model_dump())
+        for name, choice in (tunings or {}).items()
+    ]
     items = [
-        TaskCase(index=index, case=parse_case(case), tunings=tunings or {})
+        TaskCase(index=index, case=parse_case(case), winners=winners)
         for index, case in enumerate(cases)
     ]
     run_options = RunOptions(**options)
@@ -42,7 +47,8 @@ def task_for(device, cases, tunings=None, **options):
 
 
 def run_cases(worker, device, cases, *, tunings=None, blobs=None, **options):
-    """`cases` may be dicts. `options` are those of a job; `tunings` maps kernel hash to Choice."""
+    """`cases` may be dicts. `options` are those of a job; `tunings` has Choices by the
+    kernel's hash or name."""
     link = Link(blobs)
     worker.run(task_for(device, cases, tunings, **options), link)
     return link.outcomes

@@ -1,11 +1,11 @@
 """The real HIP back end, over a stand-in for CuPy that runs kernels on the host."""
 
 import os
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
-import pytest
-
+from opgauge.runners.executor.handle import Executor
+from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.worker import Worker
 from tests.support.system import require
 
@@ -14,12 +14,12 @@ from tests.support.system import require
 def shim_worker(wave):
     require("g++")
     paths = [str(Path(__file__).with_name("hip_shim")), os.environ.get("PYTHONPATH")]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, paths)))
-        patch.setenv("HIP_SHIM_WAVE", str(wave))
-        worker = Worker(backends=["hip"])
+    shim = {"PYTHONPATH": os.pathsep.join(filter(None, paths)), "HIP_SHIM_WAVE": str(wave)}
+
+    class ShimWorker(Worker):
+        def _executor(self, backend):
+            return Executor(backend, self._settings, Wrapping(environment=shim))
+
+    with closing(ShimWorker(backends=["hip"])) as worker:
         (device,) = worker.devices()
-    try:
         yield worker, device
-    finally:
-        worker.close()

@@ -6,8 +6,9 @@ from statistics import median
 import pytest
 
 from opgauge.ops import parse_case
-from opgauge.runners.executor.handle import Executor, Workspace
-from opgauge.runners.session.loaded_case import planner_for
+from opgauge.runners.executor.handle import Executor
+from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.sampling import StoppingRule, median_interval
 from opgauge.runners.timing.timer import Timer
@@ -58,18 +59,15 @@ def test_a_rival_is_timed_in_turns(worker, opencl):
 
 
 @pytest.mark.parametrize("count", [1000, 1 << 20])
-def test_a_cold_batch_never_finds_its_tensors_in_the_cache(opencl, count):
-    executor = Executor("opencl", RunnerSettings())
-    planner = planner_for(executor, increment(), parse_case(sized(count)), opencl)
-    plan = planner.plan(planner.default())
-    workspace = Workspace(executor, "case", {"x": 4 * count, "y": 4 * count}, lambda memory: None)
+def test_each_run_has_outputs_of_its_own_and_only_a_hot_one_shares_inputs(opencl, count):
+    executor, case = Executor("opencl", RunnerSettings()), parse_case(sized(count))
+    planner = planner_for(executor, increment(), case, opencl)
+    plan, loaded = planner.plan(planner.default()), LoadedCase(executor, case, None, 60)
     timers = [Timer(executor, opencl, mode, 60) for mode in ("cold", "hot")]
-    cold, hot = (timer.pace(workspace, plan) for timer in timers)
+    cold, hot = (timer.enter(loaded, plan).series for timer in timers)
     executor.close()
-    rotated = cold.series.copies * workspace.nbytes
-    is_swept = cold.needs_eviction and cold.series.copies == cold.series.runs
-    assert is_swept or rotated >= timers[0].rotation_bytes
-    assert (hot.series.copies, hot.needs_eviction) == (1, False)
+    assert cold.inputs == cold.runs or cold.inputs * 8 * count >= timers[0].rotation_bytes
+    assert (len(cold.outputs), len(hot.outputs), hot.inputs) == (cold.runs, hot.runs, 1)
 
 
 @pytest.mark.parametrize("count", [6, 15, 100])

@@ -33,13 +33,45 @@ def test_the_search_goes_on_past_wrong_candidates(worker, opencl):
         enumerate(["pass", "fail", "crash", "timeout", "compile_error", "pass"])
     )
     assert outcome.tuning.gain == pytest.approx(outcome.tuning.default_us / outcome.tuning.best_us)
-    assert "4 of the 6 candidates tried are wrong" in outcome.notes[0]
+    assert [each.config["W"] for each in outcome.wrong_candidates] == [1, 2, 3, 4]
 
 
-def test_a_right_candidate_replaces_a_wrong_default(worker, opencl):
-    kernel = increment(body=f"if (W) {RIGHT}", tune={"W": [0, 1]}, defines={"W": "W"})
-    outcome = tuned(worker, opencl, kernel, cache="hot")
-    assert (outcome.verdict, outcome.config, outcome.tuning.gain) == ("pass", {"W": 1}, None)
+ONLY_ONE_IS_RIGHT = increment(
+    body=f"if (W == 1) {RIGHT}", tune={"W": [0, 1, 2]}, defines={"W": "W"}
+)
+
+
+def test_a_wrong_default_fails_though_the_search_finds_a_right_candidate(worker, opencl):
+    outcome = tuned(worker, opencl, ONLY_ONE_IS_RIGHT, cache="hot")
+    assert (outcome.verdict, outcome.config, outcome.tuning) == ("fail", {"W": 0}, None)
+    assert [each.config for each in outcome.wrong_candidates] == [{"W": 2}]
+
+
+def test_a_stored_winner_does_not_hide_a_wrong_default(worker, opencl):
+    stored = {ONLY_ONE_IS_RIGHT.hash: Choice(variant="0", config={"W": 1})}
+    plain, outcome = (
+        run_cases(worker, opencl, [CASE], kernel=ONLY_ONE_IS_RIGHT, tunings=tunings)[0]
+        for tunings in (None, stored)
+    )
+    assert (outcome.verdict, outcome.config, outcome.config_source) == ("fail", {"W": 0}, "default")
+    assert outcome.fault == plain.fault
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("increment", 64, ("pass", 64, "stored")),
+        ("increment", 32, ("fail", 32, "stored")),
+        ("increment", 16, ("pass", 8, "default")),
+        ("another kernel", 64, ("pass", 8, "default")),
+    ],
+)
+def test_an_earlier_versions_winner_is_carried_and_checked(worker, opencl, name, value, expected):
+    body = f"if (get_local_size(0) != 32) {RIGHT}"
+    kernel = increment(body=body, tune={"L": [8, 32, 64]}, launch={"local": ["L"]})
+    tunings = {name: Choice(variant="0", config={"L": value})}
+    (outcome,) = run_cases(worker, opencl, [CASE], kernel=kernel, tunings=tunings)
+    assert (outcome.verdict, outcome.config["L"], outcome.config_source) == expected
 
 
 def test_with_no_right_candidate_nothing_is_stored(worker, opencl):

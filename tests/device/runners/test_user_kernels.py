@@ -1,8 +1,13 @@
 """What a back end says about a user's kernel that does not compile, fit or keep to its memory."""
 
+from contextlib import closing
+from dataclasses import replace
+
 import pytest
 
 from opgauge.kernel.manifest import Manifest
+from opgauge.runners.session.sanitizers import SANITIZERS
+from opgauge.runners.worker import Worker
 from tests.device.runners.increment import BODY_LINE, CASE, RIGHT, increment, sized
 from tests.support.devices import find_device, run_cases
 from tests.support.system import require
@@ -110,7 +115,46 @@ def test_a_grid_folds_at_the_device_limit(worker, vulkan):
         run_cases(worker, vulkan, [sized(count)], kernel=increment("vulkan", body, launch))[0]
         for launch in ({"local": [1]}, {"local": [1], "fold": True})
     ]
-    assert [outcome.verdict for outcome in outcomes] == ["unsupported", "pass"]
+    assert [outcome.verdict for outcome in outcomes] == ["fail", "pass"]
+    assert kinds(outcomes[0]) == {"grid_limit"}
+    assert f"{count:,} work groups" in outcomes[0].reason
+
+
+FIXED_AT_64 = Manifest.model_validate_json(
+    increment("vulkan", launch={"local": [1]})
+    .model_dump_json()
+    .replace("local_size_x_id = 0", "local_size_x = 64")
+)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "verdict"),
+    [
+        (increment("vulkan", launch={"local": ["L"]}, tune={"L": [1, 64]}), "pass"),
+        (FIXED_AT_64, "pass"),
+        (
+            increment(
+                "vulkan", launch={"local": [1], "args": ["x", "big"]}, scratch={"big": 1 << 60}
+            ),
+            "unsupported",
+        ),
+        (increment("vulkan", launch={"global": [1 << 30], "local": [4096]}), "unsupported"),
+    ],
+    ids=["another candidate fits", "its own local size fits", "no memory", "no such group"],
+)
+def test_the_grid_limit_blames_no_other_kernel(worker, vulkan, kernel, verdict):
+    (outcome,) = run_cases(worker, vulkan, [sized(vulkan.limits.max_groups[0] + 10)], kernel=kernel)
+    assert outcome.verdict == verdict
+
+
+def test_a_missing_sanitizer_is_told_from_one_that_ran(worker, opencl, monkeypatch):
+    require("oclgrind")
+    assert outcome_of(worker, opencl, sanitize=True).not_sanitized is None
+    absent = replace(SANITIZERS["opencl"], is_installed=lambda: False)
+    monkeypatch.setitem(SANITIZERS, "opencl", absent)
+    with closing(Worker(backends=["opencl"])) as without:
+        gap = outcome_of(without, opencl, sanitize=True).not_sanitized
+    assert (gap.tool_missing, gap.reason) == (True, "Oclgrind is missing; apt-get install oclgrind")
 
 
 @pytest.fixture(params=["opencl", pytest.param("hip", marks=pytest.mark.gpu)])

@@ -1,0 +1,68 @@
+"""Tensors in an executor's device memory, as the worker sees them."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+
+from opgauge.check.memory import Bytes, Memory
+from opgauge.runners.executor.handle import Executor
+from opgauge.runners.executor.protocol import WINDOW_BYTES, Series
+
+GUARD_BYTES = 64 << 10
+
+
+class Workspace:
+    """A new one of the same name replaces the last. `poison` names the tensors that a run writes,
+    each with the word that it holds before."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        name: str,
+        sizes: Mapping[str, int],
+        poison: Mapping[str, int],
+        load: Callable[[Memory], None],
+        guard: int = GUARD_BYTES,
+    ) -> None:
+        self.executor = executor
+        self.name = name
+        self.sizes = sizes
+        self.poison = poison
+        self.guard = guard
+        self.nbytes = sum(sizes.values())
+        self._load = load
+        self._is_stale = False
+        self._copies_read = dict.fromkeys(sizes, 0)
+
+    def ensure(self) -> None:
+        """Allocate and load, unless the present child holds it already."""
+        if self._is_stale or self.executor.workspaces.get(self.name) is not self:
+            self.executor.workspaces[self.name], self._is_stale = self, True
+            self.executor.call("create", self.name, self.sizes, self.poison, self.guard)
+            self._load(self)
+            self._is_stale = False
+
+    def discard(self) -> None:
+        """The next `ensure` loads it anew."""
+        self._is_stale = True
+
+    def as_left_by(self, series: Series, run: int) -> Memory:
+        """Reads the copies of the tensors that one run of the last series had."""
+        view = copy(self)
+        view._copies_read = {name: series.copy(run, name in self.poison) for name in self.sizes}
+        return view
+
+    def write(self, tensor: str, offset: int, data: Bytes) -> None:
+        for start in range(0, data.size, WINDOW_BYTES):
+            piece = data[start : start + WINDOW_BYTES]
+            self.executor.window[: piece.size] = piece
+            self.executor.call("write", self.name, tensor, offset + start, piece.size)
+
+    def read(self, tensor: str, offset: int, out: Bytes) -> None:
+        number = self._copies_read[tensor]
+        for start in range(0, out.size, WINDOW_BYTES):
+            piece = out[start : start + WINDOW_BYTES]
+            self.executor.call("read", self.name, tensor, number, offset + start, piece.size)
+            piece[:] = self.executor.window[: piece.size]
+
+    def fill(self, tensor: str, word: int) -> None:
+        self.executor.call("fill", self.name, tensor, word)

@@ -1,0 +1,1 @@
+"""Sets tensors up on a device, launches plans on them, and gathers what that shows."""

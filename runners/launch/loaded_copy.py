@@ -1,0 +1,71 @@
+"""The built-in copy, set up on a device: the ceiling, the canary and the cache sweeper."""
+
+import random
+
+import numpy as np
+
+from opgauge.check.memory import Memory
+from opgauge.kernel.plan import Plan
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import Copy, builtin_kernel
+from opgauge.runners.executor.handle import Executor
+from opgauge.runners.executor.workspace import GUARD_BYTES, Workspace
+from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
+from opgauge.runners.launch.sources import planner_for
+from opgauge.wire.device import Device
+from opgauge.wire.verdict import Problem
+
+# An odd number of vectors, so that a copy from the wrong place shows.
+_PERIOD_BYTES = 16 * 4099
+_POISON = 0x7FDA5A5A
+
+
+class LoadedCopy:
+    """Moves `traffic` bytes, half read and half written, or as near as the device allows."""
+
+    def __init__(self, executor: Executor, device: Device, name: str, traffic: int) -> None:
+        most = device.limits.max_buffer - 2 * GUARD_BYTES
+        self._size = max(min(traffic // 2, most) // 16 * 16, 16)
+        self.shortfall = max(traffic / (2 * most), 1.0)
+        """How many times more it would have moved in a buffer of any size."""
+        self._noise = np.random.default_rng(0).integers(256, size=_PERIOD_BYTES, dtype=np.uint8)
+        case = Copy(shape=(self._size // 4,))
+        kernel = builtin_kernel(case, device.backend)
+        self.planner: Planner = planner_for(executor, kernel, case, device)
+        sizes = {"x": self._size, "y": self._size}
+        self.workspace = Workspace(executor, name, sizes, {"y": _POISON}, self._load)
+
+    def default_plan(self) -> Plan:
+        return self.planner.plan(self.planner.default())
+
+    def check(self, plan: Plan) -> Evidence:
+        """A copy that left out work would be a false ceiling."""
+        workspace = self.workspace
+        try:
+            workspace.ensure()
+            workspace.fill("y", _POISON)
+            workspace.executor.call("launch", workspace.name, plan)
+            return Evidence(problems=tuple(self.inspect(workspace)))
+        except FAULTS as fault:
+            return evidence_of(fault, workspace.executor)
+
+    def spot_check(self, run: Memory) -> list[Problem]:
+        return self._compare(run, random.random())
+
+    def inspect(self, run: Memory) -> list[Problem]:
+        return self._compare(run, 0) or self._compare(run, 0.5) or self._compare(run, 1)
+
+    def _compare(self, run: Memory, place: float) -> list[Problem]:
+        """One stretch of the output, from 0 at its start to 1 at its end."""
+        found = np.empty(min(_PERIOD_BYTES, self._size), np.uint8)
+        offset = int(place * (self._size - found.size)) // 4 * 4
+        run.read("y", offset, found)
+        if np.array_equal(found, np.roll(self._noise, -offset)[: found.size]):
+            return []
+        return [Problem(kind="mismatch", message="y: the copy differs from x", tensor="y")]
+
+    def _load(self, memory: Memory) -> None:
+        # Some devices move constant data faster than real data.
+        memory.write("x", 0, self._noise[: self._size])
+        self.workspace.executor.call("repeat", self.workspace.name, "x", _PERIOD_BYTES)
+        memory.fill("y", _POISON)
