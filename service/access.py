@@ -8,6 +8,8 @@ from opgauge.wire.token import Scope, Token
 
 TOKEN_COOKIE = "opgauge_token"
 """Where a browser carries the token's secret."""
+LOCAL = "local"
+"""Stands in place of a token's id for a caller who needs none."""
 
 _INCLUDES: dict[Scope, set[Scope]] = {
     "read": {"read"},
@@ -29,7 +31,7 @@ class Caller:
 
     @property
     def name(self) -> str:
-        return self.token_id or "local"
+        return self.token_id or LOCAL
 
     def may(self, scope: Scope) -> bool:
         return self.token is None or any(scope in _INCLUDES[held] for held in self.token.scopes)

@@ -1,6 +1,6 @@
 """A store and its dispatcher, running. Routes and pages work through this."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,19 @@ from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.dispatch.planning import plan
 from opgauge.service.errors import Forbidden
 from opgauge.service.settings import Settings
-from opgauge.service.store import jobs, progress, schema, specs, submissions
+from opgauge.service.store import (
+    decisions,
+    jobs,
+    progress,
+    reservations,
+    schema,
+    specs,
+    submissions,
+)
 from opgauge.service.store.database import Database
+from opgauge.wire.comparison import PULL_REQUEST_LABEL, REPEAT_LABEL
 from opgauge.wire.job import Job, JobSpec
+from opgauge.wire.report import Decision
 
 _DEADLINE_CHECK_SECONDS = 1.0
 
@@ -25,11 +35,18 @@ class Service:
     db: Database
     dispatcher: Dispatcher
 
-    def submit(self, spec: JobSpec, caller: Caller, idempotency_key: str | None = None) -> Job:
+    def submit(
+        self,
+        spec: JobSpec,
+        caller: Caller,
+        idempotency_key: str | None = None,
+        rerun_of: str | None = None,
+    ) -> Job:
         caller.require("custom-kernel" if spec.has_custom_code else "submit")
-        origin = submissions.Origin(caller.name, idempotency_key, self.dispatcher.process)
+        origin = submissions.Origin(caller.name, idempotency_key, self.dispatcher.process, rerun_of)
         if earlier := submissions.repeated(self.db, spec, origin):
             return earlier
+        self._check_labels(spec.labels, caller)
         planned = plan(spec, self.dispatcher.devices())
         preflight.check(self.db, planned)
         job = submissions.create(self.db, planned, origin)
@@ -37,7 +54,11 @@ class Service:
         return job
 
     def rerun(self, job_id: str, caller: Caller, idempotency_key: str | None = None) -> Job:
-        return self.submit(specs.get(self.db, job_id), caller, idempotency_key)
+        return self.submit(specs.get(self.db, job_id), caller, idempotency_key, job_id)
+
+    def keep_decision(self, job_id: str, decision: Decision, caller: Caller) -> None:
+        self._require_submitter(job_id, caller, "store the gate's decision on it")
+        decisions.save(self.db, job_id, decision)
 
     def cancel(self, job_id: str, caller: Caller) -> Job:
         caller.require("submit")
@@ -46,6 +67,22 @@ class Service:
         job = progress.cancel(self.db, job_id)
         self.dispatcher.wake()
         return job
+
+    def _check_labels(self, labels: Mapping[str, str], caller: Caller) -> None:
+        if REPEAT_LABEL in labels:
+            self._require_submitter(labels[REPEAT_LABEL], caller, "add repeats to it")
+        if PULL_REQUEST_LABEL in labels:
+            # It joins no branch's baseline, and a fork's branch may have any name.
+            labels = {PULL_REQUEST_LABEL: labels[PULL_REQUEST_LABEL]}
+        with self.db.read() as connection:
+            reserved = reservations.submitters(connection, labels)
+        for name, allowed in reserved.items():
+            if caller.name not in allowed:
+                raise Forbidden(f"the label {name}={labels[name]} is reserved for other tokens")
+
+    def _require_submitter(self, job_id: str, caller: Caller, deed: str) -> None:
+        if jobs.submitter(self.db, job_id) != caller.name:
+            raise Forbidden(f"only the token that submitted job {job_id} may {deed}")
 
 
 @contextmanager

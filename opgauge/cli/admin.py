@@ -1,13 +1,17 @@
-"""`opgauge serve`, `token` and `prune`."""
+"""`opgauge serve`, `token`, `label` and `prune`."""
 
 from contextlib import closing, nullcontext
 from typing import Annotated, Any
 
 import typer
 
+from opgauge.base.notation import pairs
 from opgauge.cli import options
 
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
+label = typer.Typer(no_args_is_help=True, help="Keep labels such as branch=main for some tokens.")
+
+_Label = Annotated[str, typer.Argument(metavar="K=V", help="Such as branch=main.")]
 
 
 def _flag(text: str, metavar: str = "") -> Any:
@@ -110,6 +114,57 @@ def revoke(
     with connect(server, token) as client:
         revoked = client.revoke_token(token_id)
     say(f"Token {revoked.id} ({revoked.name}) is revoked.")
+
+
+@label.command()
+def reserve(
+    text: _Label,
+    holder: Annotated[
+        list[str],
+        typer.Option("--for", metavar="TOKEN", help="A token's name or id. Repeat for more."),
+    ],
+    server: options.Server = None,
+    token: options.Token = None,
+) -> None:
+    """Let only these tokens use a label. Other tokens' earlier jobs leave its baseline."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import say
+
+    [(name, value)] = pairs([text], "K=V").items()
+    with connect(server, token) as client:
+        reserved = client.reserve_label(name, value, holder)
+    say(f"{name}={value} is reserved for {', '.join(reserved.tokens)}.")
+
+
+@label.command("list")
+def list_labels(
+    as_json: options.Json = False, server: options.Server = None, token: options.Token = None
+) -> None:
+    """List the reserved labels."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import print_items, say, show_table
+
+    with connect(server, token) as client:
+        reserved = client.reservations()
+    if as_json:
+        print_items(reserved)
+    elif not reserved:
+        say("No label is reserved.")
+    else:
+        rows = ([f"{each.name}={each.value}", ", ".join(each.tokens)] for each in reserved)
+        show_table(("label", "reserved for"), rows)
+
+
+@label.command()
+def release(text: _Label, server: options.Server = None, token: options.Token = None) -> None:
+    """Let any token use a label again."""
+    from opgauge.cli.connect import connect
+    from opgauge.cli.terminal import say
+
+    [(name, value)] = pairs([text], "K=V").items()
+    with connect(server, token) as client:
+        client.release_label(name, value)
+    say(f"{name}={value} is no longer reserved.")
 
 
 def prune(

@@ -15,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog="Exit status: 0 passed, 1 a failure or regression, 2 bad input, 3 nothing could run.",
+    epilog="Exit status: 0 passed, 1 a failure or regression, 2 bad input, 3 not fully checked.",
 )
 app.command()(run.run)
 app.command()(stored.compare)
@@ -30,6 +30,7 @@ app.command()(init.init)
 app.command()(admin.serve)
 app.command()(worker.worker)
 app.add_typer(admin.token, name="token")
+app.add_typer(admin.label, name="label")
 app.command()(admin.prune)
 
 

@@ -46,7 +46,8 @@ KnownFailures = Annotated[
     Path | None, option("Gate", "Failures that do not fail the gate.", metavar="FILE")
 ]
 WriteKnownFailures = Annotated[
-    Path | None, option("Gate", "Add the job's failures to such a file.", metavar="FILE")
+    Path | None,
+    option("Gate", "Add the job's failures and lost coverage to such a file.", metavar="FILE"),
 ]
 Threshold = Annotated[
     str | None,

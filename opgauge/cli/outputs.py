@@ -13,12 +13,11 @@ from opgauge.cli.terminal import print_json
 from opgauge.client.connection import root_of, shown
 from opgauge.files.documents import parser_for
 from opgauge.gate.known import KnownFailure
-from opgauge.gate.known_file import load_known_failures, with_entries_added
+from opgauge.gate.known_file import entries_for, load_known_failures, with_entries_added
 from opgauge.reports.junit import junit_xml
 from opgauge.reports.markdown import markdown
 from opgauge.reports.spreadsheet import results_csv
 from opgauge.wire.report import Report
-from opgauge.wire.verdict import HARMLESS
 
 
 def _pointing_at(server: str | None, report: Report) -> Report:
@@ -74,13 +73,7 @@ class ReportFiles:
         if self.csv:
             write_file(self.csv, results_csv(report))
         if self.known_failures:
-            listed = self._listed_failures()
-            entries = [
-                KnownFailure.of(result)
-                for result in report.results
-                if result.verdict not in (*HARMLESS, "lost")
-                and not any(entry.excuses(result) for entry in listed)
-            ]
+            entries = entries_for(report, self._listed_failures())
             if entries or not self.known_failures.exists():
                 write_file(self.known_failures, with_entries_added(self.known_failures, entries))
 

@@ -45,7 +45,7 @@ def check_kernel(opgauge_client: Client, request: pytest.FixtureRequest) -> Call
         kernel: object = None, *, known_failures: str | Path | None = None, **fields: Any
     ) -> Report:
         try:
-            known = load_known_failures(folder / known_failures) if known_failures else []
+            known = load_known_failures(folder / known_failures) if known_failures else ()
             spec = make_job({"kernel": kernel, **fields}, folder)
             report = run_gate(opgauge_client, spec, Policy(known=known))
         except OpgaugeError as error:
@@ -66,4 +66,6 @@ def _explained(report: Report) -> str:
         for group in groups[:_MOST_FAULTS]
     ]
     declined = {f"unsupported: {r.reason}" for r in report.results if r.verdict == "unsupported"}
-    return "\n\n".join([wording.headline(report), *(faults or sorted(declined)[:_MOST_FAULTS])])
+    return "\n\n".join(
+        [wording.headline(report), *report.gate.notes, *(faults or sorted(declined)[:_MOST_FAULTS])]
+    )

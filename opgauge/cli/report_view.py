@@ -19,6 +19,7 @@ _STYLES = {
     "fixed": "green",
     "failed": "bold red",
     "slower": "bold red",
+    "now_unsupported": "bold red",
     "unsupported": "dim",
     "unchanged": "dim",
 }
@@ -96,9 +97,13 @@ def _remarks(result: JudgedResult) -> list[str]:
         remarks.append(result.reason or "")
     if result.tuning:
         gain = result.tuning.gain
-        remarks.append(f"tuned, {gain:.2f}x the default" if gain else "tuned; the default is wrong")
+        remarks.append(f"tuned, {gain:.2f}x the default" if gain else "tuned")
     elif result.timing and result.config_source == "stored":
         remarks.append("stored tuning")
+    if result.wrong_candidates:
+        remarks.append(f"wrong candidates: {len(result.wrong_candidates)}")
+    if result.not_sanitized:
+        remarks.append("not sanitized")
     if result.rival:
         remarks.append(wording.opponent(result.rival))
     return remarks + list(result.timing.flags if result.timing else [])

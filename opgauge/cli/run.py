@@ -145,13 +145,13 @@ def run(
     )
     spec = None if job else flags.over_file(job_file)
     policy = Policy(
-        known=load_known_failures(known_failures) if known_failures else [],
-        required=[required_device(text) for text in require or []],
+        known=load_known_failures(known_failures) if known_failures else (),
+        required=tuple(map(required_device, require or ())),
+        baseline=options.baseline(baseline, "--baseline") if baseline else None,
+        threshold=options.share(threshold),
     )
-    base = options.baseline(baseline, "--baseline") if baseline else None
     files = ReportFiles(junit, markdown, csv, write_known_failures)
     files.check()
-    least = options.share(threshold)
     with (
         _exiting_on_signals(),
         connect(server, token, with_devices=True, patience_s=patience) as client,
@@ -161,8 +161,6 @@ def run(
             client,
             spec or flags.over_stored(client, str(job), case),
             policy,
-            baseline=base,
-            threshold=least,
             recheck=bool(baseline or known_failures) if recheck is None else recheck,
             progress=progress,
         )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from opgauge.base.errors import BadInput, NothingToRun
+from opgauge.base.errors import BadInput
 from opgauge.base.notation import pairs
 from opgauge.cli import options
 from opgauge.cli.options import option
@@ -43,7 +43,7 @@ def jobs(
             [
                 job.id,
                 f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
-                job.status,
+                "; ".join([job.status, *job.waiting]),
                 ", ".join(f"{count} {verdict}" for verdict, count in job.counts.items()),
                 " ".join(f"{name}={value}" for name, value in job.labels.items()),
             ]
@@ -67,15 +67,14 @@ def show(
     """Report on a stored job as `run` does, with the same exit status."""
     from opgauge.cli.connect import connect
     from opgauge.cli.outputs import ReportFiles, deliver
-    from opgauge.gate.judge import Policy
     from opgauge.gate.known_file import load_known_failures
     from opgauge.gate.run import stored_report
 
-    policy = Policy(known=load_known_failures(known_failures) if known_failures else [])
+    known = load_known_failures(known_failures) if known_failures else None
     files = ReportFiles(junit, markdown, csv, write_known_failures)
     files.check()
     with connect(server, token) as client:
-        report = stored_report(client, job, policy)
+        report = stored_report(client, job, known)
     deliver(report, server, files, as_json=as_json, every_result=every_result)
     raise typer.Exit(report.gate.exit_status)
 
@@ -101,21 +100,20 @@ def compare(
     """Say what broke, was fixed, or changed speed between stored jobs."""
     from opgauge.cli.connect import connect
     from opgauge.cli.outputs import ReportFiles, deliver
-    from opgauge.gate.judge import Policy
+    from opgauge.gate.judge import Policy, judge
     from opgauge.gate.known_file import load_known_failures
-    from opgauge.gate.run import stored_report
+    from opgauge.gate.run import stored_runs
 
     *base, new_job = sides
     if not base or "=" in new_job:
         raise BadInput("give the baseline and then the new job's id; `opgauge jobs` lists ids")
     baseline, least = options.baseline(base, "BASE_JOB"), options.share(threshold)
-    policy = Policy(known=load_known_failures(known_failures) if known_failures else [])
+    known = load_known_failures(known_failures) if known_failures else []
+    policy = Policy(known, baseline=baseline, threshold=least, only_compares=True)
     files = ReportFiles(junit, markdown, csv)
     files.check()
     with connect(server, token) as client:
         comparison = client.compare(baseline, new_job, threshold=least)
-        if not comparison.base_job_ids:
-            raise NothingToRun("the two sides share no case on the same model of device")
-        report = stored_report(client, new_job, policy, comparison)
+        report = judge(client.job(new_job), stored_runs(client, new_job), policy, comparison)
     deliver(report, server, files, as_json=as_json, every_result=every_result, answer=comparison)
     raise typer.Exit(report.gate.exit_status)

@@ -16,12 +16,14 @@ from opgauge.base import limits
 from opgauge.base.errors import OpgaugeError, ServiceError
 from opgauge.base.validation import validate
 from opgauge.client.connection import Connection, Missing, http_client
+from opgauge.client.waiting import GRACE_SECONDS, wait_for_end
 from opgauge.files import LocalJob, make_job
 from opgauge.wire.api import DeviceStatus, Pruned
 from opgauge.wire.comparison import Baseline, Comparison
 from opgauge.wire.job import Job, JobSpec, Page
+from opgauge.wire.report import Decision
 from opgauge.wire.result import Result
-from opgauge.wire.token import NewToken, Token, TokenSpec
+from opgauge.wire.token import NewToken, Reservation, Token, TokenSpec
 from opgauge.wire.tuning import Tuning
 
 log = logging.getLogger(__name__)
@@ -30,7 +32,6 @@ Model = TypeVar("Model", bound=BaseModel)
 Watcher = Callable[[Job], object]
 
 _JSON = {"Content-Type": "application/json"}
-_WATCHED_WAIT_S = 0.5
 # A CI runner kills what has not ended some seconds after its SIGTERM.
 _CANCEL_PATIENCE_S = 2.0
 
@@ -63,9 +64,7 @@ class Client:
         submitted = None
         try:
             submitted = post()
-            if watch:
-                watch(submitted)
-            return self.wait(submitted.id, watch)
+            return self._wait(submitted, watch)
         except (KeyboardInterrupt, SystemExit):
             try:
                 # An interrupted request may have made the job. Its key finds it again.
@@ -81,13 +80,9 @@ class Client:
         return self._prepare(job, key)()
 
     def wait(self, job_id: str, watch: Watcher | None = None) -> Job:
-        """`watch` is told the job's state about twice a second."""
-        while True:
-            job = self.job(job_id, wait_s=_WATCHED_WAIT_S if watch else limits.WAIT_SECONDS / 2)
-            if watch:
-                watch(job)
-            if job.finished_at is not None:
-                return job
+        """`watch` is told the job's state about twice a second. Raises ServiceError if the service
+        has not ended the job soon after its deadline."""
+        return self._wait(self.job(job_id), watch)
 
     def cancel(self, job_id: str) -> Job:
         return self._cancel(job_id, None)
@@ -106,6 +101,24 @@ class Client:
     def results(self, job_id: str, *, index: int | None = None) -> Iterator[Result]:
         """A job's results so far, in the order of its cases."""
         return self._pages(Page[Result], f"{_job_route(job_id)}/results", index=index)
+
+    def result(self, result_id: int) -> Result:
+        return self._ask(Result, "GET", f"results/{result_id:d}")
+
+    def repeats(self, job_id: str) -> list[Job]:
+        """The jobs that ran some of its cases again, oldest first."""
+        return list(self._pages(Page[Job], f"{_job_route(job_id)}/repeats"))
+
+    def decision(self, job_id: str) -> Decision | None:
+        """What the gate made of a job that had a baseline, known failures or required devices."""
+        try:
+            return self._ask(Decision, "GET", f"{_job_route(job_id)}/decision")
+        except Missing:
+            return None
+
+    def keep_decision(self, job_id: str, decision: Decision) -> None:
+        body = decision.model_dump_json().encode
+        self._connection.send("PUT", f"{_job_route(job_id)}/decision", headers=_JSON, body=body)
 
     def compare(self, base: Baseline, job_id: str, *, threshold: float | None = None) -> Comparison:
         """`base` is a job's id or labels. `threshold` is a share of the time, such as 0.05."""
@@ -151,22 +164,42 @@ class Client:
     def revoke_token(self, token_id: str) -> Token:
         return self._ask(Token, "DELETE", f"tokens/{_segment(token_id)}")
 
+    def reserve_label(self, name: str, value: str, tokens: Sequence[str]) -> Reservation:
+        """Keep a label for these tokens, given by name or id."""
+        reservation = validate(Reservation, {"name": name, "value": value, "tokens": tokens})
+        body = reservation.model_dump_json().encode
+        return self._ask(Reservation, "POST", "reservations", headers=_JSON, body=body)
+
+    def reservations(self) -> list[Reservation]:
+        return list(self._pages(Page[Reservation], "reservations"))
+
+    def release_label(self, name: str, value: str) -> Reservation:
+        return self._ask(Reservation, "DELETE", "reservations", params={"label": f"{name}={value}"})
+
     def prune(self, older_than_days: float) -> Pruned:
         """Drop old timing samples, and uploaded tensors that no recent job has used."""
         return self._ask(Pruned, "POST", "prune", params={"older_than_days": older_than_days})
 
     def _prepare(self, job: JobSpec | Mapping[str, Any], key: str | None) -> Callable[..., Job]:
         spec = job if isinstance(job, JobSpec) else make_job(job)
+        within_s = spec.deadline_s + GRACE_SECONDS
+        send = partial(self._connection.send, within_s=within_s)
         for blob_id, content in spec.blobs.items() if isinstance(spec, LocalJob) else ():
             try:
-                self._connection.send("HEAD", f"blobs/{blob_id}")
+                send("HEAD", f"blobs/{blob_id}")
             except Missing:
-                self._connection.send("POST", "blobs", body=partial(_pieces, content))
+                send("POST", "blobs", body=partial(_pieces, content))
         # Defaults stay out, so that a service which is older than this client takes the job.
         fields = spec.model_dump(mode="json", exclude_defaults=True, exclude={"cases"})
         body = json.dumps(fields | {"cases": [case.brief() for case in spec.cases]})
         headers = _JSON | {"Idempotency-Key": key or secrets.token_hex(16)}
-        return partial(self._ask, Job, "POST", "jobs", headers=headers, body=body.encode)
+        return partial(
+            self._ask, Job, "POST", "jobs", headers=headers, body=body.encode, within_s=within_s
+        )
+
+    def _wait(self, job: Job, watch: Watcher | None) -> Job:
+        ask = partial(self._ask, Job, "GET", _job_route(job.id))
+        return wait_for_end(self._connection, ask, job, watch)
 
     def _cancel(self, job_id: str, patience_s: float | None) -> Job:
         return self._ask(Job, "POST", f"{_job_route(job_id)}/cancel", patience_s=patience_s)

@@ -1,12 +1,14 @@
-"""Holds a job's results against earlier runs of the same cases on the same models of device."""
+"""Holds a job's results against earlier runs of the same series."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, get_args
 
-from opgauge.gate.repeats import Runs
+from opgauge.gate.history import BaseJob, History, version
+from opgauge.gate.repeats import FAILURES, Runs
 from opgauge.gate.speed import (
+    MOST_RUNS,
     NOISE_MODELS,
     Pair,
     Timed,
@@ -15,6 +17,7 @@ from opgauge.gate.speed import (
     judge_speed,
     needs_another_run,
 )
+from opgauge.gate.symptoms import is_unsteady, symptoms_of, worsening
 from opgauge.wire.comparison import (
     REGRESSIONS,
     Change,
@@ -22,34 +25,29 @@ from opgauge.wire.comparison import (
     Comparison,
     DriverChange,
     Effect,
+    Missing,
     SpeedChange,
 )
-from opgauge.wire.result import Outcome, Result, Rival
-from opgauge.wire.verdict import HARMLESS, Verdict
+from opgauge.wire.result import Outcome, Result
+from opgauge.wire.verdict import Verdict
 
 HISTORY = 20
-"""How many of a baseline's runs of one case are looked at."""
+"""How many of a baseline's runs of one series are looked at."""
 
 
 @dataclass(frozen=True)
 class _Match:
     runs: Runs
     past: list[Result]
+    """The baseline's latest run, then the earlier ones that were timed alike."""
     base_timings: list[Timed]
     new_timings: list[Timed]
 
     @classmethod
-    def of(cls, runs: Runs, candidates: list[Result]) -> Self:
-        """A baseline may hold several drivers and kernels; the result's own are the fairest."""
-        result = runs.first
-        past = [p for p in candidates if _kernel_name(p) == _kernel_name(result)]
-        past = past or candidates
-        if past:
-            drivers = [run.device.driver for run in past]
-            driver = result.device.driver if result.device.driver in drivers else drivers[0]
-            past = [run for run in past if run.device.driver == driver]
+    def of(cls, runs: Runs, past: list[Result]) -> Self:
         new = _timings(runs.all) if runs.verdict == "pass" else []
         caches = {run.timing.cache for run in new}
+        past = past[:1] + [run for run in past[1:] if run.timing and run.timing.cache in caches]
         base = [t for t in _timings(past) if t.timing.cache in caches]
         return cls(runs, past, base[:HISTORY], new)
 
@@ -68,9 +66,9 @@ class _Match:
         if not NOISE_MODELS[new.device.kind].interrupted or self.driver_change:
             return None
         base = next((run for run in self.past if run.timing), None)
-        if not (base and base.kernel and new.kernel) or base.kernel.builtin:
+        if base is None or base.kernel_name is None:
             return None
-        return base if base.kernel.hash != new.kernel.hash else None
+        return base if version(base) != version(new) else None
 
     def pairs(self) -> list[Pair]:
         if (base := self.rival) is None:
@@ -78,7 +76,7 @@ class _Match:
         return [
             Pair(Timed(rival.timing, ""), own, rival.speedup, rival.speedup_interval)
             for run in self.runs.all
-            if (rival := run.rival) and _hash(rival) == _hash(base)
+            if (rival := run.rival) and version(rival) == version(base)
             if rival.timing and rival.speedup and rival.speedup_interval
             if is_usable(rival.timing) and rival.speedup_interval[0] > 0
             for own in _timings([run])
@@ -91,44 +89,60 @@ def compare(
     past: Sequence[Result],
     threshold: float | None = None,
     picked_from: int = 0,
+    *,
+    base_jobs: Mapping[str, BaseJob] | None = None,
+    missing: Sequence[Missing] = (),
 ) -> Comparison:
     """`past` is newest first. `threshold` replaces that of each device's kind. If `new` holds only
     the suspects among many timings, `picked_from` is their number."""
-    # Results that were loaded together share their cases, and a key is slow to work out.
-    cases = {id(run.case): run.case for run in (*past, *(runs.first for runs in new))}
-    keys = {identity: case.key() for identity, case in cases.items()}
-
-    def subject(result: Result) -> tuple[str, str, str]:
-        return keys[id(result.case)], result.device.backend, result.device.name
-
-    history: Mapping[tuple[str, str, str], list[Result]] = defaultdict(list)
-    for run in past:
-        if run.verdict != "lost":
-            history[subject(run)].append(run)
-    matches = [_Match.of(runs, history[subject(runs.first)]) for runs in new]
+    history = History((runs.first for runs in new), past, base_jobs or {})
+    matches = [_Match.of(runs, history.of(runs.first)) for runs in new]
     timed = max(picked_from, sum(bool(match.base_timings) for match in matches))
     changes = sorted((_change(match, timed, threshold) for match in matches), key=_worst_first)
     used = {run.job_id for match in matches for run in match.past}
     return Comparison(
         job_id=job_id,
         base_job_ids=list(dict.fromkeys(run.job_id for run in past if run.job_id in used)),
-        regressed=any(change.kind in REGRESSIONS for change in changes),
+        regressed=any(each.device_absent for each in missing)
+        or any(c.kind in REGRESSIONS or c.loses_coverage or c.verdict == "lost" for c in changes),
         counts=Counter(change.kind for change in changes),
         changes=changes,
+        missing=list(missing),
         driver_changes=list(dict.fromkeys(filter(None, (m.driver_change for m in matches)))),
     )
 
 
+def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
+    """A failure is new until it is shown to be the baseline's own."""
+    if new in FAILURES:
+        return "new_failure"
+    if new == "lost":
+        return "inconclusive"
+    if base == new:
+        return "unchanged"
+    if base in (None, "unsupported"):
+        return "new"
+    return "fixed" if new == "pass" else "now_unsupported"
+
+
 def _change(match: _Match, timed: int, threshold: float | None) -> Change:
     result, verdict = match.runs.first, match.runs.verdict
-    base_verdict = match.past[0].verdict if match.past else None
-    kind, effect, suspect = change_of_verdict(base_verdict, verdict), None, False
-    if match.base_timings:
+    base = match.past[0] if match.past else None
+    kind = change_of_verdict(base.verdict if base else None, verdict)
+    effect, suspect, note = None, False, None
+    if verdict == "lost":
+        note = "the host gave no result"
+    elif base and verdict in FAILURES and base.verdict in FAILURES:
+        note = next(filter(None, (_no_excuse(base, run) for run in match.runs.failures)), None)
+        kind = "new_failure" if note else "still_failing"
+    elif match.base_timings:
         speed, effect, suspect = _speed(match, timed, threshold)
+        suspect = suspect and len(match.runs.all) < MOST_RUNS
         if kind == "unchanged" or speed == "slower":
             kind = speed
-    elif kind == "unchanged" and result.timing and not match.new_timings:
+    elif base and kind == "unchanged" and (note := _not_comparable(base, result)):
         kind = "inconclusive"
+    rival = match.rival if suspect else None
     return Change(
         kind=kind,
         result_id=result.id,
@@ -136,11 +150,36 @@ def _change(match: _Match, timed: int, threshold: float | None) -> Change:
         case=result.case,
         device=result.device,
         verdict=verdict,
-        base_verdict=base_verdict,
+        base_verdict=base.verdict if base else None,
+        note=note,
         effect=effect,
         suspect=suspect,
-        against_job_id=rival.job_id if suspect and (rival := match.rival) else None,
+        against_job_id=rival.job_id if rival else None,
+        against_result_id=rival.id if rival else None,
     )
+
+
+def _no_excuse(base: Result, run: Result) -> str | None:
+    """Why the baseline's failure does not excuse this one."""
+    if run.verdict != "fail":
+        return f"a baseline never excuses a {run.verdict}"
+    if base.verdict != "fail" or (not run.problems and base.reason != run.reason):
+        return "the baseline fails in another way"
+    if run.kernel and _build(base) == _build(run) and (is_unsteady(base) or is_unsteady(run)):
+        return None
+    excess = worsening(symptoms_of(base), run)
+    return excess and f"worse than the baseline: {excess}"
+
+
+def _not_comparable(base: Result, new: Result) -> str | None:
+    """Why two times were not compared. None if neither side has one."""
+    if not (base.timing or new.timing):
+        return None
+    if not (base.timing and new.timing):
+        return f"only {'the baseline' if base.timing else 'this job'} was timed"
+    if base.timing.cache != new.timing.cache:
+        return f"timed with a {new.timing.cache} cache, and the baseline with a {base.timing.cache}"
+    return "one of the two times is implausible"
 
 
 def _speed(match: _Match, timed: int, threshold: float | None) -> tuple[SpeedChange, Effect, bool]:
@@ -161,30 +200,12 @@ def _speed(match: _Match, timed: int, threshold: float | None) -> tuple[SpeedCha
     return speed, effect, awaits_its_rival or needs_another_run(speed, effect)
 
 
-def change_of_verdict(base: Verdict | None, new: Verdict) -> ChangeKind:
-    if new not in HARMLESS:
-        return "still_failing" if base == new else "new_failure"
-    if base == new:
-        return "unchanged"
-    if base in (None, "unsupported"):
-        return "new"
-    return "fixed" if new == "pass" else "now_unsupported"
-
-
 def _timings(outcomes: Iterable[Outcome]) -> list[Timed]:
-    return [
-        Timed(run.timing, repr([_hash(run), run.variant, run.config]))
-        for run in outcomes
-        if run.timing and is_usable(run.timing)
-    ]
+    return [Timed(r.timing, _build(r)) for r in outcomes if r.timing and is_usable(r.timing)]
 
 
-def _hash(run: Outcome | Rival) -> str | None:
-    return run.kernel.hash if run.kernel else None
-
-
-def _kernel_name(outcome: Outcome) -> str | None:
-    return outcome.kernel.name if outcome.kernel else None
+def _build(run: Outcome) -> str:
+    return repr([version(run), run.variant, run.config])
 
 
 def _worst_first(change: Change) -> tuple[int, float, int]:

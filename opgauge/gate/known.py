@@ -15,8 +15,11 @@ from pydantic import (
 from opgauge.base.models import AnyLetterCase, Backend, Request
 from opgauge.base.validation import suggest, validate
 from opgauge.files.jobs import parse_shape
-from opgauge.ops import OPS
+from opgauge.gate.symptoms import Symptom, is_unsteady, symptoms_of, worsening
+from opgauge.ops import OPS, parse_case
 from opgauge.ops.case import Case
+from opgauge.wire.comparison import Missing
+from opgauge.wire.device import Device
 from opgauge.wire.result import Result
 
 
@@ -32,13 +35,17 @@ def _not_blank(text: str) -> str:
 
 
 Text = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_not_blank)]
-Excusable = Literal["fail", "crash", "timeout", "compile_error"]
+Excusable = Literal["fail", "crash", "timeout", "compile_error", "unsupported", "missing"]
+"""A verdict, or `missing` for what the baseline ran and the job did not."""
+_BUILTIN = "builtin"
 
 
 class KnownFailure(Request):
     """Every field that is given must match."""
 
     reason: Text
+    kernel: Text | None = None
+    """A manifest's name, a program's entry point, or `builtin`."""
     backend: Backend | None = None
     device: Text | None = None
     """A substring of the name, in any letter case."""
@@ -48,8 +55,12 @@ class KnownFailure(Request):
     case: Text | dict[str, Any] | None = None
     """One case by its title, as reports print it, or every case that has these fields."""
     verdict: Annotated[Excusable, AnyLetterCase] | None = None
+    problems: tuple[Symptom, ...] | None = None
+    """A failure is excused only if it has no other problems than these, and none is worse."""
 
-    @field_validator("backend", "device", "driver", "op", "case", "verdict", mode="before")
+    @field_validator(
+        "kernel", "backend", "device", "driver", "op", "case", "verdict", "problems", mode="before"
+    )
     @classmethod
     def _has_a_value(cls, value: object) -> object:
         if value in (None, {}):
@@ -79,39 +90,74 @@ class KnownFailure(Request):
 
     @model_validator(mode="after")
     def _is_selective(self) -> Self:
-        if not any((self.backend, self.device, self.driver, self.op, self.case)):
-            raise ValueError("this would excuse everything; name a backend, device, op or case")
+        if not any((self.kernel, self.backend, self.device, self.driver, self.op, self.case)):
+            raise ValueError("this would excuse everything; name a kernel, device, op or case")
         return self
 
     @classmethod
     def of(cls, result: Result) -> Self:
         """The entry that excuses just this failure."""
-        device = result.device
+        device, symptoms = result.device, symptoms_of(result)
+        if is_unsteady(result):
+            symptoms = tuple(Symptom(kind=each.kind, tensor=each.tensor) for each in symptoms)
         return cls.model_validate(
             {
                 "reason": result.reason or result.verdict,
+                "kernel": result.kernel_name or _BUILTIN,
                 "backend": device.backend,
                 "device": device.name,
-                "case": result.case.title(),
+                "case": _title_without_program(result.case),
                 "verdict": result.verdict,
             }
             | ({"driver": device.driver} if device.driver.strip() else {})
+            | ({"problems": symptoms} if result.verdict == "fail" else {})
         )
 
-    def covers(self, result: Result) -> bool:
-        """Whether the entry is about this case and device, whatever the verdict."""
-        device = result.device
+    @classmethod
+    def of_missing(cls, missing: Missing) -> Self:
+        """The entry that accepts a device's absence."""
+        return cls(
+            reason="the device is missing",
+            kernel=missing.kernel_name or _BUILTIN,
+            backend=missing.device.backend,
+            device=missing.device.name,
+            verdict="missing",
+        )
+
+    def covers(self, case: Case, device: Device, kernel_name: str | None) -> bool:
+        """Whether the entry is about this case, device and kernel, whatever came of them."""
         return (
-            self.backend in (None, device.backend)
-            and self.op in (None, result.case.op)
+            self.kernel in (None, kernel_name or _BUILTIN)
+            and self.backend in (None, device.backend)
+            and self.op in (None, case.op)
             and _spaced(self.device or "").casefold() in _spaced(device.name).casefold()
             and self._covers_driver(device.driver)
-            and self._covers_case(result.case)
+            and self._covers_case(case)
         )
 
     def excuses(self, result: Result) -> bool:
-        excused = get_args(Excusable) if self.verdict is None else (self.verdict,)
-        return result.verdict in excused and self.covers(result)
+        return self._is_about(result) and not self._worsening(result)
+
+    def objection(self, result: Result) -> str | None:
+        """Why the entry does not excuse a failure that it is about."""
+        excess = self._worsening(result) if self._is_about(result) else None
+        return excess and f"worse than the known failure: {excess}"
+
+    def accepts_missing(self, case: Case, missing: Missing) -> bool:
+        return self._allows("missing") and self.covers(case, missing.device, missing.kernel_name)
+
+    def _is_about(self, result: Result) -> bool:
+        return self._allows(result.verdict) and self.covers(
+            result.case, result.device, result.kernel_name
+        )
+
+    def _allows(self, verdict: str) -> bool:
+        if self.verdict is not None:
+            return verdict == self.verdict
+        return verdict in get_args(Excusable) if self.problems is None else verdict == "fail"
+
+    def _worsening(self, result: Result) -> str | None:
+        return None if self.problems is None else worsening(self.problems, result)
 
     def _covers_driver(self, driver: str) -> bool:
         if self.driver is None:
@@ -121,13 +167,21 @@ class KnownFailure(Request):
 
     def _covers_case(self, case: Case) -> bool:
         if isinstance(self.case, str):
-            return _spaced(self.case) == _spaced(case.title())
+            # An entry that names a kernel follows its program through edits.
+            titles = [case.title(), *([_title_without_program(case)] if self.kernel else [])]
+            return _spaced(self.case) in map(_spaced, titles)
         return all(getattr(case, name, None) == value for name, value in (self.case or {}).items())
 
 
 class KnownFailures(Request):
     failure: list[KnownFailure] | None = None
     """YAML has null here once the last entry is deleted."""
+
+
+def _title_without_program(case: Case) -> str:
+    if case.has_custom_code:
+        case = parse_case({name: v for name, v in case.brief().items() if name != "program"})
+    return case.title()
 
 
 def _as_printed(title: str) -> str:

@@ -4,8 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from opgauge.gate.history import version
 from opgauge.wire.result import Result
-from opgauge.wire.verdict import HARMLESS, Verdict
+from opgauge.wire.verdict import Verdict
+
+NOT_RUN: frozenset[Verdict] = frozenset({"unsupported", "lost"})
+FAILURES: frozenset[Verdict] = frozenset({"fail", "crash", "timeout", "compile_error"})
+"""The verdicts that blame the kernel."""
 
 
 @dataclass(frozen=True)
@@ -17,9 +22,13 @@ class Runs:
         return self.all[0]
 
     @property
+    def failures(self) -> list[Result]:
+        return [run for run in self.all if run.verdict in FAILURES]
+
+    @property
     def worst(self) -> Result:
         """A failure is never outvoted by a pass."""
-        return next((run for run in self.all if run.verdict not in HARMLESS), self.first)
+        return next(iter(self.failures), self.first)
 
     @property
     def verdict(self) -> Verdict:
@@ -27,16 +36,16 @@ class Runs:
 
     @property
     def is_flaky(self) -> bool:
-        return self.verdict not in HARMLESS and any(run.verdict == "pass" for run in self.all)
+        return bool(self.failures) and any(run.verdict == "pass" for run in self.all)
 
 
 def with_repeats(results: Iterable[Result], repeats: Iterable[Result]) -> list[Runs]:
     repeats_of = defaultdict(list)
     for repeat in repeats:
-        if repeat.verdict != "lost":
+        if repeat.verdict not in NOT_RUN:
             repeats_of[_subject(repeat)].append(repeat)
     return [Runs([result, *repeats_of[_subject(result)]]) for result in results]
 
 
 def _subject(result: Result) -> tuple[object, ...]:
-    return result.case.key(), result.device.model_key, result.kernel and result.kernel.hash
+    return result.series, result.device.driver, version(result)

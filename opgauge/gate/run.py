@@ -1,33 +1,29 @@
 """The whole gate for one job: run it, repeat what looks wrong, compare, and judge."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
-from opgauge.base.errors import NothingToRun
+from opgauge.base.errors import NothingToRun, OpgaugeError
 from opgauge.client.api import Client
+from opgauge.gate.decision import decision_of, report_of
 from opgauge.gate.judge import Policy, judge, unmet
-from opgauge.gate.repeats import with_repeats
+from opgauge.gate.known import KnownFailure
+from opgauge.gate.repeater import Progress as Progress
+from opgauge.gate.repeater import Repeater
+from opgauge.gate.repeats import Runs, with_repeats
 from opgauge.gate.speed import MOST_RUNS
-from opgauge.ops.case import Case
 from opgauge.wire.api import DeviceStatus
-from opgauge.wire.comparison import (
-    PULL_REQUEST_LABEL,
-    REPEAT_LABEL,
-    Baseline,
-    Change,
-    Comparison,
-)
+from opgauge.wire.comparison import Change, Comparison
 from opgauge.wire.device import DeviceSelector
-from opgauge.wire.job import Job, JobSpec
+from opgauge.wire.job import JobSpec
 from opgauge.wire.report import Report
 from opgauge.wire.result import Result
 
-MOST_RECHECKS = 50
+log = logging.getLogger(__name__)
 
-Progress = Callable[[str, Job], None]
-"""Told the purpose of a job that repeats cases (empty for the user's own), and its state."""
+MOST_RECHECKS = 50
 
 
 def run_gate(
@@ -35,92 +31,72 @@ def run_gate(
     spec: JobSpec,
     policy: Policy,
     *,
-    baseline: Baseline | None = None,
-    threshold: float | None = None,
     recheck: bool = False,
     progress: Progress = lambda activity, job: None,
 ) -> Report:
     if policy.required:
         _require(policy.required, client.devices())
-    if isinstance(baseline, str):
-        client.job(baseline)  # A mistyped id should not cost a whole run.
+    if isinstance(policy.baseline, str):
+        client.job(policy.baseline)  # A mistyped id should not cost a whole run.
     job = client.run(spec, lambda job: progress("", job))
     results = list(client.results(job.id))
-    repeater = _Repeater(client, spec, job, progress)
+    repeater = Repeater(client, spec, job, progress)
+
+    def decide(comparison: Comparison | None) -> Report:
+        report = judge(job, with_repeats(results, repeater.results), policy, comparison)
+        if policy != Policy():
+            _keep(client, report)
+        return report
+
     if recheck:
         repeater.repeat("to see if failures repeat", _to_recheck(results, policy))
-    comparison = None
-    if baseline is not None:
-        comparison = settled(
-            partial(client.compare, baseline, job.id, threshold=threshold),
-            partial(repeater.repeat, "to time suspects again"),
-        )
-        policy = replace(policy, excuse_old_failures=not _joins(job.labels, baseline))
-    return judge(job, with_repeats(results, repeater.results), policy, comparison)
+    if policy.baseline is None:
+        return decide(None)
+    compare = partial(client.compare, policy.baseline, job.id, threshold=policy.threshold)
+    comparison = compare()
+    # Kept before the repeats too, so that a run which is stopped among them is not left as a pass.
+    report = decide(comparison)
+    if any(change.suspect for change in comparison.changes):
+        report = decide(settled(compare, partial(repeater.repeat, "to time suspects again")))
+    return report
 
 
 def settled(
     compare: Callable[[], Comparison], time_again: Callable[[Sequence[Change]], bool]
 ) -> Comparison:
-    """The comparison once each suspect is cleared or confirmed, or has had all its repeats."""
+    """The comparison once each suspect is cleared or confirmed, or can be timed no more."""
     comparison = compare()
-    for _ in range(MOST_RUNS - 1):
+    for _ in range(MOST_RUNS):
         if not time_again([change for change in comparison.changes if change.suspect]):
             break
         comparison = compare()
     return comparison
 
 
-def stored_report(
-    client: Client, job_id: str, policy: Policy, comparison: Comparison | None = None
-) -> Report:
-    """Judge a job by what is stored of it and of its repeats. Nothing runs."""
-    repeats = reversed(list(client.jobs({REPEAT_LABEL: job_id})))
-    runs = with_repeats(
-        client.results(job_id), (result for job in repeats for result in client.results(job.id))
-    )
-    return judge(client.job(job_id), runs, policy, comparison)
+def stored_runs(client: Client, job_id: str) -> list[Runs]:
+    repeats = (result for job in client.repeats(job_id) for result in client.results(job.id))
+    return with_repeats(client.results(job_id), repeats)
 
 
-class _Repeater:
-    """Runs some of a job's cases again, each on the device that it ran on."""
+def stored_report(client: Client, job_id: str, known: Sequence[KnownFailure] | None) -> Report:
+    """What `run` reported. With other known failures, the job is judged anew on the same terms."""
+    job, runs, decision = client.job(job_id), stored_runs(client, job_id), client.decision(job_id)
+    if decision is None:
+        return judge(job, runs, Policy(known or ()))
+    if known is None:
+        return report_of(job, runs, decision)
+    gate = decision.gate
+    comparison = None
+    if gate.baseline is not None:
+        comparison = client.compare(gate.baseline, job_id, threshold=gate.threshold)
+    return judge(job, runs, Policy(known, gate.required, gate.baseline, gate.threshold), comparison)
 
-    def __init__(self, client: Client, spec: JobSpec, job: Job, progress: Progress) -> None:
-        self._client = client
-        self._spec = spec
-        self._job = job
-        self._progress = progress
-        self.results: list[Result] = []
 
-    def repeat(self, activity: str, subjects: Sequence[Result | Change]) -> bool:
-        """Returns whether anything ran."""
-        if self._job.status != "done":
-            return False
-        before = len(self.results)
-        cases: dict[tuple[str, str | None], dict[str, Case]] = defaultdict(dict)
-        for subject in subjects:
-            base_id = subject.against_job_id if isinstance(subject, Change) else None
-            cases[subject.device.id, base_id][subject.case.key()] = subject.case
-        for (device_id, base_id), by_key in cases.items():
-            # None of the job's labels: a repeat is a biased sample, and must join no baseline.
-            changes: dict[str, object] = {
-                "cases": list(by_key.values()),
-                "suite": None,
-                "devices": DeviceSelector(id=device_id),
-                "labels": {REPEAT_LABEL: self._job.id},
-                "tune": "none",
-                "shrink": False,
-            }
-            # A job of built-ins may lack the scope, or the worker, for anyone's own kernel.
-            if base_id and self._spec.kernel:
-                changes["against"] = self._client.spec(base_id).kernel
-            spec = JobSpec.model_validate(dict(self._spec) | changes)
-            try:
-                job = self._client.run(spec, lambda job: self._progress(activity, job))
-            except NothingToRun:
-                continue  # The device has gone since. Its first result stands.
-            self.results += self._client.results(job.id)
-        return len(self.results) > before
+def _keep(client: Client, report: Report) -> None:
+    try:
+        client.keep_decision(report.id, decision_of(report))
+    except OpgaugeError as error:
+        log.warning("the gate's decision was not stored, so `show` will lack it: %s", error)
 
 
 def _require(required: Sequence[DeviceSelector], devices: Sequence[DeviceStatus]) -> None:
@@ -140,10 +116,3 @@ def _to_recheck(results: Sequence[Result], policy: Policy) -> list[Result]:
             seen[result.device.id, result.fault] += 1
             ranked.append((seen[result.device.id, result.fault], result))
     return [result for _, result in sorted(ranked, key=lambda pair: pair[0])[:MOST_RECHECKS]]
-
-
-def _joins(labels: Mapping[str, str], baseline: Baseline) -> bool:
-    if isinstance(baseline, str):
-        return False
-    same_kind = (PULL_REQUEST_LABEL in labels) == (PULL_REQUEST_LABEL in baseline)
-    return same_kind and baseline.items() <= labels.items()

@@ -16,7 +16,8 @@ def junit_xml(report: Report) -> str:
         by_device[result.device.id].append(result)
     for results in by_device.values():
         _add_suite(root, report, results)
-    if report.gate.exit_status and not root.findall("*/*/failure") + root.findall("*/*/error"):
+    has_a_red_case = root.findall("*/*/failure") + root.findall("*/*/error")
+    if report.gate.missing or (report.gate.exit_status and not has_a_red_case):
         # No case is to blame, yet the file must not read as green.
         suite = _add(root, "testsuite", name="opgauge")
         case = _add(suite, "testcase", classname="opgauge", name="gate", time="0.000")
@@ -83,6 +84,11 @@ def _add_outcome(case: Element, result: JudgedResult) -> None:
             _add(
                 case, "failure", type="slower", message=f"slower by {wording.change_detail(result)}"
             )
+        case "now_unsupported":
+            _add(case, "failure", type=result.standing, message=wording.change_detail(result))
+        case "lost" | "unchecked":
+            causes = (result.explanation, result.reason)
+            _add(case, "error", type=result.standing, message=": ".join(filter(None, causes)))
         case "known_failure" | "still_failing":
             message = f"{wording.fault_title([result])}: {result.known_reason or reason}"
             _add(case, "skipped", wording.failure_text(result), message=message)
@@ -103,6 +109,12 @@ def _remarks(result: JudgedResult) -> list[str]:
         )
     if result.effect:
         remarks.append(f"{result.change}: {wording.change_detail(result)}")
+    elif result.standing == "passed" and result.explanation:
+        remarks.append(f"{result.change}: {result.explanation}")
+    if result.not_sanitized:
+        remarks.append(f"not sanitized: {result.not_sanitized.reason}")
+    if result.wrong_candidates:
+        remarks.append(f"wrong candidates: {wording.wrong_candidates(result)}")
     if result.rival:
         remarks.append(wording.rivalry(result.rival))
     return remarks

@@ -37,12 +37,17 @@ _COLUMNS: dict[str, Callable[[JudgedResult], object]] = {
     "ratio": lambda r: r.effect and r.effect.ratio,
     "ratio_low": lambda r: r.effect and r.effect.interval[0],
     "ratio_high": lambda r: r.effect and r.effect.interval[1],
+    "explanation": lambda r: r.explanation,
+    "not_sanitized": lambda r: r.not_sanitized and r.not_sanitized.reason,
+    "wrong_candidates": wording.wrong_candidates,
 }
 
 
 def results_csv(report: Report) -> str:
-    rows = ([report.id, *(cell(result) for cell in _COLUMNS.values())] for result in report.results)
-    return safe_csv(["job", *_COLUMNS], rows)
+    """`gate` is the same in every row. It tells of what has no row, such as a missing device."""
+    gate = wording.headline(report)
+    rows = ([report.id, *(cell(r) for cell in _COLUMNS.values()), gate] for r in report.results)
+    return safe_csv(["job", *_COLUMNS, "gate"], rows)
 
 
 def safe_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,13 +9,16 @@ from opgauge.base.models import Config
 from opgauge.wire.comparison import ChangeKind, Effect
 from opgauge.wire.device import Device
 from opgauge.wire.report import JudgedResult, Report, Standing
-from opgauge.wire.result import Rival
+from opgauge.wire.result import Outcome, Rival
 from opgauge.wire.verdict import HARMLESS, Element, ErrorMap, Problem
 
 # What a terminal would obey, what reorders text, and what XML cannot hold.
 _UNPRINTABLE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\ud800-\udfff\ufffe\uffff]")
 _SHADES = ".:+#"
 _HEADINGS: dict[Standing, str] = {
+    "now_unsupported": "no longer supported",
+    "lost": "a fault of the host",
+    "unchecked": "not fully checked",
     "still_failing": "failing as in the baseline",
     "known_failure": "known failure",
 }
@@ -28,7 +31,10 @@ def printable(text: str) -> str:
 
 
 def headline(report: Report) -> str:
-    word = {0: "PASSED", 1: "FAILED", 3: "NOT RUN"}[report.gate.exit_status]
+    ran = report.counts.keys() - {"unsupported", "lost"}
+    word = {0: "PASSED", 1: "FAILED", 3: "INCOMPLETE" if ran else "NOT RUN"}[
+        report.gate.exit_status
+    ]
     return f"{word}: {report.gate.summary}"
 
 
@@ -80,12 +86,22 @@ def rivalry(rival: Rival) -> str:
     return opponent(rival) + (f": speedup {speedup(rival)}" if rival.speedup else "")
 
 
+def wrong_candidates(outcome: Outcome, most: int | None = None) -> str:
+    named = [
+        f"{choice(each.variant, each.config) or f'variant {each.variant}'} "
+        f"({each.reason or each.verdict})"
+        for each in outcome.wrong_candidates[:most]
+    ]
+    rest = len(outcome.wrong_candidates) - len(named)
+    return "; ".join(named) + (f"; and {rest} more" if rest else "")
+
+
 def faults(results: Iterable[JudgedResult]) -> list[list[JudgedResult]]:
     """Failures that look like one fault, the red ones first. Each group leads with its best
     witness: a shrunk case where there is one."""
     groups = defaultdict(list)
     for result in sorted(results, key=lambda r: (get_args(Standing).index(r.standing), r.index)):
-        if result.verdict not in HARMLESS:
+        if result.verdict not in (*HARMLESS, "lost"):
             fault = result.fault or (result.case.op, result.reason)
             subject = (result.standing, result.flaky, result.device.id, result.verdict, fault)
             groups[subject].append(result)
@@ -102,7 +118,7 @@ def fault_title(group: Sequence[JudgedResult]) -> str:
 
 def marks(result: JudgedResult) -> list[str]:
     """What the gate knows of a failure, beyond its verdict."""
-    is_new = result.standing == "failed" and result.change == "new_failure"
+    is_new = (result.standing, result.change, result.explanation) == ("failed", "new_failure", None)
     words = (_HEADINGS.get(result.standing), result.flaky and "flaky", is_new and "new")
     return [word for word in words if word]
 
@@ -114,6 +130,8 @@ def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
         yield "kernel", f"{result.kernel.name} {choice(result.variant, result.config)}".strip()
     if result.known_reason:
         yield "known", result.known_reason
+    if result.explanation:
+        yield "gate", result.explanation
     if result.flaky:
         yield "flaky", "the same case also passed on this device"
     if not result.problems:
@@ -122,6 +140,7 @@ def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
         yield from _problem_facts(problem)
     optional = {
         "note": "\n".join(result.notes),
+        "also wrong": wrong_candidates(result),
         "shrunk to": result.shrunk and result.shrunk.title(),
         "reproduce": result.reproduce,
         "log": result.log,
@@ -155,8 +174,9 @@ def moved(results: Iterable[JudgedResult]) -> list[JudgedResult]:
 
 def change_detail(result: JudgedResult) -> str:
     if result.effect is None:
-        return result.reason or ""
-    return "; ".join(filter(None, (effect_in_full(result.effect), result.effect.note)))
+        return "; ".join(filter(None, (result.explanation, result.reason)))
+    effect = result.effect
+    return "; ".join(filter(None, (effect_in_full(effect), effect.note, result.explanation)))
 
 
 def _problem_facts(problem: Problem) -> Iterator[tuple[str, str]]:

@@ -14,6 +14,8 @@ REPEAT_LABEL = "opgauge.repeat-of"
 """Marks a job that runs some of another's cases again. Its value is that job's id."""
 PULL_REQUEST_LABEL = "pull_request"
 """Keeps a job out of any baseline that does not name it: a fork's branch may be `main` too."""
+COMMIT_LABEL = "commit"
+"""Jobs that agree on it are attempts at one revision, and share one place in a baseline."""
 
 Baseline = str | Mapping[str, str]
 """One job's id, or the labels of the jobs whose history counts."""
@@ -67,11 +69,30 @@ class Change(Answer):
     verdict: Verdict
     """A failure in a repeat counts, even if the first run passed."""
     base_verdict: Verdict | None = None
+    note: str | None = None
+    """Why the baseline's failure is no excuse, or why the two were not compared."""
     effect: Effect | None = None
     suspect: bool = False
     """Another timing would help to tell whether it is slower."""
     against_job_id: str | None = None
     """The baseline's job whose kernel that timing should run against."""
+    against_result_id: int | None = None
+    """The result in that job. Its case may carry the program."""
+
+    @property
+    def loses_coverage(self) -> bool:
+        return self.kind == "now_unsupported" and self.base_verdict == "pass"
+
+
+class Missing(Answer):
+    """Cases that the baseline's latest job ran on one device, and the new job did not."""
+
+    device: Device
+    kernel_name: str | None = None
+    cases: list[AnyCase]
+    device_absent: bool
+    """The new job has these cases and selects this device, which took no part. Otherwise the job
+    did not ask for them."""
 
 
 class DriverChange(Answer):
@@ -86,8 +107,13 @@ class Comparison(Answer):
     base_job_ids: list[str]
     """Those that gave a run to compare with, newest first."""
     regressed: bool
-    """Something is a new failure, or slower."""
+    """Something is a new failure or slower, is lost, or is no longer checked."""
     counts: dict[ChangeKind, int]
     changes: list[Change]
     """The worst first."""
+    missing: list[Missing] = Field(default_factory=list)
     driver_changes: list[DriverChange] = Field(default_factory=list)
+    joins_baseline: bool = False
+    """The new job has the baseline's labels itself, as a job of the main branch does."""
+    obstacle: str | None = None
+    """Why this comparison proves nothing, such as a baseline that matches no job."""

@@ -1,15 +1,16 @@
-"""Tokens and upkeep."""
+"""Tokens, reserved labels and upkeep."""
 
 from datetime import timedelta
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
+from opgauge.base.notation import pairs
 from opgauge.service.routes.common import Store, needs
-from opgauge.service.store import pruning, tokens
+from opgauge.service.store import pruning, reservations, tokens
 from opgauge.wire.api import Pruned
 from opgauge.wire.job import Page
-from opgauge.wire.token import NewToken, Token, TokenSpec
+from opgauge.wire.token import NewToken, Reservation, Token, TokenSpec
 
 router = APIRouter(tags=["admin"], dependencies=[Depends(needs("admin"))])
 
@@ -29,6 +30,27 @@ def list_tokens(db: Store) -> Page[Token]:
 @router.delete("/tokens/{token_id}")
 def revoke_token(token_id: str, db: Store) -> Token:
     return tokens.revoke(db, token_id)
+
+
+@router.post("/reservations")
+def reserve_label(reservation: Reservation, db: Store) -> Reservation:
+    """Keep a label for some tokens, in place of any that had it. The jobs of all others, earlier
+    ones too, stay out of its baseline."""
+    return reservations.save(db, reservation)
+
+
+@router.get("/reservations")
+def list_reservations(db: Store) -> Page[Reservation]:
+    """Every reserved label, on one page."""
+    return Page[Reservation](items=reservations.every(db))
+
+
+@router.delete("/reservations")
+def release_label(
+    db: Store, label: Annotated[str, Query(description="NAME=VALUE.")]
+) -> Reservation:
+    [(name, value)] = pairs([label], "label").items()
+    return reservations.release(db, name, value)
 
 
 @router.post("/prune")

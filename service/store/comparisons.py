@@ -1,17 +1,23 @@
 """Finds what a job is to be held against. `opgauge.gate.compare` does the judging."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import Connection, Row, Subquery, case, func, select
 
 from opgauge.base import limits
 from opgauge.gate import compare as gate
+from opgauge.gate.history import BaseJob
 from opgauge.gate.repeats import Runs, with_repeats
-from opgauge.service.store import facets, results
+from opgauge.service.store import baselines, decisions, facets, reservations, results, specs
+from opgauge.service.store.coverage import Coverage
 from opgauge.service.store.database import Database
-from opgauge.service.store.jobs import row_of
+from opgauge.service.store.jobs import as_job, row_of
+from opgauge.service.store.tables import jobs
 from opgauge.service.store.tables import results as result_table
-from opgauge.wire.comparison import PULL_REQUEST_LABEL, REPEAT_LABEL, Baseline, Comparison
+from opgauge.wire.comparison import COMMIT_LABEL, REPEAT_LABEL, Baseline, Comparison, Missing
+from opgauge.wire.job import Job
+from opgauge.wire.report import OPEN, RED
 from opgauge.wire.result import Result
 
 _column = result_table.c
@@ -22,54 +28,129 @@ def compare(
 ) -> Comparison:
     """By labels, only jobs that came before this one count, so that the answer stays the same."""
     with db.read() as connection:
-        number = row_of(connection, job_id).number
+        job = row_of(connection, job_id)
+        coverage, place, obstacle = Coverage(connection, job.number), None, None
         if isinstance(baseline, str):
-            in_baseline = [_column.job == row_of(connection, baseline).number]
+            base = row_of(connection, baseline).number
+            earlier, missing = baselines.only(base), coverage.against_job(base)
         else:
-            in_baseline = [_column.job < number, *facets.labelled(_column.job, baseline)]
-            if PULL_REQUEST_LABEL not in baseline:
-                in_baseline.append(facets.lacks(_column.job, PULL_REQUEST_LABEL))
-        new = _runs(connection, job_id, light=True)
-        past = _history(connection, number, in_baseline)
-    return gate.compare(job_id, new, past, threshold)
+            earlier, place = _before(connection, job.number, baseline)
+            missing = coverage.against_latest(earlier, joins=place is not None)
+            if place is None and connection.scalar(select(earlier.c.job).limit(1)) is None:
+                obstacle = _matches_no_job(connection, job.number, baseline)
+        new = _runs(connection, job, light=True)
+        rows = _history(connection, job.number, earlier)
+        past = load(connection, [row.id for row in rows], light=True)
+        base_jobs = _base_jobs(connection, job, place, {row.job: row.place for row in rows})
+    found = gate.compare(job_id, new, past, threshold, base_jobs=base_jobs, missing=missing)
+    if isinstance(baseline, str) and not past:
+        obstacle = f"job {baseline} has no run of this kernel on these cases and devices"
+    return found.model_copy(update={"joins_baseline": place is not None, "obstacle": obstacle})
+
+
+def missing(db: Database, job_id: str, base_id: str) -> list[Missing]:
+    with db.read() as connection:
+        job, base = (row_of(connection, each).number for each in (job_id, base_id))
+        return Coverage(connection, job).against_job(base)
 
 
 def runs_of(db: Database, job_id: str) -> list[Runs]:
     with db.read() as connection:
-        return _runs(connection, job_id, light=False)
+        return _runs(connection, row_of(connection, job_id), light=False)
 
 
-def _runs(connection: Connection, job_id: str, *, light: bool) -> list[Runs]:
-    own = select(_column.id).where(_column.job == row_of(connection, job_id).number)
-    repeats = select(_column.id).where(*facets.labelled(_column.job, {REPEAT_LABEL: job_id}))
-    return with_repeats(
-        load(connection, connection.scalars(own.order_by(_column.slot)).all(), light),
-        load(connection, connection.scalars(repeats.order_by(_column.id)).all(), light),
-    )
-
-
-def _history(
-    connection: Connection, job: int, in_baseline: Sequence[ColumnElement[bool]]
-) -> list[Result]:
-    """The newest runs of the job's cases on its models of device, for each driver."""
-    own = result_table.alias()
-    subjects = select(own.c.case_key, own.c.model).where(own.c.job == job).distinct().subquery()
-    # A job that only checks must not push the timed ones out of sight.
-    series = (_column.case_key, _column.model, _column.driver, _column.cache)
-    age = func.row_number().over(partition_by=series, order_by=_column.job.desc()).label("age")
-    same = (_column.case_key == subjects.c.case_key) & (_column.model == subjects.c.model)
-    ranked = (
-        select(_column.id, _column.job, _column.cache, age)
-        .join(subjects, same)
-        .where(_column.verdict != "lost", *in_baseline)
-        .subquery()
-    )
-    recent = (ranked.c.age == 1) | (ranked.c.cache.is_not(None) & (ranked.c.age <= gate.HISTORY))
-    query = select(ranked.c.id).where(recent).order_by(ranked.c.job.desc(), ranked.c.id)
-    return load(connection, connection.scalars(query).all(), light=True)
+def repeats_of(db: Database, job_id: str) -> list[Job]:
+    with db.read() as connection:
+        return [as_job(row) for row in _repeats(connection, row_of(connection, job_id))]
 
 
 def load(connection: Connection, ids: Sequence[int], light: bool) -> list[Result]:
     starts = range(0, len(ids), limits.PAGE_ITEMS)
     pages = (ids[start : start + limits.PAGE_ITEMS] for start in starts)
     return [result for page in pages for result in results.load(connection, page, light)]
+
+
+def _repeats(connection: Connection, job: Row[Any]) -> list[Row[Any]]:
+    """Oldest first. Only those of the job's own submitter and time limit count."""
+    query = select(jobs).where(*facets.labelled(jobs.c.number, {REPEAT_LABEL: job.id}))
+    rows = connection.execute(query.filter_by(submitter=job.submitter).order_by("number")).all()
+    limit = specs.time_limits(connection, [job.number, *(row.number for row in rows)])
+    return [row for row in rows if limit[row.number] == limit[job.number]]
+
+
+def _runs(connection: Connection, job: Row[Any], *, light: bool) -> list[Runs]:
+    own = select(_column.id).where(_column.job == job.number).order_by(_column.slot)
+    numbers = [row.number for row in _repeats(connection, job)]
+    repeats = select(_column.id).where(_column.job.in_(numbers)).order_by(_column.id)
+    return with_repeats(
+        load(connection, connection.scalars(own).all(), light),
+        load(connection, connection.scalars(repeats).all(), light),
+    )
+
+
+def _before(
+    connection: Connection, job: int, labels: Mapping[str, str]
+) -> tuple[Subquery, int | None]:
+    """The baseline's jobs that come before this one, and its own place if it is one of them."""
+    members = baselines.members(connection, labels)
+    place = connection.scalar(select(members.c.place).where(members.c.job == job))
+    earlier = select(members).where(members.c.job < job, members.c.place <= (place or job))
+    return earlier.subquery(), place
+
+
+def _matches_no_job(connection: Connection, job: int, labels: Mapping[str, str]) -> str:
+    asked = " ".join(f"{name}={value}" for name, value in labels.items())
+    by_whom = " of the tokens that it is reserved for" * bool(
+        reservations.submitters(connection, labels)
+    )
+    in_use = ", ".join(baselines.labels_in_use(connection, labels, job))
+    return f"the baseline {asked} matches no earlier job{by_whom}; " + (
+        f"the labels that exist are {in_use}" if in_use else "no job of a branch has a label yet"
+    )
+
+
+def _history(connection: Connection, job: int, earlier: Subquery) -> Sequence[Row[Any]]:
+    """The newest runs of the job's series, newest first. Each kind of run is counted apart, so that
+    none pushes another out of sight: the untimed the timed, or a slow version the one before."""
+    own = result_table.alias()
+    versions = select(own.c.kernel_hash).where(own.c.job == job)
+    is_own_version = case((_column.kernel_hash.in_(versions), 1), else_=0)
+    kind = (_column.series, _column.driver, _column.cache, _column.verdict, is_own_version)
+    order = (earlier.c.place.desc(), _column.job.desc())
+    age = func.dense_rank().over(partition_by=kind, order_by=order).label("age")
+    ranked = (
+        select(*_column["id", "job", "cache", "verdict"], earlier.c.place, age)
+        .join(earlier, earlier.c.job == _column.job)
+        .where(_column.series.in_(select(own.c.series).where(own.c.job == job)))
+        .where(_column.verdict != "lost")
+        .subquery()
+    )
+    several = ranked.c.cache.is_not(None) | (ranked.c.verdict == "fail")
+    query = (
+        select(*ranked.c["id", "job", "place"])
+        .where((ranked.c.age == 1) | (several & (ranked.c.age <= gate.HISTORY)))
+        .order_by(ranked.c.place.desc(), ranked.c.job.desc(), ranked.c.id)
+    )
+    return connection.execute(query).all()
+
+
+def _base_jobs(
+    connection: Connection, job: Row[Any], place: int | None, places: Mapping[int, int]
+) -> dict[str, BaseJob]:
+    limit = specs.time_limits(connection, [job.number, *places])
+    decided = {} if place is None else decisions.load(connection, places.keys())
+    found = {}
+    for base in connection.execute(select(jobs).where(jobs.c.number.in_(places.keys()))):
+        rulings = decided[base.number].rulings if base.number in decided else []
+        have_commits = COMMIT_LABEL in job.labels and COMMIT_LABEL in base.labels
+        found[base.id] = BaseJob(
+            same_time_limit=limit[base.number] == limit[job.number],
+            same_revision=True if places[base.number] == place else False if have_commits else None,
+            unaccepted=frozenset(
+                result_id
+                for ruling in rulings
+                if ruling.judgement.standing in RED | OPEN
+                for result_id in ruling.result_ids
+            ),
+        )
+    return found

@@ -1,6 +1,6 @@
 """What was submitted. CI sends the same kernels and cases again and again; they are kept once."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, insert, select
@@ -11,6 +11,7 @@ from opgauge.service.errors import NotFound
 from opgauge.service.store import cases
 from opgauge.service.store.database import Database, add_missing
 from opgauge.service.store.tables import jobs, kernels, specs
+from opgauge.wire.device import DeviceSelector
 from opgauge.wire.job import JobSpec, RunOptions
 
 _KERNEL_FIELDS = ("kernel", "against")
@@ -42,6 +43,20 @@ def options(connection: Connection, job: int) -> RunOptions:
     settings = connection.execute(_SETTINGS, {"job": job}).scalar_one()
     wanted = {name: value for name, value in settings.items() if name in RunOptions.model_fields}
     return RunOptions.model_validate(_with_kernels(connection, wanted))
+
+
+def selector(connection: Connection, job: int) -> DeviceSelector:
+    """The devices that the job asked for, which a kernel narrows to its own back end."""
+    given = connection.execute(_SETTINGS, {"job": job}).scalar_one()["devices"]
+    manifests = options(connection, job).manifests
+    return DeviceSelector.model_validate(
+        given | ({"backend": manifests[0].backend} if manifests else {})
+    )
+
+
+def time_limits(connection: Connection, job_numbers: Collection[int]) -> dict[int, float]:
+    query = select(*specs.c["job", "settings"]).where(specs.c.job.in_(job_numbers))
+    return {job: settings["timeout_s"] for job, settings in connection.execute(query)}
 
 
 def _with_kernels(connection: Connection, settings: dict[str, Any]) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from opgauge.base.models import fingerprint
 from opgauge.service import metrics
 from opgauge.service.dispatch.planning import JobPlan
 from opgauge.service.errors import Conflict, TooManyJobs
-from opgauge.service.store import blobs, cases, devices, facets, pools, specs
+from opgauge.service.store import baselines, blobs, cases, devices, facets, pools, specs
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, upsert
-from opgauge.service.store.jobs import as_job
+from opgauge.service.store.jobs import as_job, row_of
 from opgauge.service.store.results import Slot
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.job import Job, JobSpec
@@ -31,6 +31,8 @@ class Origin:
     idempotency_key: str | None = None
     process: str | None = None
     """The one-shot process that will run the job itself."""
+    rerun_of: str | None = None
+    """The id of the job that this one runs anew."""
 
 
 def repeated(db: Database, spec: JobSpec, origin: Origin) -> Job | None:
@@ -66,6 +68,8 @@ def create(db: Database, plan: JobPlan, origin: Origin) -> Job:
             *(("blob", blob_id) for blob_id in blob_ids),
         ]
         facets.add(connection, row.number, found_by)
+        if origin.rerun_of is not None:
+            baselines.mark_rerun(connection, row.number, row_of(connection, origin.rerun_of))
     metrics.JOBS.inc()
     facts = {"job": row.id, "results": row.total, "caller": origin.submitter}
     log.info("job accepted", extra=facts | {"labels": spec.labels})

@@ -23,6 +23,7 @@ def test_the_command_runs_as_written(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(connect, "local_worker", lambda: FakeRunner(answer=lambda *_: timed()))
     words = shlex.split(COMMANDS[name](YAML().load(EXAMPLES / "ci" / name)))
-    ran = opgauge(*words[words.index("opgauge") + 1 :], OPGAUGE_DATA_DIR=str(tmp_path / "store"))
+    words = [word.replace("$CI_DEFAULT_BRANCH", "main") for word in words]
+    ran = opgauge(*words[words.index("opgauge") + 1 :], GITHUB_REF_NAME="main")
     assert ran.status == 0, ran.err
     assert {"junit.xml", "results.csv"} <= {path.name for path in Path("reports").iterdir()}

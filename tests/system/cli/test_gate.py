@@ -10,10 +10,10 @@ from junitparser import JUnitXml
 
 from opgauge.wire.result import Outcome
 from tests.support.commands import opgauge
-from tests.support.reports import WRONG, timed
+from tests.support.reports import KERNEL, WRONG, timed
 
 CASES = ("--op", "layernorm", "--shape", "8x64", "--shape", "8x37", "--backend", "opencl")
-PASS = Outcome(verdict="pass")
+PASS = Outcome(verdict="pass", kernel=KERNEL)
 
 
 def run(*flags, **variables):
@@ -74,10 +74,10 @@ def test_jobs_that_only_check_do_not_push_timings_out_of_the_baseline(runner, mo
 
 
 def test_a_baseline_that_was_never_timed_is_no_silent_pass(runner):
+    odd_width_gives(runner, PASS, timed(100.0))
     on_main()
-    odd_width_gives(runner, timed(100.0))
     assert on_branch("--bench").json["gate"]["notes"] == [
-        "The baseline has no timing to compare with for 1 of the timed results."
+        "Times not compared (1): only this job was timed"
     ]
 
 
@@ -89,10 +89,11 @@ def test_a_failure_on_main_stays_red_there_and_spoils_no_branch(runner):
     assert odd_width(ran)["standing"] == "still_failing"
 
 
-def test_a_pull_request_from_a_forks_main_joins_no_baseline(runner):
+@pytest.mark.parametrize("reference", ["refs/pull/7/merge", "refs/heads/main"])
+def test_a_pull_request_from_a_forks_main_joins_no_baseline(runner, reference):
+    odd_width_gives(runner, PASS, WRONG)
     on_main()
-    odd_width_gives(runner, WRONG)
-    run(GITHUB_HEAD_REF="main", GITHUB_REF="refs/pull/7/merge")
+    run(GITHUB_HEAD_REF="main", GITHUB_REF=reference)
     assert odd_width(on_branch())["change"] == "new_failure"
 
 
@@ -174,8 +175,8 @@ def test_a_stored_job_is_listed_and_shown_as_it_ran(runner, server):
 
 
 def test_the_routes(runner, server):
+    odd_width_gives(runner, PASS, WRONG)
     base = run("--server", server).json["id"]
-    odd_width_gives(runner, WRONG)
     new = run(OPGAUGE_SERVER=server).json["id"]
     with httpx.Client(base_url=f"{server}/api/v1") as http:
         comparison = http.get("compare", params={"base": base, "new": new}).json()
@@ -186,3 +187,45 @@ def test_the_routes(runner, server):
         assert junit.headers["content-type"] == "application/xml"
         assert JUnitXml.fromstring(junit.content).failures == 1
         assert http.get("jobs/0123/junit.xml").status_code == 404
+
+
+def test_show_fails_a_job_that_run_failed_as_slower(runner):
+    odd_width_gives(runner, timed(100.0), timed(200.0, build="b"))
+    on_main()
+    ran = on_branch()
+    shown = opgauge("show", ran.json["id"], "--json")
+    assert (ran.status, shown.status, shown.json) == (1, 1, ran.json)
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "words"),
+    [
+        (timed(100.0), PASS, "only the baseline was timed"),
+        (PASS, timed(100.0), "only this job was timed"),
+        (timed(100.0), timed(100.0, cache="hot"), "timed with a hot cache"),
+    ],
+)
+def test_compare_calls_nothing_unchanged_that_it_could_not_compare(runner, base, new, words):
+    odd_width_gives(runner, base, new)
+    sides = [run().json["id"] for _ in range(2)]
+    compared = opgauge("compare", *sides, "--json")
+    assert (compared.status, compared.json["counts"]) == (3, {"inconclusive": 1, "unchanged": 1})
+    assert words in compared.json["changes"][0]["note"]
+
+
+def test_compare_names_the_cases_that_only_the_base_has(runner):
+    odd_width_gives(runner, PASS)
+    base, new = run("--shape", "8x99").json["id"], run().json["id"]
+    compared = opgauge("compare", base, new)
+    assert compared.status == 3
+    assert "only the baseline has layernorm 8x99 f32 on Test GPU (opencl)" in compared.out
+    assert opgauge("compare", new, base).status == 0
+
+
+def test_a_label_is_reserved_listed_and_released():
+    opgauge("token", "create", "ci-main", "--scope", "custom-kernel")
+    assert opgauge("label", "reserve", "branch=main", "--for", "nobody").status == 2
+    assert opgauge("label", "reserve", "branch=main", "--for", "ci-main").status == 0
+    assert opgauge("label", "list").out.split()[-2:] == ["branch=main", "ci-main"]
+    assert opgauge("label", "release", "branch=main").status == 0
+    assert opgauge("label", "list", "--json").json["items"] == []

@@ -6,7 +6,7 @@ from opgauge import BadInput
 from opgauge.gate.known import KnownFailure
 from opgauge.gate.known_file import load_known_failures, with_entries_added
 from opgauge.ops import suites
-from tests.support.reports import WRONG, report, result
+from tests.support.reports import WRONG, failing, fused, report, result, wrong
 from tests.support.services import fake_device
 
 FAILURE = result(
@@ -40,6 +40,8 @@ def known(**fields):
         ({"case": FAILURE.case.title()}, True),
         ({"case": "LayerNorm 8,37 float16 rms=True eps=1e-6 axes=1"}, True),
         ({"case": "layernorm 8x37 f16"}, False),
+        ({"kernel": "row-norm"}, True),
+        ({"kernel": "builtin"}, False),
     ],
 )
 def test_matching(fields, matches):
@@ -71,6 +73,21 @@ def test_formulas_of_the_same_words_are_told_apart():
     )
     entry = KnownFailure.of(first)
     assert (entry.excuses(first), entry.excuses(second)) == (True, False)
+
+
+def test_a_written_entry_follows_a_program_through_edits_and_a_plain_title_does_not():
+    before, after = fused(WRONG, "a"), fused(WRONG, "b")
+    assert KnownFailure.of(before).excuses(after)
+    by_title = known(case=before.case.title())
+    assert (by_title.excuses(before), by_title.excuses(after)) == (True, False)
+
+
+@pytest.mark.parametrize(("verdict", "status"), [("unsupported", 0), (None, 0), ("fail", 1)])
+def test_an_entry_can_accept_a_case_that_is_no_longer_supported(verdict, status):
+    entry = known(case={"shape": [8, 37]}, **{"verdict": verdict} if verdict else {})
+    past = [result("pass", 37), result()]
+    judged = report(result("unsupported", 37), result(), past=past, known=[entry])
+    assert judged.gate.exit_status == status
 
 
 def test_a_field_left_empty_does_not_widen_an_entry(tmp_path):
@@ -117,6 +134,8 @@ def test_an_entry_that_could_never_match_as_meant_is_refused(tmp_path, entry, ca
         ("k.yaml", "# Keep me\nfailure:\n", 0),
         ("k.yaml", "# Keep me", 0),
         ("k.json", '{"failure": [{"reason": "Keep me", "driver": "580.10"}]}', 1),
+        ("k.json", '{"failure": [{"reason": "a", "driver": "580.10"}, // Keep me\n],}', 1),
+        ("k.json", "{ /* Keep me */ }", 0),
     ],
 )
 def test_adding_keeps_what_people_wrote(tmp_path, name, text, listed):
@@ -124,7 +143,7 @@ def test_adding_keeps_what_people_wrote(tmp_path, name, text, listed):
     path.write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     before = load_known_failures(path)
     assert [entry.driver for entry in before] == ["580.10"] * listed
-    awkward = FAILURE.model_copy(update={"reason": 'a "b": \\ #c\n\x1b[31m ü'})
+    awkward = result(failing(wrong(), wrong(kind="nonfinite")), reason='a "b": \\ #c\n\x1b[31m ü')
     entry = KnownFailure.of(awkward)
     path.write_text(with_entries_added(path, [entry, entry]), encoding="utf-8")
     assert load_known_failures(path) == [*before, entry]

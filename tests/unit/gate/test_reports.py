@@ -9,10 +9,14 @@ import pytest
 from junitparser import Error, Failure, JUnitXml, Skipped
 from markdown_it import MarkdownIt
 
+from opgauge.cli.report_view import show_report
 from opgauge.gate.known import KnownFailure
 from opgauge.reports.junit import junit_xml
 from opgauge.reports.markdown import markdown
 from opgauge.reports.spreadsheet import results_csv
+from opgauge.wire.report import Report
+from opgauge.wire.result import NotSanitized
+from opgauge.wire.timing import TriedCandidate
 from tests.support.reports import WRONG, report, result, timed
 from tests.support.services import fake_device
 
@@ -47,6 +51,7 @@ def report_of_every_kind():
         result("crash", 5, device, reason="SIGSEGV"),
         result(timed(150.0), 6, device),
         result("pass", 1, device),
+        repeats=[result(timed(150.0), 6, device)] * 2,
         past=[result(timed(100.0), cols, device) for cols in (1, 6)],
         known=[KnownFailure(reason=MARKUP, case={"shape": [8, 5]})],
         labels={"branch": f"{MARKUP}\x00"},
@@ -101,3 +106,29 @@ def test_csv_keeps_numbers_as_numbers():
     written = io.StringIO(results_csv(report_of_every_kind()), newline="")
     slower = list(csv.DictReader(written, quoting=csv.QUOTE_NONNUMERIC))[5]
     assert (slower["median_us"], slower["ratio"]) == (150.0, pytest.approx(1.5))
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        (
+            {"not_sanitized": NotSanitized(reason="Oclgrind is missing", tool_missing=True)},
+            3,
+            "Oclgrind is missing",
+        ),
+        ({"not_sanitized": NotSanitized(reason="too large", tool_missing=False)}, 0, "too large"),
+        (
+            {"wrong_candidates": [TriedCandidate(variant="0", config={"L": 256}, verdict="fail")]},
+            0,
+            "L=256",
+        ),
+        ({"verdict": "lost", "reason": "the disk is full"}, 3, "of the host"),
+    ],
+)
+def test_every_report_tells_of_what_the_verdict_does_not(fields, status, words, capsys):
+    judged = report(result(**fields), result("pass", 8))
+    show_report(judged, every_result=False)
+    texts = [write(judged) for write in (junit_xml, markdown, results_csv, Report.model_dump_json)]
+    assert all(words in text for text in [capsys.readouterr().out, *texts])
+    loaded = JUnitXml.fromstring(texts[0].encode())
+    assert (judged.gate.exit_status, loaded.failures, loaded.errors) == (status, 0, status // 3)

@@ -1,0 +1,89 @@
+"""Which of a baseline's runs a result is held against."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from opgauge.wire.result import Outcome, Result, Rival
+
+
+@dataclass(frozen=True)
+class BaseJob:
+    """How a job of the baseline stands to the new one."""
+
+    same_time_limit: bool = True
+    same_revision: bool | None = None
+    """True if the new job is another attempt at it, and False if their commits differ."""
+    unaccepted: frozenset[int] = frozenset()
+    """The ids of its results that the gate did not pass. Only a job that joins the baseline is
+    told of them, so that a regression on main does not become its own excuse."""
+
+
+class History:
+    def __init__(
+        self, new: Iterable[Result], past: Iterable[Result], jobs: Mapping[str, BaseJob]
+    ) -> None:
+        """`past` is newest first, and `jobs` is by id."""
+        self._jobs = defaultdict(BaseJob, jobs)
+        self._new, self._past = _by_series(new), _by_series(past)
+
+    def of(self, result: Result) -> list[Result]:
+        """Newest first, and all of one driver: the result's own, if the baseline has it."""
+        runs = [run for run in self._of_its_program(result) if run.verdict != "lost"]
+        runs = [run for run in runs if not self._proves_nothing(run, result)]
+        retried = {run.id for run in self._earlier_attempts(result, runs)}
+        if any(run.timing and run.id not in retried for run in runs):
+            runs = [run for run in runs if run.id not in retried]
+        drivers = [run.device.driver for run in runs]
+        driver = (
+            result.device.driver if result.device.driver in drivers else next(iter(drivers), "")
+        )
+        return [run for run in runs if run.device.driver == driver]
+
+    def _proves_nothing(self, run: Result, result: Result) -> bool:
+        job = self._jobs[run.job_id]
+        if run.verdict == "unsupported":
+            return result.verdict == "unsupported" and run.id in job.unaccepted
+        return run.verdict != "pass" and not job.same_time_limit
+
+    def _earlier_attempts(self, result: Result, runs: Sequence[Result]) -> Iterable[Result]:
+        """The timings of this very version that would hide its slowdown from a second try."""
+        timed = [(run, self._jobs[run.job_id]) for run in runs if run.timing]
+        accepted = next((run for run, job in timed if run.id not in job.unaccepted), result)
+        # If the kernel did not change, the driver or the machine did, and any commit accepts that.
+        edited = version(accepted) != version(result)
+        return (
+            run
+            for run, job in timed
+            if version(run) == version(result)
+            if job.same_revision
+            or (run.id in job.unaccepted and (edited or job.same_revision is None))
+        )
+
+    def _of_its_program(self, result: Result) -> Iterable[Result]:
+        """One job may hold a case twice, with programs of one name. Then each follows the program
+        of the same text, or else the one in the same place."""
+        place = _versions(self._new[result.series]).index(version(result))
+        for _, of_one_job in groupby(self._past[result.series], key=lambda run: run.job_id):
+            runs = list(of_one_job)
+            versions = _versions(runs) if result.case.has_custom_code else []
+            if len(versions) > 1 or (versions and place):
+                own = [version(result)] if version(result) in versions else versions[place:][:1]
+                runs = [run for run in runs if version(run) in own]
+            yield from runs
+
+
+def version(run: Outcome | Rival) -> str | None:
+    return run.kernel.hash if run.kernel else None
+
+
+def _versions(runs: Iterable[Result]) -> list[str | None]:
+    return list(dict.fromkeys(map(version, sorted(runs, key=lambda run: run.index))))
+
+
+def _by_series(results: Iterable[Result]) -> Mapping[str, list[Result]]:
+    found = defaultdict(list)
+    for result in results:
+        found[result.series].append(result)
+    return found
