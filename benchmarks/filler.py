@@ -12,6 +12,8 @@ from datetime import timedelta
 
 from sqlalchemy import case, func, insert, literal, select, text, update
 
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import builtin_kernel
 from opgauge.ops import suites
 from opgauge.service.dispatch.planning import plan
 from opgauge.service.service import open_service
@@ -82,22 +84,27 @@ def _work_a_day(db):
     nightly = {"branch": "main", "commit": _FIRST_COMMIT}
     for spec in [*specs, JobSpec(cases=cases, bench=True, labels=nightly)]:
         submissions.create(db, plan(spec, statuses), submissions.Origin("local"))
-        while found := queue.next_task(db, statuses, None):
+        while found := queue.next_task(db, statuses, None, lambda _: []):
             task = tasks.start(db, *found, "filler")
             outcomes = {
-                each.index: _outcome(each.case, spec.labels == nightly, chance)
+                each.index: _outcome(each.case, found[1], spec.labels == nightly, chance)
                 for each in task.cases
             }
             tasks.report(db, task.id, task.attempt, "filler", outcomes)
 
 
-def _outcome(case, is_tuned, chance):
+def _outcome(case, device, is_tuned, chance):
     if chance.random() < 0.01:
         problem = Problem(kind="mismatch", message="3 elements of y are wrong", tensor="y", count=3)
         return Outcome(verdict="fail", reason=problem.message, problems=[problem], fault=case.op)
     nbytes = sum(spec.nbytes for spec in case.tensor_specs().values())
     median_us = round((3 + nbytes / 1e6) * chance.gauss(1, 0.01), 3)
-    return tuned({"L": 64 << chance.randrange(4)}, median_us) if is_tuned else timed(median_us)
+    if not is_tuned:
+        return timed(median_us)
+    # A real candidate, since a look-up by shape gives no other.
+    best = Planner(builtin_kernel(case, device.backend), case, device).default().choice
+    outcome = tuned(best.config, median_us)
+    return outcome.model_copy(update={"tuning": outcome.tuning.model_copy(update={"best": best})})
 
 
 def _copy_first_day(connection, day, moment):

@@ -66,7 +66,7 @@ def add_large_job(db, failing):
     error_map = ErrorMap(rows=64, cols=768, cells=[[0] * 24 + [1] * 8] * 16)
     problem = Problem(kind="mismatch", message="y is wrong", tensor="y", error_map=error_map)
     wrong = {"verdict": "fail", "reason": problem.message, "problems": [problem]}
-    while found := queue.next_task(db, lab, None):
+    while found := queue.next_task(db, lab, None, lambda _: []):
         task = tasks.start(db, *found, "filler")
         outcomes = {
             each.index: Outcome(**wrong, kernel=BUILTIN, fault=f"{each.case.op}:{each.index % 4}")

@@ -89,5 +89,5 @@ def _reshaped(case: AnyCase, shape: tuple[int, ...]) -> AnyCase | None:
     """None where this kind of work cannot have that shape."""
     try:
         return parse_case(case.work() | {"shape": shape})
-    except ValidationError:
+    except (ValidationError, BadInput):
         return None

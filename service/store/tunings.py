@@ -1,7 +1,7 @@
 """Stored tunings. A row points at the result that holds the whole search."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from opgauge.wire.device import Device
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome
 from opgauge.wire.series import tuning_series_key
-from opgauge.wire.timing import CacheMode, Choice
+from opgauge.wire.timing import CacheMode
 from opgauge.wire.tuning import Tuning
 
 _VERSION = ("series", "driver", "cache", "kernel_hash")
@@ -198,15 +198,4 @@ def _load(connection: Connection, matches: Mapping[int, Match | None], light: bo
                 created_at=row.created_at,
             )
         )
-    return found
-
-
-def winners(
-    connection: Connection, device: Device, work_keys: Iterable[str], cache: CacheMode
-) -> dict[str, dict[str, Choice]]:
-    """By work key and kernel hash. The other cache mode's serves where this one has none."""
-    query = select(tunings).where(tunings.c.work_key.in_(list(work_keys)), *_on(device))
-    found: dict[str, dict[str, Choice]] = {}
-    for row in connection.execute(query.order_by(tunings.c.cache == cache)):
-        found.setdefault(row.work_key, {})[row.kernel_hash] = Choice(**row.best)
     return found

@@ -7,7 +7,7 @@ from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import page_router
 from opgauge.service.routes.common import Paging, Store
 from opgauge.service.routes.jobs import WantedJobs
-from opgauge.service.store import jobs
+from opgauge.service.store import jobs, known_ops
 from opgauge.wire.job import JobStatus
 
 router = page_router()
@@ -17,8 +17,14 @@ router = page_router()
 def jobs_page(request: Request, db: Store, window: Paging, wanted: WantedJobs) -> Response:
     page = jobs.find(db, wanted, window)
     with db.read() as connection:
-        models = catalog.models(connection)
+        models, ops = catalog.models(connection), known_ops.names(connection)
         found = summaries.of(connection, (job.id for job in page.items), models)
     return render(
-        request, "jobs", summaries=found, next=page.next, models=models, statuses=choices(JobStatus)
+        request,
+        "jobs",
+        summaries=found,
+        next=page.next,
+        models=models,
+        ops=ops,
+        statuses=choices(JobStatus),
     )

@@ -3,11 +3,12 @@
 from fastapi import Request, Response
 from sqlalchemy import select
 
+from opgauge.ops import OPS
 from opgauge.service.dashboard.queries import catalog, recent_changes, summaries
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import page_router
 from opgauge.service.routes.common import Labels, Running
-from opgauge.service.store import queue, tallies
+from opgauge.service.store import known_ops, queue, tallies
 from opgauge.service.store.devices import model_of
 from opgauge.service.store.tables import jobs
 
@@ -34,14 +35,17 @@ def overview_page(request: Request, service: Running, labels: Labels) -> Respons
             *waiting,
             *(standing.job_id for standing in standings),
             *(cause.witness.job_id for cause in failures),
-            *(job_id for job_id, _ in regressions),
+            *(result.job_id for result, _ in regressions),
         ]
+        ran = {standing.op for standing in standings}
+        ops = [op for op in known_ops.names(connection) if op in OPS or op in ran]
         known = summaries.of(connection, named, models)
     rows = {(model_of(device), device.driver): device for device in devices}
     return render(
         request,
         "overview",
         devices=devices,
+        ops=ops,
         rows=rows,
         online={(model_of(d), d.driver) for d in devices if d.online and d.healthy},
         cells={(each.model, each.driver, each.op): each for each in standings},

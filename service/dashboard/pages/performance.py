@@ -1,19 +1,22 @@
 """One op's timings: devices side by side, bandwidth over size, and one case's history."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from statistics import geometric_mean
 from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from opgauge.ops import OPS
+from opgauge.ops import AnyCase
 from opgauge.service.dashboard import charts
 from opgauge.service.dashboard.queries import catalog, speeds
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
 from opgauge.service.routes.common import Labels, Op, Store
-from opgauge.service.store import cases
+from opgauge.service.store import cases, known_ops
 from opgauge.tensor.dtypes import FloatType
+from opgauge.wire.series import kernel_name_for
 from opgauge.wire.timing import CacheMode
 
 router = page_router()
@@ -39,18 +42,28 @@ def performance_page(
         by_key = cases.load(connection, [chosen] if chosen else [])
         if chosen and not by_key:
             raise NotFound("case", chosen)
-        op = by_key[chosen].op if chosen else op or speeds.last_timed_op(connection, scope)
-        op = op or next(iter(OPS))
+        ops = known_ops.names(connection)
+        if chosen:
+            op, kernel = by_key[chosen].op, kernel or kernel_name_for(None, by_key[chosen])
+        elif op is None:
+            op, kernel = speeds.last_timed(connection, scope) or (ops[0], kernel)
+        scope = replace(scope, kernel=kernel)
         models, kernels = catalog.models(connection), catalog.kernel_names(connection)
         found = speeds.latest(connection, scope, op, models)
         found.sort(key=lambda speed: (-speed.bytes, speed.case_key))
         keys = list(dict.fromkeys(speed.case_key for speed in found))
         by_key |= cases.load(connection, keys[:_MOST_CASES])
-        shown = [key for key in keys[:_MOST_CASES] if dtype in (None, by_key[key].dtype)]
+        row_of = _rows_by_case(by_key)
+        listed = dict.fromkeys(row_of[key] for key in keys[:_MOST_CASES])
+        shown = [key for key in listed if dtype in (None, by_key[key].dtype)]
         chosen = chosen or next(iter(shown), None)
-        runs = speeds.history(connection, scope, chosen, models) if chosen else []
+        runs = speeds.history(connection, scope, by_key[chosen], models.values()) if chosen else []
     titles = {key: case.title() for key, case in by_key.items()}
-    found = [speed for speed in found if speed.case_key in shown]
+    found = [
+        speed._replace(case_key=row_of[speed.case_key])
+        for speed in found
+        if row_of.get(speed.case_key) in shown
+    ]
     timed = {speed.model for speed in found} | {run.model for run in runs}
     models = {key: device for key, device in models.items() if key in timed}
     shares = {key: [s.ceiling_fraction for s in found if s.model == key] for key in models}
@@ -58,6 +71,8 @@ def performance_page(
         request,
         "performance",
         op=op,
+        ops=ops,
+        kernel=kernel,
         kernels=kernels,
         models=models,
         titles=titles,
@@ -73,3 +88,9 @@ def performance_page(
         bandwidth=charts.bandwidth(found, models, titles),
         history=charts.history(runs, models),
     )
+
+
+def _rows_by_case(by_key: Mapping[str, AnyCase]) -> dict[str, str]:
+    """Cases that differ only in their programs share a row, under the key of the first."""
+    first: dict[str, str] = {}
+    return {key: first.setdefault(case.problem_key(), key) for key, case in by_key.items()}

@@ -8,7 +8,7 @@ from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import page_router
 from opgauge.service.routes.common import Paging, RowId, Store
 from opgauge.service.routes.tunings import Wanted
-from opgauge.service.store import tunings
+from opgauge.service.store import known_ops, tunings
 
 router = page_router()
 
@@ -17,8 +17,8 @@ router = page_router()
 def tunings_page(request: Request, db: Store, wanted: Wanted, window: Paging) -> Response:
     page = tunings.find(db, wanted, window, light=True)
     with db.read() as connection:
-        models = catalog.models(connection)
-    return render(request, "tunings", tunings=page.items, next=page.next, models=models)
+        models, ops = catalog.models(connection), known_ops.names(connection)
+    return render(request, "tunings", tunings=page.items, next=page.next, models=models, ops=ops)
 
 
 @router.get("/tunings/{tuning_id}")

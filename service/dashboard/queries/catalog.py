@@ -1,5 +1,6 @@
 """The models of device and the kernels that the store has met."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,6 +12,7 @@ from opgauge.wire.device import Device
 
 _MOST_KERNELS = 200
 _IS_KERNEL = facets.c.name == "kernel"
+_IS_USERS = facets.c.name.in_(["kernel", "program"])
 
 
 def models(connection: Connection) -> dict[str, Device]:
@@ -25,25 +27,27 @@ def in_order(device: Device) -> tuple[bool, str, str]:
 
 
 def kernel_names(connection: Connection) -> list[str]:
-    """Users' kernels, of those that ran last."""
-    names = select(facets.c.value).where(_IS_KERNEL).group_by(facets.c.value)
+    """Users' kernels and programs, of those that ran last."""
+    names = select(facets.c.value).where(_IS_USERS).group_by(facets.c.value)
     return sorted(
         connection.scalars(names.order_by(func.max(facets.c.job).desc()).limit(_MOST_KERNELS))
     )
 
 
-def kernels_of(connection: Connection, jobs: Iterable[int]) -> dict[int, str]:
-    """A job that runs the built-ins has no entry."""
-    query = select(facets.c.job, facets.c.value).where(_IS_KERNEL, facets.c.job.in_(list(jobs)))
-    return {row.job: row.value for row in connection.execute(query)}
+def kernels_of(connection: Connection, jobs: Iterable[int], facet: str) -> dict[int, list[str]]:
+    """By job, the names of its `kernel`, or of its cases' `program`s."""
+    query = select(facets).where(facets.c.name == facet, facets.c.job.in_(list(jobs)))
+    found = defaultdict(list)
+    for row in connection.execute(query.order_by(facets.c.value)):
+        found[row.job].append(row.value)
+    return dict(found)
 
 
-def runs_kernel(job: Column[Any], name: str | None) -> ColumnElement[bool]:
-    """Whether the job in that column runs the kernel of that name, or with none the built-ins."""
-    with_kernel = select(facets.c.job).where(_IS_KERNEL)
+def may_run_kernel(job: Column[Any], name: str | None) -> ColumnElement[bool]:
+    """Whether the job in that column can have results of that kernel, or with none a built-in's."""
     if name is None:
-        return job.not_in(with_kernel)
-    return job.in_(with_kernel.where(facets.c.value == name))
+        return job.not_in(select(facets.c.job).where(_IS_KERNEL))
+    return job.in_(select(facets.c.job).where(_IS_USERS, facets.c.value == name))
 
 
 def unindexed(column: Column[int]) -> Any:

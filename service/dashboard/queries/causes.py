@@ -10,7 +10,7 @@ from sqlalchemy import Connection, FromClause, Row, case, func, select
 from opgauge.service.store import results
 from opgauge.wire.result import Result
 
-COLUMNS = ("id", "job", "op", "model", "verdict", "fault", "shrunk")
+COLUMNS = ("id", "job", "op", "kernel_name", "model", "verdict", "fault", "shrunk")
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def among(connection: Connection, failures: FromClause, most: int) -> tuple[list
     `failures` has the results' `COLUMNS`.
     """
     column = failures.c
-    cause = (column.job, column.op, column.verdict, column.fault)
+    cause = (column.job, column.op, column.kernel_name, column.verdict, column.fault)
     query = select(
         *cause,
         column.model,

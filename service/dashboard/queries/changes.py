@@ -69,10 +69,10 @@ def _sorted_out(
     history = defaultdict(list)
     for run in _rows(connection, base_id):
         if run.verdict != "lost":
-            history[run.case_key, run.model].append(run)
+            history[run.series].append(run)
     plain, new_ids, past_ids, pairings = [], [], set[int](), set[object]()
-    for result_id, case_key, model, driver, verdict, cache in _rows(connection, job_id):
-        past = history.get((case_key, model), [])
+    for result_id, series, model, driver, verdict, cache in _rows(connection, job_id):
+        past = history.get(series, [])
         *_, base_driver, base_verdict, base_cache = past[0] if past else (None, None, None)
         # One result of each pair of drivers goes to the gate too, which notes a change of driver.
         pairing = (model, driver, base_driver)
@@ -89,7 +89,7 @@ def _sorted_out(
 
 
 def _rows(connection: Connection, job_id: str) -> Sequence[Row[*tuple[Any, ...]]]:
-    query = select(*table.c["id", "case_key", "model", "driver", "verdict", "cache"])
+    query = select(*table.c["id", "series", "model", "driver", "verdict", "cache"])
     query = query.where(table.c.job == row_of(connection, job_id).number)
     return connection.execute(query.order_by(table.c.slot)).all()
 

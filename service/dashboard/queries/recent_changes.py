@@ -1,7 +1,7 @@
 """What broke or slowed down in the latest jobs, and has not been mended since.
 
-A result is held against other runs of its case, with its kernel's name, on its model of device.
-As in the gate, the runs of pull requests are no baseline.
+A result is held against other runs of its series. As in the gate, the runs of pull requests are no
+baseline; they mend only what broke in the same pull request.
 """
 
 from collections import defaultdict
@@ -19,19 +19,20 @@ from sqlalchemy import (
     case,
     func,
     select,
-    union_all,
+    true,
 )
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs
 from opgauge.gate.speed import MOST_RUNS, NOISE_MODELS
-from opgauge.service.dashboard.queries import catalog, causes
+from opgauge.service.dashboard.queries import causes
 from opgauge.service.dashboard.queries.catalog import unindexed
 from opgauge.service.store import facets, results
 from opgauge.service.store.tables import jobs, tallies
 from opgauge.service.store.tables import results as table
 from opgauge.wire.comparison import PULL_REQUEST_LABEL, REPEAT_LABEL, Change
 from opgauge.wire.device import Device
+from opgauge.wire.result import Result
 from opgauge.wire.verdict import HARMLESS, Verdict
 
 JOBS = 100
@@ -48,58 +49,51 @@ _other = table.alias("other")
 class Recent:
     connection: Connection
     labels: Mapping[str, str]
-    kernels: dict[int, str | None]
-    """By job number, newest first."""
+    pull_requests: dict[int, str | None]
+    """By job number, newest first; None for a job of no pull request."""
 
     @classmethod
     def jobs(cls, connection: Connection, labels: Mapping[str, str]) -> Self:
         number = jobs.c.number
-        query = select(number).where(*facets.labelled(number, labels), jobs.c.status != "queued")
-        query = query.where(facets.lacks(number, REPEAT_LABEL)).order_by(number.desc()).limit(JOBS)
-        numbers = connection.scalars(query).all()
-        named = catalog.kernels_of(connection, numbers)
-        return cls(connection, labels, {job: named.get(job) for job in numbers})
+        query = select(number, jobs.c.labels).where(*facets.labelled(number, labels))
+        query = query.where(jobs.c.status != "queued", facets.lacks(number, REPEAT_LABEL))
+        rows = connection.execute(query.order_by(number.desc()).limit(JOBS))
+        return cls(connection, labels, {job: own.get(PULL_REQUEST_LABEL) for job, own in rows})
 
     def failures(self) -> tuple[list[causes.Cause], int]:
-        if not self.kernels:
+        if not self.pull_requests:
             return [], 0
         failed = (
-            select(*table.c[(*causes.COLUMNS, "case_key")])
+            select(*table.c[(*causes.COLUMNS, "series")])
             .where(table.c.verdict.in_(_FAILING))
             .where(*facets.labelled(unindexed(table.c.job), self.labels))
             .order_by(table.c.id.desc())
             .limit(_FAILURES)
             .cte()
         )
-        parts = []
-        for kernel, numbers in self._by_kernel(list(self.kernels)).items():
-            verdicts = self._runs(_other.c.verdict, failed.c, kernel)
-            before = verdicts.where(_other.c.job < failed.c.job).limit(1).scalar_subquery()
-            passes = verdicts.where(_other.c.job > failed.c.job, _other.c.verdict.not_in(_FAILING))
-            is_new = before.is_distinct_from(failed.c.verdict)
-            parts.append(select(failed).where(failed.c.job.in_(numbers), is_new, _none(passes)))
-        return causes.among(self.connection, union_all(*parts).subquery(), _MOST_CAUSES)
+        before = self._before(_other.c.verdict, failed.c).limit(1).scalar_subquery()
+        passes = self._since(_other.c.verdict, failed.c).where(_other.c.verdict.not_in(_FAILING))
+        is_new = before.is_distinct_from(failed.c.verdict)
+        new = select(failed).where(failed.c.job.in_(self.pull_requests), is_new, _none(passes))
+        return causes.among(self.connection, new.subquery(), _MOST_CAUSES)
 
-    def regressions(self, models: Mapping[str, Device]) -> list[tuple[str, Change]]:
-        """With their jobs' ids. The database picks suspects, and the gate's own test decides."""
-        timed = self._timed_jobs()
-        suspects = [
-            row
-            for kernel, numbers in self._by_kernel(list(timed)).items()
-            for row in self.connection.execute(self._suspects(kernel, numbers, models))
-        ]
+    def regressions(self, models: Mapping[str, Device]) -> list[tuple[Result, Change]]:
+        """The database picks suspects, and the gate's own test decides."""
+        if not (timed := self._timed_jobs()):
+            return []
+        suspects = self.connection.execute(self._suspects(list(timed), models))
         by_model = defaultdict(list)
         for row in sorted(suspects, key=lambda row: -row.ratio):
             by_model[row.model].append(row)
         # In turns, or one noisy device would take every place.
         picked = islice(filter(None, chain(*zip_longest(*by_model.values()))), _MOST_SUSPECTS)
         judged = (self._judge(row, timed[row.job]) for row in picked)
-        return [(job_id, change) for job_id, change in judged if change.kind == "slower"]
+        return [(result, change) for result, change in judged if change.kind == "slower"]
 
     def _timed_jobs(self) -> dict[int, int]:
         """How many timings each has."""
         count = func.sum(tallies.c.timed)
-        query = select(tallies.c.job, count).where(tallies.c.job.in_(self.kernels))
+        query = select(tallies.c.job, count).where(tallies.c.job.in_(self.pull_requests))
         query = query.group_by(tallies.c.job).having(count > 0).order_by(tallies.c.job.desc())
         found: dict[int, int] = {}
         for job, timings in self.connection.execute(query).all():
@@ -108,19 +102,18 @@ class Recent:
         return found
 
     def _suspects(
-        self, kernel: str | None, numbers: Sequence[int], models: Mapping[str, Device]
+        self, numbers: Sequence[int], models: Mapping[str, Device]
     ) -> Select[*tuple[Any, ...]]:
         own: FromClause = (
-            select(*table.c["id", "job", "case_key", "model", "cache", "median_us"])
+            select(*table.c["id", "job", "series", "model", "cache", "median_us"])
             .where(table.c.job.in_(numbers), table.c.median_us > 0)
             .order_by(table.c.job.desc())
             .limit(_TIMINGS)
             .subquery()
         )
-        times = self._runs(_other.c.median_us, own.c, kernel)
-        times = times.where(_other.c.cache == own.c.cache, _other.c.median_us > 0)
-        before = times.where(_other.c.job < own.c.job).limit(1).scalar_subquery()
-        since = times.where(_other.c.job > own.c.job).order_by(None)
+        alike = (_other.c.cache == own.c.cache, _other.c.median_us > 0)
+        before = self._before(_other.c.median_us, own.c).where(*alike).limit(1).scalar_subquery()
+        since = self._since(_other.c.median_us, own.c).where(*alike).order_by(None)
         quickest_since = since.with_only_columns(func.min(_other.c.median_us)).scalar_subquery()
         least = {key: 1 + NOISE_MODELS[device.kind].threshold for key, device in models.items()}
         slow = before * case(least, value=own.c.model)
@@ -128,43 +121,41 @@ class Recent:
         ratio = (own.c.median_us / before).label("ratio")
         return select(own, ratio).where(own.c.median_us > slow, still_slow)
 
-    def _judge(self, suspect: Row[*tuple[Any, ...]], timings: int) -> tuple[str, Change]:
+    def _judge(self, suspect: Row[*tuple[Any, ...]], timings: int) -> tuple[Result, Change]:
         """The runs since then stand for the gate's repeats, so they can clear it."""
-        runs = self._runs(_other.c.id, suspect, self.kernels[suspect.job])
-        runs = runs.where(_other.c.cache == suspect.cache)
         earlier, later = (
-            self.connection.scalars(runs.where(side).limit(most)).all()
-            for side, most in (
-                (_other.c.job < suspect.job, gate.HISTORY),
-                (_other.c.job > suspect.job, MOST_RUNS - 1),
+            self.connection.scalars(runs.where(_other.c.cache == suspect.cache).limit(most)).all()
+            for runs, most in (
+                (self._before(_other.c.id, suspect), gate.HISTORY),
+                (self._since(_other.c.id, suspect), MOST_RUNS - 1),
             )
         )
         loaded = results.load(self.connection, [suspect.id, *later, *earlier], light=True)
         new, past = Runs(loaded[: 1 + len(later)]), loaded[1 + len(later) :]
         comparison = gate.compare(new.first.job_id, [new], past, picked_from=timings)
-        return new.first.job_id, comparison.changes[0]
+        return new.first, comparison.changes[0]
 
-    def _runs(
-        self, column: ColumnElement[Any], like: Any, kernel: str | None
-    ) -> Select[*tuple[Any, ...]]:
+    def _before(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
+        return self._runs(column, like).where(_other.c.job < like.job, self._counts_for_all())
+
+    def _since(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
+        counts = self._counts_for_all()
+        if proposed := {job: name for job, name in self.pull_requests.items() if name is not None}:
+            counts |= case(proposed, value=_other.c.job) == case(proposed, value=like.job)
+        return self._runs(column, like).where(_other.c.job > like.job, counts)
+
+    def _runs(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
         """Newest first."""
-        job = _other.c.job
-        query = select(column).where(
-            _other.c.case_key == like.case_key,
-            _other.c.model == like.model,
-            _other.c.verdict != "lost",
-            catalog.runs_kernel(job, kernel),
-            *facets.labelled(unindexed(job), self.labels),
+        return (
+            select(column)
+            .where(_other.c.series == like.series, _other.c.verdict != "lost")
+            .where(*facets.labelled(unindexed(_other.c.job), self.labels))
+            .order_by(_other.c.job.desc())
         )
-        if PULL_REQUEST_LABEL not in self.labels:
-            query = query.where(facets.lacks(job, PULL_REQUEST_LABEL))
-        return query.order_by(job.desc())
 
-    def _by_kernel(self, numbers: Sequence[int]) -> dict[str | None, list[int]]:
-        found = defaultdict(list)
-        for number in numbers:
-            found[self.kernels[number]].append(number)
-        return found
+    def _counts_for_all(self) -> ColumnElement[bool]:
+        is_asked_for = PULL_REQUEST_LABEL in self.labels
+        return true() if is_asked_for else facets.lacks(_other.c.job, PULL_REQUEST_LABEL)
 
 
 def _none(runs: Select[*tuple[Any, ...]]) -> ColumnElement[bool]:

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, func, literal_column, select
 
+from opgauge.ops import AnyCase
 from opgauge.service.dashboard.formats import short_label
 from opgauge.service.dashboard.queries import catalog
 from opgauge.service.store import facets
 from opgauge.service.store.tables import jobs, outcomes, results, tallies
+from opgauge.wire.device import Device
+from opgauge.wire.series import series_key
 from opgauge.wire.timing import CacheMode, Timing
 
 _JOBS_A_MODEL = 200
@@ -29,7 +32,7 @@ class Scope:
 
     def admits(self, job: Column[Any]) -> list[ColumnElement[bool]]:
         value = catalog.unindexed(job)
-        return [catalog.runs_kernel(value, self.kernel), *facets.labelled(value, self.labels)]
+        return [catalog.may_run_kernel(value, self.kernel), *facets.labelled(value, self.labels)]
 
 
 class Speed(NamedTuple):
@@ -60,13 +63,20 @@ class Run(NamedTuple):
     timing: Timing
 
 
-def last_timed_op(connection: Connection, scope: Scope) -> str | None:
-    """That of the most timings in the newest job that has any."""
-    query = select(tallies.c.op).where(
+def last_timed(connection: Connection, scope: Scope) -> tuple[str, str | None] | None:
+    """The op with the most timings in the newest job that has any, and the kernel that ran it:
+    the scope's, or else a case's own program where no built-in was timed."""
+    query = select(*tallies.c["op", "job"]).where(
         catalog.unindexed(tallies.c.timed) > 0, *scope.admits(tallies.c.job)
     )
     query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc())
-    return connection.scalars(query.limit(1)).first()
+    if (row := connection.execute(query.limit(1)).first()) is None:
+        return None
+    name = results.c.kernel_name
+    timed = select(name).where(
+        results.c.job == row.job, results.c.op.concat("") == row.op, results.c.median_us > 0
+    )
+    return row.op, scope.kernel or connection.scalar(timed.order_by(name.nulls_first()).limit(1))
 
 
 def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> list[Speed]:
@@ -75,8 +85,9 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
         select(func.max(results.c.id))
         .where(results.c.job.in_(recent), results.c.op.concat("") == op)
         .where(results.c.cache == scope.cache)
+        .where(results.c.kernel_name.is_not_distinct_from(scope.kernel))
         .where(results.c.median_us > 0, results.c.ceiling_fraction > 0)
-        .group_by(results.c.model.concat(""), results.c.case_key)
+        .group_by(results.c.series.concat(""))
     )
     query = select(*results.c[Speed._fields]).where(results.c.id.in_(newest))
     return [Speed(*row) for row in connection.execute(query)]
@@ -95,17 +106,18 @@ def _recent_jobs(connection: Connection, scope: Scope, op: str, model: str) -> l
 
 
 def history(
-    connection: Connection, scope: Scope, case_key: str, models: Iterable[str]
+    connection: Connection, scope: Scope, case: AnyCase, models: Iterable[Device]
 ) -> list[Run]:
-    """Oldest first."""
+    """Of the case's series on each of those models; oldest first."""
     timed = (
         select(results.c.id)
-        .where(results.c.case_key == case_key, results.c.cache == scope.cache)
-        .where(*scope.admits(results.c.job))
+        .where(results.c.cache == scope.cache)
+        .where(*facets.labelled(catalog.unindexed(results.c.job), scope.labels))
         .order_by(results.c.job.desc())
         .limit(_RUNS_A_MODEL)
     )
-    ids = [i for model in models for i in connection.scalars(timed.where(results.c.model == model))]
+    series = [series_key(scope.kernel, case, device) for device in models]
+    ids = [i for key in series for i in connection.scalars(timed.where(results.c.series == key))]
     query = (
         select(
             *results.c["id", "job", "model", "driver", "created_at"],

@@ -7,12 +7,14 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from opgauge.ops import OPS
 from opgauge.service.dashboard.queries import catalog
+from opgauge.service.store import known_ops
 from opgauge.service.store.jobs import as_job
 from opgauge.service.store.tables import facets, jobs, specs
 from opgauge.wire.device import Device
 from opgauge.wire.job import Job
+
+_PROGRAMS_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,8 @@ class Summary:
     number: int
     submitter: str
     kernel: str | None
+    programs: list[str]
+    """Those that its cases carry, and that have a result."""
     ops: list[str]
     models: dict[str, Device]
     settings: dict[str, Any]
@@ -29,7 +33,8 @@ class Summary:
     def subject(self) -> str:
         suite = self.settings["suite"]
         cases = f"{suite} suite" if suite else ", ".join(self.ops)
-        return f"{self.kernel}: {cases}" if self.kernel else cases
+        named = self.kernel or ", ".join(self.programs[:_PROGRAMS_NAMED])
+        return f"{named}: {cases}" if named else cases
 
     @property
     def extras(self) -> list[str]:
@@ -52,21 +57,23 @@ def of(
     query = select(jobs, specs.c.settings).join(specs).where(jobs.c.id.in_(set(job_ids)))
     rows = connection.execute(query.order_by(jobs.c.number.desc())).all()
     numbers = [row.number for row in rows]
-    kernels = catalog.kernels_of(connection, numbers)
+    kernels, programs = (catalog.kernels_of(connection, numbers, f) for f in ("kernel", "program"))
+    ops = known_ops.names(connection)
     has = defaultdict(set)
-    for name, values in (("op", OPS), ("model", models)):
+    for name, values in (("op", ops), ("model", models)):
         # With every value spelt out, these are look-ups by the whole key.
         known = facets.c.name == name, facets.c.value.in_(list(values)), facets.c.job.in_(numbers)
         for facet in connection.execute(select(facets).where(*known)):
-            has[facet.job].add(facet.value)
+            has[facet.job].add((name, facet.value))
     return {
         row.id: Summary(
             as_job(row),
             row.number,
             row.submitter,
-            kernels.get(row.number),
-            [op for op in OPS if op in has[row.number]],
-            {key: device for key, device in models.items() if key in has[row.number]},
+            next(iter(kernels.get(row.number, [])), None),
+            programs.get(row.number, []),
+            [op for op in ops if ("op", op) in has[row.number]],
+            {key: device for key, device in models.items() if ("model", key) in has[row.number]},
             row.settings,
         )
         for row in rows

@@ -8,10 +8,11 @@ from opgauge.service.store import devices, queue, results, tasks, tokens
 from opgauge.service.store.paging import Window
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import KernelRef, Outcome
+from opgauge.wire.series import kernel_name_for
 from opgauge.wire.token import TokenSpec
 from opgauge.wire.verdict import Element, ErrorMap, Problem
 from opgauge.wire.worker import Presence
-from tests.support.services import fake_device, timed, tuned
+from tests.support.services import BUILTIN, fake_device, timed, tuned
 
 CASE = {"op": "layernorm", "shape": [8, 64]}
 PASS = Outcome(verdict="pass")
@@ -46,6 +47,14 @@ def kernel(name):
     return {"name": name, "op": "layernorm", "backend": "opencl", "variant": [variant]}
 
 
+def as_run(outcome, task, case):
+    """With the user's kernel in place of the built-in, where there is one."""
+    name = kernel_name_for(task.options.kernel, case.case)
+    if name is None or outcome.kernel != BUILTIN:
+        return outcome
+    return outcome.model_copy(update={"kernel": KernelRef(name=name, hash="1", builtin=False)})
+
+
 class Lab:
     def __init__(self, service, http):
         self.service, self.db, self.http = service, service.db, http
@@ -60,10 +69,12 @@ class Lab:
 
     def finish(self, answer=PASS):
         """`answer` is an outcome, or gives one for a task and a case's index."""
-        while found := queue.next_task(self.db, devices.every(self.db), None):
+        while found := queue.next_task(self.db, devices.every(self.db), None, lambda _: []):
             task = tasks.start(self.db, *found, "test")
             outcomes = {
-                case.index: answer(task, case.index) if callable(answer) else answer
+                case.index: as_run(
+                    answer(task, case.index) if callable(answer) else answer, task, case
+                )
                 for case in task.cases
             }
             tasks.report(self.db, task.id, task.attempt, "test", outcomes)

@@ -93,7 +93,7 @@ def manifest_with(old, new):
         (SHAPE | {"op": "splitgelu", "shapes": "8x63"}, "shapes", "even"),
         (SHAPE | {"fields": "rsm=true"}, "fields", "rsm: no such field; did you mean rms?"),
         (SHAPE | {"fields": "rms"}, "fields", "NAME=VALUE"),
-        (SHAPE | {"fields": "a." * 5_000 + "b=1"}, "fields", "no such field"),
+        (SHAPE | {"fields": "a." * 5_000 + "b=1"}, "fields", "nested deeper"),
         (SHAPE | {"labels": "main"}, "labels", "NAME=VALUE"),
         (SHAPE | {"labels": "a b=c"}, "labels", "a b"),
         (SHAPE | {"tune": "hard"}, "tune", "fast"),

@@ -18,6 +18,15 @@ def shapes(count):
     return [CASE | {"shape": [8, 1 + cols]} for cols in range(count)]
 
 
+def with_program(version):
+    """One case, whose program is in its nth version."""
+    bindings = [{"binding": 0, "tensor": "x"}, {"binding": 1, "tensor": "y"}]
+    source = f"kernel void twice() {{}} // {version}"
+    program = {"opencl": source, "entry": "twice", "global_size": [64], "bindings": bindings}
+    formula = {"tensors": {"x": {}}, "reference": {"y": "x * 2"}}
+    return [{"op": "extra-fuse", "shape": [64], "program": program} | formula]
+
+
 def news(lab, section, **parameters):
     items = lab.page("/", **parameters).one(id=section).all("li")
     return [item.text for item in items if item.attributes.get("class") != "empty"]
@@ -66,6 +75,52 @@ def test_a_failure_is_news_from_its_first_job_until_it_is_mended(either_lab):
     broke_again = lab.run(wrong())
     (item,) = news(lab, "failures")
     assert broke_again in item
+
+
+def test_a_pull_request_mends_its_own_failure_and_no_other(either_lab):
+    lab = either_lab
+    broke = [lab.run(wrong(), labels={"pull_request": number}) for number in "78"]
+    lab.run(labels={"pull_request": "7"})
+    (item,) = news(lab, "failures")
+    assert broke[1] in item
+
+
+def test_a_cases_program_goes_by_its_name_and_keeps_its_history_through_edits(either_lab):
+    lab = either_lab
+    for median_us in (10, 10.02, 9.98):
+        lab.run(taking(median_us), cases=with_program(1))
+    lab.run(wrong(), cases=[*with_program(2), CASE])
+    by_program, by_builtin = news(lab, "failures")
+    assert ("twice" in by_program, "built-in" in by_program) == (True, False)
+    assert "built-in" in by_builtin
+    slowed = lab.run(taking(100), cases=with_program(3))
+    assert news(lab, "failures") == [by_builtin]
+    (item,) = news(lab, "regressions")
+    assert f"{slowed} twice" in item
+    assert "twice: extra-fuse" in lab.page("/jobs").text
+
+    result = lab.page(f"/results/{lab.results(slowed)[0].id}")
+    (link,) = (a.attributes["href"] for a in result.all("a") if a.text == "History")
+    for page in map(lab.page, (link.removesuffix("#history"), "/performance")):
+        assert figure(page, "history")["data"][0]["y"] == [10, 10.02, 9.98, 100]
+        assert len(page.one(id="rows").rows()) == 1
+        assert page.one("select", name="kernel").one(selected=None).text == "twice"
+    assert not lab.page("/performance", op="extra-fuse").all(id="rows")
+
+
+def test_a_result_that_names_no_kernel_joins_the_series_of_its_job(either_lab):
+    lab, lost = either_lab, Outcome(verdict="lost")
+    over_it = kernel("mine") | {"op": "extra-fuse"}
+    jobs = [
+        lab.run(lost, cases=with_program(1)),
+        lab.run(lost, cases=with_program(2)),
+        lab.run(lost, cases=with_program(1), kernel=over_it),
+        lab.run(lost),
+    ]
+    found = [lab.results(job_id)[0] for job_id in jobs]
+    assert [result.kernel_name for result in found] == ["twice", "twice", "mine", None]
+    listed = lab.http.get("/api/v1/results", params={"series": found[0].series}).json()["items"]
+    assert [result["job_id"] for result in listed] == jobs[1::-1]
 
 
 def test_a_slowdown_is_news_until_it_is_mended_and_a_slower_machine_is_not(either_lab):
