@@ -1,6 +1,12 @@
 # Save as .github/workflows/kernels.yml.
 # Variables: OPGAUGE_PACKAGE (a wheel's URL, or git+https://...) and OPGAUGE_SERVER.
-# Secret: OPGAUGE_TOKEN, with the scope custom-kernel.
+#
+# Once, as the lab's admin, so that only main's own runs make the baseline:
+#   opgauge token create ci-main --scope custom-kernel
+#   opgauge token create ci-changes --scope custom-kernel
+#   opgauge label reserve branch=main --for ci-main
+# Store ci-changes as the repository's secret OPGAUGE_TOKEN. Store ci-main under the same name in an
+# environment `kernels-main` that only the branch main may use; there it takes the other's place.
 name: kernels
 
 on:
@@ -20,6 +26,7 @@ jobs:
   gate:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    environment: ${{ github.event_name == 'push' && 'kernels-main' || 'kernels-changes' }}
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6

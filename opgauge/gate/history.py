@@ -64,22 +64,25 @@ class History:
     def _of_its_program(self, result: Result) -> Iterable[Result]:
         """One job may hold a case twice, with programs of one name. Then each follows the program
         of the same text, or else the one in the same place."""
-        place = _versions(self._new[result.series]).index(version(result))
+        if not result.case.has_custom_code:
+            return self._past[result.series]
+        own = result.case.key()
+        place = _programs(self._new[result.series]).index(own)
+        found = []
         for _, of_one_job in groupby(self._past[result.series], key=lambda run: run.job_id):
             runs = list(of_one_job)
-            versions = _versions(runs) if result.case.has_custom_code else []
-            if len(versions) > 1 or (versions and place):
-                own = [version(result)] if version(result) in versions else versions[place:][:1]
-                runs = [run for run in runs if version(run) in own]
-            yield from runs
+            programs = _programs(runs)
+            followed = [own] if own in programs else programs[place : place + 1]
+            found += [run for run in runs if run.case.key() in followed]
+        return found
 
 
 def version(run: Outcome | Rival) -> str | None:
     return run.kernel.hash if run.kernel else None
 
 
-def _versions(runs: Iterable[Result]) -> list[str | None]:
-    return list(dict.fromkeys(map(version, sorted(runs, key=lambda run: run.index))))
+def _programs(runs: Iterable[Result]) -> list[str]:
+    return list(dict.fromkeys(run.case.key() for run in sorted(runs, key=lambda run: run.index)))
 
 
 def _by_series(results: Iterable[Result]) -> Mapping[str, list[Result]]:

@@ -57,7 +57,9 @@ def _add_to_toml(text: str, entries: list[dict[str, Any]]) -> str:
         if problems := entry.get("problems"):
             # One to a line; left alone, each would become a section of its own.
             entry["problems"] = lines = tomlkit.array().multiline(isinstance(listed, AoT))
-            lines.extend(problems)
+            for problem in problems:
+                lines.append(line := tomlkit.inline_table())
+                line.update(problem)
         listed.append(entry)
     return tomlkit.dumps(document)
 

@@ -85,14 +85,14 @@ class Change(Answer):
 
 
 class Missing(Answer):
-    """Cases that the baseline's latest job ran on one device, and the new job did not."""
+    """What the baseline's latest job ran on one device, and the new job did not."""
 
     device: Device
     kernel_name: str | None = None
     cases: list[AnyCase]
     device_absent: bool
-    """The new job has these cases and selects this device, which took no part. Otherwise the job
-    did not ask for them."""
+    """The new job selects this device, which took no part, and `cases` are those that it would have
+    run there. Otherwise the job did not ask for the cases."""
 
 
 class DriverChange(Answer):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 from sqlalchemy import Connection, Executable, Row, Subquery, select
@@ -33,27 +32,35 @@ class Coverage:
         return self._missing(self._not_shared(self._rows(base), lost_too=False))
 
     def against_latest(self, baseline: Subquery, *, joins: bool) -> list[Missing]:
-        """A baseline may hold jobs of several kernels and suites. The latest that has something of
-        this job counts. A job that `joins` inherits what that one was missing."""
-        for base in self._connection.scalars(self._candidates(baseline)).all():
+        """Against the latest job of this kernel on any device that this job selects. Of several
+        for one commit, one with cases in common counts."""
+        found: list[tuple[int, list[Missing]]] = []
+        for base, place in self._connection.execute(self._candidates(baseline)).all():
+            if found and place != found[0][0]:
+                break
             rows = self._rows(base)
             covered = self._not_shared(rows, lost_too=joins)
-            if joins and (decision := decisions.load(self._connection, [base]).get(base)):
-                covered += [
-                    (gap.device, gap.kernel_name, case)
-                    for gap in decision.gate.missing
-                    if devices.model_of(gap.device) not in self._models
-                    for case in gap.cases
-                ]
-            missing = self._missing(covered)
-            shares_a_series = any(row.series in self._series for row in rows)
-            if shares_a_series or any(gap.device_absent for gap in missing):
+            missing = self._missing([*covered, *(self._inherited(base) if joins else [])])
+            if any(row.series in self._series for row in rows):
                 return missing
-        return []
+            absent = [gap for gap in missing if gap.device_absent]
+            if absent or any(row.model in self._models for row in rows):
+                found.append((place, absent))
+        return found[0][1] if found else []
+
+    def _inherited(self, base: int) -> list[_Covered]:
+        """What the gate missed in that job, so that main's second try is no greener."""
+        decision = decisions.load(self._connection, [base]).get(base)
+        return [
+            (gap.device, gap.kernel_name, case)
+            for gap in (decision.gate.missing if decision else [])
+            if devices.model_of(gap.device) not in self._models
+            for case in gap.cases
+        ]
 
     def _candidates(self, baseline: Subquery) -> Executable:
         query = (
-            select(baseline.c.job)
+            select(baseline.c.job, baseline.c.place)
             .join(jobs, jobs.c.number == baseline.c.job)
             .where(jobs.c.status == "done")
             .where(facets.has(jobs.c.number, "op", list({row.op for row in self._own})))
@@ -84,26 +91,17 @@ class Coverage:
         return [(described[r.description], r.kernel_name, by_key[r.case_key]) for r in others]
 
     def _missing(self, covered: Iterable[_Covered]) -> list[Missing]:
-        groups: dict[tuple[str, str | None, bool], list[AnyCase]] = defaultdict(list)
-        standing_for: dict[str, Device] = {}
+        groups: dict[tuple[str, str, str | None], list[_Covered]] = defaultdict(list)
         for device, kernel_name, case in covered:
-            model = devices.model_of(device)
-            standing_for.setdefault(model, device)
-            absent = model not in self._models and self._asked_for(device, kernel_name, case)
-            groups[model, kernel_name, absent].append(case)
-        return [
-            Missing(device=standing_for[model], kernel_name=name, cases=some, device_absent=absent)
-            for (model, name, absent), some in groups.items()
-        ]
+            groups[device.backend, device.name, kernel_name].append((device, kernel_name, case))
+        return [self._gap(group) for group in groups.values()]
 
-    def _asked_for(self, device: Device, kernel_name: str | None, case: AnyCase) -> bool:
-        if not self._selector.matches(device):
-            return False
-        own = self._own_cases.get((kernel_name, case.problem_key()))
-        return own is not None and own.runs_on(device.backend)
-
-    @cached_property
-    def _own_cases(self) -> dict[tuple[str | None, str], AnyCase]:
-        named = {(row.kernel_name, row.case_key) for row in self._own}
-        by_key = cases.load(self._connection, (key for _, key in named))
-        return {(name, by_key[key].problem_key()): by_key[key] for name, key in named}
+    def _gap(self, group: Sequence[_Covered]) -> Missing:
+        device, name, _ = group[0]
+        asked = []
+        if devices.model_of(device) not in self._models and self._selector.matches(device):
+            keys = [row.case_key for row in self._own if row.kernel_name == name]
+            by_key = cases.load(self._connection, keys)
+            asked = [by_key[k] for k in dict.fromkeys(keys) if by_key[k].runs_on(device.backend)]
+        lacking = asked or [case for *_, case in group]
+        return Missing(device=device, kernel_name=name, cases=lacking, device_absent=bool(asked))

@@ -1,5 +1,6 @@
 """The CI examples use only flags and files that exist."""
 
+import re
 import shlex
 from pathlib import Path
 
@@ -27,3 +28,13 @@ def test_the_command_runs_as_written(name, tmp_path, monkeypatch):
     ran = opgauge(*words[words.index("opgauge") + 1 :], GITHUB_REF_NAME="main")
     assert ran.status == 0, ran.err
     assert {"junit.xml", "results.csv"} <= {path.name for path in Path("reports").iterdir()}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_set_up_in_its_comment_reserves_main(name):
+    for command in re.findall(
+        r"^#   opgauge (.*)", (EXAMPLES / "ci" / name).read_text(), re.MULTILINE
+    ):
+        assert opgauge(*command.split()).status == 0
+    reserved = opgauge("label", "list", "--json").json["items"]
+    assert reserved == [{"name": "branch", "value": "main", "tokens": ["ci-main"]}]

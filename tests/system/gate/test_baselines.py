@@ -100,11 +100,19 @@ def test_a_missing_device_is_not_green_until_it_is_accepted(any_lab):
     assert statuses(lab.on_main(kernel, known=known), lab.on_main(kernel)) == [0, 0]
 
 
-def test_a_job_that_moved_to_another_device_misses_the_old_one(lab):
+def test_a_device_is_missed_whatever_the_cases_and_the_other_devices(lab):
     kernel = lab.kernel()
-    lab.on_main(kernel)
+    lab.on_main(kernel, widths=[64])
     lab.offline = {"gpu0", "twin"}
-    assert statuses(lab.on_branch(kernel)) == [3]
+    assert statuses(lab.on_branch(kernel), lab.on_branch(kernel, widths=[37])) == [3, 3]
+
+
+def test_of_two_jobs_for_one_commit_the_like_one_counts(lab):
+    kernel, lab.offline = lab.kernel(), set()
+    lab.on_main(kernel, "c1", widths=[64])
+    lab.on_main(kernel, "c1", widths=[37], devices={"name": "Test"})
+    lab.offline = {OTHER.id}
+    assert statuses(*(lab.on_branch(kernel, widths=[width]) for width in (64, 37))) == [3, 0]
 
 
 def test_a_job_may_ask_for_less_and_is_told_what_it_left_out(lab):

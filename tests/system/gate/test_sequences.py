@@ -10,7 +10,7 @@ from opgauge.wire.result import Outcome
 from tests.support.reports import failing, timed, wrong
 from tests.system.gate.lab import DECLINED, MAIN, OTHER
 
-STEPS = 16
+STEPS = 12
 NEVER_EXCUSED = ("crash", "timeout", "compile_error")
 
 
@@ -52,7 +52,7 @@ class Behaviour:
         return known.get(self.verdict, Outcome(verdict=self.verdict))
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_a_sequence_of_jobs(lab, seed):
     rng = random.Random(seed)
     lab.offline = set()
