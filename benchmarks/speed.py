@@ -21,6 +21,12 @@ from opgauge.client.api import Client
 from opgauge.ops import suites
 from opgauge.runners.timing.timer import METHODS
 
+# Each op's `models` suite opens with the cases that docs/performance.md reports.
+HEADLINE = [
+    case
+    for op, count in (("layernorm", 8), ("splitgelu", 2), ("argmax", 4))
+    for case in suites.expand("models", op)[:count]
+]
 LARGE_BYTES = 32 * MIB
 
 
@@ -87,7 +93,7 @@ def report(results, peers):
         cells += [f"{us:.1f}" if us else "" for us in times]
         cells += [f"{speedup:.2f}", " ".join([result.variant, str(result.config), *timing.flags])]
         print(f"| {' | '.join(cells)} |")
-        if result.case in suites.HEADLINE:
+        if result.case in HEADLINE:
             speedups.append(speedup)
             shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
     print(
@@ -101,7 +107,7 @@ def cross_check(client, results):
     """The same kernels again, by a second job and by another timer."""
     from benchmarks.peers.graph_replay import replayed_us
 
-    large = [r for r in results if r.timing.bytes >= LARGE_BYTES and r.case in suites.HEADLINE]
+    large = [r for r in results if r.timing.bytes >= LARGE_BYTES and r.case in HEADLINE]
     again = run(client, [result.case for result in large], {"id": large[0].device.id}, "none")
     repeats = [b.timing.median_us / a.timing.median_us for a, b in zip(large, again, strict=True)]
     print("second job over the first:", *(f"{ratio:.3f}" for ratio in repeats), flush=True)
@@ -118,9 +124,9 @@ def main():
     parser.add_argument("--server", help="a running service, in place of a private one")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
     options = parser.parse_args()
-    cases = [*suites.HEADLINE, suites.expand("models", "extra-fuse")[0]]
+    cases = [*HEADLINE, suites.expand("models", "extra-fuse")[0]]
     if options.kind == "cpu":
-        cases = [case for case in suites.HEADLINE if case.dtype == "f32"]
+        cases = [case for case in HEADLINE if case.dtype == "f32"]
 
     with ExitStack() as stack:
         client = stack.enter_context(Client(options.server or stack.enter_context(serving())))

@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opgauge.ops.case import Expectation, Tolerance
-from opgauge.tensor.precision import F32, FORMATS, Format, U
+from opgauge.check.reference import Expectation
+from opgauge.ops.case import Tolerance
+from opgauge.tensor.dtypes import F32, TYPES, StorageType
 from opgauge.tensor.spec import Array, TensorSpec, widen
 
 # Where no bound can be derived but the user states a value, it is held to about five digits.
-_UNDERIVED = 64 * U
+_UNDERIVED = 32 * F32.epsilon
 _NEAR_THE_EDGE = 0.5
 
 
@@ -27,7 +28,10 @@ def with_expected(expectation: Expectation, expected: Array, printing: Tolerance
     wanted = widen(expected.reshape(expectation.view)[expectation.where])
     own = np.where(np.isfinite(expectation.bound), expectation.bound, _UNDERIVED * np.abs(wanted))
     bound = 2 * own + printing.atol + printing.rtol * np.abs(wanted)
-    return replace(expectation, wanted=wanted, bound=bound)
+    rule, derived = expectation.also_right, expectation.wanted
+    # An index that is as good as the reference's stands in for the user's only if that is too.
+    either = rule and (lambda got: rule(got) & ((wanted == derived) | rule(wanted)))
+    return replace(expectation, wanted=wanted, bound=bound, also_right=either)
 
 
 def printing_error(expected: Array) -> Tolerance:
@@ -57,11 +61,11 @@ def compare(
     # Nothing below runs for a right kernel on ordinary data.
     exact = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | np.isinf(bound)
     if spec.is_float:
-        exact |= ~(share <= 1) & _is_forced(got, wanted, bound, spec, FORMATS[spec.dtype])
+        exact |= ~(share <= 1) & _is_forced(got, wanted, bound, spec, TYPES[spec.dtype])
     share[exact] = 0
     share[np.isnan(share)] = np.inf
     if expectation.also_right is not None and share.max() > 1:
-        share[expectation.also_right(got, wanted)] = 0
+        share[expectation.also_right(got)] = 0
     return BlockErrors(bound, share)
 
 
@@ -73,7 +77,7 @@ def _total_bound(expectation: Expectation, spec: TensorSpec, tolerance: Toleranc
         loose: Array = tolerance.atol + tolerance.rtol * np.abs(size)
         return loose
     # A whole step, not half of one: Vulkan lets a store round toward zero.
-    bound = FORMATS[spec.dtype].spacing(size) if spec.is_float else np.zeros(wanted.shape)
+    bound = TYPES[spec.dtype].spacing(size) if spec.is_float else np.zeros(wanted.shape)
     bound += expectation.bound
     if not finite:
         # Only the same infinity or a NaN will do there, unless the op says that anything may.
@@ -81,7 +85,9 @@ def _total_bound(expectation: Expectation, spec: TensorSpec, tolerance: Toleranc
     return bound
 
 
-def _is_forced(got: Array, wanted: Array, bound: Array, spec: TensorSpec, storage: Format) -> Array:
+def _is_forced(
+    got: Array, wanted: Array, bound: Array, spec: TensorSpec, storage: StorageType
+) -> Array:
     """Elements that miss their bound only because the storage type has nothing closer."""
     size = np.abs(wanted)
     flushed = (got == 0) & (size - bound < storage.tiny)
@@ -105,7 +111,7 @@ class Intervals:
         reach: Array | float = 0.0
         if self._spec.is_float:
             # Rounding an end to the storage type moves it by up to half a step.
-            step = FORMATS[self._spec.dtype].spacing(np.abs(wanted) + bound)
+            step = TYPES[self._spec.dtype].spacing(np.abs(wanted) + bound)
             reach = np.fmax(bound - step / 2, 0)
         for ends, end in ((self.lowest, wanted - reach), (self.highest, wanted + reach)):
             ends.reshape(expectation.view)[expectation.where] = _ordered(end.astype(numpy_type))

@@ -9,6 +9,7 @@ from typing import TypeVar
 from opgauge.ops.case import Case
 from opgauge.wire.device import Device
 from opgauge.wire.job import RunOptions
+from opgauge.wire.job_cases import as_sent
 from opgauge.wire.verdict import Problem
 
 SomeCase = TypeVar("SomeCase", bound=Case)
@@ -54,18 +55,18 @@ def reproduce_command(
 ) -> str:
     """A command that works as printed. A user's kernel, program or values come from the stored
     job, in which the case is number `index`. A case with a program or values is never shrunk."""
-    fields = case.brief()
+    fields = as_sent(case, options.kernel.set if options.kernel else {})
     tolerance = fields.pop("tolerance", {})
     fields |= {f"tolerance.{name}": value for name, value in tolerance.items()}
     words = ["opgauge", "run"]
     if case.inputs or case.expected or case.has_custom_code:
         words += ["--job", job_id, "--case", str(index)]
     else:
-        if options.kernel is not None:
+        if options.kernel or case.op_file:
             words += ["--job", job_id]
         words += ["--op", case.op, "--shape", "x".join(map(str, case.shape)), "--dtype", case.dtype]
         for name, value in fields.items():
-            if name not in ("op", "shape", "dtype"):
+            if name not in ("op", "op_file", "shape", "dtype"):
                 text = value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
                 words += ["--set", f"{name}={text}"]
         # Some faults show only in the check after timing, or to a sanitizer.

@@ -5,21 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from opgauge.check.memory import Bytes, Memory
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles, widen
 
 _TRANSFER_BYTES = 16 << 20
 _SAMPLES, _SAMPLE_BYTES = 6, 256 << 10
 _STRETCH_ELEMENTS = 4096
 
-# Quiet NaNs with a payload that no arithmetic makes, so that an element that was never written
-# differs from one that was computed from a guard.
-_UNWRITTEN = {
-    "f32": 0x7FDA5A5A,
-    "f16": 0x7F5A7F5A,
-    "bf16": 0x7FDA7FDA,
-    "i32": 0xA5C3A5C3,
-    "u32": 0xA5C3A5C3,
-}
 _INTEGER_POISON = 0x5A3C5A3C
 
 
@@ -30,7 +22,7 @@ def bits(values: Array) -> Array:
 def poison_word(spec: TensorSpec, float_poison: float) -> int:
     """The 32 bits that fill a buffer before its tensor, if any, is written."""
     if spec.role == "output":
-        return _UNWRITTEN[spec.dtype]
+        return TYPES[spec.dtype].unwritten
     if not spec.is_float:
         return _INTEGER_POISON
     word = np.full(4 // spec.numpy_type.itemsize, float_poison, spec.numpy_type)

@@ -7,13 +7,14 @@ import numpy as np
 from opgauge.base.parallel import spread
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Patch
-from opgauge.tensor.precision import FORMATS
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles
 
 
 def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
     """Each tile has a stream of its own, so the values do not depend on the number of threads."""
-    folded, pattern = case.folded(name), case.pattern_for(name)
+    data = case.computation.data
+    folded, pattern = data.folded(name), data.pattern_for(name, case.data)
     values = np.empty(folded, spec.numpy_type)
 
     def fill(job: tuple[int, Where]) -> None:
@@ -21,10 +22,10 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
         rng = np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode()), number]))
         outer, inner = (np.arange(span.start, span.stop) for span in tile[::2])
         row = outer[:, None, None] * folded[2] + inner
-        part = pattern(Patch(row, tile[1], folded[1], spec.dtype, seed, rng))
+        part = pattern(Patch(row, tile[1], folded[1], TYPES[spec.dtype], seed, rng))
         if spec.is_float:
             # Devices may flush denormals as they load them, so patterns hold none.
-            part = part * ~(np.abs(part) < FORMATS[spec.dtype].tiny)
+            part = part * ~(np.abs(part) < TYPES[spec.dtype].tiny)
         values[tile] = part
 
     spread(fill, enumerate(tiles(folded)))

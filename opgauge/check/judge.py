@@ -11,13 +11,15 @@ import numpy as np
 from opgauge.base.parallel import spread
 from opgauge.check.compare import BlockErrors, Intervals, compare, printing_error, with_expected
 from opgauge.check.host_buffer import HostBuffer, bits
+from opgauge.check.reference import Expectation, Piece, reference
 from opgauge.check.tally import Tally
-from opgauge.ops.case import Case, Expectation, Piece
+from opgauge.ops.case import Case
 from opgauge.tensor.spec import TILE, Array, tiles, widen
 from opgauge.wire.verdict import Problem, ProblemKind
 
 # The more a kind says about the cause, the earlier it comes.
 _KINDS: tuple[ProblemKind, ...] = ("unwritten", "nonfinite", "mismatch")
+_TOO_MANY_TERMS = 1 << 19
 
 
 @dataclass
@@ -67,7 +69,7 @@ class Judge:
         if self._reuse and not self._intervals:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
-        shares = spread(partial(self._judge_piece, record), self._case.reference(self._tensors))
+        shares = spread(partial(self._judge_piece, record), reference(self._case, self._tensors))
         self._intervals |= record
         problems = [
             self._tallies[kind, name].problem()
@@ -82,7 +84,7 @@ class Judge:
             for name, count in sorted(self._unbounded.items())
         ]
         if self._case.tolerance is None:
-            notes += self._case.caveats()
+            notes += _caveats(self._case)
         rounded = any(output.spec.is_float for output in self._outputs.values())
         return Findings(problems, max(shares) if rounded else None, notes)
 
@@ -123,8 +125,9 @@ class Judge:
         unwritten: Array,
     ) -> None:
         got, wanted = widen(stored), expectation.wanted
-        # An integer can be right and look like the poison.
-        unwritten &= got != wanted
+        if not output.spec.is_float:
+            # An integer can be right and look like the poison.
+            unwritten &= comparison.share > 1
         wrong = (comparison.share > 1) & ~unwritten
         nonfinite = wrong & ~np.isfinite(got)
         for kind, mask in zip(_KINDS, (unwritten, nonfinite, wrong & ~nonfinite), strict=True):
@@ -132,10 +135,21 @@ class Judge:
                 continue
             with self._lock:
                 if (key := (kind, output.name)) not in self._tallies:
-                    folded = self._case.folded(output.name)
+                    folded = self._case.computation.data.folded(output.name)
                     self._tallies[key] = Tally(kind, output.name, output.spec.shape, folded)
             columns = (got, wanted, comparison.bound, comparison.share)
             self._tallies[key].add(_places(expectation, mask), *(part[mask] for part in columns))
+
+
+def _caveats(case: Case) -> list[str]:
+    """What a pass under the derived bound cannot promise."""
+    terms = case.computation.data.longest_sum
+    if terms < _TOO_MANY_TERMS:
+        return []
+    return [
+        f"summing {terms:,} values in the worst order may cost {terms * 2**-24:.0%}, and the "
+        "bound allows for that; set a tolerance to hold a tree reduction to less"
+    ]
 
 
 def _places(expectation: Expectation, mask: Array) -> Array:
@@ -164,4 +178,5 @@ def _check_padding(output: HostBuffer) -> Problem | None:
         tensor=output.name,
         count=count,
         pattern="only the padding lanes",
+        place="padding",
     )

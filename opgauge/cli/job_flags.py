@@ -9,19 +9,22 @@ from pathlib import Path
 from typing import Any, get_args
 
 from opgauge.base.errors import BadInput
-from opgauge.base.models import Backend, Request
+from opgauge.base.models import Backend
 from opgauge.base.notation import case_fields, pairs
-from opgauge.base.validation import suggest, validate
+from opgauge.base.validation import validate
 from opgauge.cli.options import given, listed
 from opgauge.client.api import Client
 from opgauge.files import LocalJob, make_job
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.jobs import parse_shape
+from opgauge.files.ops import with_op_file
 from opgauge.gate.ci import ci_labels
-from opgauge.ops import OPS, suites
-from opgauge.tensor.dtypes import FloatType
+from opgauge.kernel.manifest import Manifest
+from opgauge.ops import OPS, op_of
+from opgauge.ops.case import Case
 from opgauge.wire.device import DeviceKind, DeviceSelector
 from opgauge.wire.job import JobSpec
+from opgauge.wire.job_cases import SuitePart
 
 _FLAGS = {
     "devices.name": "device",
@@ -31,10 +34,6 @@ _FLAGS = {
     "timeout_s": "timeout",
     "deadline_s": "deadline",
 }
-
-
-class _Dtypes(Request):
-    dtype: list[FloatType]
 
 
 @dataclass(frozen=True)
@@ -64,6 +63,8 @@ class JobFlags:
             if result is None:
                 raise BadInput(f"job {job_id} has no result for a case {index}", "--case")
             fields |= {"cases": [result.case], "suite": None}
+        if self.shapes:
+            fields |= {"set": {}, "only": {}}
         return self._over(fields, None)
 
     def _over(self, fields: dict[str, Any], path: Path | None) -> LocalJob:
@@ -73,24 +74,24 @@ class JobFlags:
             validate(
                 JobSpec, {"suite": "smoke", "devices": self.devices, "labels": labels} | self.plain
             )
+        named = self._named_op(fields.get("cases"))
         if self.shapes:
             # The flags' cases come last, when the kernel has named its op.
             fields |= {"cases": [], "suite": "smoke"}
-        elif self.assignments:
-            raise BadInput("describes the case that --shape makes; give that too", "--set")
         elif not (path or fields or "suite" in self.plain):
             raise BadInput("there are no cases; give a job file, --suite, or --op and --shape")
         fields |= self.plain | self._kernels()
-        fields["devices"] = _laid_over(fields.get("devices", {}), self.devices)
+        fields["devices"] = _laid_over(fields.get("devices") or {}, self.devices)
         fields["labels"] = _laid_over(
-            _laid_over(ci_labels(os.environ), fields.get("labels", {})), labels
+            _laid_over(ci_labels(os.environ), fields.get("labels") or {}), labels
         )
+        if self.assignments and not self.shapes:
+            fields["set"] = _laid_over(fields.get("set") or {}, case_fields(self.assignments))
         with blaming(path) if path else nullcontext():
             job = make_job(fields, path.parent if path else ".")
-        if not self.shapes:
-            return self._narrowed(job)
-        suite = self._narrowed(job).cases if "suite" in self.plain else []
-        return make_job(dict(job) | {"cases": [*self._cases(job), *suite], "suite": None})
+        if not (self.op or self.dtypes or self.shapes):
+            return job
+        return self._narrowed(job, named or self._named_op([*job.manifests, *job.cases], True))
 
     def _kernels(self) -> dict[str, Any]:
         against = (
@@ -98,44 +99,57 @@ class JobFlags:
         )
         return given(kernel=self.kernel and self.kernel.absolute(), against=against)
 
-    def _op(self, job: JobSpec) -> str | None:
-        return op_named(self.op) if self.op else next((k.op for k in job.manifests), None)
-
-    def _cases(self, job: JobSpec) -> list[dict[str, Any]]:
-        if (op := self._op(job)) is None:
-            raise BadInput(f"needs --op, one of {', '.join(OPS)}", "--shape")
-        return [
-            given(op=op, shape=parse_shape(shape, "--shape"), dtype=dtype)
-            | case_fields(self.assignments)
-            for shape in self.shapes
-            for dtype in self._dtypes() or [None]
-        ]
-
-    def _dtypes(self) -> list[Any]:
+    def _named_op(self, owners: object, is_last_chance: bool = False) -> dict[str, Any]:
+        """`--op` is a path, the name of a user's op that the job has, or a built-in op."""
+        known = (
+            [x for x in owners if isinstance(x, Case | Manifest)]
+            if isinstance(owners, list)
+            else []
+        )
+        if not self.op:
+            return next(
+                ({"op": x.op, "op_file": x.op_file} for x in known if isinstance(x, Manifest)), {}
+            )
+        named = with_op_file({"op": self.op}, Path())
+        for owner in known:
+            if owner.op == named["op"]:
+                named.setdefault("op_file", owner.op_file)
+        if "op_file" not in named and not is_last_chance:
+            return {}
         with _blaming_flags():
-            return validate(_Dtypes, {"dtype": listed(self.dtypes)}).dtype
+            op_of(named["op"], named.get("op_file"))
+        return named
 
-    def _narrowed(self, job: LocalJob) -> LocalJob:
-        if not (self.op or self.dtypes or self.shapes):
-            return job
-        op, dtypes = self._op(job), self._dtypes()
-        cases = [
+    def _narrowed(self, job: LocalJob, op: dict[str, Any]) -> LocalJob:
+        with _blaming_flags():
+            dtypes = validate(SuitePart, {"dtype": listed(self.dtypes)}).dtype
+        only = dict(job.only) | op | ({"dtype": dtypes} if dtypes else {})
+        suite = job.suite if "suite" in self.plain or not self.shapes else None
+        cases: list[object] = [
             case
-            for case in [*job.cases, *(suites.expand(job.suite, op) if job.suite else [])]
-            if op in (None, case.op) and (not dtypes or case.dtype in dtypes)
+            for case in job.cases
+            if op.get("op", case.op) == case.op and case.dtype in (dtypes or [case.dtype])
         ]
-        if not cases:
+        if self.shapes and not op:
+            raise BadInput(f"needs --op: one of {', '.join(OPS)}, or an op file", "--shape")
+        cases += [
+            op | given(shape=parse_shape(shape, "--shape"), dtype=dtype or None)
+            for shape in self.shapes
+            for dtype in dtypes or [""]
+        ]
+        if not (cases or suite):
             raise BadInput("--op and --dtype leave no case of the job")
-        narrowed = make_job(dict(job) | {"cases": cases, "suite": None})
+        narrowed = make_job(
+            dict(job)
+            | {
+                "cases": cases,
+                "suite": suite,
+                "only": only if suite else {},
+                "set": job.set | case_fields(self.assignments),
+            }
+        )
         narrowed.blobs.update(job.blobs)
         return narrowed
-
-
-def op_named(text: str) -> str:
-    op = text.strip().lower()
-    if op not in OPS:
-        raise BadInput(f"{op!r} is unknown; {suggest(op, list(OPS))}", "--op")
-    return op
 
 
 def required_device(text: str) -> DeviceSelector:

@@ -32,8 +32,8 @@ def source(
     from opgauge.cli.new_files import write_new_files
     from opgauge.cli.terminal import say
     from opgauge.files import load_job
-    from opgauge.formula.export import MANIFEST_NAME, kernel_files
     from opgauge.formula.generate import SOURCE_NAME
+    from opgauge.kernels.export import MANIFEST_NAME, kernel_files
 
     if job_file and not job:
         files = kernel_files(load_job(job_file), case, "--case")

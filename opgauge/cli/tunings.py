@@ -29,16 +29,19 @@ def tunings(
 ) -> None:
     """List, look up or export the stored work sizes."""
     from opgauge.cli.connect import connect
-    from opgauge.cli.job_flags import op_named
     from opgauge.cli.outputs import write_file
     from opgauge.cli.terminal import print_items, say, show_table
     from opgauge.files.jobs import parse_shape
+    from opgauge.files.ops import with_op_file
     from opgauge.reports import tuning_export, wording
 
     form = tuning_export.FORMS.get(export.suffix.lower()) if export else None
     if export and not form:
         raise BadInput(f"the name must end in one of {', '.join(tuning_export.FORMS)}", "--export")
-    op, sizes = op and op_named(op), parse_shape(shape, "--shape") if shape else None
+    op, sizes = (
+        op and with_op_file({"op": op}, Path())["op"],
+        parse_shape(shape, "--shape") if shape else None,
+    )
     with connect(server, token) as client:
         matching = client.tunings(
             op=op,

@@ -189,9 +189,7 @@ class Client:
                 send("HEAD", f"blobs/{blob_id}")
             except Missing:
                 send("POST", "blobs", body=partial(_pieces, content))
-        # Defaults stay out, so that a service which is older than this client takes the job.
-        fields = spec.model_dump(mode="json", exclude_defaults=True, exclude={"cases"})
-        body = json.dumps(fields | {"cases": [case.brief() for case in spec.cases]})
+        body = json.dumps(spec.as_sent())
         headers = _JSON | {"Idempotency-Key": key or secrets.token_hex(16)}
         return partial(
             self._ask, Job, "POST", "jobs", headers=headers, body=body.encode, within_s=within_s

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from opgauge.base.errors import BadInput, InterfaceMismatch
+from opgauge.files.ops import with_op_file
 from opgauge.files.sources import SourceTree, locate, spirv_as_base64
 from opgauge.kernel import spirv
 from opgauge.kernel.drafting import signature as signatures
@@ -14,25 +15,28 @@ from opgauge.kernel.drafting.matching import plain_name
 from opgauge.kernel.drafting.preprocessor import Preprocessed
 from opgauge.kernel.drafting.signature import Signature
 from opgauge.kernel.drafting.vocabulary import Vocabulary
-from opgauge.ops import parse_case, suites
+from opgauge.ops import op_of, parse_case, suites
+from opgauge.ops.op_file import OpFile
 
 
 def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> str:
     """As TOML, to be saved in `folder`."""
+    named = with_op_file({"op": op}, Path())
+    definition = op_of(named["op"], named.get("op_file"))
     backend, found = _signatures(locate(Path(), str(kernel)), entry)
     names = [each.entry for each in found]
     if entry is not None and entry not in names:
         raise BadInput(f"{kernel} has no kernel {entry!r}; it has: {', '.join(names)}", "--entry")
-    likely = (name for name in names if op in plain_name(name).replace("_", ""))
+    likely = (name for name in names if definition.name in plain_name(name).replace("_", ""))
     signature = found[names.index(entry or next(likely, names[0]))]
     lines = [
         f"name = {quoted(kernel.stem)}",
-        f"op = {quoted(op)}",
+        f"op = {quoted(os.path.relpath(op, folder) if 'op_file' in named else definition.name)}",
         f"backend = {quoted(backend)}",
         "",
         "[[variant]]",
         f"source = {quoted(os.path.relpath(kernel, folder))}",
-        *Draft(signature, _vocabulary(op, signature), backend, kernel.stem).lines(),
+        *Draft(signature, _vocabulary(definition, signature), backend, kernel.stem).lines(),
     ]
     if others := [name for name in names if name != signature.entry]:
         lines.append(f"# TODO: the file also has {', '.join(others)}; add the launches it needs.")
@@ -60,11 +64,11 @@ def _signatures(path: Path, entry: str | None) -> tuple[str, list[Signature]]:
     return backend, [replace(each, switches=tuple(source.switches)) for each in found]
 
 
-def _vocabulary(op: str, signature: Signature) -> Vocabulary:
-    if op == "extra-fuse":
+def _vocabulary(op: OpFile, signature: Signature) -> Vocabulary:
+    if not op.reference:
         # Its cases name their own tensors, so the kernel's names will do.
         buffers = [each for each in signature.parameters if each.kind == "buffer"]
         inputs = [each.name for each in buffers if each.is_readonly]
         return Vocabulary(inputs, [b.name for b in buffers if not b.is_readonly], "rows", "cols")
-    suite = suites.expand("conformance", op)
-    return Vocabulary.of(parse_case({"op": op, "shape": suite[0].shape}), suite)
+    suite = suites.expand("conformance", op, builtin=False)
+    return Vocabulary.of(parse_case(suite[0].work()), suite)

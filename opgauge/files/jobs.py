@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,8 @@ from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, check_size, read_document, tables
 from opgauge.files.kernels import load_manifest, whole_manifest, whole_program
+from opgauge.files.ops import with_op_file
 from opgauge.files.sources import locate
-from opgauge.tensor.dtypes import NUMPY_TYPES
 from opgauge.wire.job import JobSpec
 
 Blobs = dict[str, Path | bytes]
@@ -52,11 +53,16 @@ def make_job(fields: Mapping[str, Any], folder: str | Path = ".") -> LocalJob:
         elif isinstance(kernel, str | Path) and (name, kernel) != ("against", "builtin"):
             fields[name] = load_manifest(locate(folder, str(kernel)), backend)
             backend = fields[name].backend
+    if isinstance(fields.get("only"), dict):
+        fields["only"] = with_op_file(fields["only"], folder)
+
     blobs: Blobs = {}
+    named_op = cache(lambda op: with_op_file({"op": op}, folder))
     if isinstance(fields.get("cases"), list):
         fields["cases"] = cases = list(fields["cases"])
         for index, case in tables(cases):
-            cases[index] = _whole_case(case, folder, blobs, f"cases.{index}")
+            named = named_op(case["op"]) if isinstance(case.get("op"), str | Path) else {}
+            cases[index] = _whole_case(case | named, folder, blobs, f"cases.{index}")
     job = validate(LocalJob, fields)
     job.blobs.update(blobs)
     return job
@@ -75,9 +81,6 @@ def parse_shape(text: str, field: str = "shape") -> list[int]:
 
 
 def _whole_case(case: dict[str, Any], folder: Path, blobs: Blobs, field: str) -> dict[str, Any]:
-    case = dict(case)
-    if isinstance(case.get("op"), str):
-        case["op"] = case["op"].strip().lower()
     if isinstance(case.get("shape"), str):
         case["shape"] = parse_shape(case["shape"], f"{field}.shape")
     if isinstance(case.get("program"), dict):
@@ -99,8 +102,9 @@ def _as_sent(tensor: object, folder: Path, blobs: Blobs, field: str) -> object:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         blobs[digest] = path
     elif isinstance(tensor, np.ndarray):
-        # The .npy format has no bf16, and f32 holds every bf16 value.
-        array = tensor.astype(np.float32) if tensor.dtype == NUMPY_TYPES["bf16"] else tensor
+        # The .npy format lacks some narrow floats, and f32 holds all their values.
+        is_unnamed = tensor.dtype.kind == "V" and np.can_cast(tensor.dtype, np.float32)
+        array = tensor.astype(np.float32) if is_unnamed else tensor
         if array.dtype.kind not in "fiu":
             raise BadInput(f"a tensor holds numbers, not {array.dtype}", field)
         buffer = io.BytesIO()

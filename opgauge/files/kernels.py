@@ -6,6 +6,7 @@ from typing import Any
 from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.manifest_sources import with_sources, with_spirv
+from opgauge.files.ops import with_op_file
 from opgauge.files.sources import SourceTree, locate, read_source
 from opgauge.kernel.manifest import Manifest, is_source_text
 
@@ -24,9 +25,7 @@ def load_manifest(path: str | Path, backend: str | None = None) -> Manifest:
 
 
 def whole_manifest(fields: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
-    if isinstance(fields.get("op"), str):
-        fields = fields | {"op": fields["op"].strip().lower()}
-    return with_sources(fields, folder, prefix)
+    return with_sources(with_op_file(fields, folder), folder, prefix)
 
 
 def whole_program(program: dict[str, Any], folder: Path, field: str) -> dict[str, Any]:

@@ -4,60 +4,87 @@ A function may be as wrong as the loosest of the OpenCL, Vulkan and CUDA specifi
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opgauge.formula.estimate import (
-    INTEGER_RANGES,
     TINY,
     ULP,
+    Arithmetic,
     Estimate,
     Kind,
     Terms,
     distance,
     inexact,
+    narrowed,
     rounded,
     settled,
     wrapped,
 )
-from opgauge.tensor.dtypes import NUMPY_TYPES
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array
 
 Function = Callable[..., Any]
 
-# The relative step of each 16-bit type, and the step between its subnormals.
-_STEPS = {"f16": (2.0**-10, 2.0**-24), "bf16": (2.0**-7, TINY)}
+# What an operation costs in a narrow type, in roundings. A function that is not named costs 2 ulp.
+_NARROW_ROUNDINGS = {"cast": 1, "add": 1, "multiply": 1, "gelu": 1, "gelu_tanh": 1}
+_LOSSLESS = ("negative", "abs", "minimum", "maximum", "floor", "ceil", "round", "trunc", "stored")
+# The steepest that a GELU gets.
+_GELU_SLOPE = 1.13
 
 
-def apply(op: str, kind: Kind, operands: list[Estimate]) -> Estimate:
-    """`kind` is that of the result. The operands already have the kinds that `op` takes."""
+def apply(
+    op: str, kind: Kind, operands: list[Estimate], arithmetic: Arithmetic, dtype: str | None = None
+) -> Estimate:
+    """`kind` is that of the result. The operands already have the kinds that `op` takes. `dtype`
+    is the storage type of a conversion."""
     if op == "where":
         return _where(*operands)
     if kind == "bool":
         return _TESTS[op](*operands)
     if kind == "f32":
-        return settled(_FLOATS[op](*operands), operands)
+        return _float(op, operands, arithmetic, dtype)
     if op == "cast":
-        return _to_integer(kind, *operands)
+        return _to_integer(dtype or kind, *operands)
     function, passes_on = _INTEGERS[op]
     value = np.asarray(function(*(operand.value for operand in operands)))
     return wrapped(value, passes_on(*operands), kind)
+
+
+def _float(
+    op: str, operands: list[Estimate], arithmetic: Arithmetic, dtype: str | None
+) -> Estimate:
+    if dtype:
+        result = (_stored if op == "stored" else _converted)(dtype, arithmetic, *operands)
+    elif op in _BY_ARITHMETIC:
+        result = _BY_ARITHMETIC[op](arithmetic, *operands)
+    else:
+        result = _FLOATS[op](*operands)
+    if op in _FLOORS and any(x.least is not None for x in operands[: 1 if op == "divide" else 2]):
+        is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
+        least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
+        result = replace(result, least=np.where(is_positive, least, -np.inf))
+    result = settled(result, operands)
+    if arithmetic.kept_in and op not in _LOSSLESS:
+        return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))
+    return result
 
 
 def _spread(function: Function, x: Estimate, value: Array) -> Any:
     """How far a monotonic function can move while its argument stays within its error."""
     if x.is_exact:
         return 0.0
-    below, above = function(x.value - x.error), function(x.value + x.error)
+    below, above = function(x.low), function(x.high)
     spread = np.maximum(distance(below, value), distance(above, value))
     return np.where(np.isinf(x.error), np.inf, spread)
 
 
 def _smooth(function: Function, ulps: float, absolute: float, x: Estimate) -> Estimate:
     value = function(x.value)
-    return inexact(value, _spread(function, x, value), ulps, absolute)
+    return inexact(value, _spread(function, x, value) + absolute, ulps)
 
 
 def _stepped(function: Function, x: Estimate) -> Estimate:
@@ -67,13 +94,13 @@ def _stepped(function: Function, x: Estimate) -> Estimate:
 
 def _exponential(function: Function, x: Estimate) -> Estimate:
     value = function(x.value)
-    carried = 0.0 if x.is_exact else function(x.value + x.error) - value
-    return inexact(value, carried, 3 + 2 * np.minimum(np.abs(x.value), 256))
+    carried = 0.0 if x.is_exact else function(x.high) - value
+    return inexact(value, carried, 3 + 2 * np.minimum(x.size, 256))
 
 
 def _periodic(function: Function, x: Estimate) -> Estimate:
     """Vulkan promises 2**-11 up to pi. Beyond that, reducing the argument costs its last bits."""
-    return Estimate(function(x.value), x.error + 2.0**-11 + 2 * ULP * np.abs(x.value))
+    return Estimate(function(x.value), x.error + 2.0**-11 + 2 * ULP * x.size)
 
 
 def _erf(x: Array) -> Any:
@@ -82,30 +109,55 @@ def _erf(x: Array) -> Any:
     return erf(x)
 
 
-def _terms(x: Estimate) -> Terms:
-    return x.terms or Terms(1, np.abs(x.value), x.error)
+def _gelu(arithmetic: Arithmetic, x: Estimate) -> Estimate:
+    from scipy.special import ndtr
+
+    # OpenCL allows erf 16 ulp, which is 8 roundings after halving, and its argument adds one. A
+    # polynomial in 1 / (1 + p x), where a language has no erf, magnifies its division near 0.
+    return _gated(arithmetic, x, ndtr(x.value), np.fmax(20 - 13 * x.size, 9))
 
 
-def _add(a: Estimate, b: Estimate) -> Estimate:
-    value, left, right = a.value + b.value, _terms(a), _terms(b)
+def _gelu_tanh(arithmetic: Arithmetic, x: Estimate) -> Estimate:
+    t = x.value * (0.7978845608028654 + 0.7978845608028654 * 0.044715 * x.value**2)
+    gate = 1 / (1 + np.exp(-2 * t))
+    # tanh may be off by 5 ulp, or be a quotient of exponentials that Vulkan allows 3 + 2|2t| ulp.
+    # Their error, and that of t, reach the gate through its slope.
+    roundings = 3.5 + gate * (1 - gate) * (6 + 18 * np.minimum(np.abs(t), 100))
+    return _gated(arithmetic, x, gate, roundings)
+
+
+def _gated(arithmetic: Arithmetic, x: Estimate, gate: Array, roundings: Array) -> Estimate:
+    """`x * gate`. The gate's error does not shrink with it, since `1 + erf` cancels."""
+    # A narrow type's functions are held to 2 ulp, so they cost fewer of its roundings.
+    roundings *= ULP / 2 + arithmetic.narrowing / 3
+    roundings *= x.size
+    # The products, and the sigmoid form's division at 2.5 ulp.
+    return inexact(x.value * gate, roundings + _GELU_SLOPE * x.error, 3.5)
+
+
+def _add(arithmetic: Arithmetic, a: Estimate, b: Estimate) -> Estimate:
+    value = a.value + b.value
+    left, right = (x.terms or Terms(1, x.size, x.error) for x in (a, b))
     terms = Terms(left.count + right.count, left.mass + right.mass, left.error + right.error)
-    error = terms.error + (terms.count - 1) * ULP * (terms.mass + terms.error)
-    error = error + np.minimum(terms.mass, TINY)
-    if terms.count == 2 and not np.all(terms.error):
-        error = np.where(terms.error == 0, rounded(value, 0.0).error, error)
-    return Estimate(value, error, terms)
+    if terms.count == 2:
+        return replace(rounded(value, terms.error), terms=terms)
+    error = terms.error + (terms.count - 1) * (ULP + arithmetic.narrowing) * (
+        terms.mass + terms.error
+    )
+    return Estimate(value, error + np.minimum(terms.mass, arithmetic.tiny), terms)
 
 
 def _product_error(a: Estimate, b: Estimate) -> Any:
-    if a.is_exact:
-        return 0.0 if b.is_exact else np.abs(a.value) * b.error
-    return (np.abs(b.value) + b.error) * a.error + np.abs(a.value) * b.error
+    if a.is_exact or b.is_exact:
+        return b.size * a.error if not a.is_exact else 0.0 if b.is_exact else a.size * b.error
+    return (b.size + b.error) * a.error + a.size * b.error
 
 
 def _divide(a: Estimate, b: Estimate) -> Estimate:
     value = a.value / b.value
-    least = np.maximum(np.abs(b.value) - b.error, 0.0)
-    return inexact(value, (a.error + np.abs(value) * b.error) / least, 2.5)
+    least = np.maximum(np.where(b.value > 0, b.low, -b.high), 0.0)
+    share = np.maximum(b.size / least - 1, b.error / (b.size + b.error))
+    return inexact(value, a.error / least + np.abs(value) * np.where(b.error, share, 0), 2.5)
 
 
 def _power(a: Estimate, b: Estimate) -> Estimate:
@@ -113,10 +165,10 @@ def _power(a: Estimate, b: Estimate) -> Estimate:
     carried = _spread(lambda base: np.power(base, b.value), a, value)
     carried = carried + _spread(lambda exponent: np.power(a.value, exponent), b, value)
     # A negative power has a pole at zero, which the two ends of the base's range do not show.
-    pole = (b.value < 0) & (a.error > np.abs(a.value))
+    pole = (b.value < 0) & (a.low < 0) & (a.high > 0)
     # Vulkan's pow is exp2(b * log2(a)), where log2 may be off by 2**-21; OpenCL allows 16.
-    bits = np.nan_to_num(np.abs(b.value * np.log2(np.abs(a.value))), posinf=0.0)
-    ulps = 16 + 5 * np.minimum(bits, 256) + 3 * np.minimum(np.abs(b.value), 1 / ULP)
+    bits = np.nan_to_num(np.abs(b.value * np.log2(a.size)), posinf=0.0)
+    ulps = 16 + 5 * np.minimum(bits, 256) + 3 * np.minimum(b.size, 1 / ULP)
     return inexact(value, np.where(pole, np.inf, carried), ulps)
 
 
@@ -124,8 +176,7 @@ def _extreme_error(function: Function, a: Estimate, b: Estimate) -> Any:
     if a.is_exact and b.is_exact:
         return 0.0
     value = function(a.value, b.value)
-    below = function(a.value - a.error, b.value - b.error)
-    above = function(a.value + a.error, b.value + b.error)
+    below, above = function(a.low, b.low), function(a.high, b.high)
     return np.maximum(distance(below, value), distance(above, value))
 
 
@@ -133,24 +184,29 @@ def _extreme(function: Function, a: Estimate, b: Estimate) -> Estimate:
     return Estimate(function(a.value, b.value), _extreme_error(function, a, b))
 
 
-def _narrow(dtype: str, x: Array) -> Array:
-    return x.astype(np.float32).astype(NUMPY_TYPES[dtype]).astype(np.float64)
+def _converted(dtype: str, arithmetic: Arithmetic, x: Estimate) -> Estimate:
+    """A value that the reference rounds to a narrow type."""
+    nearest = _stepped(lambda v: v.astype(np.float32).astype(TYPES[dtype].numpy).astype(float), x)
+    if not arithmetic.truncates:
+        return nearest
+    either = _stored(dtype, arithmetic, x)
+    gap = distance(nearest.value, x.value)
+    return Estimate(nearest.value, np.where(either.error, either.error + gap, 0.0))
 
 
-def _stored(dtype: str, x: Estimate) -> Estimate:
+def _stored(dtype: str, arithmetic: Arithmetic, x: Estimate) -> Estimate:
     """An output that another one reads: a kernel may use it as stored or unrounded."""
-    relative, subnormal = _STEPS[dtype]
-    return Estimate(x.value, x.error + relative / 2 * (np.abs(x.value) + x.error) + subnormal)
+    return narrowed(Estimate(x.value, x.error), Arithmetic((TYPES[dtype],), truncates=True))
 
 
-def _to_integer(kind: Kind, x: Estimate) -> Estimate:
+def _to_integer(dtype: str, x: Estimate) -> Estimate:
     if x.value.dtype != np.float64:
-        return wrapped(x.value, x.error, kind)
+        return wrapped(x.value, x.error, dtype)
     whole = _stepped(np.trunc, x)
-    lowest, highest = INTEGER_RANGES[kind]
+    lowest, highest = TYPES[dtype].range
     # The languages leave a float beyond the integer's range undefined.
     defined = (whole.value >= lowest) & (whole.value <= highest)
-    return wrapped(np.where(defined, whole.value, 0), np.where(defined, whole.error, np.inf), kind)
+    return wrapped(np.where(defined, whole.value, 0), np.where(defined, whole.error, np.inf), dtype)
 
 
 def _where(condition: Estimate, a: Estimate, b: Estimate) -> Estimate:
@@ -186,14 +242,24 @@ def _unknown_unless_exact(*operands: Estimate) -> Any:
     return np.where(sum(operand.error for operand in operands) > 0, np.inf, 0.0)
 
 
+_BY_ARITHMETIC: dict[str, Function] = {"add": _add, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
+
+# How a variance's floor passes through what is usually done with it.
+_FLOORS: dict[str, Function] = {
+    "add": lambda a, b: a.low + b.low,
+    "multiply": lambda a, b: a.low * b.low,
+    "divide": lambda a, b: a.low / b.high,
+    "maximum": lambda a, b: np.maximum(a.low, b.low),
+    "sqrt": lambda x: np.sqrt(x.low),
+}
+
 _FLOATS: dict[str, Callable[..., Estimate]] = {
     "cast": lambda x: rounded(x.value.astype(np.float64), x.error),
-    "add": _add,
     "negative": lambda x: Estimate(-x.value, x.error, x.terms),
     "multiply": lambda a, b: rounded(a.value * b.value, _product_error(a, b)),
     "divide": _divide,
     "pow": _power,
-    "abs": lambda x: Estimate(np.abs(x.value), x.error),
+    "abs": lambda x: Estimate(x.size, x.error),
     "minimum": partial(_extreme, np.minimum),
     "maximum": partial(_extreme, np.maximum),
     "floor": partial(_stepped, np.floor),
@@ -212,8 +278,6 @@ _FLOATS: dict[str, Callable[..., Estimate]] = {
     # Vulkan builds tanh from exponentials and has no erf, so near zero both err absolutely.
     "tanh": partial(_smooth, np.tanh, 5, 4 * ULP),
     "erf": partial(_smooth, _erf, 16, 4 * ULP),
-    **{dtype: partial(_stepped, partial(_narrow, dtype)) for dtype in _STEPS},
-    **{f"stored_{dtype}": partial(_stored, dtype) for dtype in _STEPS},
 }
 
 _INTEGERS: dict[str, tuple[Function, Function]] = {

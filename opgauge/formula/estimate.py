@@ -1,21 +1,58 @@
-"""A float64 value with the distance that an honest f32 kernel may be from it."""
+"""A float64 value with the distance that an honest kernel may be from it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 
+from opgauge.tensor.dtypes import F32, TYPES, StorageType
 from opgauge.tensor.spec import Array
 
 Kind = Literal["f32", "i32", "u32", "bool"]
 """What a kernel computes in. Every float tensor is f32 once it is loaded."""
 
-ULP = 2.0**-23
+ULP = F32.epsilon
 """The largest relative step of f32. Vulkan may round either way, so one operation may cost it."""
-TINY = 2.0**-126
-"""Below this a device may flush to zero."""
+TINY = F32.tiny
 
-INTEGER_RANGES = {"i32": (-(1 << 31), (1 << 31) - 1), "u32": (0, (1 << 32) - 1)}
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How exact a kernel promises to be."""
+
+    kept_in: tuple[StorageType, ...] = ()
+    """The narrow types to which any intermediate value may be rounded."""
+    has_narrow_sums: bool = False
+    factor_error: float = 0.0
+    """The relative error of each input of a matrix product."""
+    truncates: bool = False
+    """A rounding may go either way, and so cost a whole step rather than half of one."""
+
+    @classmethod
+    def of(cls, mode: str, dtype: str, truncates: bool = False) -> Self:
+        names = {"stored": {dtype}, "f16": {dtype, "f16"}}.get(mode, set())
+        narrow = tuple(TYPES[name] for name in sorted(names) if TYPES[name] is not F32)
+        return cls(narrow, mode == "f16", 2.0**-10 * (mode == "tf32"), truncates)
+
+    @cached_property
+    def narrowing(self) -> float:
+        """The relative cost of keeping a value in a narrow type."""
+        return max((each.epsilon for each in self.kept_in), default=0.0) / (2 - self.truncates)
+
+    @cached_property
+    def adding(self) -> float:
+        """The relative cost of one addition in a long sum."""
+        return self.narrowing if self.has_narrow_sums else ULP / (2 - self.truncates)
+
+    @cached_property
+    def tiny(self) -> float:
+        return max(each.tiny for each in (F32, *self.kept_in))
+
+    @cached_property
+    def largest(self) -> float:
+        return min(each.largest for each in (F32, *self.kept_in))
 
 
 @dataclass(frozen=True)
@@ -34,32 +71,81 @@ class Estimate:
     error: Any = 0.0
     """Broadcasts to `value`. Infinity means that nothing is known, not even that it is a number."""
     terms: Terms | None = None
+    least: Any = None
+    """A floor above `value - error`: a variance can come out far too large, but not negative."""
+    also_right: Callable[[Array], Array] | None = None
+    """For indices, which are right or wrong whatever their distance: tells the right ones."""
 
     @property
     def is_exact(self) -> bool:
-        return not np.any(self.error)
+        return np.ndim(self.error) == 0 and not self.error
+
+    @cached_property
+    def size(self) -> Array:
+        size: Array = np.abs(self.value)
+        return size
+
+    @property
+    def low(self) -> Array:
+        low: Array = self.value - self.error
+        return low if self.least is None else np.fmax(low, self.least)
+
+    @property
+    def high(self) -> Array:
+        high: Array = self.value + self.error
+        return high
+
+    def moved(self, move: Callable[[Array], Array]) -> "Estimate":
+        """With its elements picked or rearranged."""
+        error, least = (
+            move(np.broadcast_to(part, self.value.shape)) if np.ndim(part) else part
+            for part in (self.error, self.least)
+        )
+        return Estimate(move(self.value), error, least=least)
 
 
-def inexact(value: Array, carried: Any, ulps: Any, absolute: Any = 0.0) -> Estimate:
+def inexact(value: Array, carried: Any, ulps: Any) -> Estimate:
     """The result of an operation that is good to `ulps`, on top of what its operands carried."""
-    reach = np.abs(value) + carried
-    return Estimate(value, carried + absolute + ulps * ULP * reach + np.minimum(reach, TINY))
+    error = np.abs(value)
+    error += carried
+    flushed = np.minimum(error, TINY)
+    error *= ulps * ULP
+    error += carried
+    error += flushed
+    return Estimate(value, error)
 
 
 def rounded(value: Array, carried: Any) -> Estimate:
     """The result of a correctly rounded operation, which is exact where f32 can hold it."""
     result = inexact(value, carried, 1)
-    if np.all(carried):
+    if np.min(carried) > 0:
         return result
     held = (carried == 0) & (value.astype(np.float32) == value) & (np.abs(value) >= TINY)
-    return Estimate(value, np.where(held, 0.0, result.error))
+    return Estimate(value, result.error * ~held)
 
 
-def wrapped(value: Array, error: Any, kind: Kind) -> Estimate:
-    """An integer result, modulo 2**32."""
-    value = value.astype(np.int32 if kind == "i32" else np.uint32).astype(np.int64)
+def narrowed(x: Estimate, arithmetic: Arithmetic, roundings: float = 1) -> Estimate:
+    """A value that the kernel may or may not keep in a narrow type."""
+    reach, cost = x.size + x.error, roundings * arithmetic.narrowing
+    lost = cost * reach + np.minimum(reach, arithmetic.tiny)
+    lost = np.where(reach > arithmetic.largest, np.inf, lost)
+    if x.is_exact:
+        held = [x.value.astype(each.numpy) == x.value for each in arithmetic.kept_in]
+        lost = np.where(np.all([*held, x.size >= arithmetic.tiny], axis=0), 0.0, lost)
+    error = np.where(np.isfinite(x.value), x.error + lost, x.error)
+    least = (
+        None
+        if x.least is None
+        else np.maximum(x.least * (1 - cost) - arithmetic.tiny, x.low - lost)
+    )
+    return Estimate(x.value, error, x.terms, least)
+
+
+def wrapped(value: Array, error: Any, dtype: str) -> Estimate:
+    """An integer result, modulo the range of its type."""
+    value = value.astype(TYPES[dtype].numpy).astype(np.int64)
     if np.any(error):
-        lowest, highest = INTEGER_RANGES[kind]
+        lowest, highest = TYPES[dtype].range
         error = np.where((value - error >= lowest) & (value + error <= highest), error, np.inf)
     return Estimate(value, error)
 
@@ -82,8 +168,8 @@ def settled(result: Estimate, operands: list[Estimate]) -> Estimate:
         return result
     doubt: Any = False
     for operand in operands:
-        crosses_zero = (operand.error > 0) & (operand.error >= np.abs(operand.value))
+        crosses_zero = (operand.error > 0) & (operand.error >= operand.size)
         doubt = doubt | crosses_zero | np.isinf(operand.error)
     if_finite = np.where(np.isnan(result.error), np.inf, result.error)
     error = np.where(np.isfinite(result.value), if_finite, np.where(doubt, np.inf, 0.0))
-    return Estimate(result.value, error, result.terms)
+    return Estimate(result.value, error, result.terms, result.least)

@@ -1,151 +1,270 @@
-"""Works references out in float64, a block at a time.
+"""Works references out in float64, a block at a time, so that memory follows the block.
 
-Each reduction is a stage of its own, whose small result is kept. What remains is element-wise
-but for `cumsum`, whose axis a block never splits.
+A block of an output asks each operand for the block that it needs. What reductions and matrix
+products give is kept for a while, since the next blocks often need the same.
 """
 
+import itertools
 import math
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 
 import numpy as np
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
-from opgauge.formula import elementwise
-from opgauge.formula.estimate import TINY, Estimate
+from opgauge.formula import elementwise, reductions
+from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
+from opgauge.formula.estimate import TINY, Arithmetic, Estimate, narrowed
 from opgauge.formula.formulas import Formula
-from opgauge.formula.graph import REDUCTIONS, Node, Shape, reachable
-from opgauge.formula.reductions import Accumulator, cumulative_sum
-from opgauge.tensor.spec import Array, Where, tiles
+from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
+from opgauge.formula.reductions import Totals
+from opgauge.tensor.spec import Array, Where, spans, tiles
 
 Piece = Callable[[], list[tuple[Formula, Where, Estimate]]]
 """Gives one block of some outputs' frames."""
+Done = dict[tuple[Node, Block], Estimate]
 
-_BLOCK_ELEMENTS = 1 << 16
+_BLOCK_ELEMENTS = 1 << 15
 _VALUES_IN_A_BLOCK = 1 << 21
-
-
-@dataclass(frozen=True)
-class _Stage:
-    """Nodes that all broadcast to one shape."""
-
-    nodes: list[Node]
-    shape: Shape
-
-    @property
-    def scanned_axes(self) -> set[int]:
-        return {axis for node in self.nodes if node.op == "cumsum" for axis in node.detail}
-
-    @property
-    def least_block(self) -> int:
-        return math.prod(self.shape[axis] for axis in self.scanned_axes)
-
-    def blocks(self) -> Iterator[Where]:
-        scanned = self.scanned_axes
-        is_whole = [axis in scanned for axis in range(-len(self.shape), 0)]
-        rest = [1 if whole else size for whole, size in zip(is_whole, self.shape, strict=True)]
-        room = min(_BLOCK_ELEMENTS, _VALUES_IN_A_BLOCK // len(self.nodes)) // self.least_block
-        for tile in tiles(rest, room):
-            cuts = zip(is_whole, self.shape, tile, strict=True)
-            yield tuple(slice(0, size) if whole else cut for whole, size, cut in cuts)
-
-
-def _stage(roots: Sequence[Node], shape: Shape) -> _Stage:
-    return _Stage(reachable(roots, stop_at=REDUCTIONS), shape)
-
-
-def _reduction_stages(formulas: Sequence[Formula]) -> dict[Node, _Stage]:
-    nodes = reachable(formula.node for formula in formulas)
-    return {n: _stage(n.operands, n.operands[0].shape) for n in nodes if n.op in REDUCTIONS}
-
-
-def _output_stages(formulas: Sequence[Formula]) -> Iterator[tuple[list[Formula], _Stage]]:
-    for frame in dict.fromkeys(formula.frame for formula in formulas):
-        alike = [formula for formula in formulas if formula.frame == frame]
-        yield alike, _stage([formula.node for formula in alike], frame)
+# Elements that lie side by side are taken together, or each would drag in a cache line.
+_SIDE_BY_SIDE = 256
+_FACTOR_ELEMENTS = 1 << 19
+# BLAS does this many multiplications in the time of one element-wise operation with its error.
+_BLAS_SPEED = 64
 
 
 def require_bounded_cost(formulas: Sequence[Formula], tensor_elements: int) -> None:
     """Refuses references whose time or memory would be out of proportion to their tensors."""
-    reductions = _reduction_stages(formulas)
-    stages = [*reductions.values(), *(stage for _, stage in _output_stages(formulas))]
-    work = sum(len(stage.nodes) * math.prod(stage.shape) for stage in stages)
-    most_work = limits.REFERENCE_WORK + limits.REFERENCE_OPERATIONS * tensor_elements
-    held = sum(math.prod(node.shape) for node in reductions)
-    held += max(len(stage.nodes) * stage.least_block for stage in stages)
-    if work > most_work:
+    work = 0
+    for node in reachable(formula.node for formula in formulas):
+        terms = node.operands[0].shape[-1] if node.op == "matmul" else 0
+        work += math.prod(node.shape) * (1 + terms // _BLAS_SPEED)
+        if node.op == "cumsum" and node.shape[node.axes[0]] > limits.REFERENCE_VALUES:
+            raise BadInput(f"a cumsum may run over {limits.REFERENCE_VALUES} values", "reference")
+    if work > (most := limits.REFERENCE_WORK + limits.REFERENCE_OPERATIONS * tensor_elements):
         raise BadInput(
-            f"it takes {work} operations; the limit for these tensors is {most_work}", "reference"
-        )
-    if held > limits.REFERENCE_VALUES:
-        raise BadInput(
-            f"its reductions and cumsums hold {held} values at once; the limit is "
-            f"{limits.REFERENCE_VALUES}",
-            "reference",
+            f"it takes {work} operations; the limit for these tensors is {most}", "reference"
         )
 
 
-def pieces(formulas: Sequence[Formula], inputs: Mapping[str, Array]) -> Iterator[Piece]:
-    evaluator = _Evaluator(inputs)
-    for node, stage in _reduction_stages(formulas).items():
-        evaluator.reduce(node, stage)
-    for alike, stage in _output_stages(formulas):
-        for block in stage.blocks():
-            yield partial(evaluator.outputs, alike, stage, block)
+def pieces(
+    formulas: Sequence[Formula], inputs: Mapping[str, Array], arithmetic: Arithmetic
+) -> Iterator[Piece]:
+    evaluator = _Evaluator([formula.node for formula in formulas], inputs, arithmetic)
+    for frame in dict.fromkeys(formula.frame for formula in formulas):
+        alike = [formula for formula in formulas if formula.frame == frame]
+        for where in _cut(frame, reachable(formula.node for formula in alike), evaluator.room):
+            yield partial(evaluator.outputs, alike, where)
+
+
+def _cut(frame: Shape, nodes: list[Node], room: int) -> Iterator[Where]:
+    if len(frame) > 1 and any(node.op == "matmul" for node in nodes):
+        # Near to square, so that each factor is loaded as seldom as can be.
+        wide = min(frame[-1], max(room // frame[-2], _SIDE_BY_SIDE))
+        rows = tiles(frame[:-1], 2 * room // wide)
+        return ((*row, cols) for row, cols in itertools.product(rows, spans(frame[-1], wide)))
+    for node in (node for node in nodes if node.op in REDUCTIONS and node.axes):
+        shape = node.operands[0].shape
+        inner = math.prod(shape[node.axes[-1] :][1:])
+        fitting = _BLOCK_ELEMENTS * math.prod(frame) // math.prod(shape)
+        room = min(room, max(fitting, min(inner, _SIDE_BY_SIDE)))
+    return tiles(frame, room)
 
 
 class _Evaluator:
-    def __init__(self, inputs: Mapping[str, Array]) -> None:
-        self._inputs = inputs
-        self._reduced: dict[Node, Estimate] = {}
-
-    @np.errstate(all="ignore")
-    def reduce(self, node: Node, stage: _Stage) -> None:
-        accumulator = Accumulator(node)
-        for block in stage.blocks():
-            accumulator.add(block, self._evaluate(stage, block)[node.operands[0]])
-        self._reduced[node] = accumulator.result()
+    def __init__(
+        self, roots: list[Node], inputs: Mapping[str, Array], arithmetic: Arithmetic
+    ) -> None:
+        nodes = reachable(roots)
+        self.room = min(_BLOCK_ELEMENTS, _VALUES_IN_A_BLOCK // max(len(nodes), 1))
+        self._inputs = {x: inputs[x.detail].reshape(x.shape) for x in nodes if x.op == "tensor"}
+        self._arithmetic = arithmetic
+        self._read = {x for node in nodes for x in node.operands}
+        self._chains: dict[Node, list[Node]] = {}
+        self._kept: OrderedDict[object, Totals] = OrderedDict()
+        elements = sum(values.size for values in inputs.values())
+        self._most_kept = 64 + elements // (32 * self.room)
+        self._lock = threading.Lock()
 
     @np.errstate(all="ignore")
     def outputs(
-        self, formulas: list[Formula], stage: _Stage, block: Where
+        self, formulas: list[Formula], where: Where
     ) -> list[tuple[Formula, Where, Estimate]]:
-        estimates = self._evaluate(stage, block)
-        return [(formula, block, estimates[formula.node]) for formula in formulas]
+        block, done = tuple(range(cut.start, cut.stop) for cut in where), Done()
+        return [(f, where, self._of(f.node, part(block, f.node.shape), done)) for f in formulas]
 
-    def _evaluate(self, stage: _Stage, block: Where) -> dict[Node, Estimate]:
-        done: dict[Node, Estimate] = {}
-        for node in stage.nodes:
-            if node.op in REDUCTIONS:
-                whole, part = self._reduced[node], _part(block, node.shape)
-                done[node] = Estimate(whole.value[part], whole.error[part])
-            elif node.op == "cumsum":
-                done[node] = cumulative_sum(node, done[node.operands[0]])
-            elif node.operands:
-                done[node] = elementwise.apply(node.op, node.kind, [done[x] for x in node.operands])
-            else:
-                done[node] = self._leaf(node, _part(block, node.shape))
-        return done
+    def _of(self, root: Node, block: Block, done: Done) -> Estimate:
+        if root not in self._chains:
+            self._chains[root] = reachable([root], stop_at=NOT_ELEMENTWISE)
+        own: dict[Node, Estimate] = {}
+        for node in self._chains[root]:
+            key = node, part(block, node.shape)
+            if key not in done and node.operands and node.op not in NOT_ELEMENTWISE:
+                operands = [own[x] for x in node.operands]
+                done[key] = elementwise.apply(
+                    node.op, node.kind, operands, self._arithmetic, node.detail
+                )
+            elif key not in done:
+                done[key] = self._maybe_narrowed(node, self._gathered(*key, done))
+            own[node] = done[key]
+        return own[root]
 
-    def _leaf(self, node: Node, part: Where) -> Estimate:
-        if node.op == "constant":
-            constant: Estimate = node.detail
-            return constant
-        if node.op == "index":
-            places = np.arange(*part[0].indices(node.shape[0]))
-            return Estimate(places.reshape(-1, *node.shape[1:]))
-        stored = self._inputs[node.detail][part]
-        if node.kind != "f32":
-            return Estimate(stored.astype(np.int64))
-        value = stored.astype(np.float64)
-        size = np.abs(value)
-        flushed = (size < TINY) & (size > 0)
-        return Estimate(value, np.where(flushed, size, 0.0) if flushed.any() else 0.0)
+    def _maybe_narrowed(self, node: Node, x: Estimate) -> Estimate:
+        may_be = self._arithmetic.kept_in and node.kind == "f32" and node.op not in MOVES
+        return narrowed(x, self._arithmetic) if may_be else x
+
+    def _gathered(self, node: Node, block: Block, done: Done) -> Estimate:
+        """A node that is no function of its operands' elements at the same places."""
+        match node.op:
+            case "constant":
+                constant: Estimate = node.detail
+                return constant
+            case "tensor":
+                return _loaded(node, self._inputs[node][slices(block)])
+            case "index":
+                return Estimate(np.arange(block[0].start, block[0].stop).reshape(extent(block)))
+            case "concatenate":
+                return self._joined(node, block, done)
+            case "gather":
+                return self._indexed(node, block, done)
+            case "matmul":
+                found = self._once((node, block), partial(self._multiplied, node, block))
+                return reductions.matrix_product(node, found, self._arithmetic)
+            case move if move in SOURCES:
+                return self._picked(node.operands[0], SOURCES[move](node, block), done)
+        rows = block
+        for axis in node.axes:
+            rows = replaced(rows, axis, range(node.operands[0].shape[axis]))
+        whole = self._along(node, rows, done)
+        if whole.value.shape == extent(block):
+            return whole
+        wanted = slices(
+            replaced(tuple(map(range, extent(block))), node.axes[0], block[node.axes[0]])
+        )
+        return whole.moved(lambda values: values[wanted])
+
+    def _picked(self, node: Node, source: Source, done: Done) -> Estimate:
+        box, pick = source
+        if node.op == "tensor":
+            return self._maybe_narrowed(node, _loaded(node, pick(self._inputs[node][slices(box)])))
+        return self._of(node, box, done).moved(pick)
+
+    def _joined(self, node: Node, block: Block, done: Done) -> Estimate:
+        axis, parts, start = node.detail, [], 0
+        for x in node.operands:
+            cut = range(
+                max(block[axis].start - start, 0), min(block[axis].stop - start, x.shape[axis])
+            )
+            parts += [self._of(x, replaced(block, axis, cut), done)] if cut else []
+            start += x.shape[axis]
+        errors = [np.broadcast_to(x.error, x.value.shape) for x in parts]
+        return Estimate(
+            np.concatenate([x.value for x in parts], axis), np.concatenate(errors, axis)
+        )
+
+    def _indexed(self, node: Node, block: Block, done: Done) -> Estimate:
+        (x, places), axis = node.operands, node.detail
+        at = self._of(places, part(block, places.shape), done)
+        # An index that is in doubt or out of range may fetch anything.
+        is_known = (at.value >= 0) & (at.value < x.shape[axis]) & (at.error == 0)
+        inside = np.where(is_known, at.value, 0)
+        box = replaced(part(block, x.shape), axis, range(inside.min(), inside.max() + 1))
+        pick = partial(np.take_along_axis, indices=inside - inside.min(), axis=axis)
+        found = self._picked(x, (box, pick), done)
+        return (
+            found
+            if is_known.all()
+            else replace(found, error=np.where(is_known, found.error, np.inf))
+        )
+
+    def _multiplied(self, node: Node, block: Block) -> Totals:
+        (a, b), (*batch, rows, cols) = node.operands, block
+        across = math.prod(map(len, batch)) * max(len(rows), len(cols))
+
+        def stretch(cut: slice) -> Totals:
+            inner = range(cut.start, cut.stop)
+            left = self._of(a, part((*batch, rows, inner), a.shape), {})
+            return reductions.product_totals(
+                left, self._of(b, part((*batch, inner, cols), b.shape), {})
+            )
+
+        stretches = map(stretch, spans(a.shape[-1], max(_FACTOR_ELEMENTS // across, 1)))
+        return reduce(lambda left, right: tuple(map(np.add, left, right)), stretches)
+
+    def _along(self, node: Node, rows: Block, done: Done) -> Estimate:
+        (x,), arithmetic = node.operands, self._arithmetic
+        if node.op == "cumsum":
+
+            def scan(_: Block, values: Estimate) -> Totals:
+                sums = reductions.cumulative_sum(node, values, arithmetic)
+                return sums.value, np.broadcast_to(sums.error, sums.value.shape)
+
+            value, error = self._once(
+                (node, rows), lambda: self._halved(node, rows, done, scan, None)
+            )
+            return Estimate(value, error)
+        if node.op == "rank":
+            ranking, (axis,) = node.detail, node.axes
+            count = ranking.count + (node in self._read and ranking.gives_places)
+            take = lambda block, values: ranking.leaders(values, axis, block[axis].start, count)  # noqa: E731
+            merge = partial(ranking.merged, axis=axis, count=count)
+            found = self._once((node, rows), lambda: self._halved(node, rows, done, take, merge))
+            ranked: Estimate = ranking.result(found, axis, lambda: self._of(x, rows, {}))
+            return ranked
+        # A mean and a variance of the same values share their totals.
+        key = ("sum" if node.op in SUMS else node.op, x, node.axes, rows)
+        take = lambda _, values: reductions.totals(node, values)  # noqa: E731
+        found = self._once(
+            key, lambda: self._halved(node, rows, done, take, partial(reductions.merged, node))
+        )
+        return reductions.result(node, found, arithmetic)
+
+    def _halved(
+        self,
+        node: Node,
+        rows: Block,
+        done: Done,
+        take: Callable[[Block, Estimate], Totals],
+        merge: Callable[[Totals, Totals], Totals] | None,
+    ) -> Totals:
+        """`take` of the operand's `rows`, which are halved until they fit in a block."""
+        shape = node.operands[0].shape
+        kept = [
+            axis
+            for axis in range(-len(rows), 0)
+            if axis not in node.axes
+            and len(rows[axis]) > (1 if math.prod(shape[axis:][1:]) > 1 else _SIDE_BY_SIDE)
+        ]
+        axes = kept or sorted(node.axes if merge else (), key=lambda axis: -len(rows[axis]))
+        if math.prod(extent(rows)) <= 2 * self.room or not axes:
+            return take(rows, self._of(node.operands[0], rows, done))
+        axis, cut = axes[0], rows[axes[0]]
+        left, right = (
+            self._halved(node, replaced(rows, axis, half), {}, take, merge)
+            for half in (cut[: len(cut) // 2], cut[len(cut) // 2 :])
+        )
+        if merge and not kept:
+            return merge(left, right)
+        return tuple(np.concatenate(pair, axis) for pair in zip(left, right, strict=True))
+
+    def _once(self, key: object, work: Callable[[], Totals]) -> Totals:
+        found = self._kept.get(key) or work()
+        with self._lock:
+            self._kept[key] = found
+            self._kept.move_to_end(key)
+            if len(self._kept) > self._most_kept:
+                self._kept.popitem(last=False)
+        return found
 
 
-def _part(block: Where, shape: Shape) -> Where:
-    """The share of a tensor that broadcasts into the block."""
-    cuts = block[len(block) - len(shape) :]
-    return tuple(cut if size > 1 else slice(0, 1) for cut, size in zip(cuts, shape, strict=True))
+def _loaded(node: Node, stored: Array) -> Estimate:
+    if node.kind != "f32":
+        return Estimate(stored.astype(np.int64))
+    x = Estimate(stored.astype(np.float64))
+    if x.size.min() >= TINY or not (flushed := (x.size < TINY) & (x.size > 0)).any():
+        return x
+    return Estimate(x.value, np.where(flushed, x.size, 0.0))

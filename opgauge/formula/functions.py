@@ -5,13 +5,12 @@ import math
 import operator
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
-from opgauge.formula.estimate import Kind
+from opgauge.formula import moves
 from opgauge.formula.graph import FLOAT_FUNCTIONS, Graph, Node, Operand, common_kind
-
-Value = Operand | tuple[int, ...] | None
-"""What an expression gives. Tuples and None only name axes."""
+from opgauge.formula.moves import Value, axes_of, operand, tensor, whole, within
+from opgauge.formula.ranking import Ranking
+from opgauge.tensor.dtypes import TYPES
 
 _LARGEST_WHOLE_NUMBER = 1 << 64
 
@@ -28,22 +27,10 @@ _OPERATORS: dict[type[ast.operator], tuple[str, Callable[[int, int], int]]] = {
 }
 
 
-def operand(value: Value) -> Operand:
-    if value is None or isinstance(value, tuple):
-        raise ValueError(f"{value} is not a number or a tensor; None and tuples only name axes")
-    return value
-
-
 def whole_number(value: int) -> int:
     if abs(value) > _LARGEST_WHOLE_NUMBER:
         raise ValueError("a whole number may be up to 2**64; write a larger one as a float")
     return value
-
-
-def within(place: int, length: int) -> int:
-    if not -length <= place < length:
-        raise ValueError(f"[{place}] is out of range for {length} items")
-    return place % length
 
 
 def negative(graph: Graph, x: Operand) -> Operand:
@@ -58,8 +45,8 @@ def binary(graph: Graph, symbol: ast.operator, a: Operand, b: Operand) -> Operan
         return graph.apply("divide", a, b)
     if isinstance(symbol, ast.Pow):
         return _power(graph, a, b)
-    if type(symbol) not in _OPERATORS:
-        raise ValueError("there is no @; write a contraction as sum(a * b, axis=...)")
+    if isinstance(symbol, ast.MatMult):
+        return moves.matmul(graph, a, b)
     op, on_whole_numbers = _OPERATORS[type(symbol)]
     if isinstance(a, int) and isinstance(b, int):
         return whole_number(on_whole_numbers(a, b))
@@ -110,31 +97,82 @@ def _power(graph: Graph, a: Operand, b: Operand) -> Operand:
     return graph.apply("pow", a, b)
 
 
-def _axes(x: Node, axis: Value) -> tuple[int, ...]:
-    rank = len(x.shape)
-    if isinstance(axis, Node):
-        raise ValueError("axis must be a whole number, or a tuple of them")
-    named = range(rank) if axis is None else (axis,) if isinstance(axis, int) else axis
-    for one in named:
-        if not -rank <= one < rank:
-            raise ValueError(f"axis {one} is out of range for {rank} dimensions")
-    axes = tuple(sorted({one % rank - rank for one in named}))
-    if len(axes) < len(named):
-        raise ValueError(f"{axis} names an axis twice")
-    return axes
-
-
-def _tensor(graph: Graph, x: Value) -> Node:
-    return graph.cast(operand(x), common_kind([operand(x)]))
-
-
 def _reduce(op: str, graph: Graph, /, x: Value, axis: Value = None, keepdims: Value = 0) -> Node:
-    if isinstance(keepdims, Node) and keepdims.op == "constant":
-        keepdims = int(keepdims.detail.value != 0)
-    if not isinstance(keepdims, int):
-        raise ValueError("keepdims must be True or False")
-    node = _tensor(graph, x)
-    return graph.along(op, node, _axes(node, axis), bool(keepdims))
+    node = tensor(graph, x)
+    axes = axes_of(node, axis)
+    if op in ("sum", "mean") and (centred := _centred(node, axes)):
+        # A variance that is spelt out gets the variance's own rule, which is far tighter.
+        result = graph.along("var", centred, axes)
+        if op == "sum":
+            result = graph.apply("multiply", result, _size(graph, node, axis))
+    else:
+        result = graph.along(op, node, axes)
+    return result if _flag(keepdims) else moves.without_axes(graph, result, axes)
+
+
+def _centred(square: Node, axes: tuple[int, ...]) -> Node | None:
+    """`x`, if this is the square of `x - mean(x)` along these axes."""
+    match square:
+        case Node(op="multiply", operands=(Node(op="add", operands=(x, minus)) as a, b)) if a is b:
+            means = minus.operands if minus.op == "negative" else ()
+            if any((m.op, m.operands, m.axes) == ("mean", (x,), axes) for m in means):
+                return x
+    return None
+
+
+def _variance(
+    graph: Graph, /, x: Value, axis: Value = None, keepdims: Value = 0, ddof: Value = 0
+) -> Node:
+    variance, count = _reduce("var", graph, x, axis, keepdims), _size(graph, x, axis)
+    if ddof == 0:
+        return variance
+    share = graph.apply("divide", count, binary(graph, ast.Sub(), count, operand(ddof)))
+    return graph.apply("multiply", variance, share)
+
+
+def _flag(value: Value) -> bool:
+    if not isinstance(value, int):
+        raise ValueError("keepdims and largest must be True or False")
+    return bool(value)
+
+
+def _top(
+    gives_places: bool,
+    graph: Graph,
+    /,
+    x: Value,
+    k: Value,
+    axis: Value = -1,
+    largest: Value = 1,
+    ties: Value = "first",
+    nan: Value = "propagate",
+) -> Node:
+    node = tensor(graph, x)
+    axes = axes_of(node, whole(axis))
+    if not 1 <= whole(k) <= node.shape[axes[0]]:
+        raise ValueError(f"k is {k}, but the axis has {node.shape[axes[0]]} elements")
+    if node.shape[axes[0]] > 1 << 31:
+        raise ValueError(f"int32 cannot index an axis of {node.shape[axes[0]]}")
+    shape = tuple(whole(k) if a in axes else node.shape[a] for a in range(-len(node.shape), 0))
+    ranking = Ranking(whole(k), _flag(largest), str(ties), str(nan), gives_places)
+    kind = "i32" if gives_places or node.kind == "bool" else node.kind
+    return graph.node("rank", (node,), kind, shape, ranking, axes)
+
+
+def _winner(
+    largest: bool,
+    graph: Graph,
+    /,
+    x: Value,
+    axis: Value = None,
+    keepdims: Value = 0,
+    ties: Value = "first",
+    nan: Value = "propagate",
+) -> Node:
+    if axis is None:
+        x, axis = moves.reshape(graph, x, -1), 0
+    places = _top(True, graph, x, 1, axis, largest, ties, nan)
+    return places if _flag(keepdims) else moves.without_axes(graph, places, places.axes)
 
 
 def _extreme(
@@ -151,16 +189,16 @@ def _extreme(
 
 
 def _cumsum(graph: Graph, /, x: Value, axis: Value = None) -> Node:
-    node = _tensor(graph, x)
-    axes = _axes(node, axis)
+    node = tensor(graph, x)
+    axes = axes_of(node, axis)
     if len(axes) != 1:
         raise ValueError("cumsum runs along one axis, such as axis=-1")
-    return graph.along("cumsum", node, axes, keepdims=True)
+    return graph.along("cumsum", node, axes)
 
 
 def _size(graph: Graph, /, x: Value, axis: Value = None) -> int:
-    node = _tensor(graph, x)
-    return whole_number(math.prod(node.shape[one] for one in _axes(node, axis)))
+    node = tensor(graph, x)
+    return whole_number(math.prod(node.shape[one] for one in axes_of(node, axis)))
 
 
 def _unary(op: str, graph: Graph, /, x: Value) -> Node:
@@ -171,10 +209,10 @@ def _pair(op: str, graph: Graph, /, a: Value, b: Value) -> Node:
     return graph.apply(op, operand(a), operand(b))
 
 
-def _convert(kind: Kind, graph: Graph, /, x: Value) -> Node:
-    if isinstance(x, int) and kind != "f32" and -(1 << 31) <= x < 1 << 32:
+def _convert(dtype: str, graph: Graph, /, x: Value) -> Node:
+    if isinstance(x, int) and not TYPES[dtype].is_float and -(1 << 31) <= x < 1 << 32:
         x = graph.cast(x, "i32" if x < 0 else "u32")
-    return graph.cast(operand(x), kind)
+    return graph.convert(operand(x), dtype)
 
 
 def _clip(graph: Graph, /, x: Value, min: Value = None, max: Value = None) -> Operand:
@@ -193,14 +231,18 @@ def _where(graph: Graph, /, condition: Value, a: Value, b: Value) -> Node:
     return graph.where(operand(condition), operand(a), operand(b))
 
 
-PRIMITIVES: dict[str, Callable[..., Any]] = {
+PRIMITIVES: dict[str, Callable[..., Value]] = {
     **{op: partial(_unary, op) for op in sorted(FLOAT_FUNCTIONS | {"abs"})},
     **{op: partial(_pair, op) for op in ("minimum", "maximum")},
-    **{op: partial(_reduce, op) for op in ("sum", "prod")},
+    **{op: partial(_reduce, op) for op in ("sum", "prod", "mean")},
     **{op: partial(_extreme, op) for op in ("min", "max")},
-    "f32": partial(_convert, "f32"),
-    "i32": partial(_convert, "i32"),
-    "u32": partial(_convert, "u32"),
+    **{dtype: partial(_convert, dtype) for dtype in TYPES},
+    **moves.FUNCTIONS,
+    "var": _variance,
+    "argmax": partial(_winner, True),
+    "argmin": partial(_winner, False),
+    "topk": partial(_top, False),
+    "argtopk": partial(_top, True),
     "clip": _clip,
     "pow": _pow,
     "where": _where,

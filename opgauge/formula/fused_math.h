@@ -72,6 +72,11 @@ FUNCTION float erf_f32(float x) {
     return s < 0.25f ? x * (1.128379167f + s * (-0.376126389f + s * series)) : with_sign_of(size, x);
 }
 
+FUNCTION float gelu_f32(float x) { return 0.5f * x * (1.0f + erf_f32(x * 0.707106781f)); }
+FUNCTION float gelu_tanh_f32(float x) {
+    return 0.5f * x * (1.0f + tanh_f32(0.797884561f * (x + 0.044715f * x * x * x)));
+}
+
 // To nearest even, which pack_f16 does not promise.
 FUNCTION float f16_f32(float x) {
     uint exponent = min(max((as_uint(x) >> 23) & 255u, 113u), 143u);
@@ -85,6 +90,8 @@ FUNCTION float bf16_f32(float x) { return high_bf16(rounded_to_bf16(x)); }
 FUNCTION int add_i32(int a, int b) { return to_int(to_uint(a) + to_uint(b)); }
 FUNCTION int multiply_i32(int a, int b) { return to_int(to_uint(a) * to_uint(b)); }
 FUNCTION int negative_i32(int a) { return to_int(0u - to_uint(a)); }
+FUNCTION int u8_i32(int a) { return a & 255; }
+FUNCTION int i8_i32(int a) { return (a & 127) - (a & 128); }
 FUNCTION int abs_i32(int a) { return a < 0 ? negative_i32(a) : a; }
 FUNCTION int left_shift_i32(int a, int b) { return to_int(to_uint(a) << (b & 31)); }
 

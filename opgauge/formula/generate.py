@@ -19,7 +19,7 @@ from opgauge.formula.statements import C_TYPES, statements
 from opgauge.formula.traversal import Traversal, leaves, traverse
 from opgauge.kernel import portable
 from opgauge.kernel.manifest import Manifest
-from opgauge.tensor.dtypes import NUMPY_TYPES
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import TensorSpec
 
 SOURCE_NAME = "fused.c"
@@ -77,9 +77,13 @@ def size_variables(traversal: Traversal) -> dict[str, int]:
 
 
 def generate(
-    op: str, formulas: Sequence[Formula], specs: Mapping[str, TensorSpec], backend: Backend
+    op: Mapping[str, Any],
+    formulas: Sequence[Formula],
+    specs: Mapping[str, TensorSpec],
+    backend: Backend,
 ) -> Manifest:
-    traversal = traverse(formulas)
+    """`op` holds the fields by which a manifest names its op."""
+    traversal = traverse(formulas, specs)
     last = len(traversal.sizes) - 1
     streamed = [x.detail for x, axes in traversal.axes.items() if x.op == "tensor" and last in axes]
     streamed += [formula.name for formula in formulas]
@@ -117,7 +121,7 @@ def generate(
     }
     files = {SOURCE_NAME: source} | _headers()
     return Manifest.model_validate(
-        {"name": "generated", "op": op, "backend": backend, "variant": [variant], "files": files}
+        {"name": "generated", **op, "backend": backend, "variant": [variant], "files": files}
     )
 
 
@@ -165,9 +169,9 @@ def _output(
     return {
         "name": formula.name,
         "place": place,
-        "dtype": formula.spec.dtype,
+        "dtype": formula.dtype,
         "c_type": C_TYPES[formula.node.kind],
-        "words": _words(formula.spec.dtype, lanes),
+        "words": _words(formula.dtype, lanes),
         "comment": " ".join([formula.name, "=", *words]),
         "operands": list(used.values()),
         "body": statements(formula.node, {leaf: x.name for leaf, x in used.items()}),
@@ -175,7 +179,7 @@ def _output(
 
 
 def _words(dtype: str, lanes: int) -> int:
-    return lanes * NUMPY_TYPES[dtype].itemsize // 4
+    return lanes * TYPES[dtype].numpy.itemsize // 4
 
 
 def _vector_counts(operands: Sequence[_Operand]) -> list[int]:

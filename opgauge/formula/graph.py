@@ -9,17 +9,22 @@ import numpy as np
 
 from opgauge.base import limits
 from opgauge.formula import elementwise
-from opgauge.formula.estimate import INTEGER_RANGES, Estimate, Kind
+from opgauge.formula.estimate import Arithmetic, Estimate, Kind
+from opgauge.tensor.dtypes import F32, TYPES
 
 Shape = tuple[int, ...]
 
-REDUCTIONS = frozenset({"sum", "prod", "max", "min"})
+SUMS = frozenset({"sum", "mean", "var"})
+REDUCTIONS = SUMS | {"prod", "max", "min", "rank"}
+MOVES = frozenset({"slice", "reshape", "transpose", "concatenate", "gather"})
+NOT_ELEMENTWISE = REDUCTIONS | MOVES | {"cumsum", "matmul"}
 FLOAT_FUNCTIONS = frozenset(
     {"sqrt", "rsqrt", "exp", "exp2", "log", "log2", "sin", "cos", "atan", "tanh", "erf"}
-    | {"floor", "ceil", "round", "trunc", "f16", "bf16", "isnan", "isinf"}
+    | {"gelu", "gelu_tanh", "floor", "ceil", "round", "trunc", "isnan", "isinf"}
 )
 _ON_FLOATS = FLOAT_FUNCTIONS | {"divide", "pow"}
 _ON_BITS = frozenset({"and", "or", "xor", "not"})
+_DEEPEST = 24
 _TESTS = frozenset({"less", "less_equal", "equal", "isnan", "isinf"})
 
 
@@ -32,7 +37,12 @@ class Node:
     kind: Kind
     shape: Shape
     detail: Any = None
-    """A tensor's name, a constant's Estimate, or the (negative) axes of a reduction or scan."""
+    """A tensor's name, a constant's Estimate, a conversion's storage type, or what else the op
+    needs, such as the axis of a gather. Axes count from the end."""
+    axes: tuple[int, ...] = ()
+    """Those of the first operand along which it is reduced or scanned."""
+    depth: int = 0
+    """How many operations that are not element-wise lie one behind the other, up to this one."""
 
 
 Operand = Node | int
@@ -63,16 +73,16 @@ class Graph:
         self._nodes: dict[object, Node] = {}
 
     def tensor(self, name: str, kind: Kind, shape: Shape) -> Node:
-        return self._node("tensor", (), kind, shape, name)
+        return self.node("tensor", (), kind, shape, name)
 
     def index(self, shape: Shape) -> Node:
         """Counts along the first axis of `shape`; the others have size 1."""
-        if shape[0] > INTEGER_RANGES["i32"][1]:
+        if shape[0] > TYPES["i32"].range[1]:
             raise ValueError(f"an axis of {shape[0]} elements is too long for an i32 index")
-        return self._node("index", (), "i32", shape)
+        return self.node("index", (), "i32", shape)
 
     def number(self, value: float) -> Node:
-        if math.isfinite(value) and abs(value) > 3.4028235e38:
+        if math.isfinite(value) and abs(value) > F32.largest * (1 + F32.epsilon / 4):
             raise ValueError(f"{value:g} is beyond f32; write inf for infinity")
         held = float(np.float32(value))
         error = abs(held - value) if math.isfinite(value) else 0.0
@@ -89,6 +99,14 @@ class Graph:
         if kind == "bool":
             return self.apply("not", self.apply("equal", x, 0))
         return self._operation("cast", (x,), kind)
+
+    def convert(self, x: Operand, dtype: str) -> Node:
+        """To the values of a storage type, in the kind that holds them."""
+        kind = kind_of(dtype)
+        if dtype == kind:
+            return self.cast(x, kind)
+        node = self.cast(x, kind if kind == "f32" else common_kind([x, 0]))
+        return self._operation("cast", (node,), kind, dtype)
 
     def apply(self, op: str, *operands: Operand) -> Node:
         """An element-wise operation, on operands brought to one kind."""
@@ -108,42 +126,61 @@ class Graph:
         operands = (self.cast(condition, "bool"), self.cast(a, kind), self.cast(b, kind))
         return self._operation("where", operands, kind)
 
-    def along(self, op: str, x: Node, axes: tuple[int, ...], keepdims: bool) -> Node:
-        """A reduction, or with `cumsum` a scan."""
-        if x.kind == "bool":
-            x = self.cast(x, "i32")
-        shape = x.shape
-        if op in REDUCTIONS:
-            sizes = zip(range(-len(shape), 0), shape, strict=True)
-            shape = tuple(1 if a in axes else n for a, n in sizes if keepdims or a not in axes)
-        return self._node(op, (x,), x.kind, shape, axes)
+    def along(self, op: str, x: Node, axes: tuple[int, ...], detail: object = None) -> Node:
+        """A reduction, which keeps its axes at size 1, or with `cumsum` a scan."""
+        x = self.cast(x, "f32" if op in ("mean", "var") else common_kind([x, 0]))
+        gone = () if op == "cumsum" else axes
+        shape = tuple(1 if a in gone else x.shape[a] for a in range(-len(x.shape), 0))
+        return self.node(op, (x,), x.kind, shape, detail, axes)
+
+    def reshape(self, x: Node, shape: Shape) -> Node:
+        if x.op == "reshape":
+            x = x.operands[0]
+        if x.op == "tensor":
+            return self.tensor(x.detail, x.kind, shape)
+        return x if x.shape == shape else self.node("reshape", (x,), x.kind, shape)
 
     def _whole_number(self, value: int, kind: Kind) -> Node:
         if kind == "f32":
             return self.number(value)
         if kind == "bool":
             return self.truth(value != 0)
-        lowest, highest = INTEGER_RANGES[kind]
+        lowest, highest = TYPES[kind].range
         if not lowest <= value <= highest:
             raise ValueError(f"{value} does not fit {kind}; convert it, or write it as a float")
         return self._constant(Estimate(np.asarray(value, np.int64)), kind)
 
-    def _operation(self, op: str, operands: tuple[Node, ...], kind: Kind) -> Node:
+    def _operation(
+        self, op: str, operands: tuple[Node, ...], kind: Kind, dtype: str | None = None
+    ) -> Node:
         if all(operand.op == "constant" for operand in operands):
             with np.errstate(all="ignore"):
-                folded = elementwise.apply(op, kind, [operand.detail for operand in operands])
+                known = [operand.detail for operand in operands]
+                folded = elementwise.apply(op, kind, known, Arithmetic(), dtype)
             return self._constant(Estimate(np.asarray(folded.value), float(folded.error)), kind)
-        return self._node(op, operands, kind, broadcast(*(operand.shape for operand in operands)))
+        shape = broadcast(*(operand.shape for operand in operands))
+        return self.node(op, operands, kind, shape, dtype)
 
     def _constant(self, estimate: Estimate, kind: Kind) -> Node:
         key = (kind, repr(estimate.value.item()), estimate.error)
         return self._intern(key, Node(len(self._nodes), "constant", (), kind, (), estimate))
 
-    def _node(
-        self, op: str, operands: tuple[Node, ...], kind: Kind, shape: Shape, detail: object = None
+    def node(
+        self,
+        op: str,
+        operands: tuple[Node, ...],
+        kind: Kind,
+        shape: Shape,
+        detail: object = None,
+        axes: tuple[int, ...] = (),
     ) -> Node:
-        node = Node(len(self._nodes), op, operands, kind, shape, detail)
-        return self._intern((op, operands, kind, shape, detail), node)
+        depth = max((x.depth for x in operands), default=0) + (op in NOT_ELEMENTWISE)
+        if depth > _DEEPEST or len(shape) > 2 * limits.RANK:
+            raise ValueError(
+                f"a reference may chain {_DEEPEST} reductions and moves, in {2 * limits.RANK} axes"
+            )
+        node = Node(len(self._nodes), op, operands, kind, shape, detail, axes, depth)
+        return self._intern((op, operands, kind, shape, detail, axes), node)
 
     def _intern(self, key: object, node: Node) -> Node:
         known = self._nodes.setdefault(key, node)
@@ -152,6 +189,10 @@ class Graph:
                 f"the references of a case may hold {limits.REFERENCE_OPERATIONS} operations"
             )
         return known
+
+
+def kind_of(dtype: str) -> Kind:
+    return "f32" if TYPES[dtype].is_float else "u32" if dtype == "u32" else "i32"
 
 
 def common_kind(operands: Iterable[Operand]) -> Kind:

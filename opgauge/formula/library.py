@@ -33,18 +33,12 @@ DEFINITIONS = {
     "hardsigmoid(x)": "relu6(x + 3.0) / 6",
     "silu(x)": "x * sigmoid(x)",
     "hardswish(x)": "x * hardsigmoid(x)",
-    "gelu(x)": "0.5 * x * (1 + erf(x * 0.70710678118654752))",
-    "gelu_tanh(x)": "0.5 * x * (1 + tanh(0.79788456080286536 * (x + 0.044715 * x * x * x)))",
     "quick_gelu(x)": "x * sigmoid(1.702 * x)",
     "softplus(x)": "where(x > 20, x, log1p(exp(x)))",
     "softsign(x)": "x / (1.0 + abs(x))",
     "mish(x)": "x * tanh(softplus(x))",
     "any(x, axis=None, keepdims=False)": "max(x != 0, axis=axis, keepdims=keepdims) > 0",
     "all(x, axis=None, keepdims=False)": "min(x != 0, axis=axis, keepdims=keepdims) > 0",
-    "mean(x, axis=None, keepdims=False)": "sum(f32(x), axis, keepdims) / size(x, axis)",
-    "var(x, axis=None, keepdims=False, ddof=0)": (
-        "sum(square(x - mean(x, axis, True)), axis, keepdims) / (size(x, axis) - ddof)"
-    ),
     "std(x, axis=None, keepdims=False, ddof=0)": "sqrt(var(x, axis, keepdims, ddof))",
     "logsumexp(x, axis=None, keepdims=False)": (
         "log(sum(exp(x - max(x, axis=axis, keepdims=True)), axis, keepdims))"
@@ -67,6 +61,12 @@ ALIASES = {
     "float32": "f32",
     "int32": "i32",
     "uint32": "u32",
+    "int8": "i8",
+    "uint8": "u8",
+    "concat": "concatenate",
+    "cat": "concatenate",
+    "permute": "transpose",
+    "gather": "take",
     "swish": "silu",
     "amax": "max",
     "amin": "min",

@@ -4,17 +4,19 @@ import ast
 import difflib
 import inspect
 import math
+import operator
 import re
 import reprlib
 from collections.abc import Callable, Mapping
 from functools import cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from opgauge.base import limits
-from opgauge.formula import functions
-from opgauge.formula.functions import PRIMITIVES, Value, operand
+from opgauge.formula import functions, moves
+from opgauge.formula.functions import PRIMITIVES
 from opgauge.formula.graph import Graph, Node, Operand, Shape
 from opgauge.formula.library import ALIASES, DEFINITIONS
+from opgauge.formula.moves import Value, operand, whole
 
 Names = Callable[[str], Value]
 
@@ -33,18 +35,39 @@ _HABITS = {
 _C_CASTS = {"float": "f32", "half": "f16", "int": "i32", "uint": "u32"}
 
 
+_ON_FIELDS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
+# A list among their arguments is a list of tensors or of sizes, and no row of constants.
+_TAKE_LISTS = ("concatenate", "stack", "reshape", "transpose")
+
+
+class Use(NamedTuple):
+    """A function that a reference calls by name, and what it is applied to."""
+
+    function: str
+    operand: Node
+    axis: Value
+
+
 class Parser:
     """Turns texts into nodes of one graph. Raises ValueError, with words for the user.
 
-    `tensors` gives each tensor's node when it is first named.
+    `known` gives the value of each tensor, field and size when it is first named.
     """
 
     def __init__(
-        self, graph: Graph, shape: Shape, tensors: Mapping[str, Callable[[], Node]]
+        self, graph: Graph, shape: Shape, known: Mapping[str, Callable[[], Value | float]]
     ) -> None:
+        self.uses: list[Use] = []
         self._graph = graph
         self._shape = shape
-        self._tensors = tensors
+        self._known = known
         self._depth = 0
 
     def parse(self, text: str) -> Operand:
@@ -59,22 +82,26 @@ class Parser:
         except (RecursionError, MemoryError):
             raise _too_deep() from None
         try:
-            return operand(self._visit(tree, self._look_up))
+            return self._operand(tree, self._look_up)
         except ZeroDivisionError as error:
             raise ValueError(str(error)) from None
 
+    def value_of(self, given: Value | float) -> Value:
+        """A field's or a parameter's value, as an expression would give it."""
+        return self._graph.number(given) if isinstance(given, float) else given
+
     def _look_up(self, name: str) -> Value:
-        if name in self._tensors:
-            return self._tensors[name]()
+        if name in self._known:
+            return self.value_of(self._known[name]())
         if name in _CONSTANTS:
             return self._graph.number(_CONSTANTS[name])
         if name in ("true", "false"):
-            return self._graph.truth(name == "true")
+            return name == "true"
         if name == "shape":
             return self._shape
         if name in FUNCTION_NAMES:
             raise ValueError(f"{name} is a function; call it, or declare a tensor of that name")
-        raise ValueError(f"{name} is not declared in tensors ({', '.join(self._tensors)})")
+        raise ValueError(f"{name} is not declared; there are {', '.join(self._known)}")
 
     def _visit(self, tree: ast.expr, names: Names) -> Value:
         self._depth += 1
@@ -85,7 +112,10 @@ class Parser:
         return value
 
     def _operand(self, tree: ast.expr, names: Names) -> Operand:
-        return operand(self._visit(tree, names))
+        return self._as_operand(self._visit(tree, names))
+
+    def _as_operand(self, value: Value) -> Operand:
+        return self._graph.truth(value) if isinstance(value, bool) else operand(value)
 
     def _value(self, tree: ast.expr, names: Names) -> Value:
         match tree:
@@ -94,22 +124,60 @@ class Parser:
             case ast.Name(name):
                 return names(name)
             case ast.Call(ast.Name(name), positional, keywords):
-                named = {k.arg or "**": self._visit(k.value, names) for k in keywords}
-                return self._call(name, [self._visit(x, names) for x in positional], named)
+                return self._call(ALIASES.get(name, name), positional, keywords, names)
+            case ast.Attribute(owner, "T"):
+                return moves.swapaxes(self._graph, self._visit(owner, names), -1, -2)
             case ast.Call(ast.Attribute(owner, name)) | ast.Attribute(owner, name):
                 raise _no_attributes(owner, name)
             case ast.Tuple(items):
-                return tuple(_whole(self._visit(item, names)) for item in items)
+                return tuple(self._visit(item, names) for item in items)
             case ast.List(items):
                 return self._pick(items, self._graph.index((len(items),)), names)
+            case ast.Slice(start, stop, step):
+                return slice(*(x and whole(self._visit(x, names)) for x in (start, stop, step)))
             case ast.Subscript(ast.List(items), position):
                 return self._pick(items, self._operand(position, names), names)
-            case ast.Subscript(sequence, position):
-                sizes = self._visit(sequence, names)
-                if not isinstance(sizes, tuple):
-                    raise ValueError("a tensor cannot be indexed; declare the part as a tensor")
-                return sizes[functions.within(_whole(self._visit(position, names)), len(sizes))]
+            case ast.Subscript(x, position):
+                return moves.subscript(
+                    self._graph, self._visit(x, names), self._visit(position, names)
+                )
+        return self._choice(tree, names)
+
+    def _choice(self, tree: ast.expr, names: Names) -> Value:
+        """What fields and sizes alone decide is decided here, so that the branch which is not
+        taken may name a tensor that the case lacks."""
+        graph, visit = self._graph, partial(self._visit, names=names)
+
+        def truth(value: Value) -> Node:
+            return graph.cast(operand(value), "bool")
+
+        match tree:
+            case ast.UnaryOp(ast.Not(), x):
+                value = visit(x)
+                return not value if isinstance(value, int) else graph.apply("not", truth(value))
+            case ast.BoolOp(symbol, parts):
+                values, is_and = [visit(part) for part in parts], isinstance(symbol, ast.And)
+                if all(isinstance(value, int) for value in values):
+                    return all(values) if is_and else any(values)
+                return reduce(partial(graph.apply, "and" if is_and else "or"), map(truth, values))
+            case ast.Compare(first, symbols, rest):
+                sides = [visit(side) for side in (first, *rest)]
+                tests = list(map(self._compare, symbols, sides, sides[1:]))
+                if all(isinstance(test, bool) for test in tests):
+                    return all(tests)
+                return reduce(partial(graph.apply, "and"), map(truth, tests))
+            case ast.IfExp(condition, a, b):
+                if isinstance(value := visit(condition), int):
+                    return visit(a if value else b)
+                return graph.where(operand(value), self._operand(a, names), self._operand(b, names))
         return self._operator(tree, names)
+
+    def _compare(self, symbol: ast.cmpop, a: Value, b: Value) -> Value:
+        if type(symbol) in _ON_FIELDS and any(
+            isinstance(a, t) and isinstance(b, t) for t in (int, str)
+        ):
+            return _ON_FIELDS[type(symbol)](a, b)
+        return functions.compare(self._graph, symbol, self._as_operand(a), self._as_operand(b))
 
     def _operator(self, tree: ast.expr, names: Names) -> Operand:
         graph, read = self._graph, partial(self._operand, names=names)
@@ -123,28 +191,15 @@ class Parser:
             case ast.UnaryOp(ast.Invert(), x):
                 bits = read(x)
                 return ~bits if isinstance(bits, int) else graph.apply("not", bits)
-            case ast.UnaryOp(ast.Not(), x):
-                return graph.apply("not", graph.cast(read(x), "bool"))
-            case ast.BoolOp(symbol, parts):
-                join = partial(graph.apply, "and" if isinstance(symbol, ast.And) else "or")
-                return reduce(join, [graph.cast(read(part), "bool") for part in parts])
-            case ast.Compare(first, symbols, rest):
-                sides = [read(side) for side in (first, *rest)]
-                tests = map(partial(functions.compare, graph), symbols, sides, sides[1:])
-                return reduce(partial(graph.apply, "and"), tests)
-            case ast.IfExp(condition, a, b):
-                return graph.where(read(condition), read(a), read(b))
         raise ValueError(f"{ast.unparse(tree)!r} is not allowed in a reference")
 
     def _literal(self, value: object) -> Value:
-        if isinstance(value, bool):
-            return self._graph.truth(value)
         if isinstance(value, int):
             return functions.whole_number(value)
         if isinstance(value, float):
             return self._graph.number(value)
-        if value is None:
-            return None
+        if value is None or value is ... or isinstance(value, str):
+            return value
         raise ValueError(f"{value!r} is not a number")
 
     def _pick(self, items: list[ast.expr], position: Operand, names: Names) -> Node:
@@ -152,57 +207,55 @@ class Parser:
             raise ValueError("a list cannot be empty")
         return functions.pick(self._graph, [self._operand(x, names) for x in items], position)
 
-    def _call(self, name: str, positional: list[Value], named: dict[str, Value]) -> Value:
-        name = ALIASES.get(name, name)
-        if name in _DEFINED:
-            signature, body = _definition(name)
-            bound = _bind(name, signature, positional, named)
-            arguments = {
-                key: self._visit(value, self._look_up) if isinstance(value, ast.expr) else value
-                for key, value in bound.arguments.items()
-            }
-            return self._visit(body, arguments.__getitem__)
-        if name == "index":
-            function: Callable[..., Value] = self._index
-        elif name in PRIMITIVES:
-            function = partial(PRIMITIVES[name], self._graph)
-        else:
-            raise _no_such_function(name)
-        _bind(name, inspect.signature(function), positional, named)
-        return function(*positional, **named)
+    def _call(
+        self, name: str, positional: list[ast.expr], keywords: list[ast.keyword], names: Names
+    ) -> Value:
+        def argument(tree: ast.expr) -> Value:
+            if name in _TAKE_LISTS and isinstance(tree, ast.List):
+                tree = ast.Tuple(tree.elts)
+            return self._visit(tree, names)
 
-    def _index(self, axis: Value = -1) -> Node:
+        if name not in FUNCTION_NAMES:
+            raise _no_such_function(name)
+        signature = _signature(name)
+        try:
+            bound = signature.bind(
+                *map(argument, positional), **{k.arg or "**": argument(k.value) for k in keywords}
+            )
+        except TypeError as error:
+            raise ValueError(f"{name}({', '.join(signature.parameters)}): {error}") from None
+        bound.apply_defaults()
+        arguments = bound.arguments
+        if names == self._look_up and isinstance(arguments.get("x"), Node):
+            self.uses.append(Use(name, arguments["x"], arguments.get("axis", -1)))
+        if name in _DEFINED:
+            return self._visit(_body(name), lambda key: self.value_of(arguments[key]))
+        if name == "index":
+            return self._index(arguments["axis"])
+        return PRIMITIVES[name](self._graph, *bound.args, **bound.kwargs)
+
+    def _index(self, axis: Value) -> Node:
         """Each element's place along an axis of the case's shape."""
-        rank, place = len(self._shape), _whole(axis)
+        rank, place = len(self._shape), whole(axis)
         if not -rank <= place < rank:
             raise ValueError(f"axis {place} is out of range for {rank} dimensions")
         return self._graph.index((self._shape[place],) + (1,) * (rank - 1 - place % rank))
 
 
 @cache
-def _definition(name: str) -> tuple[inspect.Signature, ast.expr]:
-    head: Any = ast.parse(_DEFINED[name], mode="eval").body
+def _signature(name: str) -> inspect.Signature:
+    if name in PRIMITIVES:
+        return inspect.signature(partial(PRIMITIVES[name], None))
+    head: Any = ast.parse(_DEFINED.get(name, "index(axis=-1)"), mode="eval").body
     parameter = partial(inspect.Parameter, kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     parameters = [parameter(argument.id) for argument in head.args]
-    parameters += [parameter(keyword.arg, default=keyword.value) for keyword in head.keywords]
-    return inspect.Signature(parameters), ast.parse(DEFINITIONS[_DEFINED[name]], mode="eval").body
+    parameters += [parameter(k.arg, default=ast.literal_eval(k.value)) for k in head.keywords]
+    return inspect.Signature(parameters)
 
 
-def _bind(
-    name: str, signature: inspect.Signature, positional: list[Value], named: dict[str, Value]
-) -> inspect.BoundArguments:
-    try:
-        bound = signature.bind(*positional, **named)
-    except TypeError as error:
-        raise ValueError(f"{name}({', '.join(signature.parameters)}): {error}") from None
-    bound.apply_defaults()
-    return bound
-
-
-def _whole(value: Value) -> int:
-    if not isinstance(value, int):
-        raise ValueError("an axis must be a whole number")
-    return value
+@cache
+def _body(name: str) -> ast.expr:
+    return ast.parse(DEFINITIONS[_DEFINED[name]], mode="eval").body
 
 
 def _not_an_expression(text: str, error: SyntaxError) -> ValueError:

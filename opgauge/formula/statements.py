@@ -36,8 +36,7 @@ _BY_KIND = {
         "abs": "fabs({0})",
         "round": "rint({0})",
         "exp2": "fast_exp2({0})",
-        "stored_f16": "{0}",
-        "stored_bf16": "{0}",
+        "stored": "{0}",
     },
     "i32": {**_EXTREMES, "right_shift": "{0} >> ({1} & 31)"},
     "u32": {
@@ -81,7 +80,10 @@ def _form(node: Node) -> str:
         return _literal(node.detail.value.item(), node.kind)
     first, last = node.operands[0], node.operands[-1]
     if node.op == "cast":
-        return _conversion(first.kind, node.kind)
+        if node.detail and node.kind == "f32":
+            return f"{node.detail}_f32({{0}})"
+        whole = "{0}" if first.kind == node.kind else _conversion(first.kind, node.kind)
+        return f"{node.detail}_i32({whole})" if node.detail else whole
     if node.op == "divide" and _is_number(first, 1):
         return "fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):

@@ -7,7 +7,8 @@ from itertools import groupby
 
 from opgauge.base.errors import BadInput
 from opgauge.formula.formulas import Formula
-from opgauge.formula.graph import REDUCTIONS, Node, Shape, broadcast, reachable, shape_text
+from opgauge.formula.graph import NOT_ELEMENTWISE, Node, Shape, broadcast, reachable, shape_text
+from opgauge.tensor.spec import TensorSpec
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,20 @@ def leaves(roots: Sequence[Node]) -> list[Node]:
     return [node for node in reachable(roots) if node.op in ("tensor", "index")]
 
 
-def traverse(formulas: Sequence[Formula]) -> Traversal:
+def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Traversal:
     """Raises BadInput for references that one element-wise kernel cannot compute."""
     for formula in formulas:
         _require_elementwise(formula, formulas[0])
     frame = broadcast(*(formula.frame for formula in formulas))
     operands = leaves([formula.node for formula in formulas])
+    names = [x.detail for x in operands if x.op == "tensor"]
+    for name, spec in specs.items():
+        if names.count(name) > 1 or spec.layout != "plain" or spec.numpy_type.itemsize < 2:
+            raise BadInput(
+                f"a generated kernel takes {name} only in one shape, the plain layout and a type "
+                "of 16 bits or more; give the case a program, or the job a kernel",
+                "reference",
+            )
 
     def varying(axis: int) -> list[Node]:
         return [x for x in operands if len(x.shape) >= -axis and x.shape[axis] > 1]
@@ -52,10 +61,10 @@ def traverse(formulas: Sequence[Formula]) -> Traversal:
 def _require_elementwise(formula: Formula, first: Formula) -> None:
     field = f"reference.{formula.name}"
     for node in reachable([formula.node]):
-        if node.op in REDUCTIONS or node.op == "cumsum":
+        if node.op in NOT_ELEMENTWISE:
             raise BadInput(
-                f"it takes a {node.op} along an axis, and only an element-wise reference can "
-                "be generated; give the case a program",
+                f"it takes a {node.op}, and a kernel is generated only for an element-wise "
+                "reference; give the case a program, or the job a kernel",
                 field,
             )
     if _unpadded(formula.frame) != _unpadded(first.frame):

@@ -1,6 +1,8 @@
 """Failures that a team has looked at and accepted, for now."""
 
 import re
+from difflib import get_close_matches
+from functools import cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -8,6 +10,7 @@ from pydantic import (
     Field,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -21,6 +24,8 @@ from opgauge.ops.case import Case
 from opgauge.wire.comparison import Missing
 from opgauge.wire.device import Device
 from opgauge.wire.result import Result
+
+_TITLE_WORDS = 64
 
 
 def _spaced(text: str) -> str:
@@ -70,9 +75,7 @@ class KnownFailure(Request):
     @field_validator("op")
     @classmethod
     def _is_an_op(cls, op: str | None) -> str | None:
-        if op is not None and op not in OPS:
-            raise ValueError(f"{op!r} is unknown; {suggest(op, list(OPS))}")
-        return op
+        return op and _not_misspelt(op)
 
     @field_validator("driver", mode="before")
     @classmethod
@@ -83,9 +86,15 @@ class KnownFailure(Request):
 
     @field_validator("case")
     @classmethod
-    def _spelt_as_cases_are(cls, case: str | dict[str, Any] | None) -> object:
+    def _spelt_as_cases_are(cls, case: str | dict[str, Any] | None, info: ValidationInfo) -> object:
         if isinstance(case, dict):
-            return {name: _field_value(name, value) for name, value in case.items()}
+            is_users = info.data.get("op") not in (None, *OPS)
+            return {
+                name: value
+                if is_users and name not in Case.model_fields
+                else _field_value(name, value)
+                for name, value in case.items()
+            }
         return case and _as_printed(case)
 
     @model_validator(mode="after")
@@ -184,32 +193,49 @@ def _title_without_program(case: Case) -> str:
     return case.title()
 
 
+def _not_misspelt(op: str) -> str:
+    """A name that is not close to a built-in op's may be a user's own."""
+    if op not in OPS and (near := get_close_matches(op[:64], OPS, n=1, cutoff=0.87)):
+        raise ValueError(f"{op!r} is unknown; did you mean {near[0]}?")
+    return op
+
+
 def _as_printed(title: str) -> str:
-    """A title with a formula, or with a `#` and a hash, can only be a copy."""
+    """A title with a formula, a hash or a user's op can only be a copy."""
     op, *words = title.lower().split()
-    if "#" in title or (op == "extra-fuse" and "=" in words):
+    if not words or len(words) > _TITLE_WORDS or not words[0][0].isdigit():
+        raise ValueError(f"{title!r} is not a case's title, such as 'layernorm 8x37 f16 rms=true'")
+    if "#" in title or "=" in words or _not_misspelt(op) not in OPS:
         return title
-    fields: dict[str, object] = {"op": op}
+    fields: dict[str, Any] = {"op": op, "dtypes": {}}
     for word in words:
         name, _, value = word.rpartition("=")
         name = name or ("shape" if word[0].isdigit() else "dtype")
-        fields[name] = _field_value(name, value)
-    if op not in OPS or "shape" not in fields:
-        raise ValueError(f"{title!r} is not a case's title, such as 'layernorm 8x37 f16 rms=true'")
+        if name.startswith("dtypes."):
+            fields["dtypes"][name.removeprefix("dtypes.")] = value
+        else:
+            fields[name] = _field_value(name, value)
     return validate(OPS[op], fields).title()
 
 
 def _field_value(name: str, value: object) -> object:
     """The value as a case would hold it, so that `float16` matches `f16`."""
-    fields = [op.model_fields[name] for op in OPS.values() if name in op.model_fields]
-    if not fields:
-        known = sorted({field for op in OPS.values() for field in op.model_fields})
-        raise ValueError(f"{name} is no field of a case; {suggest(name, known)}")
+    if name not in _field_types():
+        raise ValueError(f"{name} is no field of a case; {suggest(name, sorted(_field_types()))}")
     if name == "shape" and isinstance(value, str):
         value = parse_shape(value)
-    for field in fields:
+    for field_type in _field_types()[name]:
         try:
-            return TypeAdapter(field.rebuild_annotation()).validate_python(value)
+            return field_type.validate_python(value)
         except ValidationError:
             continue
     raise ValueError(f"no case has {name} = {value!r}")
+
+
+@cache
+def _field_types() -> dict[str, list[TypeAdapter[Any]]]:
+    types: dict[str, list[TypeAdapter[Any]]] = {}
+    for op in OPS.values():
+        for name, field in op.model_fields.items():
+            types.setdefault(name, []).append(TypeAdapter(field.rebuild_annotation()))
+    return types

@@ -1,33 +1,38 @@
 """The parts of MNN's JSON dump that are read. A field at its schema default is absent."""
 
+# Pydantic copies a default for each instance.
+# ruff: noqa: RUF012
+
 from typing import Annotated, Any
 
-from pydantic import BaseModel, Field
+from pydantic import Field
+
+from opgauge.base.models import Answer
 
 
-class Description(BaseModel):
+class Description(Answer):
     dims: list[int] | None = None
     data_type: str = Field(default="DT_FLOAT", alias="dataType")
     data_format: str = Field(default="NCHW", alias="dataFormat")
 
 
-class Blob(BaseModel):
+class Blob(Answer):
     int8s: list[Annotated[int, Field(ge=-128, le=255)]] = []
     int32s: list[int] = []
     float32s: list[float] = []
 
 
-class Input(BaseModel):
+class Input(Answer):
     dims: list[int] | None = None
     dtype: str = "DT_FLOAT"
     dformat: str = "NC4HW4"
 
 
-class Numbers(BaseModel):
+class Numbers(Answer):
     i: list[int] = []
 
 
-class Attribute(BaseModel):
+class Attribute(Answer):
     key: str = ""
     i: int = 0
     b: bool = False
@@ -35,11 +40,11 @@ class Attribute(BaseModel):
     numbers: Numbers = Field(default=Numbers(), alias="list")
 
 
-class Extra(BaseModel):
+class Extra(Answer):
     attr: list[Attribute] = []
 
 
-class LayerNorm(BaseModel):
+class LayerNorm(Answer):
     axis: list[int] = []
     epsilon: float = 0.0
     group: int = 1
@@ -49,13 +54,13 @@ class LayerNorm(BaseModel):
     """Where the weights are in a file of their own: the offset, then gamma's and beta's bytes."""
 
 
-class ArgMax(BaseModel):
+class ArgMax(Answer):
     axis: int = 0
     top_k: int = Field(default=0, alias="topK")
     with_values: int = Field(default=0, alias="outMaxVal")
 
 
-class Op(BaseModel):
+class Op(Answer):
     type: str = "AbsVal"
     name: str = ""
     inputs: list[int] = Field(default=[], alias="inputIndexes")
@@ -63,16 +68,16 @@ class Op(BaseModel):
     main: dict[str, Any] = {}
 
 
-class Described(BaseModel):
+class Described(Answer):
     index: int = 0
     blob: Description = Description()
 
 
-class Subgraph(BaseModel):
+class Subgraph(Answer):
     nodes: list[Op] = []
 
 
-class Net(BaseModel):
+class Net(Answer):
     oplists: list[Op]
     names: list[str] = Field(default=[], alias="tensorName")
     described: list[Described] = Field(default=[], alias="extraTensorDescribe")

@@ -1,23 +1,23 @@
-"""What every op has in common. An op is one subclass of `Case`."""
+"""A case: one op at one shape, with its inputs."""
 
-from __future__ import annotations
-
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_validator
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Backend, Request, fingerprint
+from opgauge.formula.generate import generate, size_variables
+from opgauge.formula.traversal import traverse
 from opgauge.kernel.manifest import Manifest
-from opgauge.ops.patterns import COMMON_PATTERNS, Pattern
-from opgauge.tensor.dtypes import FloatType
+from opgauge.ops.computation import Computation, computation_of
+from opgauge.ops.data import PatternName
+from opgauge.ops.op_file import Name, OpFile
+from opgauge.tensor.dtypes import TYPES, ElementType, FloatType
 from opgauge.tensor.given import BlobRef, ReadBlob, TensorValue, read_tensor
-from opgauge.tensor.spec import Array, Folded, TensorSpec, Where
+from opgauge.tensor.spec import Array, TensorSpec
 
 Shape = Annotated[
     tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=limits.RANK)
@@ -25,6 +25,8 @@ Shape = Annotated[
 
 # These say which numbers a kernel meets, not which work it does.
 DATA_FIELDS = frozenset({"data", "seed", "inputs", "expected", "tolerance"})
+# Without these it would be another problem, or held to another bound.
+_NEVER_SIMPLIFIED = ("op", "op_file", "shape", "tolerance", "arithmetic", "tensors", "reference")
 
 
 class Tolerance(Request):
@@ -34,36 +36,18 @@ class Tolerance(Request):
     rtol: float = Field(default=0.0, ge=0, allow_inf_nan=False)
 
 
-@dataclass(frozen=True)
-class Expectation:
-    """The reference for `output.reshape(view)[where]`, and how far an honest kernel may be."""
-
-    output: str
-    view: tuple[int, ...]
-    where: Where
-    wanted: Array
-    """Float64, in the shape of the block."""
-    bound: Array | float = 0.0
-    """The error of f32 arithmetic; the checker adds the rounding of the storage type.
-    Infinity accepts any value that was written."""
-    also_right: Callable[[Array, Array], Array] | None = None
-    """Given what the kernel wrote and what is wanted, the elements that pass whatever the bound."""
-
-
-Piece = Callable[[], Iterable[Expectation]]
-
-
 class Case(Request):
     """One op at one shape, with its inputs."""
 
-    patterns: ClassVar[Mapping[str, Pattern]] = COMMON_PATTERNS
-    """The values that `data` can take."""
+    definition: ClassVar[OpFile]
 
-    op: str
+    op: str = ""
+    op_file: dict[str, Any] | None = None
+    """What a user's own op file holds. The client fills this in when `op` is such a file's path."""
     shape: Shape
     dtype: FloatType = "f32"
-    """The storage type of every float tensor. Arithmetic is f32."""
-    data: Annotated[str, AnyLetterCase] = "normal"
+    """The storage type of every float tensor that has none of its own."""
+    data: PatternName = "normal"
     """The named pattern that fills the inputs."""
     seed: int = Field(default=0, ge=0, lt=1 << 63)
     inputs: dict[str, TensorValue] = Field(default_factory=dict)
@@ -71,6 +55,11 @@ class Case(Request):
     expected: dict[str, TensorValue] = Field(default_factory=dict)
     """Tensors in logical order that replace the reference values."""
     tolerance: Tolerance | None = None
+    dtypes: dict[Name, ElementType] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
+    """The storage types of single tensors."""
+    arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32"], AnyLetterCase] = "f32"
+    """`stored`: intermediate values may be rounded to `dtype`, and sums are f32. `f16`: sums may
+    be f16 too. `tf32`: the inputs of a matrix product may be cut to ten bits."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -79,17 +68,8 @@ class Case(Request):
         return given if isinstance(given, cls) else build(given)._coherent()
 
     def _coherent(self) -> Self:
-        self.check_fields()
-        if self.data not in self.patterns:
-            raise BadInput(f"{self.data!r} is none of {', '.join(self.patterns)}", "data")
-        for name, spec in self.tensor_specs().items():
-            if spec.layout == "nc4hw4" and len(spec.shape) < 2:
-                raise BadInput("nc4hw4 needs a shape of two or more dimensions", "layout")
-            if spec.size > limits.TENSOR_ELEMENTS:
-                raise BadInput(
-                    f"{name} has {spec.size} elements; the limit is {limits.TENSOR_ELEMENTS}",
-                    "shape",
-                )
+        if self.op_file is not None:
+            self.computation.require_bounded_cost()
         for field, _, value, spec in self._given():
             if not isinstance(value, BlobRef):
                 read_tensor(value, spec, field)
@@ -121,42 +101,37 @@ class Case(Request):
             if isinstance(value, BlobRef):
                 read_tensor(read_blob(value.blob), spec, field)
 
-    def check_fields(self) -> None:
-        """Raise BadInput where the op's fields do not fit together. Runs before any other use."""
+    @property
+    def computation(self) -> Computation:
+        return self._computed(self.definition.text, ())
+
+    def _computed(self, op_text: str, stated: tuple[str, ...]) -> Computation:
+        fields = [(name, getattr(self, name)) for name in ("dtype", *self.definition.fields)]
+        dtypes = tuple(self.dtypes.items())
+        return computation_of(op_text, self.shape, (*fields, ("dtypes", dtypes)), stated)
 
     def tensor_specs(self) -> dict[str, TensorSpec]:
         """The tensors that this case has, inputs first."""
-        raise NotImplementedError
+        return self.computation.specs
 
     def variables(self) -> dict[str, int | bool]:
-        """Sizes derived from the fields, for a manifest's expressions."""
-        raise NotImplementedError
+        """The op's axes and derived sizes."""
+        return {name: size for name, size in self.computation.sizes.items() if name[0] != "_"}
 
     def names(self) -> dict[str, object]:
         """All that a manifest's expressions know of the case, besides its tensors."""
-        fields = {k: v for k, v in self if isinstance(v, str | int | float | tuple)}
-        return {**fields, "itemsize": 4 if self.dtype == "f32" else 2, **self.variables()}
-
-    def reference(self, tensors: Mapping[str, Array]) -> Iterator[Piece]:
-        """Independent pieces of work, small in memory, that cover every output element once.
-        `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
-        raise NotImplementedError
-
-    def folded(self, tensor: str) -> Folded:
-        """What the rows and columns of a tensor are, to input patterns and in reports."""
-        *leading, last = self.tensor_specs()[tensor].shape or (1,)
-        return (math.prod(leading), last, 1)
-
-    def pattern_for(self, tensor: str) -> Pattern:
-        return self.patterns[self.data]
+        names: dict[str, object] = {
+            k: v for k, v in self if isinstance(v, str | int | float | tuple)
+        }
+        specs = self.tensor_specs()
+        names["dtypes"] = self.dtypes | {name: spec.dtype for name, spec in specs.items()}
+        names["itemsize"] = TYPES[self.dtype].numpy.itemsize
+        with suppress(BadInput):
+            names |= size_variables(traverse(self.computation.formulas.outputs, specs))
+        return {**names, **self.variables()}
 
     def poison(self) -> float:
-        """What lies around the float inputs: a value that spoils any result that it enters."""
-        return math.nan
-
-    def caveats(self) -> list[str]:
-        """What a pass under the derived bound cannot promise for this case."""
-        return []
+        return self.computation.data.poison()
 
     def smaller(self, axis: int) -> list[Self]:
         """This case with one dimension cut down, smallest first."""
@@ -171,16 +146,11 @@ class Case(Request):
 
     def simpler(self) -> list[Self]:
         """This case with one field back at its default, or with one part of its mixed data."""
-        fields = type(self).model_fields
-        changed = [name for name in self.brief() if name not in ("op", "tolerance")]
-        changes = [
-            {name: fields[name].get_default(call_default_factory=True)}
-            for name in changed
-            if not fields[name].is_required()
+        changes: list[dict[str, Any]] = [
+            {n: None} for n in self.brief() if n not in _NEVER_SIMPLIFIED
         ]
         if self.data == "mixed":
-            parts = [name for name in self.patterns if name not in (*COMMON_PATTERNS, "mixed")]
-            changes += [{"data": name} for name in parts]
+            changes += [{"data": part.__name__} for part in self.computation.data.directed]
         return self._variations(changes)
 
     def _variations(self, changes: Iterable[dict[str, Any]]) -> list[Self]:
@@ -191,11 +161,17 @@ class Case(Request):
         return valid
 
     def own_kernel(self, backend: Backend) -> Manifest | None:
-        """The kernel that the case itself describes, if its op is of that kind."""
+        """The program that the case carries."""
         return None
+
+    def generated_kernel(self, backend: Backend) -> Manifest:
+        op = {"op": self.op, "op_file": self.op_file}
+        return generate(op, self.computation.formulas.outputs, self.tensor_specs(), backend)
 
     def check_own_kernel(self) -> None:
         """Raise BadInput if this case cannot run without a manifest from its job."""
+        if self.op_file is not None:
+            traverse(self.computation.formulas.outputs, self.tensor_specs())
 
     def runs_on(self, backend: Backend) -> bool:
         """False when the case carries a program for another back end."""
@@ -205,11 +181,6 @@ class Case(Request):
     def has_custom_code(self) -> bool:
         """Whether the case carries a program that its user wrote."""
         return False
-
-    @classmethod
-    def suite(cls, name: str) -> Iterator[Self]:
-        """This op's share of a named suite."""
-        return iter(())
 
     def blobs(self) -> set[str]:
         given = [*self.inputs.values(), *self.expected.values()]
@@ -239,7 +210,10 @@ class Case(Request):
         """One line for a table, such as `layernorm 8192x4096 f16 rms=true`."""
         words = [self.op, "x".join(map(str, self.shape)), self.dtype]
         for name, value in self.brief().items():
-            if name in ("op", "shape", "dtype"):
+            if name in ("op", "op_file", "shape", "dtype"):
+                continue
+            if name == "dtypes":
+                words += [f"dtypes.{tensor}={dtype}" for tensor, dtype in sorted(value.items())]
                 continue
             if isinstance(value, dict | list):
                 words.append(f"{name}=#{fingerprint(value)[:6]}")

@@ -1,13 +1,19 @@
-"""The sizes at which kernels break, and a way to spread them over an op's fields."""
+"""The smoke and conformance cases that follow from an op: sizes at which kernels break, spread
+over its axes, types, forms and patterns."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-Fields = dict[str, Any]
-Choice = TypeVar("Choice")
+from opgauge.formula.graph import Shape
+from opgauge.ops.case import Case
+from opgauge.ops.op_file import Fields, OpFile
+from opgauge.ops.patterns import Pattern, normal
+from opgauge.ops.traps import diagonal
+from opgauge.tensor.dtypes import FLOAT_TYPES
 
-DTYPES = ("f32", "f16", "bf16")
+Choice = TypeVar("Choice")
+Drafts = Iterator[tuple[Shape, Fields]]
 
 WIDTHS = (
     # Every remainder by a vector of 2, 4 or 8, and both sides of 16.
@@ -20,10 +26,9 @@ WIDTHS = (
     16388,
 )
 # More than one group can hold, and past what 16 bits can count.
-WIDE = (32771, 65536, 65545, 131080, 262147)
+_WIDE = (32771, 65536, 65545, 131080, 262147)
 # Past the 65,535 groups of one grid dimension, at one row a group and at two.
-TALL = ((65537, 8), (70001, 5), (131075, 3))
-
+_TALL = ((65537, 8), (70001, 5), (131075, 3))
 # The widths of one rung take the same paths through most kernels.
 _RUNGS = (
     (1, 2, 3),
@@ -38,46 +43,143 @@ _RUNGS = (
     (16640, 65792),
     (65545, 16387),
 )
-
 # No multiple of a tile, so that kernels that take several rows at once meet a remainder.
 _ROW_COUNTS = (43, 51, 57, 67)
 _ELEMENTS = 200_000
+_SMALL_SIZES = (3, 5, 7, 11, 13, 17, 19)
+_STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256)
 
 
-def matrix(cols: int) -> tuple[int, int]:
-    """Enough rows for a pattern to show each of its kinds, while the case stays small."""
-    return min(_ROW_COUNTS[cols % len(_ROW_COUNTS)], max(_ELEMENTS // cols, 7)), cols
+class Coverage:
+    """`make` gives the case of a shape, and raises a ValueError where the op has none."""
+
+    def __init__(self, op: OpFile, make: Callable[[Shape], Case]) -> None:
+        self._op = op
+        rank = len(op.axes) if set(op.axes) - op.sizes.keys() else 2
+        self._small, self._steps = _valid_sizes(rank, make)
+        probe = make(self._scaled(self._small))
+        self._data = probe.computation.data
+        # An axis that is summed or searched needs every width, as the last one does.
+        reduced = self._data.reduced_sizes
+        self._long = [axis for axis in range(rank - 1) if probe.shape[axis] in reduced]
+
+    def smoke(self) -> Drafts:
+        for dtype in FLOAT_TYPES:
+            yield self._scaled(self._matrix(64)), {"dtype": dtype}
+            yield self._scaled(self._matrix(301)), {"dtype": dtype, "data": "mixed"}
+
+    def conformance(self, forms: Sequence[Fields], lesser_forms: Sequence[Fields]) -> Drafts:
+        drafts = (
+            self._default_form(),
+            self._ladders(forms, _RUNGS),
+            self._ladders(lesser_forms, _RUNGS[1::3]),
+        )
+        return ((self._scaled(shape), fields) for shape, fields in itertools.chain(*drafts))
+
+    def _default_form(self) -> Drafts:
+        family = next(iter(self._data.families), None)
+        narrow, wide = (family.narrow, family.wide) if family else (normal, normal)
+        last, reduces = len(self._small) - 1, bool(self._data.reduced_sizes)
+        for axis in (last, *self._long):
+            for size, fields in cover(WIDTHS, [{}]):
+                pattern = narrow if size <= (1025 if narrow is diagonal else 2048) else wide
+                rows = size + 9 if pattern is diagonal else None
+                yield self._matrix(size, axis, rows), fields | _named(pattern)
+            directed = [_named(each) for each in self._data.directed if each is not narrow]
+            for size, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, 3):
+                yield self._matrix(size, axis), fields
+            for size, fields in cover((1024, 4096), [{"data": "mixed"}]):
+                yield self._matrix(size, axis), fields
+            for size, fields in cover(_WIDE, [{}], None if reduces else 2):
+                # In the widest rows, one element moves a sum by less than the bound.
+                is_few = size > 100_000 or not reduces
+                yield (
+                    self._matrix(size, axis, 3 if is_few else None),
+                    fields | ({} if is_few else _named(wide)),
+                )
+        for axis in set(range(1, last)) - set(self._long):
+            for size, fields in cover(WIDTHS[:27], [{}], 9):
+                yield self._matrix(size, axis), fields
+        shapes = [(1, 768), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)]
+        for (rows, cols), fields in (
+            *cover(_TALL[:1], [{}]),
+            *cover(_TALL[1:], [{}], 1),
+            *cover(shapes, [{}], 3),
+        ):
+            yield self._matrix(cols, last, rows), fields
+
+    def _ladders(self, forms: Sequence[Fields], rungs: Sequence[Sequence[int]]) -> Drafts:
+        """Many kernels take one form in one type and decline the rest, so each such pair gets a
+        suite of its own in small: every rung on mixed data, one row, and a grid past the limit."""
+        cycles = {
+            name: itertools.cycle(values)
+            for name, values in self._op.suites.cycle.items()
+            if values
+        }
+        for turn, fields in _turns(forms):
+            drafts = [(self._matrix(rung[turn % len(rung)]), {"data": "mixed"}) for rung in rungs]
+            if rungs is _RUNGS:
+                drafts += [
+                    (self._matrix(cols, rows=rows), {}) for rows, cols in ((1, 4096), _TALL[0])
+                ]
+            for shape, data in drafts:
+                yield shape, fields | data | {name: next(cycle) for name, cycle in cycles.items()}
+
+    def _matrix(self, size: int, axis: int = -1, rows: int | None = None) -> Shape:
+        """`size` along one axis, and along another enough rows for a pattern to show each of its
+        kinds, while the case stays small."""
+        shape = list(self._small)
+        across = 0 if axis % len(shape) else -1
+        if len(shape) == 1:
+            return (size * (rows or 1),)
+        shape[across] = rows or min(_ROW_COUNTS[size % len(_ROW_COUNTS)], max(_ELEMENTS // size, 7))
+        shape[axis] = size
+        return tuple(shape)
+
+    def _scaled(self, shape: Shape) -> Shape:
+        return tuple(size * step for size, step in zip(shape, self._steps, strict=True))
 
 
-def ladder(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[tuple[int, int], Fields]]:
-    """Many kernels take one form in one type and decline the rest, so each such pair gets a suite
-    of its own in small: every rung on mixed data, a single row, and a grid past the limit."""
-    for turn, fields in _turns(forms):
-        for rung in _RUNGS:
-            yield (
-                matrix(rung[turn % len(rung)]),
-                fields | {"data": "mixed"},
-            )
-        yield (1, 4096), fields
-        yield TALL[0], fields
+def _valid_sizes(rank: int, make: Callable[[Shape], Case]) -> tuple[Shape, Shape]:
+    """Small sizes that the op takes, and what each axis must be a multiple of."""
+    errors: list[ValueError] = []
+
+    def takes(small: Shape, steps: Sequence[int]) -> bool:
+        try:
+            make(tuple(size * step for size, step in zip(small, steps, strict=True)))
+        except ValueError as error:
+            errors.append(error)
+            return False
+        return True
+
+    for small in ((*_SMALL_SIZES[: rank - 1], 37), (*[3] * (rank - 1), 37), (3,) * rank):
+        for step in _STEPS:
+            if takes(small, steps := [step] * rank):
+                for axis in range(rank):
+                    steps[axis] = next(
+                        s for s in _STEPS if takes(small, [*steps[:axis], s, *steps[axis + 1 :]])
+                    )
+                return small, tuple(steps)
+    raise errors[0]
 
 
-def each_type(choices: Sequence[Choice], **fields: Any) -> Iterator[tuple[Choice, Fields]]:
-    return cover(choices, [fields], each=len(choices))
+def _named(pattern: Pattern) -> Fields:
+    return {"data": pattern.__name__}
 
 
 def cover(
-    choices: Sequence[Choice], forms: Sequence[Mapping[str, Any]], each: int
+    choices: Sequence[Choice], forms: Sequence[Mapping[str, Any]], each: int | None = None
 ) -> Iterator[tuple[Choice, Fields]]:
-    """Every form in every type meets `each` of the choices, one from each stretch of the list.
-    The picks shift from one to the next."""
+    """Every form in every type meets `each` of the choices, one from each stretch of the list, or
+    all of them. The picks shift from one to the next."""
+    count = min(each or len(choices), len(choices))
     for turn, fields in _turns(forms):
-        for part in range(each):
-            stretch = choices[part * len(choices) // each : (part + 1) * len(choices) // each]
+        for part in range(count):
+            stretch = choices[part * len(choices) // count : (part + 1) * len(choices) // count]
             yield stretch[(turn + part) % len(stretch)], fields
 
 
 def _turns(forms: Sequence[Mapping[str, Any]]) -> Iterator[tuple[int, Fields]]:
     """Each form in each type, with a number that moves on with either."""
-    for (step, form), (shift, dtype) in itertools.product(enumerate(forms), enumerate(DTYPES)):
+    for (step, form), (shift, dtype) in itertools.product(enumerate(forms), enumerate(FLOAT_TYPES)):
         yield step + shift, {"dtype": dtype, **form}

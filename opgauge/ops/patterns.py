@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opgauge.tensor.dtypes import ElementType
+from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array
 
 
@@ -19,7 +19,7 @@ class Patch:
     """The columns of the tile."""
     cols: int
     """The length of a whole row."""
-    dtype: ElementType
+    type: StorageType
     seed: int
     rng: np.random.Generator
 
@@ -73,10 +73,6 @@ Pattern = Callable[[Patch], Array]
 """Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
 
 
-def named(*patterns: Pattern) -> dict[str, Pattern]:
-    return {pattern.__name__: pattern for pattern in patterns}
-
-
 def mixture(*parts: Pattern) -> Pattern:
     def mixed(patch: Patch) -> Array:
         outer, width, inner = patch.shape
@@ -87,7 +83,6 @@ def mixture(*parts: Pattern) -> Pattern:
                 rows[chosen] = part(replace(patch, row=own_row[chosen]))
         return rows.reshape(outer, inner, width).swapaxes(1, 2)
 
-    mixed.__doc__ = f"Rows of {', '.join(named(*parts))}, in turn."
     return mixed
 
 
@@ -111,4 +106,39 @@ def dirty_padding(patch: Patch) -> Array:
     return patch.normal()
 
 
-COMMON_PATTERNS = named(normal, uniform, integers)
+def positive(patch: Patch) -> Array:
+    """Values from 1/64 to 64, for roots, logarithms and divisors; integers from 1 to 100."""
+    return np.exp2(patch.uniform(-6, 6))
+
+
+def wide(patch: Patch) -> Array:
+    """Either sign and sizes from 1/1000 to 200, where exp overflows; integers of all their bits."""
+    return patch.signs() * np.exp(patch.uniform(np.log(1e-3), np.log(200)))
+
+
+def special(patch: Patch) -> Array:
+    """Standard normal values, a quarter of them replaced by NaN, an infinity or a zero."""
+    odd = patch.rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], patch.shape)
+    return np.where(patch.uniform(0, 1) < 0.25, odd, patch.normal())
+
+
+def weights(patch: Patch) -> Array:
+    """Sizes from 0.5 to 1.5, an eighth of them negative, as for a norm's gamma."""
+    return patch.uniform(0.5, 1.5) * np.where(patch.uniform(0, 1) < 0.125, -1, 1)
+
+
+def offsets(patch: Patch) -> Array:
+    """Uniform values between -0.5 and 0.5, as for a norm's beta."""
+    return patch.uniform(-0.5, 0.5)
+
+
+def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
+    """What the pattern of this name means for an integer tensor. Indices stay `below` a size."""
+    lowest, highest = patch.type.range
+    ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
+    low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
+    return patch.rng.integers(max(low, lowest), min(high, highest), patch.shape, endpoint=True)
+
+
+PLAIN = (normal, uniform, integers, positive, wide, special, weights, offsets, dirty_padding)
+"""Those that fill every input alike."""

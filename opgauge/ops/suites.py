@@ -1,9 +1,22 @@
 """Named sets of cases. Each op supplies its share."""
 
-from functools import cache
+import itertools
+import json
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
 
+from pydantic import ValidationError
+
+from opgauge.base import limits
 from opgauge.base.errors import BadInput
-from opgauge.ops import OPS, AnyCase, parse_case
+from opgauge.base.validation import explain
+from opgauge.ops import OPS, op_of, parse_case
+from opgauge.ops.case import Case
+from opgauge.ops.coverage import Coverage, Drafts, cover
+from opgauge.ops.op_file import Fields, OpFile, read_op
 
 DESCRIPTIONS = {
     "smoke": "A few small cases of each op: does the device work at all?",
@@ -13,36 +26,91 @@ DESCRIPTIONS = {
     "huge": "Tensors past 2^31 elements, for 32-bit index arithmetic. Needs 18 GB on the device.",
 }
 
-_HEADLINE_FIELDS: list[dict[str, object]] = [
-    {"op": "layernorm", "shape": [32768, 768], "dtype": "f16"},
-    {"op": "layernorm", "shape": [8192, 4096], "dtype": "f16"},
-    {"op": "layernorm", "shape": [8192, 4096]},
-    {"op": "layernorm", "shape": [16384, 1023], "dtype": "f16"},
-    {"op": "layernorm", "shape": [262144, 96], "dtype": "f16"},
-    {"op": "layernorm", "shape": [8192, 4096], "dtype": "f16", "rms": True},
-    {"op": "layernorm", "shape": [8192, 4096], "dtype": "f16", "residual": True},
-    {"op": "layernorm", "shape": [2, 320, 64, 64], "dtype": "f16", "group": 32, "affine": False},
-    {"op": "splitgelu", "shape": [2, 4096, 2560], "dtype": "f16", "bias": True},
-    {"op": "splitgelu", "shape": [16, 1024, 5120], "bias": True},
-    {"op": "argmax", "shape": [1, 151936]},
-    {"op": "argmax", "shape": [256, 128256], "dtype": "f16"},
-    {"op": "argmax", "shape": [32768, 1000]},
-    {"op": "argmax", "shape": [8, 21, 512, 512], "axis": 1},
-]
-HEADLINE = [parse_case(fields) for fields in _HEADLINE_FIELDS]
-"""The cases that docs/performance.md reports. They open the `models` suite."""
+# A case that follows from an op is left out where its tensors would outgrow this.
+_MOST_ELEMENTS = 1 << 24
+_MOST_LISTED = 1000
 
 
-def expand(name: str, op: str | None = None) -> list[AnyCase]:
-    """The suite's cases, or those of one op."""
+def expand(
+    name: str, op: str | OpFile | None = None, settings: Fields | None = None, builtin: bool = True
+) -> list[Case]:
+    """The suite's cases, or those of one op. Each has the fields of `settings`, where a list
+    stands for each of its values. `builtin` adds the forms that only the built-ins meet unasked."""
     if name not in DESCRIPTIONS:
         raise BadInput(f"{name!r} is none of {', '.join(DESCRIPTIONS)}", "suite")
-    cases = HEADLINE if name == "models" else []
-    shares = [case for each in OPS if op in (None, each) for case in _share(name, each)]
-    return [case for case in cases if op in (None, case.op)] + shares
+    ops = [op_of(each) if isinstance(each, str) else each for each in ([op] if op else OPS)]
+    chosen = [json.dumps(each, default=str) for each in combinations(settings or {})]
+    cases: list[Case] = []
+    for each, fields in itertools.product(ops, chosen):
+        share = _share(name, each.text, fields, builtin)
+        if len(share) * len(chosen) > limits.CASES_PER_JOB:
+            raise BadInput(f"the lists give more than {limits.CASES_PER_JOB} cases", "set")
+        cases += share
+    return list({case.key(): case for case in cases}.values()) if len(chosen) > 1 else cases
 
 
-@cache
-def _share(name: str, op: str) -> list[AnyCase]:
-    cases = map(parse_case, OPS[op].suite(name))
+def combinations(fields: Mapping[str, Any]) -> list[Fields]:
+    """A list stands for each of its values, also in `dtypes`."""
+    choices = {}
+    for name, value in fields.items():
+        if name == "dtypes" and isinstance(value, dict):
+            value = combinations(value)
+        choices[name] = value if isinstance(value, list) and name != "shape" else [value]
+    if not 0 < math.prod(map(len, choices.values())) <= limits.COMBINATIONS:
+        raise BadInput(f"the lists must give from 1 to {limits.COMBINATIONS} combinations", "set")
+    return [dict(zip(choices, each, strict=True)) for each in itertools.product(*choices.values())]
+
+
+@lru_cache(64)
+def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[Case]:
+    op, settings = read_op(op_text), json.loads(settings_text)
+    is_ours = op.name in OPS and OPS[op.name].definition.text == op_text
+    named: Fields = {"op": op.name, "op_file": None if is_ours else op.meaning}
+
+    def make(shape: object, fields: Fields) -> Case:
+        return parse_case(named | fields | {"shape": shape} | settings)
+
+    cases: list[Case] = []
+    try:
+        if op.reference and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
+            for draft in _derived(name, op, Coverage(op, lambda shape: make(shape, {})), builtin):
+                with suppress(ValidationError):
+                    case = make(*draft)
+                    is_small = sum(x.size for x in case.tensor_specs().values()) <= _MOST_ELEMENTS
+                    cases += [case] if is_small else []
+        listed = _listed(getattr(op.suites, name), name == "conformance")
+        if len(entries := list(itertools.islice(listed, _MOST_LISTED + 1))) > _MOST_LISTED:
+            raise BadInput(f"may list {_MOST_LISTED} cases", f"suites.{name}")
+        for shape, fields in entries:
+            parse_case(named | fields | {"shape": shape})
+            with suppress(ValidationError):
+                cases.append(make(shape, fields))
+    except ValidationError as error:
+        raise explain(error.errors(), Case, {})[0] from None
     return list({case.key(): case for case in cases}.values())
+
+
+def _derived(name: str, op: OpFile, coverage: Coverage, builtin: bool) -> Drafts:
+    if name == "smoke":
+        return coverage.smoke()
+    defaults = {name: field.default for name, field in op.fields.items()}
+    forms, lesser = (
+        [form for entry in entries for form in combinations(entry) if defaults | form != defaults]
+        for entries in (op.suites.forms, op.suites.builtin_forms if builtin else [])
+    )
+    if len(forms) + len(lesser) > limits.COMBINATIONS:
+        raise BadInput(f"may give {limits.COMBINATIONS} forms", "suites.forms")
+    return coverage.conformance(forms, lesser)
+
+
+def _listed(entries: Iterable[Fields], in_each_type: bool) -> Iterator[tuple[object, Fields]]:
+    for entry in entries:
+        fields = dict(entry)
+        shapes = fields.pop("shapes") if "shapes" in fields else [fields.pop("shape", None)]
+        each = fields.pop("each", None)
+        if not isinstance(shapes, list) or not isinstance(each, int | None):
+            raise BadInput("shapes is a list of shapes, and each a whole number", "suites")
+        if in_each_type and "dtype" not in fields:
+            yield from cover(shapes, combinations(fields), each)
+        else:
+            yield from itertools.product(shapes, combinations(fields))

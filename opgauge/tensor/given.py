@@ -1,9 +1,7 @@
 """Tensors that a user supplies: nested lists, .npy files and raw bytes."""
 
 import io
-import itertools
 import math
-import operator
 import reprlib
 from collections.abc import Callable
 from tokenize import TokenError
@@ -14,7 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from opgauge.base.errors import BadInput
 from opgauge.base.models import Request
-from opgauge.tensor.spec import Array, TensorSpec, tiles
+from opgauge.tensor.spec import Array, TensorSpec, is_reshape, tiles
 
 ReadBlob = Callable[[str], bytes]
 
@@ -68,7 +66,7 @@ def read_tensor(value: list[Any] | bytes, spec: TensorSpec, field: str) -> Array
     """An input comes back in its storage type, and expected values as precise as they came."""
     try:
         values = np.array(value, np.float64) if isinstance(value, list) else _decode(value, spec)
-        if not _is_reshape(values.shape, spec.shape):
+        if not is_reshape(values.shape, spec.shape):
             raise ValueError(
                 f"got {values.size} elements in the shape {list(values.shape)}, but the tensor "
                 f"has {spec.size} in the shape {list(spec.shape)}"
@@ -92,19 +90,12 @@ def _decode(blob: bytes, spec: TensorSpec) -> Array:
         values: Array = np.load(io.BytesIO(blob), allow_pickle=False)
     except (ValueError, EOFError, MemoryError, OverflowError, SyntaxError, TokenError) as error:
         raise ValueError(f"the .npy file cannot be read: {error}") from None
-    # NumPy has no name for bfloat16, and saves it as two opaque bytes.
-    if spec.dtype == "bf16" and values.dtype == np.dtype("V2"):
+    # NumPy saves a type that it has no name for as opaque bytes.
+    if spec.numpy_type.kind == "V" and values.dtype == np.dtype(f"V{spec.numpy_type.itemsize}"):
         return values.view(spec.numpy_type)
     if values.dtype.kind not in "fiu":
         raise ValueError(f"the .npy file holds {values.dtype}, not real numbers")
     return values
-
-
-def _is_reshape(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
-    """Whether one shape only merges neighbouring dimensions of the other, as a flat list does.
-    A transposed tensor has the right size too, and must not get through."""
-    cuts, other = ({1, *itertools.accumulate(shape, operator.mul)} for shape in (given, wanted))
-    return math.prod(given) == math.prod(wanted) and (cuts <= other or other <= cuts)
 
 
 def _store(values: Array, spec: TensorSpec) -> Array:

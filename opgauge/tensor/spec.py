@@ -2,18 +2,18 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge.base.models import AnyLetterCase
-from opgauge.tensor.dtypes import NUMPY_TYPES, ElementType
+from opgauge.tensor.dtypes import TYPES, ElementType
 
 Array = NDArray[Any]
-Layout = Annotated[Literal["plain", "nc4hw4"], AnyLetterCase]
+LAYOUTS = ("plain", "nc4hw4")
 Where = tuple[slice, ...]
 Folded = tuple[int, int, int]
 """(outer, dim, inner): a tensor seen as `outer * inner` rows of `dim` columns."""
@@ -30,15 +30,15 @@ class TensorSpec:
     shape: tuple[int, ...]
     dtype: ElementType
     role: Literal["input", "output"]
-    layout: Layout = "plain"
+    layout: str = "plain"
 
     @property
     def numpy_type(self) -> np.dtype[Any]:
-        return NUMPY_TYPES[self.dtype]
+        return TYPES[self.dtype].numpy
 
     @property
     def is_float(self) -> bool:
-        return self.dtype not in ("i32", "u32")
+        return TYPES[self.dtype].is_float
 
     @property
     def size(self) -> int:
@@ -70,15 +70,11 @@ def spans(length: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
 
 
-def bands(folded: Folded) -> Iterator[list[Where]]:
-    """Cut an (outer, dim, inner) array for a reduction over `dim`. A band holds whole rows, as one
-    tile or, where the rows are very wide, as several from left to right."""
-    outer, dim, inner = folded
-    # Rows that lie side by side are taken together, or each would drag in a cache line an element.
-    rows = max(TILE // dim, min(inner, 256))
-    for across, along in tiles((outer, inner), rows):
-        count = (across.stop - across.start) * (along.stop - along.start)
-        yield [(across, columns, along) for columns in spans(dim, max(TILE // count, 1))]
+def is_reshape(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether one shape only merges neighbouring dimensions of the other, as a flat list does.
+    A transposed tensor has the right size too, and must not get through."""
+    cuts, other = ({1, *itertools.accumulate(shape, operator.mul)} for shape in (given, wanted))
+    return math.prod(given) == math.prod(wanted) and (cuts <= other or other <= cuts)
 
 
 def widen(stored: Array) -> Array:

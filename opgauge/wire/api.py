@@ -53,6 +53,9 @@ class OpInfo(Answer):
     description: str
     case_schema: dict[str, Any]
     """The JSON Schema of this op's cases."""
+    builtin: bool = True
+    op_file: dict[str, Any] = Field(default_factory=dict)
+    """Its axes, fields, tensors and formulas."""
 
 
 class SuiteInfo(Answer):

@@ -1,16 +1,19 @@
 """A job, as submitted and as answered."""
 
 from datetime import datetime
-from typing import Annotated, Generic, Literal, Self, TypeVar
+from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import Answer, AnyLetterCase, Request
 from opgauge.kernel.manifest import Manifest
-from opgauge.ops import OPS, AnyCase
+from opgauge.ops import AnyCase
+from opgauge.ops.case import Case
+from opgauge.wire import job_cases
 from opgauge.wire.device import DeviceSelector
+from opgauge.wire.job_cases import SuitePart
 from opgauge.wire.timing import CacheMode, TuneLevel
 from opgauge.wire.verdict import Verdict
 
@@ -45,9 +48,12 @@ class RunOptions(Request):
 
 
 class JobSpec(RunOptions):
+    set: dict[str, Any] = Field(default_factory=dict, max_length=64)
+    """Fields for the suite's cases, and defaults for other cases. A list means each value."""
     cases: list[AnyCase] = Field(default_factory=list, max_length=limits.CASES_PER_JOB)
     suite: SuiteName | None = None
     """With a kernel, the suite's cases for that op."""
+    only: SuitePart = SuitePart()
     devices: DeviceSelector = DeviceSelector()
     """Of those that match, one of each distinct model, back end and driver runs the job."""
     labels: dict[LabelName, LabelValue] = Field(default_factory=dict, max_length=limits.LABELS)
@@ -56,16 +62,21 @@ class JobSpec(RunOptions):
     deadline_s: float = Field(default=86_400, gt=0, le=30 * 86_400)
     """Cases still open this long after submission are `lost`."""
 
+    @field_validator("cases", mode="before")
+    @classmethod
+    def _completed(cls, cases: object, info: ValidationInfo) -> object:
+        kernel = info.data.get("kernel")
+        settings = job_cases.settings_of(kernel, info.data.get("set", {}))
+        return job_cases.completed(cases, kernel, settings)
+
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
         if not self.cases and self.suite is None:
             raise ValueError("a job needs cases, a suite, or both")
+        job_cases.require_one_op(
+            dict(zip(("kernel", "against"), self.manifests, strict=False)), self.cases
+        )
         for kernel in self.manifests:
-            if kernel.op not in OPS:
-                raise ValueError(f"kernel op {kernel.op!r} is none of {', '.join(OPS)}")
-            for index, case in enumerate(self.cases):
-                if case.op != kernel.op:
-                    raise ValueError(f"cases.{index} is {case.op}, but the kernel is {kernel.op}")
             if self.devices.backend not in (None, kernel.backend):
                 raise ValueError(
                     f"devices.backend is {self.devices.backend}, but the kernel is {kernel.backend}"
@@ -77,12 +88,27 @@ class JobSpec(RunOptions):
     @model_validator(mode="after")
     def _has_a_kernel_for_each_case(self) -> Self:
         if self.kernel is None or self.against == "builtin":
-            for index, case in enumerate(self.cases):
+            suite = self.suite_cases()[:1] if self.only.op_file or self.kernel else []
+            for index, case in enumerate([*self.cases, *suite]):
                 try:
                     case.check_own_kernel()
                 except BadInput as error:
                     raise BadInput(error.message, f"cases.{index}.{error.field}") from None
         return self
+
+    def suite_cases(self) -> list[Case]:
+        if self.suite is None:
+            return []
+        kernel = next(iter(self.manifests), None)
+        settings = job_cases.settings_of(self.kernel, self.set)
+        return job_cases.of_suite(self.suite, self.only, kernel, settings)
+
+    def as_sent(self) -> dict[str, Any]:
+        """Defaults stay out, so that a service which is older than this client takes the job."""
+        settings = job_cases.settings_of(self.kernel, self.set)
+        cases = [job_cases.as_sent(case, settings) for case in self.cases]
+        fields = self.model_dump(mode="json", exclude_defaults=True, exclude={"cases"})
+        return fields | {"cases": cases}
 
     @property
     def options(self) -> RunOptions:

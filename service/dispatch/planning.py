@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
-from opgauge.ops import AnyCase, suites
+from opgauge.ops import AnyCase
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.device import DeviceSelector
 from opgauge.wire.job import JobSpec
@@ -68,12 +68,9 @@ def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> JobPlan:
 
 
 def _suite_cases(spec: JobSpec) -> list[AnyCase]:
-    if spec.suite is None:
-        return []
-    op = spec.manifests[0].op if spec.manifests else None
-    cases = suites.expand(spec.suite, op)
+    cases = spec.suite_cases()
     if not cases and not spec.cases:
-        raise BadInput(f"{spec.suite} has no cases for {op}", "suite")
+        raise BadInput(f"{spec.suite} has no cases of that op and type", "suite")
     return cases
 
 

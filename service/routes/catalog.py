@@ -1,16 +1,20 @@
 """What a job can ask for: devices, ops and suites."""
 
-import inspect
 from collections import Counter
-from functools import cache
+from functools import cache, lru_cache
 from typing import get_args
 
 from fastapi import APIRouter
 
-from opgauge.ops import OPS, suites
-from opgauge.service.routes.common import Reads, Running
+from opgauge.ops import OPS, suites, users_model
+from opgauge.ops.case import Case
+from opgauge.ops.op_file import read_op
+from opgauge.service.routes.common import Reads, Running, Store
+from opgauge.service.store import cases
 from opgauge.wire.api import DeviceStatus, OpInfo, SuiteInfo
 from opgauge.wire.job import Page, SuiteName
+
+_MOST_USERS_OPS = 200
 
 router = APIRouter(tags=["catalog"], dependencies=[Reads])
 
@@ -22,15 +26,21 @@ def list_devices(service: Running) -> Page[DeviceStatus]:
 
 
 @router.get("/ops")
-@cache
-def list_ops() -> Page[OpInfo]:
-    return Page[OpInfo](
-        items=[
-            OpInfo(
-                name=name, description=inspect.getdoc(op) or "", case_schema=op.model_json_schema()
-            )
-            for name, op in OPS.items()
-        ]
+def list_ops(db: Store) -> Page[OpInfo]:
+    """The built-in ops, and then the latest that users' jobs have brought."""
+    own = [users_model(read_op(table)) for table in cases.users_ops(db, _MOST_USERS_OPS)]
+    return Page[OpInfo](items=list(map(_described, [*OPS.values(), *own])))
+
+
+@lru_cache(512)
+def _described(model: type[Case]) -> OpInfo:
+    op = model.definition
+    return OpInfo(
+        name=op.name,
+        description=op.about,
+        case_schema=model.model_json_schema(),
+        builtin=model in OPS.values(),
+        op_file=op.meaning,
     )
 
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import PlainTextResponse
 
-from opgauge.formula.export import kernel_files
 from opgauge.formula.generate import SOURCE_NAME
+from opgauge.kernels.export import kernel_files
 from opgauge.service.routes.common import Reads, Store
 from opgauge.service.store import specs
 

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, bindparam, select
 
 from opgauge.base.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
-from opgauge.service.store.database import add_missing
-from opgauge.service.store.tables import cases
+from opgauge.service.store.columns import now
+from opgauge.service.store.database import Database, add_missing
+from opgauge.service.store.tables import cases, ops
 
 _BY_KEYS = select(cases).where(cases.c.key.in_(bindparam("keys")))
 
@@ -22,6 +23,20 @@ def family_key(case: AnyCase) -> str:
 def save(connection: Connection, by_key: Mapping[str, AnyCase]) -> None:
     rows = [{"key": key, "body": case.brief()} for key, case in by_key.items()]
     add_missing(connection, cases, rows)
+    own = {fingerprint(c.op_file): c.op_file for c in by_key.values() if c.op_file is not None}
+    add_missing(
+        connection,
+        ops,
+        [{"key": k, "name": op["name"], "body": op, "created_at": now()} for k, op in own.items()],
+    )
+
+
+def users_ops(db: Database, most: int) -> list[dict[str, Any]]:
+    """The op files that jobs have brought, the newest first."""
+    with db.read() as connection:
+        return list(
+            connection.scalars(select(ops.c.body).order_by(ops.c.created_at.desc()).limit(most))
+        )
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, AnyCase]:

@@ -5,15 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from opgauge.base.validation import validate
-from opgauge.ops.extra_fuse import ExtraFuse
+from opgauge.check.reference import reference
+from tests.support.cases import ExtraFuse
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "extra-fuse"
 
 
-def fused(shape, reference, fields=None, /, **tensors):
-    """`reference` is the expression of `y`, or one for each output."""
-    reference = {"y": reference} if isinstance(reference, str) else reference
-    case = {"shape": shape, "reference": reference, "tensors": tensors}
+def fused(shape, formulas, fields=None, /, **tensors):
+    """`formulas` is the expression of `y`, or one for each output."""
+    formulas = {"y": formulas} if isinstance(formulas, str) else formulas
+    case = {"shape": shape, "reference": formulas, "tensors": tensors}
     return validate(ExtraFuse, case | (fields or {}))
 
 
@@ -27,7 +28,7 @@ def worked_out(case, inputs):
         for name, spec in specs.items()
         if spec.role == "output"
     }
-    for piece in case.reference(stored):
+    for piece in reference(case, stored):
         for block in piece():
             wanted, bound = outputs[block.output].reshape(2, *block.view)
             assert (bound[block.where] == -1).all(), "an element is covered twice"

@@ -65,7 +65,7 @@ def layernorm(case, memory, moments=two_pass, finish=divided, store=store, rerea
         stored = load(memory, "sum")
     inner = math.prod(case.shape[2:]) if case.layout == "nc4hw4" else 1
     first, second = (
-        (stored if step in reread else x).reshape(-1, case.cols, inner)
+        (stored if step in reread else x).reshape(-1, case.variables()["cols"], inner)
         for step in ("moments", "finish")
     )
     mean, variance = (F(0), serial_mean(first * first)) if case.rms else moments(first)

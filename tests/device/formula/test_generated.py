@@ -94,7 +94,7 @@ def test_integers_at_their_edges(worker, device):
 
 def test_the_suites_pass(worker, device):
     cases = [*suites.expand("smoke", "extra-fuse"), *suites.expand("conformance", "extra-fuse")]
-    assert len({case.own_kernel(device.backend).hash for case in cases}) <= 15
+    assert len({case.generated_kernel(device.backend).hash for case in cases}) <= 15
     assert failures(worker, device, cases) == []
 
 
@@ -114,7 +114,7 @@ def test_operands_of_one_element(worker, device):
 def test_other_tunings_are_right(worker, device, local, vectors):
     case = fused([51, 5, 37], "x * row + index(0)", {"dtype": "f16"}, x={}, row={"shape": [37]})
     choice = Choice(variant="0", config={"L": local, "VECTORS": vectors})
-    tunings = {case.own_kernel(device.backend).hash: choice}
+    tunings = {case.generated_kernel(device.backend).hash: choice}
     (outcome,) = run_cases(worker, device, [case], tunings=tunings)
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
 
@@ -122,7 +122,7 @@ def test_other_tunings_are_right(worker, device, local, vectors):
 def test_more_work_groups_than_a_row_of_the_grid_holds(worker, vulkan):
     case = fused([65_536 * 256 + 5], "index()", y={"dtype": "i32"})
     choice = Choice(variant="0", config={"L": 64, "VECTORS": 1})
-    tunings = {case.own_kernel("vulkan").hash: choice}
+    tunings = {case.generated_kernel("vulkan").hash: choice}
     (outcome,) = run_cases(worker, vulkan, [case], tunings=tunings)
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
 

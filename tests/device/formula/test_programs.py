@@ -10,7 +10,7 @@ from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
 from opgauge.files import load_job
 from opgauge.files.documents import read_document
-from opgauge.ops.extra_fuse import ExtraFuse
+from tests.support.cases import ExtraFuse
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
 from tests.support.fused import EXAMPLES, fused

@@ -84,8 +84,11 @@ def test_a_job_with_programs_only_has_no_source():
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"reference": {"y": "softmax(x)"}}, r"reference\.y: it takes a max along an axis"),
-        ({"reference": {"y": "cumsum(x, 0)"}}, "cumsum along an axis.*give the case a program"),
+        (
+            {"reference": {"y": "softmax(x)"}},
+            r"reference\.y: it takes a max, and a kernel is generated only",
+        ),
+        ({"reference": {"y": "cumsum(x, 0)"}}, "cumsum.*give the case a program"),
         (
             {"reference": {"y": "x", "z": "1"}, "tensors": {"x": {}, "z": {"shape": [3]}}},
             r"reference\.z: it gives 3 and y gives 2x3",
@@ -102,13 +105,13 @@ def test_what_cannot_be_generated_is_refused_with_the_reason(fields, words):
 
 def test_a_references_comment_stays_a_comment():
     case = fused([4], "x # \\\n # ??/\r #error\u2028\x0c#error\n", x={})
-    source = case.own_kernel("opencl").files["fused.c"]
+    source = case.generated_kernel("opencl").files["fused.c"]
     assert source.splitlines()[1:3] == ["//   y = x / error error", "//"]
 
 
 def test_hip_sources_compile_for_amd(tmp_path):
     require("hipcc")
-    for name, text in random_case(2).own_kernel("hip").files.items():
+    for name, text in random_case(2).generated_kernel("hip").files.items():
         (tmp_path / name).write_text(text)
     source = tmp_path / "both.hip"
     source.write_text(f'#include "fused.c"\n#include "{EXAMPLES / "dequantise.hip"}"\n')

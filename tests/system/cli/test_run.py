@@ -69,7 +69,7 @@ def test_exit_status(runner, verdict, status):
         ("--op layernorm --shape 4x8 --set rsm=true", "rsm: no such field; did you mean rms?"),
         ("--op layernorm --shape 4x8 --set rms", "'rms' is not of the form NAME=VALUE"),
         ("--op layernorm --shape 4x8 --dtype f64", "--dtype: should be 'f32', 'f16' or 'bf16'"),
-        ("--suite smoke --set rms=true", "--set: describes the case that --shape makes"),
+        ("--suite smoke --op argmax --set rms=true", "rms: no such field"),
         ("--suite smok", "--suite: should be"),
         ("--suite smoke --timeout 0", "--timeout: should be greater than 0"),
         ("--suite smoke --backend metal", "--backend: should be 'opencl', 'vulkan' or 'hip'"),

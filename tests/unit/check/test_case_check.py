@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from opgauge.check import CaseCheck
-from opgauge.ops import ArgMax, LayerNorm, SplitGelu
 from opgauge.tensor.spec import TILE
+from tests.support.cases import ArgMax, LayerNorm, SplitGelu
 from tests.support.fused import fused
 from tests.support.host_memory import HostMemory, examine, no_blobs
 from tests.support.numpy_kernels import check, kernel_for, load
@@ -299,7 +299,7 @@ def test_reuse_computes_no_reference_and_reads_little_but_the_output(monkeypatch
     bench, sizes = Bench(LARGE), []
     read = bench.memory.read
     bench.memory.read = lambda *request: (sizes.append(request[2].size), read(*request))
-    monkeypatch.delattr(SplitGelu, "_gate")
+    monkeypatch.delattr("opgauge.formula.evaluate.pieces")
     assert bench.examine(kernel_for(LARGE)).problems == []
     assert sum(sizes) < 1.5 * bench.memory["y"].nbytes
 

@@ -5,7 +5,7 @@ import pytest
 
 from opgauge.check import fault_signature, shrink
 from opgauge.check.faults import SHRINK_TRIES
-from opgauge.ops import ArgMax, LayerNorm, SplitGelu
+from tests.support.cases import ArgMax, LayerNorm, SplitGelu, cols_of
 from tests.support.host_memory import examine
 from tests.support.numpy_kernels import kernel_for
 
@@ -15,7 +15,7 @@ from tests.support.numpy_kernels import kernel_for
     [
         (
             LayerNorm(shape=(8, 197, 1027), dtype="f16", rms=True, seed=9),
-            lambda case: case.cols > 4 and case.cols % 4,
+            lambda case: cols_of(case) > 4 and cols_of(case) % 4,
             LayerNorm(shape=(1, 1, 7)),
         ),
         (
@@ -70,7 +70,7 @@ def signature(case, where, value):
 
 def test_one_bug_has_one_signature_at_any_size_and_type():
     cases = [LayerNorm(shape=(5, 3)), LayerNorm(shape=(9, 1027), dtype="f16", rms=True)]
-    assert len({signature(case, np.s_[:, case.cols & ~3 :], 99) for case in cases}) == 1
+    assert len({signature(case, np.s_[:, cols_of(case) & ~3 :], 99) for case in cases}) == 1
 
 
 def test_other_causes_have_other_signatures():

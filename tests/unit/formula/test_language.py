@@ -7,6 +7,7 @@ import pytest
 from scipy import special
 
 from opgauge.base.errors import BadInput
+from opgauge.check.reference import reference
 from opgauge.formula.parser import FUNCTION_NAMES
 from tests.support.fused import fused, worked_out
 
@@ -70,6 +71,20 @@ VALUES = {
     ),
     "cumsum(cumsum(x, axis=0), -1)": X.cumsum(0).cumsum(-1),
     "softmax(x) + log_softmax(w, 0)": special.softmax(X, -1) + special.log_softmax(W, 0),
+    "x[1, ::-2, 1:4] + w[..., 0][:2, None, 3]": X[1, ::-2, 1:4] + W[..., 0][:2, None, 3],
+    "(x + w)[:, -1, ::3]": (X + W)[:, -1, ::3],
+    "reshape(x * 2, (6, -1)) + reshape(w, [10, 6]).T": (X * 2).reshape(6, -1) + W.reshape(10, 6).T,
+    "transpose(x, (1, 2, 0)) + swapaxes(transpose(w), 0, 1)": X.transpose(1, 2, 0)
+    + W.T.swapaxes(0, 1),
+    "concat([x, i, w[:, :1] * 2], 1)": np.concatenate([X, I, W[:, :1] * 2], 1),
+    "stack([x, w], -1)": np.stack([X, W], -1),
+    "take(x, abs(i[0]) % 4, 1)": np.take(X, abs(I[0]) % 4, 1),
+    "(b * 2)[i % 5] + x[:, j[0, :, 0] % 4]": (B * 2)[I % 5] + X[:, J[0, :, 0] % 4],
+    "take_along_axis(w, argtopk(x, 2))": np.take_along_axis(W, np.argsort(-X)[..., :2], -1),
+    "topk(x, 3, axis=1, largest=False)": np.sort(X, 1)[:, :3],
+    "argmax(x, 1) + argmin(w, axis=1) + argmax(p)": X.argmax(1) + W.argmin(1) + P.argmax(),
+    "x @ w.T + matmul(w, b)[..., None]": X @ W.swapaxes(1, 2) + (W @ B)[..., None],
+    "i8(i * 9) @ u8(j[0]).T": (I * 9).astype(np.int8).astype(int) @ (J[0] % 256).T,
     "logsumexp(x, 1)": special.logsumexp(X, 1),
     **{f"{f}(x, axis=1)": getattr(np, f)(X, axis=1) for f in ("prod", "min", "amax", "std")},
     **{
@@ -103,6 +118,27 @@ def test_blocks_do_not_show(shape, axis):
 
 
 @pytest.mark.parametrize(
+    ("text", "function"),
+    [
+        ("reshape(x + 1, (700, 300))[::3, 5:]", lambda x: (x + 1).reshape(700, 300)[::3, 5:]),
+        (
+            "sum(reshape(x + 1, (7, 3, -1)).T, 0)",
+            lambda x: (x + 1).reshape(7, 3, -1).swapaxes(1, 2).sum(0),
+        ),
+        ("concat([-x[:, 350:], x[:, :350]], -1)", lambda x: np.hstack([-x[:, 350:], x[:, :350]])),
+        ("softmax(x @ x.T / 99) @ x", lambda x: special.softmax(x @ x.T / 99, -1) @ x),
+        ("argtopk(reshape(x, (2, -1)), 9)", lambda x: np.argsort(-x.reshape(2, -1))[:, :9]),
+        ("var(x) + var(x, 0)", lambda x: x.var() + x.var(0)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_blocks_do_not_show_through_moves(text, function):
+    x = np.random.default_rng(1).standard_normal((300, 700)).astype(np.float32).astype(np.float64)
+    wanted, _ = worked_out(fused(x.shape, text, x={}), {"x": x})["y"]
+    np.testing.assert_allclose(wanted, function(x), atol=1e-10)
+
+
+@pytest.mark.parametrize(
     ("text", "declared", "shape"),
     [
         ("b * 2", None, (3, 4, 5)),
@@ -131,15 +167,25 @@ def test_an_output_may_read_another():
         ("np.exp(x)", "drop the prefix np. and write exp"),
         ("x.sum(0)", r"write sum\(x\)"),
         ("x.__class__", "attribute access"),
-        ("__import__('os')", "is not a number"),
+        ("__import__('os')", "is not a function"),
         ("open(x)", "open is not a function"),
         ("import os", "not an expression"),
         ("(lambda: x)()", "not allowed"),
         ("[x for x in x]", "not allowed"),
         ("(z := x)", "not allowed"),
         ("exp(*x)", "not allowed"),
-        ("x[0]", "cannot be indexed"),
-        ("x @ w", "there is no @"),
+        ("x + 'a'", "is not a number"),
+        ("x[3]", "out of range for 3 items"),
+        ("x[2:1]", "is empty"),
+        ("x[::0]", "cannot be zero"),
+        ("x[0, 0, 0, 0]", "takes an index an axis"),
+        ("x[w]", "must be integers"),
+        ("reshape(x, (7, -1))", "cannot take the shape"),
+        ("transpose(x, (0, 1))", "needs all 3 axes"),
+        ("concat([x, b])", "cannot be joined"),
+        ("topk(x, 6)", "the axis has 5"),
+        ("argmax(x, ties='all')", "ties is one of"),
+        ("x @ w", "3x4x5 @ 3x4x5 do not fit"),
         ("x is w", "the comparisons are"),
         ("", "is empty"),
         ("x +", "not an expression"),
@@ -161,7 +207,7 @@ def test_an_output_may_read_another():
         ("sum(x, dim=1)", r"sum\(x, axis, keepdims\)"),
         ("sum(x, 3)", "axis 3 is out of range"),
         ("sum(x, (1, -2))", "twice"),
-        ("sum(x, 0.5)", "axis must be a whole number"),
+        ("sum(x, 0.5)", "must be a whole number"),
         ("cumsum(x)", "one axis"),
         ("max(x, 0)", "could mean two things"),
         ("x - mean(x, -1)", "3x4x5 and 3x4 do not broadcast.*keepdims"),
@@ -190,8 +236,8 @@ def test_refusal_names_the_reference_and_the_cause(text, words):
     ("shape", "text", "tensors", "words"),
     [
         ([10**6], "sum(a * b)", {"a": {"shape": [10**6, 1]}, "b": {}}, "operations"),
-        ([10**9], "cumsum(x)", {"x": {}}, "values at once"),
-        ([2, 10**8], "sum(x, 0)", {"x": {}}, "values at once"),
+        ([10**9], "cumsum(x)", {"x": {}}, "a cumsum may run over"),
+        ([10**5, 10**5], "sum(x @ x)", {"x": {}}, "operations"),
         ([4], "x", {"x": {}, "y": {"shape": [5]}}, "gives 4, but tensors.y.shape is 5"),
         ([4], "1", {"lambda": {}}, "reserved word"),
         ([4], "x", {"x": {"data": "odd"}}, "tensors.x.data"),
@@ -215,7 +261,7 @@ def test_memory_does_not_follow_the_tensors():
     x = np.ones((512, 8192), np.float16)
     case = fused(x.shape, "softmax(x) + sum(x)", x={})
     tracemalloc.start()
-    blocks = sum(len(list(piece())) for piece in case.reference({"x": x}))
+    blocks = sum(len(list(piece())) for piece in reference(case, {"x": x}))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert blocks > 1

@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 import pytest
 
-from opgauge.ops import ArgMax, suites
+from opgauge.ops import suites
+from tests.support.cases import ArgMax
 from tests.support.host_memory import examine, uncaught
 from tests.support.numpy_kernels import F, load
 
@@ -31,6 +32,10 @@ def accepted(row, **fields):
         (["nan", 2, -3, -3], {"mode": "min"}, [2]),
         (["inf", "nan", "nan"], {"nan": "propagate"}, [1]),
         (["-inf", "nan", "nan"], {"nan": "propagate", "mode": "min", "ties": "any"}, [1, 2]),
+        ([0, 1, 1, "nan"], {"ties": "last"}, [2]),
+        (["nan", 1, "nan"], {"ties": "last", "nan": "propagate"}, [2]),
+        ([0, 1, "nan"], {"nan": "any"}, [0, 1, 2]),
+        ([0, 1, 1], {"nan": "any"}, [1]),
         (["nan", "nan"], {}, [0]),
         (["nan", "nan"], {"ties": "any"}, [0]),
         (["nan", "-inf", "-inf"], {}, [1]),
@@ -53,7 +58,8 @@ def test_values_tie_as_stored():
 
 def test_expected_indices_replace_the_reference():
     assert accepted([5, 1, 1], expected={"y": [1]}) == [1]
-    assert accepted([5, 1, 1], expected={"y": [1]}, ties="any") == [1, 2]
+    assert accepted([5, 1, 1], expected={"y": [1]}, ties="any") == [1]
+    assert accepted([5, 1, 5], expected={"y": [2]}, ties="any") == [0, 2]
 
 
 def first_best(x):
@@ -107,7 +113,9 @@ def test_the_suite_catches_each_bug_in_a_kernel_of_one_form(dtype, mode, strided
     ]
 
     def kernel(search, case, memory):
-        x = load(memory, "x").reshape(case.folded("x")) * F(1 if mode == "max" else -1)
+        x = load(memory, "x").reshape(case.computation.data.folded("x")) * F(
+            1 if mode == "max" else -1
+        )
         memory["y"].reshape(len(x), -1)[...] = search(x)
 
     assert uncaught(cases, {bug: partial(kernel, search) for bug, search in BUGS.items()}) == []

@@ -8,10 +8,11 @@ import pytest
 
 from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
-from opgauge.ops import LayerNorm, parse_case
+from opgauge.ops import parse_case
 from opgauge.tensor.given import read_tensor
 from opgauge.tensor.spec import TensorSpec
 from opgauge.wire.job import JobSpec
+from tests.support.cases import LayerNorm
 
 NORM = {"op": "layernorm", "shape": [2, 3]}
 
@@ -29,7 +30,8 @@ NORM = {"op": "layernorm", "shape": [2, 3]}
         (NORM | {"shape": [2**20, 2**20]}, "shape", "the limit is"),
         (NORM | {"shape": [2, 0]}, "shape", "greater than or equal to 1"),
         (NORM | {"eps": -1}, "eps", "greater than or equal to 0"),
-        (NORM | {"data": "sweep"}, "data", "large_mean"),
+        (NORM | {"data": "swept"}, "data", "large_mean"),
+        (NORM | {"dtypes": {"w": "f16"}}, "dtypes", "w is none of x, r, gamma"),
         (NORM | {"inputs": {"r": [1]}}, "inputs", "no input 'r'; it has x, gamma, beta"),
         (NORM | {"inputs": {"x": [1, 2]}}, "inputs.x", "got 2 elements"),
         (NORM | {"inputs": {"x": [[1, 2], [3, 4], [5, 6]]}}, "inputs.x", "shape [3, 2]"),

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import erf, erfc
 
-from opgauge.ops import SplitGelu
+from tests.support.cases import SplitGelu
 from tests.support.numpy_kernels import (
     F,
     check,

@@ -6,7 +6,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgauge.ops import LayerNorm, suites
+from opgauge.ops import suites
+from tests.support.cases import LayerNorm, cols_of
 from tests.support.host_memory import uncaught
 from tests.support.numpy_kernels import (
     F,
@@ -193,10 +194,10 @@ WRONG = {
     },
 }
 PATHS = {
-    "narrow": lambda case: case.cols <= 128,
-    "wide": lambda case: case.cols > 1024,
-    "aligned": lambda case: case.cols % 64 == 0,
-    "odd": lambda case: case.cols % 2,
+    "narrow": lambda case: cols_of(case) <= 128,
+    "wide": lambda case: cols_of(case) > 1024,
+    "aligned": lambda case: cols_of(case) % 64 == 0,
+    "odd": lambda case: cols_of(case) % 2,
 }
 
 
@@ -222,7 +223,9 @@ def test_the_suite_catches_a_mean_that_loses_a_little_of_a_very_wide_row(dtype):
         return partial(layernorm, moments=moments)
 
     suite = suites.expand("conformance", "layernorm")
-    cases = [case for case in suite if case.dtype == dtype and case.cols > 20_000 and not case.rms]
+    cases = [
+        case for case in suite if case.dtype == dtype and cols_of(case) > 20_000 and not case.rms
+    ]
     bugs = {"tail": mean_up_to(lambda cols: cols & ~3), "16 bits": mean_up_to(lambda _: 1 << 16)}
     assert uncaught(cases, bugs) == []
 

@@ -8,8 +8,9 @@ from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
 from opgauge.check.inputs import generate
-from opgauge.ops import ArgMax, LayerNorm, SplitGelu
+from opgauge.check.reference import reference
 from opgauge.tensor.spec import TILE
+from tests.support.cases import ArgMax, LayerNorm, SplitGelu
 
 
 def onnx(op, *inputs, outputs=1, **attributes):
@@ -30,7 +31,7 @@ def evaluate(case):
     inputs = {n: generate(case, n, spec, 1) for n, spec in specs.items() if spec.role == "input"}
     outputs = {n: np.zeros(spec.shape) for n, spec in specs.items() if spec.role == "output"}
     times = {name: np.zeros(values.shape, int) for name, values in outputs.items()}
-    for piece in case.reference(inputs):
+    for piece in reference(case, inputs):
         for block in piece():
             outputs[block.output].reshape(block.view)[block.where] = block.wanted
             times[block.output].reshape(block.view)[block.where] += 1

@@ -11,7 +11,7 @@ import pytest
 from opgauge.base.errors import BadInput
 from opgauge.check.inputs import generate
 from opgauge.ops import OPS, parse_case, suites
-from opgauge.tensor.precision import FORMATS
+from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 from opgauge.tensor.spec import TILE
 from tests.support.numpy_kernels import check
 
@@ -23,8 +23,13 @@ FORM_FIELDS = {
 each_op = pytest.mark.parametrize("op", FORM_FIELDS)
 
 
+def patterns_of(op):
+    directed = suites.expand("smoke", op)[0].computation.data.directed
+    return ["normal", "uniform", "integers", "mixed", *(each.__name__ for each in directed)]
+
+
 def rows_and_cols(case):
-    outer, cols, inner = case.folded("x" if case.op == "argmax" else "y")
+    outer, cols, inner = case.computation.data.folded("x" if case.op == "argmax" else "y")
     return outer * inner, cols
 
 
@@ -50,7 +55,7 @@ def test_a_kernel_of_one_form_and_type_meets_every_kind_of_size(op):
 
 
 @pytest.mark.parametrize("op", ["layernorm", "argmax"])
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
 def test_every_count_of_padding_lanes_is_met_and_poisoned(op, dtype):
     packed = [
         case
@@ -86,12 +91,12 @@ def values_of(case, seed=0):
 
 
 @each_op
-@pytest.mark.parametrize("dtype", FORMATS)
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
 def test_patterns_fit_their_type_at_any_shape(op, dtype):
-    for data, shape in itertools.product(OPS[op].patterns, ([2], [50, 2], [3, 20, 66])):
+    for data, shape in itertools.product(patterns_of(op), ([2], [50, 2], [3, 20, 66])):
         values = values_of(parse_case({"op": op, "shape": shape, "dtype": dtype, "data": data}))
         sizes = np.abs(values[values != 0])
-        assert not (sizes < FORMATS[dtype].tiny).any(), data
+        assert not (sizes < TYPES[dtype].tiny).any(), data
         assert op == "argmax" or np.isfinite(values).all(), data
 
 
@@ -111,5 +116,5 @@ def test_a_row_that_spans_tiles_has_one_winner():
 @each_op
 def test_the_manual_names_every_field_and_pattern(op):
     manual = (Path(__file__).parents[3] / "docs" / "ops.md").read_text()
-    names = [*OPS[op].model_fields, *OPS[op].patterns]
+    names = [*OPS[op].model_fields, *patterns_of(op)]
     assert [name for name in names if f"`{name}`" not in manual] == []

@@ -3,8 +3,6 @@
 import tomlkit
 
 from opgauge.base.errors import BadInput
-from opgauge.ops import suites
-from opgauge.ops.extra_fuse import ExtraFuse
 from opgauge.wire.job import JobSpec
 
 MANIFEST_NAME = "fused.toml"
@@ -12,21 +10,22 @@ MANIFEST_NAME = "fused.toml"
 
 def kernel_files(job: JobSpec, index: int | None, field: str) -> dict[str, str]:
     """For the case at `index`, which `field` gave; left out, for the first that has any."""
-    op = job.manifests[0].op if job.manifests else None
-    cases = [*job.cases, *(suites.expand(job.suite, op) if job.suite else ())]
+    cases = [*job.cases, *job.suite_cases()]
     generated = {
         place: case
         for place, case in enumerate(cases)
-        if isinstance(case, ExtraFuse) and case.program is None
+        if (case.op == "extra-fuse" or case.op_file) and not case.has_custom_code
     }
     if not generated:
-        raise BadInput("a kernel is generated only for extra-fuse without a program; no case is")
+        raise BadInput(
+            "a kernel is generated only for your own op, or for extra-fuse without a program"
+        )
     if index is not None and index not in generated:
         raise BadInput(
             f"case {index} has no generated kernel; the first that has one is {min(generated)}",
             field,
         )
     # The source is the same on every back end, and a manifest that names none runs on any.
-    manifest = generated[min(generated) if index is None else index].own_kernel("opencl")
+    manifest = generated[min(generated) if index is None else index].generated_kernel("opencl")
     fields = manifest.model_dump(mode="json", exclude_defaults=True, exclude={"backend", "files"})
     return manifest.files | {MANIFEST_NAME: tomlkit.dumps(fields)}

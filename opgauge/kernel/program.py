@@ -1,4 +1,4 @@
-"""A program that a case carries, with its binding table, and the manifest that launches it."""
+"""The short form of a manifest that an extra-fuse case carries: one program and its bindings."""
 
 import base64
 from collections import Counter
@@ -10,6 +10,7 @@ from pydantic import Base64Bytes, Field, model_validator
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import Backend, Request
+from opgauge.base.validation import validate
 from opgauge.kernel.manifest import Binding, FileName, Identifier, Manifest, is_source_text
 from opgauge.kernel.plan import bound_argument
 from opgauge.kernel.spirv import reflect
@@ -65,9 +66,6 @@ class CaseProgram(Request):
             raise ValueError(
                 f"{self.languages[0]} holds no source; the service opens no paths, so send the text"
             )
-        size = len(self.spirv or source) + sum(map(len, self.files.values()))
-        if size > limits.SOURCE_BYTES:
-            raise ValueError(f"the sources hold {size} bytes; the limit is {limits.SOURCE_BYTES}")
         if self.global_size is None and self.group_count is None:
             raise ValueError("a program needs global_size (threads) or group_count (work groups)")
         if self.backend != "vulkan" and self.group_count and not self.local_size:
@@ -89,6 +87,7 @@ class CaseProgram(Request):
         if self.spirv is not None:
             shader = reflect(self.spirv, self.entry)
             shader.check_interface([bound_argument(item) for item in self.bindings])
+        self.manifest("extra-fuse")
         return self
 
     def require_tensors(self, specs: Mapping[str, TensorSpec]) -> None:
@@ -120,7 +119,7 @@ class CaseProgram(Request):
                 launch["local"] = _TUNABLES
                 variant |= _local_size_search(self.global_size)
         fields = {"name": self.entry, "op": op, "backend": self.backend, "files": self.files}
-        return Manifest.model_validate(fields | {"variant": [variant]})
+        return validate(Manifest, fields | {"variant": [variant]})
 
 
 def _local_size_search(global_size: tuple[int, ...]) -> dict[str, Any]:

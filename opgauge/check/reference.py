@@ -1,0 +1,67 @@
+"""What each output should be, a block at a time."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from opgauge.formula import evaluate
+from opgauge.formula.estimate import ULP, Arithmetic
+from opgauge.ops.case import Case
+from opgauge.tensor.spec import Array, Where, tiles, widen
+
+# With no expression to derive a bound from, an output is held to about five decimal digits.
+_SHARE_OF_EXPECTED = 32 * ULP
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """The reference for `output.reshape(view)[where]`, and how far an honest kernel may be."""
+
+    output: str
+    view: tuple[int, ...]
+    where: Where
+    wanted: Array
+    """Float64, in the shape of the block."""
+    bound: Array | float = 0.0
+    """The error of the arithmetic; the checker adds the rounding of the storage type.
+    Infinity accepts any value that was written."""
+    also_right: Callable[[Array], Array] | None = None
+    """Given what the kernel wrote, the elements that pass whatever the bound."""
+
+
+Piece = Callable[[], Iterable[Expectation]]
+
+
+def reference(case: Case, tensors: Mapping[str, Array]) -> Iterator[Piece]:
+    """Independent pieces of work, small in memory, that cover every output element once.
+    `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
+    formulas = case.computation.formulas.outputs
+    for piece in evaluate.pieces(formulas, tensors, Arithmetic.of(case.arithmetic, case.dtype)):
+        yield partial(_derived, piece)
+    for name in sorted(case.expected.keys() - {formula.name for formula in formulas}):
+        values = tensors[name].reshape(-1)
+        share = _SHARE_OF_EXPECTED if case.tensor_specs()[name].is_float else 0.0
+        total = sum(float(_size(widen(values[tile])).sum()) for tile in tiles(values.shape))
+        for tile in tiles(values.shape):
+            yield partial(_as_given, name, values, tile, share, total / values.size)
+
+
+def _derived(piece: evaluate.Piece) -> Iterator[Expectation]:
+    for formula, where, found in piece():
+        extent = [span.stop - span.start for span in where]
+        wanted = np.broadcast_to(found.value, extent).astype(np.float64, copy=False)
+        bound = 0.0 if found.also_right else found.error
+        yield Expectation(formula.name, formula.frame, where, wanted, bound, found.also_right)
+
+
+def _as_given(
+    name: str, values: Array, tile: Where, share: float, typical: float
+) -> Iterator[Expectation]:
+    wanted = widen(values[tile])
+    yield Expectation(name, values.shape, tile, wanted, share * (_size(wanted) + typical))
+
+
+def _size(values: Array) -> Array:
+    return np.where(np.isfinite(values), np.abs(values), 0.0)

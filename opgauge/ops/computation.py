@@ -1,0 +1,138 @@
+"""An op at one shape and one set of fields: its sizes, its tensors and its formulas."""
+
+import math
+import re
+from collections.abc import Mapping
+from functools import cached_property, lru_cache
+from typing import Any
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.formula.evaluate import require_bounded_cost
+from opgauge.formula.formulas import Declared, Formulas
+from opgauge.formula.graph import Shape
+from opgauge.kernel.expressions import Scope
+from opgauge.ops.data import Data
+from opgauge.ops.op_file import OpFile, Tensor, read_op
+from opgauge.tensor.spec import LAYOUTS, TensorSpec
+
+Pairs = tuple[tuple[str, Any], ...]
+
+_AS_THE_CASE = Tensor()
+
+
+class Computation:
+    """Raises BadInput where the case does not fit the op. `stated` are outputs that have values
+    in place of a formula."""
+
+    def __init__(
+        self, op: OpFile, shape: Shape, fields: Mapping[str, Any], stated: tuple[str, ...]
+    ) -> None:
+        self._op, self._shape, self._fields = op, shape, fields
+        given = _axes(op, shape)
+        self._scope = Scope({**fields, **given, "shape": shape}, op.sizes)
+        for index, rule in enumerate(op.require):
+            if not self._scope.evaluate(rule.that, f"require.{index}"):
+                message = rule.message or f"{op.name} requires {rule.that}"
+                raise BadInput(re.sub(r"\{(.+?)\}", self._fill_in, message), rule.field)
+        self.sizes: dict[str, Any] = {name: given[name] for name in given if name not in op.sizes}
+        self.sizes |= {name: self._scope.evaluate(name, f"sizes.{name}") for name in op.sizes}
+        self._view = self._whole_numbers(tuple(op.axes), "axes") if op.axes else shape
+
+        written = [*stated, *op.reference]
+        names = [*(name for name in op.tensors if name not in written), *written]
+        declared = {name: op.tensors.get(name, _AS_THE_CASE) for name in names}
+        if unknown := dict(fields["dtypes"]).keys() - declared.keys():
+            raise BadInput(f"{min(unknown)} is none of {', '.join(declared)}", "dtypes")
+        self._tensors = {
+            name: x
+            for name, x in declared.items()
+            if self._scope.evaluate(x.when, f"tensors.{name}.when")
+        }
+        if not self._tensors.keys() & written:
+            raise BadInput('must name each output, as in y = "x * 2"', "reference")
+        self._seen = {name: self._as_formulas_see(name, x) for name, x in self._tensors.items()}
+        self.specs = {name: self._spec(name, name in written) for name in self._tensors}
+
+    @cached_property
+    def formulas(self) -> Formulas:
+        names = {name: self._fields[name] for name in self._op.fields} | self.sizes
+        return Formulas(self._view, self._seen, names, self._op.let, fills_shape=not self._op.axes)
+
+    @cached_property
+    def data(self) -> Data:
+        views = {name: x.shape for name, x in self._seen.items() if x.shape}
+        views |= {formula.name: formula.frame for formula in self.formulas.outputs}
+        own = {name: x.data for name, x in self._tensors.items() if x.data}
+        return Data(self.formulas, self.specs, views, own, is_named=bool(self._op.axes))
+
+    def dtype_of(self, tensor: str) -> str:
+        """Also of a tensor that this case lacks."""
+        declared = self._op.tensors.get(tensor, _AS_THE_CASE).dtype or self._fields["dtype"]
+        return self.specs[tensor].dtype if tensor in self.specs else str(declared)
+
+    def require_bounded_cost(self) -> None:
+        require_bounded_cost(self.formulas.outputs, sum(x.size for x in self.specs.values()))
+
+    def _fill_in(self, braces: re.Match[str]) -> str:
+        return str(self._scope.evaluate(braces[1], "require.message"))[:100]
+
+    def _whole_numbers(self, sizes: tuple[int | str, ...] | str, field: str) -> Shape:
+        if isinstance(sizes, str):
+            found = self._scope.evaluate(sizes, field)
+        else:
+            found = tuple(self._scope.evaluate(size, field) for size in sizes)
+        if not isinstance(found, tuple) or not all(type(n) is int and n > 0 for n in found):
+            raise BadInput(f"gives {found}, not a list of whole numbers from 1 up", field)
+        return found
+
+    def _as_formulas_see(self, name: str, x: Tensor) -> Declared:
+        text, shape = self._op.reference.get(name), None
+        if x.shape is not None:
+            shape = self._whole_numbers(x.shape, f"tensors.{name}.shape")
+        if x.shape == "shape" or (shape is None and text is None):
+            shape = self._view
+        dtype = dict(self._fields["dtypes"]).get(name, x.dtype)
+        may_be_integer = bool(self._op.axes) and dtype is None and shape is None
+        return Declared(dtype or self._fields["dtype"], shape, text, may_be_integer)
+
+    def _spec(self, name: str, is_output: bool) -> TensorSpec:
+        x, seen = self._tensors[name], self._seen[name]
+        shape, dtype = seen.shape, seen.dtype
+        if shape is None:
+            shape, dtype = next((f.shape, f.dtype) for f in self.formulas.outputs if f.name == name)
+        # What was folded for the formulas is whole again for users and kernels.
+        if x.shape in (None, "shape") and shape == self._view:
+            if math.prod(shape) != math.prod(self._shape):
+                raise BadInput(f"the axes {shape} do not hold the case's shape", f"tensors.{name}")
+            shape = self._shape
+        elif isinstance(x.shape, tuple) and x.shape[0] in self._op.axes[:1] - self._op.sizes.keys():
+            shape = self._shape[: len(self._shape) - len(self._op.axes) + 1] + shape[1:] or (1,)
+
+        layout = self._fields.get(x.layout or "", x.layout or "plain")
+        if layout not in LAYOUTS:
+            raise BadInput(f"{layout!r} is none of {', '.join(LAYOUTS)}", f"tensors.{name}.layout")
+        if layout != "plain" and len(shape) < 2:
+            raise BadInput(f"{layout} needs a shape of two or more dimensions", "layout")
+        if (size := math.prod(shape)) > limits.TENSOR_ELEMENTS:
+            raise BadInput(
+                f"{name} has {size} elements; the limit is {limits.TENSOR_ELEMENTS}", "shape"
+            )
+        return TensorSpec(shape, dtype, "output" if is_output else "input", layout)
+
+
+def _axes(op: OpFile, shape: Shape) -> dict[str, int]:
+    """Those that the shape gives."""
+    if op.sizes.keys() >= set(op.axes):
+        return {}
+    leading = len(shape) - len(op.axes) + 1
+    if leading < 0:
+        raise BadInput(f"{op.name} needs a size for each of {', '.join(op.axes)}", "shape")
+    return dict(zip(op.axes, (math.prod(shape[:leading]), *shape[leading:]), strict=True))
+
+
+@lru_cache(4096)
+def computation_of(
+    op_text: str, shape: Shape, fields: Pairs, stated: tuple[str, ...]
+) -> Computation:
+    return Computation(read_op(op_text), shape, dict(fields), stated)

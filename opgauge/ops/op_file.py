@@ -1,0 +1,155 @@
+"""What an op file holds. docs/ops.md teaches it."""
+
+import json
+import keyword
+from functools import cached_property, lru_cache
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
+from opgauge.base.models import AnyLetterCase, Request
+from opgauge.base.validation import validate
+from opgauge.kernel.manifest import Expression
+from opgauge.ops.data import PatternName
+from opgauge.tensor.dtypes import ElementType
+
+
+def _not_reserved(name: str) -> str:
+    if keyword.iskeyword(name) or name == "device":
+        raise ValueError(f"{name} is a reserved word, and can name nothing")
+    return name
+
+
+def _short_for(key: str) -> BeforeValidator:
+    return BeforeValidator(
+        lambda given: given if isinstance(given, dict | Request) else {key: given}
+    )
+
+
+_NAME = (Field(max_length=64), AfterValidator(_not_reserved))
+_FEW: Any = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
+SizeName = Annotated[str, Field(pattern=r"^_?[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
+Size = Annotated[int, Field(ge=1)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+Fields = dict[str, Any]
+Entries = Annotated[tuple[Annotated[Fields, _short_for("shape")], ...], Field(max_length=256)]
+_WITHOUT_EFFECT: Any = {"about": True, "suites": True, "fields": {"__all__": {"about"}}}
+
+
+class OpField(Request):
+    """A field of the op's cases. It has the type of its default."""
+
+    default: bool | int | float | str
+    values: list[str] = Field(default_factory=list, max_length=64)
+    """What a text may be."""
+    min: float | None = None
+    max: float | None = None
+    about: str | None = None
+
+    @model_validator(mode="after")
+    def _lists_its_choices(self) -> Self:
+        if isinstance(self.default, str) and self.default not in self.values:
+            raise ValueError(
+                f"a text needs its choices, as in {{ default = {self.default!r}, values = [...] }}"
+            )
+        return self
+
+
+class Tensor(Request):
+    """A declared tensor. What is left out follows the case."""
+
+    shape: (
+        Annotated[tuple[Size | str, ...], Field(min_length=1, max_length=limits.RANK)] | str | None
+    ) = None
+    """Sizes, or expressions of them. An output that has none takes its reference's."""
+    dtype: ElementType | None = None
+    data: PatternName | None = None
+    when: Expression = True
+    """The cases that have this tensor."""
+    layout: str | None = None
+    """A layout's name, or the field that holds one."""
+
+
+class Requirement(Request):
+    that: Expression
+    field: str = "shape"
+    """The field of the case to blame."""
+    message: str | None = None
+    """May hold expressions in braces."""
+
+
+class Suites(Request):
+    """An entry is a case without its op. A list stands for each of its values, and `shapes` for
+    several shapes, of which `each` picks some for every type and combination."""
+
+    smoke: Entries = ()
+    conformance: Entries = ()
+    """Added to the cases that follow from the op."""
+    models: Entries = ()
+    huge: Entries = ()
+    forms: Entries = ()
+    """The combinations of fields that every kernel meets, besides the default one."""
+    builtin_forms: Entries = ()
+    """Those that only the built-in kernels meet unasked."""
+    cycle: dict[Name, list[float]] = _FEW
+    """Values that the forms' cases take in turn."""
+
+
+class OpFile(Request):
+    name: Annotated[str, AnyLetterCase, Field(pattern=r"^[a-z][\w.-]*$", max_length=64)]
+    about: str = ""
+    axes: list[SizeName] = Field(default_factory=list, max_length=limits.RANK)
+    """A case's shape gives them in order, and further leading sizes fold into the first."""
+    fields: dict[Name, Annotated[OpField, _short_for("default")]] = _FEW
+    sizes: dict[SizeName, Expression] = _FEW
+    """Derived from the shape and the fields. One may take the place of an axis."""
+    require: list[Annotated[Requirement, _short_for("that")]] = Field(
+        default_factory=list, max_length=64
+    )
+    tensors: dict[Name, Tensor] = _FEW
+    let: dict[Name, Text] = _FEW
+    reference: dict[Name, Text] = _FEW
+    data: PatternName = "normal"
+    """The pattern of a case that names none."""
+    suites: Suites = Suites()
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if len(self.text) > limits.OP_FILE_CHARS:
+            raise ValueError(f"an op may have {limits.OP_FILE_CHARS} characters")
+        sizes = [*self.axes, *self.sizes.keys() - self.axes]
+        values = [*sizes, *self.let, *self.tensors.keys() | self.reference.keys()]
+        for names in ([*values, "shape", "dtype"], [*sizes, *self.let, *self.fields]):
+            if twice := [name for name in names if names.count(name) > 1]:
+                raise ValueError(f"{twice[0]} names two things")
+        return self
+
+    @cached_property
+    def text(self) -> str:
+        """Stands for the op as the key of a cache."""
+        return self.model_dump_json(exclude_defaults=True)
+
+    @cached_property
+    def meaning(self) -> Fields:
+        """What a case carries: all that bears on its results."""
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=_WITHOUT_EFFECT)
+
+    @cached_property
+    def core_text(self) -> str:
+        return json.dumps(self.meaning)
+
+
+def read_op(given: object) -> OpFile:
+    """From an op file's table, or from its `text`."""
+    try:
+        return _read(given if isinstance(given, str) else json.dumps(given))
+    except TypeError as error:
+        raise BadInput(str(error)) from None
+
+
+@lru_cache(512)
+def _read(text: str) -> OpFile:
+    return validate(OpFile, json.loads(text))

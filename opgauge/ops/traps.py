@@ -1,0 +1,205 @@
+"""Input patterns for the known traps of each kind of primitive."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opgauge.ops.patterns import Patch, Pattern, normal
+from opgauge.tensor.spec import Array
+
+
+def varied_rows(patch: Patch) -> Array:
+    """Each row has its own mean, slope and scale, so statistics of the wrong elements show."""
+    mean, slope, scale = (patch.row_random(draw).astype(np.float32) for draw in range(3))
+    values: Array = (patch.col / patch.cols - 0.5).astype(np.float32) * (4 * slope - 2)
+    values += patch.normal()
+    values += 2 * mean - 1
+    values *= 0.25 + 4 * scale**2
+    return values
+
+
+def large_mean(patch: Patch) -> Array:
+    """A mean far above the spread, as far as the type can resolve. Breaks one-pass variance."""
+    top = min(30_000, 1.5 / patch.type.epsilon)
+    mean = patch.by_row(top, -top / 3, top / 10, -top, top / 30) * (1 - patch.row_random(0) / 4)
+    # In 16 bits, a spread of 0.16 leaves a row constant but for a few elements one step away.
+    values: Array = patch.normal() * patch.by_row(0.16, 1, 0.3) + np.round(mean)
+    return values
+
+
+def tiny_variance(patch: Patch) -> Array:
+    """Variances from 1e-4 down to 1e-14 (1e-7 in f16), where eps decides the result."""
+    least = max(5 * patch.type.tiny, 1e-7)
+    return patch.normal() * patch.by_row(3e-3, least, 1e-2, 10 * least, 1e-3)
+
+
+def large_values(patch: Patch) -> Array:
+    """Values from the hundreds to 1e9 (30,000 in f16), whose squares and sums overflow f16."""
+    top = min(0.45 * patch.type.largest, 1e9)
+    values: Array = patch.uniform(-1, 1) * patch.by_row(1e4, top, 400) + patch.by_row(2e4, 0, 0)
+    return values
+
+
+def constant(patch: Patch) -> Array:
+    """Rows of one value, 0 among them: only eps keeps the result finite."""
+    return patch.by_row(0, 2, 8 * patch.row_random(0) - 4)
+
+
+def outliers(patch: Patch) -> Array:
+    """One element a row, mostly at an end, outweighs the rest: the statistics must include it."""
+    place = patch.edge_col()
+    # A sound way to a variance in one pass is to shift the row by its first element, so that one
+    # is only as large as it must be to show.
+    spike = np.where(place, 8 * math.sqrt(patch.cols), max(patch.cols / 512, 3))
+    spike = np.minimum(spike, 20_000) * patch.by_row(1, -1)
+    return np.where(patch.col == place, spike, patch.normal())
+
+
+def ramp(patch: Patch) -> Array:
+    """Rows that rise or fall, so that every part of a row has another mean."""
+    return patch.by_row(8, -8) * (patch.col / patch.cols - patch.row_random(0)) + patch.normal() / 4
+
+
+def _halves(patch: Patch, left: Array, right: Array) -> Array:
+    return np.where(patch.col < patch.cols // 2, left, right)
+
+
+def sweep(patch: Patch) -> Array:
+    """Gates spread evenly from -6 to 6, where the forms of GELU and their constants differ."""
+    return _halves(patch, patch.signs() * patch.uniform(0.5, 2), patch.uniform(-6, 6))
+
+
+def far_from_zero(patch: Patch) -> Array:
+    """Gates of either sign from 4 to 60,000, where exponentials and cubes overflow."""
+    gates = patch.signs() * (4 + 60_000 * patch.uniform(0, 1) ** 8)
+    return _halves(patch, patch.uniform(-1, 1), gates)
+
+
+def near_zero(patch: Patch) -> Array:
+    """Gates from 1e-4 to 0.1 against large left halves, where a cut-off or f16 arithmetic shows."""
+    gates = patch.signs() * (1e-4 + 0.1 * patch.uniform(0, 1) ** 4)
+    return _halves(patch, patch.uniform(-60_000, 60_000), gates)
+
+
+# These are written for the largest element. For the smallest, their values are negated.
+
+
+def planted(patch: Patch) -> Array:
+    """One clear winner a row, mostly at an end, so that indices reach the top of their range."""
+    return np.where(patch.col == patch.edge_col(), 10, patch.normal())
+
+
+def diagonal(patch: Patch) -> Array:
+    """The winner moves one column to the left with each row, so no column can be left out."""
+    return np.where(patch.col == (-1 - patch.row) % patch.cols, 10, patch.normal())
+
+
+def negative(patch: Patch) -> Array:
+    """Every value is below 0; in some rows far below, down to the lowest of the type."""
+    lowest = -patch.type.largest
+    far = lowest * patch.uniform(0.5, 1)
+    return patch.by_row(-1 - np.abs(patch.normal()), far, patch.uniform(-60_000, -20_000), lowest)
+
+
+def ties(patch: Patch) -> Array:
+    """The extreme comes twice, from 1 to 4,096 columns apart, or often, or fills the row."""
+    first = patch.random_col(0)
+    near = first + 1 + patch.random_col(1) % 3
+    strided = first + (1 << (patch.row_random(2) * 13).astype(np.int64))
+    second = patch.by_row(patch.random_col(3), near, strided, patch.cols - 1) % patch.cols
+    twice = np.where((patch.col == first) | (patch.col == second), 10, patch.normal())
+    often = patch.rng.integers(-2, 3, patch.shape)
+    return patch.by_row(twice, twice, twice, often, twice, twice, 1.5)
+
+
+def near_ties(patch: Patch) -> Array:
+    """The winner leads by one step of the type, or ties as -0 with +0."""
+    step = patch.type.epsilon
+    close = 1 + step * np.where(
+        patch.col == patch.edge_col(), 4, patch.rng.integers(0, 4, patch.shape)
+    )
+    zeros = np.where(patch.col < patch.random_col(2), -1.0, patch.signs() * 0.0)
+    return patch.by_row(close, zeros, close - 2 - 8 * step)
+
+
+def infinities(patch: Patch) -> Array:
+    """Rows of -inf, masked rows with a few finite values, and rows with +inf."""
+    chosen = patch.col == patch.edge_col()
+    some = patch.uniform(0, 1) < 0.1
+    return patch.by_row(
+        -np.inf,
+        np.where(chosen, -patch.type.largest, -np.inf),
+        np.where(some, patch.normal(), -np.inf),
+        np.where(chosen | (some & (patch.col > patch.random_col(2))), np.inf, patch.normal()),
+    )
+
+
+def nans(patch: Patch) -> Array:
+    """Rows of NaN, NaN first, NaN of either sign here and there, and one number among NaN."""
+    chosen = patch.col == patch.edge_col()
+    nan = np.copysign(np.nan, patch.signs())
+    return patch.by_row(
+        nan,
+        np.where(patch.col == 0, nan, patch.normal()),
+        np.where(patch.uniform(0, 1) < 0.3, nan, patch.normal()),
+        np.where(chosen, -np.inf, nan),
+        np.where(chosen, nan, np.where(patch.col == patch.random_col(2), np.inf, patch.normal())),
+        np.where(chosen, patch.normal(), nan),
+    )
+
+
+def masked(patch: Patch) -> Array:
+    """Rows that begin, end or are strewn with -inf, or hold one number among it."""
+    kept, col = patch.edge_col(), patch.col
+    hidden = patch.by_row(col < kept, col > kept, patch.uniform(0, 1) < 0.5, 1, col < kept) > 0
+    return np.where(hidden & (col != kept), -np.inf, patch.normal())
+
+
+def large_rows(patch: Patch) -> Array:
+    """Rows far above or below 0, or spread over hundreds: `exp` overflows or vanishes unless the
+    row's largest value is taken out first."""
+    values: Array = patch.normal() * patch.by_row(1, 1, 100, 4, 4) + patch.by_row(
+        120, -120, 0, 1e4, -1e4
+    )
+    return values
+
+
+@dataclass(frozen=True)
+class Family:
+    """The patterns for the tensors that these functions are applied to."""
+
+    functions: tuple[str, ...]
+    patterns: tuple[Pattern, ...]
+    narrow: Pattern
+    """What shows a lost or misplaced element best, in a narrow row and in a wide one."""
+    wide: Pattern
+
+
+NORMS = Family(
+    ("mean", "var", "std"),
+    (varied_rows, large_mean, tiny_variance, large_values, constant, outliers, ramp),
+    varied_rows,
+    outliers,
+)
+SOFTMAXES = Family(
+    ("softmax", "log_softmax", "logsumexp"),
+    (large_rows, masked, planted, constant),
+    normal,
+    planted,
+)
+RANKINGS = Family(
+    ("argmax", "argmin", "topk", "argtopk"),
+    (planted, negative, ties, near_ties, infinities, nans),
+    diagonal,
+    planted,
+)
+EXTREMES = Family(("max", "min"), (planted, negative, ties, near_ties), diagonal, planted)
+SUMS = Family(("sum", "cumsum"), (varied_rows, outliers, ramp), varied_rows, outliers)
+GATES = Family(
+    ("gelu", "gelu_tanh", "quick_gelu", "silu", "sigmoid", "tanh", "erf", "softplus", "mish"),
+    (sweep, far_from_zero, near_zero),
+    sweep,
+    sweep,
+)
+FAMILIES = (NORMS, SOFTMAXES, RANKINGS, EXTREMES, SUMS, GATES)
