@@ -45,6 +45,11 @@ def accepted_gap(missing: Missing, reason: str) -> str:
 def notes(results: Sequence[JudgedResult], comparison: Comparison | None) -> Iterator[str]:
     if comparison:
         yield from _on_the_baseline(comparison)
+        if comparison.joins_baseline and any(result.standing == "slower" for result in results):
+            yield (
+                "To accept the slowdown, commit a change to the kernel (a comment will do), "
+                "or run once with a wider --threshold."
+            )
     yield from _counted(
         "Lost through a fault of the host, not of the kernel",
         [f"{wording.device_title(r.device)}: {r.reason}" for r in results if r.verdict == "lost"],
