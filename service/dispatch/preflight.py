@@ -23,7 +23,8 @@ _BUDGET_SECONDS = 3
 # An upload is checked whole, in memory.
 _ONE_UPLOAD_AT_A_TIME = threading.Lock()
 
-Check = Callable[[], None]
+Check = Callable[[float], None]
+"""Takes the time at which to give up."""
 
 
 def check(db: Database, plan: JobPlan) -> None:
@@ -31,7 +32,7 @@ def check(db: Database, plan: JobPlan) -> None:
     for checks in (_kernel_checks(plan), _upload_checks(db, plan)):
         give_up_at = time.monotonic() + _BUDGET_SECONDS
         for one in checks:
-            one()
+            one(give_up_at)
             if time.monotonic() > give_up_at:
                 break
 
@@ -61,18 +62,25 @@ def _kernel_checks(plan: JobPlan) -> Iterator[Check]:
 
 def _most_varied_first(cases: list[AnyCase]) -> Iterator[tuple[int, AnyCase]]:
     """Each piece of work once. A manifest branches on fields more often than on the shape."""
-    families: dict[str, dict[str, tuple[int, AnyCase]]] = {}
+    families: dict[str, set[str]] = {}
+    later = []
     for index, case in enumerate(cases):
         program = case.brief().get("program") if case.has_custom_code else None
         work = fingerprint([case.work(), program])
-        families.setdefault(family_key(case), {}).setdefault(work, (index, case))
-    turns = [turn for family in families.values() for turn in enumerate(family.values())]
-    return (placed for _, placed in sorted(turns, key=lambda turn: turn[0]))
+        seen = families.setdefault(family_key(case), set())
+        if not seen:
+            yield index, case
+        elif work not in seen:
+            later.append((len(seen), index))
+        seen.add(work)
+    yield from ((index, cases[index]) for _, index in sorted(later))
 
 
-def _check_kernel(kernel: Manifest, case: AnyCase, device: Device, field: str) -> None:
+def _check_kernel(
+    kernel: Manifest, case: AnyCase, device: Device, field: str, give_up_at: float
+) -> None:
     try:
-        Planner(kernel, case, device).check()
+        Planner(kernel, case, device).check(give_up_at)
     except BadInput as error:
         raise BadInput(f"{error} (for {case.title()})", field) from None
 
@@ -87,7 +95,7 @@ def _upload_checks(db: Database, plan: JobPlan) -> Iterator[Check]:
     return iter(distinct.values())
 
 
-def _check_uploads(db: Database, case: AnyCase, index: int) -> None:
+def _check_uploads(db: Database, case: AnyCase, index: int, give_up_at: float) -> None:
     try:
         with _ONE_UPLOAD_AT_A_TIME:
             case.check_blobs(partial(blobs.read, db))

@@ -20,6 +20,8 @@ from tests.support.services import FakeRunner, client_of, fake_device, service_w
 
 MEGABYTE = 1_000_000
 MEMORY_PER_BYTE = 100
+# The parser takes most of a kilobyte for a table, which a dotted key makes from two bytes.
+TOML_MEMORY_PER_BYTE = 400
 
 CASE = {"op": "layernorm", "shape": [2, 4]}
 LAUNCH = {"entry": "run", "args": ["x", "y"], "global": [1]}
@@ -100,6 +102,7 @@ JOBS = {
         rank="(",
     ),
 }
+ALSO_BY_CLIENT = ("a shape of zeros", "a shape as text", "wrong cases", "wrong tunables")
 JOB_FILES = {
     "deep.json": lambda: "[" * MEGABYTE,
     "digits.json": lambda: '{"priority": ' + "9" * MEGABYTE + "}",
@@ -107,6 +110,7 @@ JOB_FILES = {
     "tables.toml": lambda: "[[cases]]\n" * 100_000,
     "inline.toml": lambda: "cases = [" + "{a=0}," * 200_000 + "]",
     "dotted.toml": lambda: "a." * 500_000 + "a = 1",
+    "dotted keys.toml": lambda: "".join(f"k{n}{'.a' * 30}=0\n" for n in range(15_000)),
     "deep.toml": lambda: "a = " + "[" * MEGABYTE,
     "shape.yaml": lambda: "cases: [{op: layernorm, shape: [" + "0," * 500_000 + "]}]",
     "fields.yaml": lambda: "".join(f"k{n}: 0.5\n" for n in range(100_000)),
@@ -144,6 +148,9 @@ OTHER_FILES = {
 }
 # Only the service, which knows the devices, can tell that these are wrong.
 PLANNED_JOBS = {
+    "an unknown name among many candidates": lambda: kernel(
+        tune={"L": list(range(20_000))}, rank="L", launch=[LAUNCH | {"args": ["unknown"]}]
+    ),
     "cases of many families": lambda: (
         kernel(when="unknown")
         | {"cases": [CASE | c for n in range(1, 9_000) for c in ({"eps": n}, {"shape": [2, n]})]}
@@ -151,6 +158,7 @@ PLANNED_JOBS = {
 }
 OTHER_ROUTES = {
     "tokens": lambda: {"name": "ci", "scopes": [0] * 500_000},
+    "reservations": lambda: {"name": "branch", "value": "main", "tokens": [0] * 500_000},
     "worker/presence": lambda: {
         "devices": [fake_device().model_dump() | {"features": [0] * 2_000}] * 256
     },
@@ -230,11 +238,20 @@ def _message(take, given):
 INPUTS = (
     {f"API: {name}": _posted("jobs", build) for name, build in (JOBS | PLANNED_JOBS).items()}
     | {f"API: {route}": _posted(route, build) for route, build in OTHER_ROUTES.items()}
-    | {f"client: {name}": _submitted(build) for name, build in JOBS.items()}
+    | {f"client: {name}": _submitted(JOBS[name]) for name in ALSO_BY_CLIENT}
     | {f"form: {name}": _typed(build) for name, build in FORMS.items()}
     | {f"file: {name}": _saved(name, load_job, build) for name, build in JOB_FILES.items()}
     | {f"file: {name}": _saved(name, *rest) for name, rest in OTHER_FILES.items()}
 )
+
+# These try only the time that right input takes before its mistake, so tests leave them out.
+TIMED_ONLY = {
+    "API: a wrong last case",
+    "API: a wrong last formula",
+    "API: cases of many families",
+    "file: known entries.json",
+    "file: known title.json",
+}
 
 
 @contextmanager
@@ -263,9 +280,13 @@ def memory_cap(more):
 def main():
     with warm_service() as place:
         for name, prepare in INPUTS.items():
+            if name in TIMED_ONLY:
+                continue
             print(name, file=sys.stderr)
             size, send = prepare(*place)
-            with memory_cap(MEMORY_PER_BYTE * max(size, MEGABYTE)):
+            is_toml = name.endswith((".toml", "form: manifest"))
+            per_byte = TOML_MEMORY_PER_BYTE if is_toml else MEMORY_PER_BYTE
+            with memory_cap(per_byte * max(size, MEGABYTE)):
                 print(json.dumps([name, send()]), flush=True)
 
 

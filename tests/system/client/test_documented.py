@@ -37,7 +37,7 @@ def test_the_routes_are_those_of_the_schema(service):
         for method in methods
         if path.startswith("/api/v1/") and "/worker/" not in path
     }
-    assert routes == {name for name in NAMED if re.match("(GET|HEAD|POST|DELETE) ", name)}
+    assert routes == {name for name in NAMED if re.match("(GET|HEAD|POST|PUT|DELETE) ", name)}
 
 
 def test_every_field_verdict_and_error_is_named():

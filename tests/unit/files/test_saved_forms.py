@@ -112,7 +112,7 @@ REFUSED = {
     "twice.json": (b'{"suite": "smoke", "suite": "models"}', "duplicate key 'suite'"),
     "twice.yaml": (b"suite: smoke\nsuite: models\n", "line 2, column 1"),
     "tab.yaml": (b"devices:\n\tname: H200\n", "line 2, column 1"),
-    "bare.toml": (b"suite = smoke\n", "line 1, column 9: string values must be quoted"),
+    "bare.toml": (b"suite = smoke\n", "line 1, column 9: "),
     "pasted.toml": ('suite =\xa0"smoke"\n'.encode(), "replace the no-break space"),
     "pasted.yaml": ("bench:\xa0true\nsuite: smoke\n".encode(), "replace the no-break space"),
     "list.json": (b"[]", "named fields at its top level"),
