@@ -1,7 +1,10 @@
 import os
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
+from opgauge.runners.backends import intel_cpu
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
 from tests.support.devices import find_device
@@ -21,6 +24,10 @@ def private_folders(tmp_path_factory):
                 patch.delenv(name)
         patch.setenv("OPGAUGE_DATA_DIR", str(root / "data"))
         patch.setenv("OPGAUGE_LOCK_DIR", str(root / "locks"))
+        # Or every run on "all devices" would also take Intel's. The fixture `intel` has it.
+        if not os.environ.get("OCL_ICD_VENDORS"):
+            vendors = Path(os.environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
+            patch.setenv("OCL_ICD_VENDORS", str(vendors if vendors.is_dir() else root))
         yield
 
 
@@ -62,6 +69,18 @@ def hip_shim(private_folders):
     """A worker and its HIP device, which the host plays at wave size 64."""
     with shim_worker(64) as pair:
         yield pair
+
+
+@pytest.fixture
+def intel(worker, monkeypatch):
+    """Another worker, and its OpenCL device with half arithmetic, subgroups and images."""
+    if not intel_cpu.library():
+        pytest.skip("the extra `intel` is not installed")
+    # The shared worker looks for its devices first, or it would find this one too.
+    worker.devices()
+    monkeypatch.delenv("OCL_ICD_VENDORS")
+    with closing(Worker(backends=["opencl"])) as other:
+        yield other, next(d for d in other.devices() if d.driver.startswith("Intel(R) OpenCL "))
 
 
 @pytest.fixture(scope="session")

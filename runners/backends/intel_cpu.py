@@ -5,9 +5,11 @@ It has half arithmetic and subgroups, which the bundled PoCL lacks.
 
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 from opgauge.wire.device import Device
 
@@ -22,10 +24,20 @@ _ABILITIES: dict[str, tuple[str, str | tuple[str, ...]]] = {
 
 
 def offer_to_loader() -> None:
-    """Its wheel's own .icd file holds a placeholder for the path. Whoever has told the loader
-    which drivers to use is left with those."""
-    if "OCL_ICD_VENDORS" not in os.environ and (path := library()):
-        os.environ.setdefault("OCL_ICD_FILENAMES", path)
+    """The wheel's own .icd file holds a placeholder for the path, so the loader starts on a folder
+    with a right one beside the system's. A user's own OCL_ICD_VENDORS is left alone."""
+    if os.environ.get("OCL_ICD_VENDORS") or not (path := library()):
+        return
+    import pyopencl as cl
+
+    system = Path(os.environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
+    with tempfile.TemporaryDirectory() as folder:
+        for icd in system.absolute().glob("*.icd"):
+            Path(folder, icd.name).symlink_to(icd)
+        Path(folder, "opgauge-intel.icd").write_text(path)
+        os.environ["OCL_ICD_VENDORS"] = folder
+        # The loader reads the folder at its first call, and never again.
+        cl.get_platforms()
 
 
 def library() -> str | None:
