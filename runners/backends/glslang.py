@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,14 +40,15 @@ def _compile(compiler: Path, folder: Path, program: Program) -> bytes:
     options = ["-V", "-S", "comp", "--target-env", program.target or "vulkan1.1", "--quiet"]
     # Read from stdin, the text finds its headers from the working folder.
     beside = (folder / program.source).parent
-    with tempfile.TemporaryDirectory() as scratch:
-        binary = Path(scratch, "shader.spv")
-        command = [compiler, "--stdin", *options, *defines, "-I.", *program.flags, "-o", binary]
-        if log := _failure(command, cwd=beside, input=_whole_text(folder, program)):
+    # In memory, because on a full disk glslang writes half a module and reports success.
+    with os.fdopen(os.memfd_create("spirv"), "rb") as binary:
+        options += [*defines, "-I.", *program.flags, "-o", f"/proc/self/fd/{binary.fileno()}"]
+        command, text = [compiler, "--stdin", *options], _whole_text(folder, program)
+        if log := _failure(command, cwd=beside, input=text, pass_fds=[binary.fileno()]):
             if "Missing entry point" in log and "compilation errors" not in log:
                 raise InterfaceMismatch(f"{program.source} has no function {program.entry!r}")
             raise CompileError(re.sub(r"(?<=: )\./", f"{beside}/", log.removeprefix("stdin\n")))
-        return binary.read_bytes()
+        return binary.read()
 
 
 def _whole_text(folder: Path, program: Program) -> str:
