@@ -40,10 +40,11 @@ def match_tensors(signature: Signature, op: Vocabulary) -> dict[Parameter, str]:
 
     for each in buffers:
         take(each, [name for name in free if name.lower() == plain_name(each.name)])
-    for each in buffers:
-        alike = [t for t in free if re.fullmatch(_TENSOR_NAMES.get(t, t), plain_name(each.name))]
-        take(each, [t for t in alike if t in op.inputs] if each.is_readonly else alike)
     written = [each for each in buffers if _is_written(each, signature.code)]
+    for each in buffers:
+        possible = op.outputs if each in written else op.inputs if each.is_readonly else free
+        name = plain_name(each.name)
+        take(each, [t for t in possible if re.fullmatch(_TENSOR_NAMES.get(t, t), name)])
     for each in written or [each for each in buffers if not each.is_readonly][-1:]:
         take(each, op.outputs)
     for each in buffers:
