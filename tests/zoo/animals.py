@@ -128,6 +128,14 @@ BUGS = [
          "total += float(x[min(start + c + 1, rows * cols - 1)])"),
     ),
     *_bugs(
+        "spec_norm",
+        ("constants swapped", "mismatch", '0 = "rms", 1 = "affine"', '1 = "rms", 0 = "affine"'),
+        ("eps left at its default", "mismatch", ', 2 = "eps"', ""),
+        ("stride ignores the group's constant", "unwritten", "c += L) {\n            float value",
+         "c += 64) {\n            float value"),
+        ("stale header found first", "mismatch", '"headers", "old_headers"', '"old_headers"'),
+    ),
+    *_bugs(
         "library_gelu",
         ("tanh in place of erf", "mismatch", "if (use_tanh)", "if (1)"),
         ("root of a half wrong in the fifth digit", "mismatch", "0.7071067812f", "0.70711f"),

@@ -32,6 +32,12 @@ def test_the_hip_example_passes_on_the_host(hip_shim):
     assert_passes(*hip_shim)
 
 
+def test_the_example_in_passes_passes_conformance(worker, vulkan):
+    kernel = load_manifest(EXAMPLES / "vulkan/passes/rms_norm.toml")
+    outcomes, lines = blame(worker, vulkan, kernel, conformance(kernel.op))
+    assert (lines, len(outcomes) > 5) == ([], True)
+
+
 def test_a_failure_is_shrunk_once_and_its_command_reproduces_it(opencl, tmp_path):
     shutil.copytree(EXAMPLES / "opencl", tmp_path, dirs_exist_ok=True)
     source = tmp_path / "row_norm.cl"

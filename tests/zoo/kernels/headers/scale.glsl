@@ -1,0 +1,1 @@
+float scale_of(float variance, float eps) { return inversesqrt(variance + eps); }
