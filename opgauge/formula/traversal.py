@@ -35,7 +35,7 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
     """Raises BadInput for references that one element-wise kernel cannot compute."""
     for formula in formulas:
         _require_elementwise(formula, formulas[0])
-    frame = broadcast(*(formula.frame for formula in formulas))
+    frame = broadcast((), *(formula.frame for formula in formulas))
     operands = leaves([formula.node for formula in formulas])
     names = [x.detail for x in operands if x.op == "tensor"]
     for name, spec in specs.items():
