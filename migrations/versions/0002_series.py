@@ -16,7 +16,8 @@ from alembic import op
 revision = "0002"
 down_revision = "0001"
 
-BATCH = 2_000
+ROWS_AT_ONCE = 2_000
+RESULTS_AT_ONCE = 50_000
 DATA_FIELDS = ("data", "seed", "inputs", "expected", "tolerance")
 
 
@@ -101,32 +102,36 @@ def _add_tables() -> None:
 
 
 def _upgrade_results(keys: Keys) -> None:
-    """One statement for each series: there are far fewer of them than results."""
+    """There are far fewer series than results, so the database looks each result's up."""
     _add_required("results", "series", sa.Text(), "")
     op.add_column("results", sa.Column("kernel_name", sa.Text))
-    join_series = """UPDATE results SET series = :series, kernel_name = :name
-        WHERE case_key = :case_key AND model = :model AND series = ''"""
-
-    def values(case_key: str, model: str, job_kernel: str | None = None) -> dict[str, Any]:
-        case = keys.case(case_key)
-        name = job_kernel or case.program_name
-        series = keys.series(name, case.problem_key, model)
-        return {"case_key": case_key, "model": model, "name": name, "series": series}
-
     # The job names the kernel, since a result that was lost names none.
-    of_job_kernels = _run("""SELECT DISTINCT case_key, model, value FROM facets
-        JOIN results ON results.job = facets.job WHERE name = 'kernel' """).all()
-    in_its_jobs = """ AND EXISTS (SELECT 1 FROM facets
-        WHERE name = 'kernel' AND value = :name AND facets.job = results.job)"""
-    for rows in _batches(of_job_kernels):
-        _run_for_each(join_series + in_its_jobs, [values(*row) for row in rows])
-    others = _run("SELECT DISTINCT case_key, model FROM results WHERE series = ''").all()
-    for rows in _batches(others):
-        _run_for_each(join_series, [values(*row) for row in rows])
+    _run("CREATE TEMPORARY TABLE job_kernels (job BIGINT PRIMARY KEY, name TEXT)")
+    _run("INSERT INTO job_kernels SELECT job, value FROM facets WHERE name = 'kernel'")
+    job_kernel = "coalesce((SELECT name FROM job_kernels WHERE job = results.job), '')"
+    _run("""CREATE TEMPORARY TABLE known (case_key TEXT, model TEXT, job_kernel TEXT,
+        series TEXT, kernel_name TEXT, PRIMARY KEY (case_key, model, job_kernel))""")
+
+    def known(case_key: str, model: str, given: str) -> dict[str, Any]:
+        case = keys.case(case_key)
+        name = given or case.program_name
+        series = keys.series(name, case.problem_key, model)
+        return {"case": case_key, "model": model, "given": given, "series": series, "name": name}
+
+    for rows in _batches(_run(f"SELECT DISTINCT case_key, model, {job_kernel} FROM results").all()):
+        adding = "INSERT INTO known VALUES (:case, :model, :given, :series, :name)"
+        _run_for_each(adding, [known(*row) for row in rows])
+    joining = f"""UPDATE results SET (series, kernel_name) = (
+            SELECT series, kernel_name FROM known
+            WHERE case_key = results.case_key AND model = results.model AND job_kernel = {job_kernel}
+        ) WHERE id > :after AND id <= :last"""
+    for after in range(0, _run("SELECT max(id) FROM results").scalar() or 0, RESULTS_AT_ONCE):
+        _run(joining, after=after, last=after + RESULTS_AT_ONCE)
     _run("""INSERT INTO facets (name, value, job) SELECT DISTINCT 'program', kernel_name, job
         FROM results WHERE kernel_name IS NOT NULL
-        AND NOT EXISTS (SELECT 1 FROM facets
-            WHERE name = 'kernel' AND value = kernel_name AND facets.job = results.job)""")
+        AND NOT EXISTS (SELECT 1 FROM job_kernels WHERE job = results.job)""")
+    for table in ("job_kernels", "known"):
+        _run(f"DROP TABLE {table}")
     op.create_index("ix_results_series", "results", ["series", "job", "id"])
 
 
@@ -180,7 +185,7 @@ def _run_for_each(statement: str, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _batches(rows: Sequence[Any]) -> Iterator[Sequence[Any]]:
-    return (rows[start : start + BATCH] for start in range(0, len(rows), BATCH))
+    return (rows[start : start + ROWS_AT_ONCE] for start in range(0, len(rows), ROWS_AT_ONCE))
 
 
 def _fingerprint(value: object) -> str:

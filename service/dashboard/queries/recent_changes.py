@@ -1,7 +1,8 @@
 """What broke or slowed down in the latest jobs, and has not been mended since.
 
 A result is held against other runs of its series. As in the gate, the runs of pull requests are no
-baseline; they mend only what broke in the same pull request.
+baseline; they mend only what broke in the same pull request. A gate's repeat speaks only of the
+times of the job that it repeats.
 """
 
 from collections import defaultdict
@@ -16,10 +17,10 @@ from sqlalchemy import (
     FromClause,
     Row,
     Select,
+    and_,
     case,
     func,
     select,
-    true,
 )
 
 from opgauge.gate import compare as gate
@@ -51,14 +52,25 @@ class Recent:
     labels: Mapping[str, str]
     pull_requests: dict[int, str | None]
     """By job number, newest first; None for a job of no pull request."""
+    repeated: dict[int, int]
+    """By the number of a repeat, that of its job."""
 
     @classmethod
     def jobs(cls, connection: Connection, labels: Mapping[str, str]) -> Self:
         number = jobs.c.number
-        query = select(number, jobs.c.labels).where(*facets.labelled(number, labels))
+        query = select(*jobs.c["number", "id", "labels"]).where(*facets.labelled(number, labels))
         query = query.where(jobs.c.status != "queued", facets.lacks(number, REPEAT_LABEL))
-        rows = connection.execute(query.order_by(number.desc()).limit(JOBS))
-        return cls(connection, labels, {job: own.get(PULL_REQUEST_LABEL) for job, own in rows})
+        rows = connection.execute(query.order_by(number.desc()).limit(JOBS)).all()
+        numbers = {row.id: row.number for row in rows}
+        repeats = select(number, jobs.c.labels).where(
+            facets.has(number, f"label:{REPEAT_LABEL}", list(numbers))
+        )
+        return cls(
+            connection,
+            labels,
+            {row.number: row.labels.get(PULL_REQUEST_LABEL) for row in rows},
+            {job: numbers[own[REPEAT_LABEL]] for job, own in connection.execute(repeats)},
+        )
 
     def failures(self) -> tuple[list[causes.Cause], int]:
         if not self.pull_requests:
@@ -113,7 +125,7 @@ class Recent:
         )
         alike = (_other.c.cache == own.c.cache, _other.c.median_us > 0)
         before = self._before(_other.c.median_us, own.c).where(*alike).limit(1).scalar_subquery()
-        since = self._since(_other.c.median_us, own.c).where(*alike).order_by(None)
+        since = self._since(_other.c.median_us, own.c, repeats=True).where(*alike).order_by(None)
         quickest_since = since.with_only_columns(func.min(_other.c.median_us)).scalar_subquery()
         least = {key: 1 + NOISE_MODELS[device.kind].threshold for key, device in models.items()}
         slow = before * case(least, value=own.c.model)
@@ -127,7 +139,7 @@ class Recent:
             self.connection.scalars(runs.where(_other.c.cache == suspect.cache).limit(most)).all()
             for runs, most in (
                 (self._before(_other.c.id, suspect), gate.HISTORY),
-                (self._since(_other.c.id, suspect), MOST_RUNS - 1),
+                (self._since(_other.c.id, suspect, repeats=True), MOST_RUNS - 1),
             )
         )
         loaded = results.load(self.connection, [suspect.id, *later, *earlier], light=True)
@@ -136,26 +148,30 @@ class Recent:
         return new.first, comparison.changes[0]
 
     def _before(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
-        return self._runs(column, like).where(_other.c.job < like.job, self._counts_for_all())
+        return _runs(column, like).where(_other.c.job < like.job, self._counts_for_all())
 
-    def _since(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
+    def _since(
+        self, column: ColumnElement[Any], like: Any, *, repeats: bool = False
+    ) -> Select[*tuple[Any, ...]]:
         counts = self._counts_for_all()
         if proposed := {job: name for job, name in self.pull_requests.items() if name is not None}:
             counts |= case(proposed, value=_other.c.job) == case(proposed, value=like.job)
-        return self._runs(column, like).where(_other.c.job > like.job, counts)
-
-    def _runs(self, column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
-        """Newest first."""
-        return (
-            select(column)
-            .where(_other.c.series == like.series, _other.c.verdict != "lost")
-            .where(*facets.labelled(unindexed(_other.c.job), self.labels))
-            .order_by(_other.c.job.desc())
-        )
+        if repeats and self.repeated:
+            counts |= case(self.repeated, value=_other.c.job) == like.job
+        return _runs(column, like).where(_other.c.job > like.job, counts)
 
     def _counts_for_all(self) -> ColumnElement[bool]:
-        is_asked_for = PULL_REQUEST_LABEL in self.labels
-        return true() if is_asked_for else facets.lacks(_other.c.job, PULL_REQUEST_LABEL)
+        apart = sorted({PULL_REQUEST_LABEL, REPEAT_LABEL} - self.labels.keys())
+        return and_(
+            *facets.labelled(unindexed(_other.c.job), self.labels),
+            *(facets.lacks(_other.c.job, label) for label in apart),
+        )
+
+
+def _runs(column: ColumnElement[Any], like: Any) -> Select[*tuple[Any, ...]]:
+    """Of the same series, newest first."""
+    alike = (_other.c.series == like.series, _other.c.verdict != "lost")
+    return select(column).where(*alike).order_by(_other.c.job.desc())
 
 
 def _none(runs: Select[*tuple[Any, ...]]) -> ColumnElement[bool]:

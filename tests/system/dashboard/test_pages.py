@@ -261,6 +261,35 @@ def test_a_comparison_is_the_gates_own(either_lab):
     assert "changed from 1.0 to 2.0" in page.text
 
 
+def test_a_comparison_says_what_it_could_not_compare(lab):
+    base = lab.run(taking(10), cases=shapes(2))
+    page = lab.page("/compare", base=base, new=lab.run(cases=shapes(1)))
+    assert page.rows()[0][::5] == ["inconclusive", "only the baseline was timed"]
+    assert "Only the base has 1 case of the built-ins" in page.text
+    assert "layernorm 8x2 f32" in page.text
+    lost = lab.run(Outcome(verdict="lost"), cases=shapes(2))
+    assert lab.page("/compare", base=base, new=lost).one(id="rows").one("h2").text == "Incomplete"
+
+
+def test_a_repeat_neither_mends_a_failure_nor_makes_it_old(either_lab):
+    lab = either_lab
+    proposed = lab.run(wrong(), labels={"pull_request": "7"})
+    lab.run(wrong(), labels={REPEAT_LABEL: proposed})
+    on_main = lab.run(wrong(), labels=MAIN)
+    lab.run(labels={REPEAT_LABEL: proposed})
+    newest, _ = news(lab, "failures")
+    assert on_main in newest
+
+
+def test_a_slowdown_is_cleared_by_its_own_repeats(either_lab):
+    lab = either_lab
+    for median_us in (10, 10.02, 9.98, 13):
+        slowed = lab.run(taking(median_us), labels=MAIN)
+    assert len(news(lab, "regressions", label="branch=main")) == 1
+    lab.run(taking(10), labels={REPEAT_LABEL: slowed})
+    assert news(lab, "regressions", label="branch=main") == []
+
+
 def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):
     lab.run(labels=MAIN)
     new = lab.run(wrong())
