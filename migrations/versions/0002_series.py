@@ -123,7 +123,8 @@ def _upgrade_results(keys: Keys) -> None:
         _run_for_each(adding, [known(*row) for row in rows])
     joining = f"""UPDATE results SET (series, kernel_name) = (
             SELECT series, kernel_name FROM known
-            WHERE case_key = results.case_key AND model = results.model AND job_kernel = {job_kernel}
+            WHERE case_key = results.case_key AND model = results.model
+                AND job_kernel = {job_kernel}
         ) WHERE id > :after AND id <= :last"""
     for after in range(0, _run("SELECT max(id) FROM results").scalar() or 0, RESULTS_AT_ONCE):
         _run(joining, after=after, last=after + RESULTS_AT_ONCE)

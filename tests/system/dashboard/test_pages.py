@@ -32,6 +32,12 @@ def news(lab, section, **parameters):
     return [item.text for item in items if item.attributes.get("class") != "empty"]
 
 
+def by_op(lab, **parameters):
+    """The first device's row of the overview."""
+    matrix = lab.page("/", **parameters).one("table", "matrix")
+    return dict(zip((op.text for op in matrix.one("thead").all("th")), matrix.rows()[0], strict=True))
+
+
 def figure(page, section):
     return json.loads(page.one(id=section).one("div", "chart").attributes["data-figure"])
 
@@ -55,8 +61,8 @@ def test_the_overview_has_the_latest_verdicts_and_the_queue(either_lab):
     broke = lab.run(wrong(), labels={"branch": "topic"})
     lab.run(taking(32), labels={"opgauge.repeat-of": broke})
     waiting = lab.submit(cases=shapes(3))
-    assert lab.page("/").rows()[0][1:3] == ["1 fail 50%", "not run"]
-    assert lab.page("/", label="branch=main").rows()[0][1] == "1 pass 50%"
+    assert (by_op(lab)["layernorm"], by_op(lab)["argmax"]) == ("1 fail 50%", "not run")
+    assert by_op(lab, label="branch=main")["layernorm"] == "1 pass 50%"
     assert news(lab, "queue") == [f"queued {waiting} layernorm 0 of 3"]
 
 
