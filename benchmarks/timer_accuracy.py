@@ -3,15 +3,22 @@
 python -m benchmarks.timer_accuracy
 """
 
-from benchmarks.serving import serving
-from benchmarks.speed import cross_check, run
-from opgauge.client.api import Client
-from opgauge.ops import suites
+import os
+from tempfile import TemporaryDirectory
+
+from benchmarks.speed import HEADLINE, cross_check, run
+from opgauge.cli.connect import connect
 
 
 def main():
-    with serving() as url, Client(url) as client:
-        results = run(client, suites.HEADLINE, {"backend": "hip"}, "none")
+    with TemporaryDirectory() as folder:
+        os.environ["OPGAUGE_DATA_DIR"] = folder
+        measure()
+
+
+def measure():
+    with connect(None, None, with_devices=True) as client:
+        results = run(client, HEADLINE, {"backend": "hip"}, "none")
         for result in results:
             timing = result.timing
             print(
