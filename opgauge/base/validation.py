@@ -95,8 +95,6 @@ def _place(error: Mapping[str, Any], fields: Any) -> Location:
             place.append(part)
     if (raised := _raised(error)) and raised.field:
         place.append(raised.field)
-    if error["type"].startswith("union_tag"):
-        place.append(error["ctx"]["discriminator"].strip("'"))
     return tuple(place)
 
 
@@ -105,11 +103,8 @@ def _cause(error: Mapping[str, Any], model: type[BaseModel]) -> str:
         case "extra_forbidden":
             *parent, name = error["loc"]
             return f"no such field; {suggest(str(name), _field_names(model, parent))}"
-        case "missing" | "union_tag_not_found":
+        case "missing":
             return "is required"
-        case "union_tag_invalid":
-            tag, known = error["ctx"]["tag"], error["ctx"]["expected_tags"].replace("'", "")
-            return f"{tag[:_LONGEST_QUOTE]!r} is unknown; {suggest(tag, known.split(', '))}"
         case "value_error":
             raised = _raised(error)
             return raised.message if raised else str(error["msg"]).removeprefix("Value error, ")
@@ -123,14 +118,10 @@ def _cause(error: Mapping[str, Any], model: type[BaseModel]) -> str:
 def _field_names(model: type[BaseModel], location: Sequence[str | int]) -> list[str]:
     models = [model]
     for part in location:
-        members = [m for m in models if part in (m.__name__, *_tags(m))]
+        members = [m for m in models if part == m.__name__]
         annotations = [a for m in models for name, a in _annotations(m).items() if name == part]
         models = members or [inner for a in annotations for inner in _models_in(a)] or models
     return list(dict.fromkeys(name for m in models for name in _annotations(m)))
-
-
-def _tags(model: type[BaseModel]) -> tuple[str, ...]:
-    return get_args(_annotations(model).get("op"))
 
 
 def _annotations(model: type[BaseModel]) -> dict[str, Any]:

@@ -45,6 +45,11 @@ def fused(formula, **tensors):
     return {"cases": [fields | {"reference": {"y": formula}}]}
 
 
+def own_op(**fields):
+    op = {"name": "own", "axes": ["n"], "tensors": {"x": {}}, "reference": {"y": "x"}} | fields
+    return {"op": "own", "op_file": op, "shape": [2]}
+
+
 def manifest(**variant):
     variant = {"source": "{}", "launch": [LAUNCH]} | variant
     return {"name": "k", "op": "layernorm", "backend": "opencl", "variant": [variant]}
@@ -87,6 +92,15 @@ JOBS = {
         "cases": [fused(f"softmax(x * {n})")["cases"][0] for n in range(10_000)] + [0]
     },
     "too many tensors": lambda: fused("x", **names(100_000, {})),
+    "unknown fields of an op": lambda: {"cases": [own_op(**names(100_000))]},
+    "wrong axes of an op": lambda: {"cases": [own_op(axes=[0] * 500_000)]},
+    "an op's long suite": lambda: {"cases": [own_op(suites={"smoke": [[0] * 500_000]})]},
+    "an op's long expressions": lambda: {
+        "cases": [
+            own_op(sizes={f"k{n}": f"{n}{k}" + ",a" * 990 for n in range(64)}) for k in range(8)
+        ]
+    },
+    "too many ops": lambda: {"cases": [own_op(fields={"cap": n}) for n in range(8_000)]},
     "a tune list of wrong values": lambda: kernel(tune={"L": [[]] * 400_000}),
     "a tune list that is too long": lambda: kernel(tune={"L": [0] * 500_000}),
     "wrong tunables": lambda: kernel(tune=names(80_000, [[]])),
