@@ -38,10 +38,8 @@ def tunings(
     form = tuning_export.FORMS.get(export.suffix.lower()) if export else None
     if export and not form:
         raise BadInput(f"the name must end in one of {', '.join(tuning_export.FORMS)}", "--export")
-    op, sizes = (
-        op and with_op_file({"op": op}, Path())["op"],
-        parse_shape(shape, "--shape") if shape else None,
-    )
+    op = op and with_op_file({"op": op}, Path())["op"]
+    sizes = parse_shape(shape, "--shape") if shape else None
     with connect(server, token) as client:
         matching = client.tunings(
             op=op,

@@ -16,7 +16,6 @@ from opgauge.base.validation import explain
 from opgauge.files.documents import parse_document, parse_json, parse_toml, tables
 from opgauge.files.jobs import parse_shape
 from opgauge.kernel.manifest import is_source_text
-from opgauge.ops import suites
 from opgauge.wire.job import JobSpec
 
 # The first pattern that fits a job's field names the form's.
@@ -29,7 +28,9 @@ _PLACES = {
     r"kernel.*": "manifest",
     r"devices.*": "device",
     r"labels.*": "labels",
-    r"suite": "suite",
+    r"only\.op": "op",
+    r"only\.dtype.*": "dtype",
+    r"suite|only": "suite",
     r"tune": "tune",
 }
 
@@ -126,13 +127,8 @@ class JobForm:
             raise BadInput("are too long to repeat for so many shapes; use a job file", "fields")
         shared = _given(op=op, dtype=self.dtype) | case_fields(_lines(self.fields), "fields")
         own = [shared | {"shape": parse_shape(shape, "shapes")} for shape in shapes]
-        if not (self.suite and (self.op or self.dtype)):
-            return _given(cases=own, suite=self.suite)
-        of_op = suites.expand(self.suite, op or None)
-        narrowed = [case for case in of_op if self.dtype in ("", case.dtype)]
-        if not narrowed:
-            raise BadInput("has no case of that op and type", "suite")
-        return {"cases": [*own, *narrowed]}
+        only = self.suite and _given(op=self.op, dtype=self.dtype and [self.dtype])
+        return _given(cases=own, suite=self.suite, only=only)
 
     def _kernel(self) -> dict[str, Any] | None:
         if not self.manifest:

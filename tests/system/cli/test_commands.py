@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 
 from opgauge.cli import connect
+from opgauge.wire.result import KernelRef
 from tests.support.commands import opgauge
 from tests.support.services import FakeRunner, tuned
+from tests.system.service.api import kernel
 
 
 def test_starting_the_command_imports_nothing_heavy():
@@ -40,9 +42,11 @@ def test_no_device_points_at_the_doctor(monkeypatch):
 
 def test_tunings_are_listed_looked_up_and_exported(runner):
     assert opgauge("tunings").status == 3
-    runner.answer = lambda task, each: tuned({"L": each.case.shape[1] // 4})
+    mine = KernelRef(name="mine", hash="1", builtin=False)
+    runner.answer = lambda task, each: tuned({"L": each.case.shape[1] // 4}, kernel=mine)
+    Path("mine.json").write_text(json.dumps(kernel(name="rows", tune={"L": [64, 1024]})))
     shapes = ("--shape", "8x256", "--shape", "8x4096")
-    opgauge("run", "--op", "layernorm", *shapes, "--backend", "opencl", "--tune", "fast")
+    opgauge("run", "--kernel", "mine.json", *shapes, "--tune", "fast")
     assert "rows L=1024" in opgauge("tunings").out
 
     def look_up(shape):

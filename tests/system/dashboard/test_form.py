@@ -52,7 +52,9 @@ def test_each_field_reaches_the_job(shared_lab):
 def test_an_op_narrows_a_suite_and_a_fused_case_fits_the_fields(shared_lab):
     assert submitted(shared_lab, suite="smoke").suite == "smoke"
     narrowed = submitted(shared_lab, suite="smoke", op="argmax")
-    assert narrowed.cases == suites.expand("smoke", "argmax")
+    assert narrowed.suite_cases() == suites.expand("smoke", "argmax")
+    halves = submitted(shared_lab, suite="smoke", dtype="f16").suite_cases()
+    assert {case.dtype for case in halves} == {"f16"}
     fields = "tensors.x={}\nreference.y=x * 0.5 + 3"
     (fused,) = submitted(shared_lab, op="extra-fuse", shapes="100", fields=fields).cases
     assert fused.brief()["reference"] == {"y": "x * 0.5 + 3"}

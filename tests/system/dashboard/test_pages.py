@@ -35,7 +35,9 @@ def news(lab, section, **parameters):
 def by_op(lab, **parameters):
     """The first device's row of the overview."""
     matrix = lab.page("/", **parameters).one("table", "matrix")
-    return dict(zip((op.text for op in matrix.one("thead").all("th")), matrix.rows()[0], strict=True))
+    return dict(
+        zip((op.text for op in matrix.one("thead").all("th")), matrix.rows()[0], strict=True)
+    )
 
 
 def figure(page, section):
@@ -164,6 +166,23 @@ def test_a_noisy_device_hides_no_slowdown_of_another(lab):
         lab.run(lambda task, n, times=times: times.get((task.device_id, n), PASS), cases=shapes(20))
     (item,) = news(lab, "regressions")
     assert "11 µs on Test GPU" in item
+
+
+def test_a_users_op_is_listed_wherever_the_built_in_ones_are(either_lab):
+    lab = either_lab
+    halve = {"name": "halve", "axes": ["size"], "tensors": {"x": {}}, "reference": {"y": "x / 2"}}
+    assert "halve" in lab.page("/jobs", 422, op="halve").text
+    job_id = lab.run(tuned({"L": 64}), cases=[{"op": "halve", "op_file": halve, "shape": [64]}])
+    lab.run()
+    assert by_op(lab)["halve"] == "1 pass 80%"
+    for path in ("/jobs", "/performance", "/tunings"):
+        page = lab.page(path, op="Halve")
+        assert "halve" in [option.text for option in page.one("select", name="op").all("option")]
+        assert len(page.all("table")[0].rows()) == 1
+    assert lab.page(f"/jobs/{job_id}").one("h1").text == "passed halve"
+    (found,) = lab.http.get("/api/v1/results?op=halve").json()["items"]
+    assert found["job_id"] == job_id
+    assert "x / 2" not in lab.http.get("/api/v1/tunings/export?op=halve&format=c").text
 
 
 def test_jobs_are_filtered_and_paged(lab):
