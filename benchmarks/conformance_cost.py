@@ -16,7 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from opgauge.ops import OPS, AnyCase, suites
+from opgauge.ops import OPS, AnyCase
+from opgauge.suite import suites
 
 ROOT = Path(__file__).parents[1]
 KERNELS = {

@@ -14,12 +14,12 @@ from sqlalchemy import case, func, insert, literal, select, text, update
 
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
-from opgauge.ops import suites
 from opgauge.service.dispatch.planning import plan
 from opgauge.service.service import open_service
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, queue, submissions, tables, tasks
 from opgauge.service.store.columns import Moment, now
+from opgauge.suite import suites
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import Outcome
 from opgauge.wire.verdict import Problem

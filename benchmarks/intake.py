@@ -19,9 +19,9 @@ import psutil
 import psycopg
 
 from opgauge.client.connection import http_client
-from opgauge.ops import suites
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.worker import LabWorker
+from opgauge.suite import suites
 from tests.support.postgres import Postgres
 from tests.support.programs import Program, Replica
 from tests.support.rabbitmq import RabbitMQ

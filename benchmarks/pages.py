@@ -19,11 +19,11 @@ from playwright.sync_api import sync_playwright
 
 from benchmarks.filler import fill
 from benchmarks.serving import serving
-from opgauge.ops import suites
 from opgauge.service.dispatch.planning import plan
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, jobs, queue, submissions, tasks
 from opgauge.service.store.paging import Window
+from opgauge.suite import suites
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import Outcome
 from opgauge.wire.verdict import ErrorMap, Problem

@@ -18,8 +18,8 @@ from statistics import geometric_mean
 from benchmarks.serving import serving
 from opgauge.base.limits import MIB
 from opgauge.client.api import Client
-from opgauge.ops import suites
 from opgauge.runners.timing.timer import METHODS
+from opgauge.suite import suites
 
 # Each op's `models` suite opens with the cases that docs/performance.md reports.
 HEADLINE = [

@@ -15,8 +15,9 @@ from opgauge.kernel.drafting.matching import plain_name
 from opgauge.kernel.drafting.preprocessor import Preprocessed
 from opgauge.kernel.drafting.signature import Signature
 from opgauge.kernel.drafting.vocabulary import Vocabulary
-from opgauge.ops import op_of, parse_case, suites
+from opgauge.ops import op_of, parse_case
 from opgauge.ops.op_file import OpFile
+from opgauge.suite import suites
 
 
 def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.sources import locate
-from opgauge.ops import op_of, suites
+from opgauge.ops import op_of
+from opgauge.suite import suites
 
 _SUFFIXES = (".toml", ".yaml", ".yml", ".json")
 

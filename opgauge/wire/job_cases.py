@@ -9,9 +9,10 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Request
 from opgauge.kernel.manifest import Manifest
-from opgauge.ops import OPS, op_of, suites
+from opgauge.ops import OPS, op_of
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields, OpFile
+from opgauge.suite import suites
 from opgauge.tensor.dtypes import FloatType
 
 

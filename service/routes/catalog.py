@@ -6,11 +6,12 @@ from typing import get_args
 
 from fastapi import APIRouter
 
-from opgauge.ops import OPS, suites, users_model
+from opgauge.ops import OPS, users_model
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import read_op
 from opgauge.service.routes.common import Reads, Running, Store
 from opgauge.service.store import cases
+from opgauge.suite import suites
 from opgauge.wire.api import DeviceStatus, OpInfo, SuiteInfo
 from opgauge.wire.job import Page, SuiteName
 

@@ -4,7 +4,7 @@ import math
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.planner import Planner
-from opgauge.ops import suites
+from opgauge.suite import suites
 from tests.support.devices import Link, failures, run_cases, task_for
 
 # Oclgrind simulates each work-item, so it gets only the smallest cases.

@@ -9,7 +9,6 @@ from starlette.concurrency import run_in_threadpool
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
 from opgauge.base.models import fingerprint
-from opgauge.ops import suites
 from opgauge.service.dashboard.job_form import FormErrors, JobForm
 from opgauge.service.dashboard.queries import catalog
 from opgauge.service.dashboard.rendering import choices, render
@@ -17,6 +16,7 @@ from opgauge.service.dashboard.routing import page_router, see_other
 from opgauge.service.errors import Forbidden, Refusal
 from opgauge.service.routes.common import Running, Submitter
 from opgauge.service.service import Service
+from opgauge.suite import suites
 from opgauge.wire.timing import TuneLevel
 
 router = page_router()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from opgauge.check.inputs import generate
-from opgauge.ops import suites
+from opgauge.suite import suites
 from opgauge.wire.timing import Choice
 from tests.support.devices import run_cases
 from tests.support.fused import fused, worked_out

@@ -2,8 +2,9 @@ import pytest
 
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
-from opgauge.ops import parse_case, suites
+from opgauge.ops import parse_case
 from opgauge.runners.session.sanitizers import SANITIZERS
+from opgauge.suite import suites
 from opgauge.wire.timing import Choice
 from tests.device.kernels.paths import CLUSTER_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
 from tests.support.devices import failures, find_device, run_cases

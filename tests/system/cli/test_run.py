@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from opgauge.check.faults import reproduce_command
-from opgauge.ops import suites
+from opgauge.suite import suites
 from opgauge.wire.result import Outcome, Rival
 from tests.support.commands import opgauge
 from tests.support.reports import WRONG, timed

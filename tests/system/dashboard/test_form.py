@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from opgauge.files import load_manifest
-from opgauge.ops import suites
 from opgauge.service.store import specs
+from opgauge.suite import suites
 from tests.system.dashboard.lab import HOSTILE, parse
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "opencl"

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from opgauge.base import limits
-from opgauge.ops import suites
 from opgauge.service.settings import Settings
 from opgauge.service.store import facets
+from opgauge.suite import suites
 from tests.support.services import FakeRunner, client_of, fake_device, service_with
 from tests.system.service.api import CASE, LAUNCH, Api, cases, kernel, refusal
 

@@ -5,7 +5,7 @@ import pytest
 from opgauge import BadInput
 from opgauge.gate.known import KnownFailure
 from opgauge.gate.known_file import load_known_failures, with_entries_added
-from opgauge.ops import suites
+from opgauge.suite import suites
 from tests.support.reports import WRONG, failing, fused, report, result, wrong
 from tests.support.services import fake_device
 

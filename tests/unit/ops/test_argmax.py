@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from opgauge.ops import suites
+from opgauge.suite import suites
 from tests.support.cases import ArgMax
 from tests.support.host_memory import examine, uncaught
 from tests.support.numpy_kernels import F, load

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from opgauge.ops import suites
+from opgauge.suite import suites
 from tests.support.cases import LayerNorm, cols_of
 from tests.support.host_memory import uncaught
 from tests.support.numpy_kernels import (

@@ -50,7 +50,7 @@ _SMALL_SIZES = (3, 5, 7, 11, 13, 17, 19)
 _STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256)
 
 
-class Coverage:
+class OpCases:
     """`make` gives the case of a shape, and raises a ValueError where the op has none."""
 
     def __init__(self, op: OpFile, make: Callable[[Shape], Case]) -> None:

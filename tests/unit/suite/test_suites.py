@@ -10,7 +10,8 @@ import pytest
 
 from opgauge.base.errors import BadInput
 from opgauge.check.inputs import generate
-from opgauge.ops import OPS, parse_case, suites
+from opgauge.ops import OPS, parse_case
+from opgauge.suite import suites
 from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 from opgauge.tensor.spec import TILE
 from tests.support.numpy_kernels import check

@@ -15,8 +15,8 @@ from opgauge.base.errors import BadInput
 from opgauge.base.validation import explain
 from opgauge.ops import OPS, op_of, parse_case
 from opgauge.ops.case import Case
-from opgauge.ops.coverage import Coverage, Drafts, cover
 from opgauge.ops.op_file import Fields, OpFile, read_op
+from opgauge.suite.op_cases import Drafts, OpCases, cover
 
 DESCRIPTIONS = {
     "smoke": "A few small cases of each op: does the device work at all?",
@@ -73,7 +73,7 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
     cases: list[Case] = []
     try:
         if op.reference and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
-            for draft in _derived(name, op, Coverage(op, lambda shape: make(shape, {})), builtin):
+            for draft in _derived(name, op, OpCases(op, lambda shape: make(shape, {})), builtin):
                 with suppress(ValidationError):
                     case = make(*draft)
                     is_small = sum(x.size for x in case.tensor_specs().values()) <= _MOST_ELEMENTS
@@ -90,9 +90,9 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
     return list({case.key(): case for case in cases}.values())
 
 
-def _derived(name: str, op: OpFile, coverage: Coverage, builtin: bool) -> Drafts:
+def _derived(name: str, op: OpFile, cases: OpCases, builtin: bool) -> Drafts:
     if name == "smoke":
-        return coverage.smoke()
+        return cases.smoke()
     defaults = {name: field.default for name, field in op.fields.items()}
     forms, lesser = (
         [form for entry in entries for form in combinations(entry) if defaults | form != defaults]
@@ -100,7 +100,7 @@ def _derived(name: str, op: OpFile, coverage: Coverage, builtin: bool) -> Drafts
     )
     if len(forms) + len(lesser) > limits.COMBINATIONS:
         raise BadInput(f"may give {limits.COMBINATIONS} forms", "suites.forms")
-    return coverage.conformance(forms, lesser)
+    return cases.conformance(forms, lesser)
 
 
 def _listed(entries: Iterable[Fields], in_each_type: bool) -> Iterator[tuple[object, Fields]]:
