@@ -25,8 +25,6 @@ class StoredWinner(Choice):
 class TaskCase(Answer):
     index: int
     case: AnyCase
-    tunings: dict[str, Choice] = Field(default_factory=dict)
-    """The stored winners for this work on this model of device, by kernel hash."""
     winners: list[StoredWinner] = Field(default_factory=list)
     """For this work on this model of device, the most trusted first. A kernel takes its own
     version's, or else the first of its name that is still one of its candidates."""

@@ -199,7 +199,6 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
                 index=slot.case_index,
                 case=by_key[slot.case_key],
                 winners=stored[slot.case_key],
-                tunings={each.kernel.hash: each for each in reversed(stored[slot.case_key])},
             )
             for slot in slots
         ],

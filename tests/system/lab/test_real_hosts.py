@@ -16,8 +16,10 @@ from tests.support.programs import Program, Replica
 from tests.support.services import eventually
 from tests.system.service.api import Api, kernel
 
+pytestmark = pytest.mark.timeout(180)
+
 ROW_NORM = Path(__file__).parents[3] / "examples/opencl/row_norm.toml"
-RUN = ("run", "--kernel", ROW_NORM, "--shape", "4x64", "--kind", "cpu")
+RUN = ("run", "--kernel", ROW_NORM, "--shape", "4x64", "--kind", "cpu", "--deadline", 60)
 ENDLESS = kernel(
     source="""kernel void norm(global float *x, global volatile float *y, int cols) {
         for (y[0] = 0; y[0] == 0;) {}
