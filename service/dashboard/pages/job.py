@@ -7,7 +7,7 @@ from opgauge.service.dashboard.queries.job_results import Order
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageNumber, page_router, see_other
 from opgauge.service.routes.common import Op, Running, Store, Submitter
-from opgauge.service.store import jobs
+from opgauge.service.store import decisions, jobs
 from opgauge.wire.verdict import Verdict
 
 router = page_router()
@@ -41,6 +41,7 @@ def job_page(
         summary=summary,
         job=summary.job,
         waiting=waiting,
+        decision=decisions.get(db, job_id),
         models=models,
         counts=counts,
         causes=causes,
