@@ -1,5 +1,5 @@
 // A work-item owns `share` whole rows.
-#include "../common/cpu.h"
+#include "../prelude/cpu.h"
 
 #define FUNCTION INLINE
 #define REAL float16
