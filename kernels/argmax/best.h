@@ -64,4 +64,4 @@ FUNCTION Part wave_merge(Part part, uint) {
 #endif
 #endif
 
-#include "../prelude/team.h"
+#include "../common/team.h"

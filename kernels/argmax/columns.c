@@ -1,6 +1,6 @@
 // A search along an axis that is not contiguous. A team owns a vector of neighbouring outputs where
 // they are ALIGNED, and else one. Teams have one thread unless there are too few outputs to go round.
-#include "../prelude/lanes.h"
+#include "../common/lanes.h"
 
 #ifdef ALIGNED
 #define WIDTH LANES

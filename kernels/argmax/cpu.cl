@@ -1,6 +1,6 @@
 // Each lane keeps its own best value, and where it saw that first. A 16-bit value is put in the
 // upper half of a float, where it sorts as it should, so no type needs converting.
-#include "../prelude/cpu.h"
+#include "../common/cpu.h"
 
 #ifdef MINIMUM
 #define BEATS(a, b) ((a) < (b))

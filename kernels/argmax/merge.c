@@ -1,5 +1,5 @@
 // A team picks the best of the parts that rows.c left for one row.
-#include "../prelude/portable.h"
+#include "portable.h"
 #define TEAM_SLOTS 1
 #include "best.h"
 

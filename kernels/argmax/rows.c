@@ -2,7 +2,7 @@
 // best vector, and finds the lane at the end, so an element costs little more than one max.
 // With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts,
 // unless they are GATHERED in the same launch.
-#include "../prelude/lanes.h"
+#include "../common/lanes.h"
 #ifdef GATHERED
 #define TEAM_SLOTS 2
 #include "best.h"

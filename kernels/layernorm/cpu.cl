@@ -1,6 +1,6 @@
 // A work-item owns `share` whole rows. A row comes from memory once and stays in the cache for its
 // other two passes. Three rows are in hand at once, each in another pass, so memory is never idle.
-#include "../prelude/cpu.h"
+#include "../common/cpu.h"
 
 INLINE float total_of(float16 lanes) {
     float8 eight = lanes.lo + lanes.hi;

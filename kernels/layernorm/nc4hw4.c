@@ -1,6 +1,6 @@
 // Memory is [blocks of 4 channels][positions][4]. A team owns a position and shares out its blocks;
 // neighbouring teams read neighbouring positions. The second and third pass come from the cache.
-#include "../prelude/lanes.h"
+#include "../common/lanes.h"
 #include "sums.h"
 
 #ifdef F32

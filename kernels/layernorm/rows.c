@@ -4,7 +4,7 @@
 //
 // A row too long for one team is cut into `parts`, and the kernel runs twice: to MEASURE each
 // part's moments, then to APPLY those of the whole row.
-#include "../prelude/lanes.h"
+#include "../common/lanes.h"
 #include "sums.h"
 #include "affine.h"
 

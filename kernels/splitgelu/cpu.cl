@@ -1,5 +1,5 @@
 // A work-item owns `share` whole rows.
-#include "../prelude/cpu.h"
+#include "../common/cpu.h"
 
 #define FUNCTION INLINE
 #define REAL float16

@@ -1,6 +1,6 @@
 // The output is one flat run of aligned vectors, HELD to a thread, whatever the width of a row.
 // Only a vector that spans two rows gathers its elements one by one.
-#include "../prelude/lanes.h"
+#include "../common/lanes.h"
 #define REAL float
 #include "gate.h"
 

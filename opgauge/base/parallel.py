@@ -13,6 +13,9 @@ Value = TypeVar("Value")
 
 # Past this, threads mostly wait for the GIL between NumPy's calls, and each holds a tile's scratch.
 _POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "opgauge-check")
+# Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it hands each
+# tile's scratch back to the kernel, and a third of a check's time goes to page faults.
+np.empty(16 << 20, np.uint8)
 
 
 def spread(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

@@ -25,7 +25,8 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
         part = pattern(Patch(row, tile[1], folded[1], TYPES[spec.dtype], seed, rng))
         if spec.is_float:
             # Devices may flush denormals as they load them, so patterns hold none.
-            part = part * ~(np.abs(part) < TYPES[spec.dtype].tiny)
+            is_denormal = np.abs(part) < TYPES[spec.dtype].tiny
+            part = part * ~is_denormal if is_denormal.any() else part
         values[tile] = part
 
     spread(fill, enumerate(tiles(folded)))

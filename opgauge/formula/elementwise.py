@@ -4,7 +4,6 @@ A function may be as wrong as the loosest of the OpenCL, Vulkan and CUDA specifi
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -66,7 +65,7 @@ def _float(
     if op in _FLOORS and any(x.least is not None for x in operands[: 1 if op == "divide" else 2]):
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
-        result = replace(result, least=np.where(is_positive, least, -np.inf))
+        result.least = np.where(is_positive, least, -np.inf)
     result = settled(result, operands)
     if arithmetic.kept_in and op not in _LOSSLESS:
         return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))
@@ -140,7 +139,9 @@ def _add(arithmetic: Arithmetic, a: Estimate, b: Estimate) -> Estimate:
     left, right = (x.terms or Terms(1, x.size, x.error) for x in (a, b))
     terms = Terms(left.count + right.count, left.mass + right.mass, left.error + right.error)
     if terms.count == 2:
-        return replace(rounded(value, terms.error), terms=terms)
+        result = rounded(value, terms.error)
+        result.terms = terms
+        return result
     error = terms.error + (terms.count - 1) * (ULP + arithmetic.narrowing) * (
         terms.mass + terms.error
     )

@@ -1,7 +1,8 @@
 """A float64 value with the distance that an honest kernel may be from it."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -16,6 +17,8 @@ Kind = Literal["f32", "i32", "u32", "bool"]
 ULP = F32.epsilon
 """The largest relative step of f32. Vulkan may round either way, so one operation may cost it."""
 TINY = F32.tiny
+# Above this, what a flush to zero costs is far below one rounding.
+_FAR_FROM_TINY = 1e-20
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ class Arithmetic:
         return min(each.largest for each in (F32, *self.kept_in))
 
 
-@dataclass(frozen=True)
+@dataclass
 class Terms:
     """What a chain of additions was made of, since a compiler may add in any order."""
 
@@ -64,7 +67,7 @@ class Terms:
     error: Any
 
 
-@dataclass(frozen=True)
+@dataclass
 class Estimate:
     value: Array
     """float64, int64 or bool, by kind."""
@@ -75,15 +78,18 @@ class Estimate:
     """A floor above `value - error`: a variance can come out far too large, but not negative."""
     also_right: Callable[[Array], Array] | None = None
     """For indices, which are right or wrong whatever their distance: tells the right ones."""
+    _size: Any = field(default=None, init=False)
 
     @property
     def is_exact(self) -> bool:
-        return np.ndim(self.error) == 0 and not self.error
+        return not getattr(self.error, "ndim", 0) and not self.error
 
-    @cached_property
-    def size(self) -> Array:
-        size: Array = np.abs(self.value)
-        return size
+    @property
+    def size(self) -> Any:
+        # Not a cached_property, whose lock would hold up the other threads on Python 3.11.
+        if self._size is None:
+            self._size = np.abs(self.value)
+        return self._size
 
     @property
     def low(self) -> Array:
@@ -106,22 +112,22 @@ class Estimate:
 
 def inexact(value: Array, carried: Any, ulps: Any) -> Estimate:
     """The result of an operation that is good to `ulps`, on top of what its operands carried."""
-    error = np.abs(value)
-    error += carried
-    flushed = np.minimum(error, TINY)
+    result = Estimate(value)
+    error = result.size + carried
+    flushed = None if result.size.min() > _FAR_FROM_TINY else np.minimum(error, TINY)
     error *= ulps * ULP
     error += carried
-    error += flushed
-    return Estimate(value, error)
+    result.error = error if flushed is None else error + flushed
+    return result
 
 
 def rounded(value: Array, carried: Any) -> Estimate:
     """The result of a correctly rounded operation, which is exact where f32 can hold it."""
     result = inexact(value, carried, 1)
-    if np.min(carried) > 0:
-        return result
-    held = (carried == 0) & (value.astype(np.float32) == value) & (np.abs(value) >= TINY)
-    return Estimate(value, result.error * ~held)
+    if np.min(carried) == 0:
+        is_lost = (carried > 0) | (value.astype(np.float32) != value) | (result.size < TINY)
+        result.error = result.error * is_lost
+    return result
 
 
 def narrowed(x: Estimate, arithmetic: Arithmetic, roundings: float = 1) -> Estimate:
@@ -164,7 +170,7 @@ def settled(result: Estimate, operands: list[Estimate]) -> Estimate:
 
     Such a value is certain, unless an operand might be zero or of the other sign.
     """
-    if np.isfinite(np.sum(result.value) + np.sum(result.error)):
+    if math.isfinite(result.value.sum() + np.add.reduce(result.error, None)):
         return result
     doubt: Any = False
     for operand in operands:

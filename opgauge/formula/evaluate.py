@@ -28,7 +28,7 @@ Piece = Callable[[], list[tuple[Formula, Where, Estimate]]]
 """Gives one block of some outputs' frames."""
 Done = dict[tuple[Node, Block], Estimate]
 
-_BLOCK_ELEMENTS = 1 << 15
+_BLOCK_ELEMENTS = 1 << 16
 _VALUES_IN_A_BLOCK = 1 << 21
 # Elements that lie side by side are taken together, or each would drag in a cache line.
 _SIDE_BY_SIDE = 256
@@ -102,7 +102,7 @@ class _Evaluator:
             self._chains[root] = reachable([root], stop_at=NOT_ELEMENTWISE)
         own: dict[Node, Estimate] = {}
         for node in self._chains[root]:
-            key = node, part(block, node.shape)
+            key = node, block if node.shape == root.shape else part(block, node.shape)
             if key not in done and node.operands and node.op not in NOT_ELEMENTWISE:
                 operands = [own[x] for x in node.operands]
                 done[key] = elementwise.apply(

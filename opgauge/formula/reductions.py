@@ -37,7 +37,8 @@ def totals(node: Node, x: Estimate) -> Totals:
     total = over(x.value)
     count = np.full(total.shape, x.value.size / total.size)
     carried, moved = (count * 0 if x.is_exact else over(x.error**n) for n in (1, 2))
-    squares = over((x.value - total / count) ** 2)
+    deviations = x.value - total / count
+    squares = over(np.square(deviations, out=deviations if np.ndim(deviations) else None))
     return (
         total,
         count,
@@ -61,7 +62,7 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
     if node.op == "sum":
         return _sum(node.kind, count, found[0], found[3], found[4], arithmetic)
     if node.op in SUMS:
-        return _moments(count, found, arithmetic)[node.op == "var"]
+        return _moment(node.op, count, found, arithmetic)
     value, first, second = found
     if node.op != "prod":
         error = np.maximum(distance(first, value), distance(second, value))
@@ -123,8 +124,8 @@ def _sum(
     )
 
 
-def _moments(count: int, found: Totals, arithmetic: Arithmetic) -> tuple[Estimate, Estimate]:
-    """The mean and the biased variance, by two passes in any order or by Welford's update."""
+def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estimate:
+    """The mean or the biased variance, by two passes in any order or by Welford's update."""
     total, _, squares, mass, carried, moved = found
     mean, variance = total / count, squares / count
     spread, tiny = np.sqrt(variance), arithmetic.tiny
@@ -132,7 +133,12 @@ def _moments(count: int, found: Totals, arithmetic: Arithmetic) -> tuple[Estimat
     # Left to right is the worst order, and its partial sums hold half the row on average.
     partial_sums = np.minimum(np.abs(mean) + spread, np.abs(mean) + mass / count) / 2
     own_error = summing * partial_sums + arithmetic.narrowing * np.abs(mean)
-    mean_error = own_error + carried / count * (1 + summing) + np.minimum(mass / count, 2 * tiny)
+    # Where a sum overflows, no result is more right than another.
+    largest = arithmetic.largest if arithmetic.has_narrow_sums else F32.largest
+    is_unknown = (carried == np.inf) | (mass > largest) & (mass < np.inf)
+    if op == "mean":
+        error = own_error + carried / count * (1 + summing) + np.minimum(mass / count, 2 * tiny)
+        return Estimate(mean, np.where(is_unknown, np.inf, np.where(np.isfinite(mean), error, 0)))
 
     # A running mean's error enters Welford's variance at first order, but can erase only a
     # spread of a few ulp. That limit is what tells it from a one-pass variance.
@@ -142,19 +148,9 @@ def _moments(count: int, found: Totals, arithmetic: Arithmetic) -> tuple[Estimat
     resolved = least / 2 - (ULP + 2 * arithmetic.narrowing) * np.abs(mean)
     least = np.maximum(least - drift, np.maximum(resolved, 0)) ** 2 / growth - 2 * tiny
     most = ((spread + moved + drift) ** 2 + own_error**2) * growth + 2 * tiny
-
-    # Where a sum or a square overflows, no result is more right than another.
-    largest_sum = arithmetic.largest if arithmetic.has_narrow_sums else F32.largest
-    overflows = np.isfinite(mass) & (mass > largest_sum)
-    mean_error = np.where(overflows | (carried == np.inf), np.inf, mean_error)
-    overflows |= np.isfinite(most) & (most * count > largest_sum) | (carried == np.inf)
-    variance_error = np.where(overflows, np.inf, np.maximum(most - variance, variance - least))
-    return (
-        _finished("f32", mean, np.where(np.isfinite(mean) | (carried == np.inf), mean_error, 0)),
-        Estimate(
-            variance, np.nan_to_num(variance_error, posinf=np.inf), least=np.maximum(least, 0)
-        ),
-    )
+    is_unknown |= (most * count > largest) & (most < np.inf)
+    error = np.fmax(np.maximum(most - variance, variance - least), 0)
+    return Estimate(variance, np.where(is_unknown, np.inf, error), least=np.maximum(least, 0))
 
 
 def _finished(kind: Kind, value: Array, error: Array) -> Estimate:

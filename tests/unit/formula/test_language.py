@@ -269,5 +269,5 @@ def test_memory_does_not_follow_the_tensors():
 
 
 def test_the_manual_names_every_function(pytestconfig):
-    manual = (pytestconfig.rootpath / "docs/extra-fuse.md").read_text()
+    manual = (pytestconfig.rootpath / "docs/formulas.md").read_text()
     assert [name for name in FUNCTION_NAMES if f"`{name}" not in manual] == []
