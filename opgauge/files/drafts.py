@@ -30,14 +30,12 @@ def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> st
         raise BadInput(f"{kernel} has no kernel {entry!r}; it has: {', '.join(names)}", "--entry")
     likely = (name for name in names if definition.name in plain_name(name).replace("_", ""))
     signature = found[names.index(entry or next(likely, names[0]))]
+    draft = Draft(signature, _vocabulary(definition, signature), backend, kernel.stem)
     lines = [
         f"name = {quoted(kernel.stem)}",
         f"op = {quoted(os.path.relpath(op, folder) if 'op_file' in named else definition.name)}",
         f"backend = {quoted(backend)}",
-        "",
-        "[[variant]]",
-        f"source = {quoted(os.path.relpath(kernel, folder))}",
-        *Draft(signature, _vocabulary(definition, signature), backend, kernel.stem).lines(),
+        *draft.lines(os.path.relpath(kernel, folder)),
     ]
     if others := [name for name in names if name != signature.entry]:
         lines.append(f"# TODO: the file also has {', '.join(others)}; add the launches it needs.")

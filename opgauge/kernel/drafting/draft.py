@@ -37,8 +37,10 @@ class Draft:
         passed = " ".join(filter(None, (*self._values.values(), *self._defines.values())))
         self._passed = set(re.findall(r"\w+", passed))
 
-    def lines(self) -> Iterator[str]:
-        """The variant and its launch."""
+    def lines(self, source: str) -> Iterator[str]:
+        """All that follows the manifest's name, op and back end."""
+        yield from (f"set.{name} = false" for name in self._unbound() if name in self._op.droppable)
+        yield from ("", "[[variant]]", f"source = {quoted(source)}")
         yield "# TODO: check that these are the cases which the kernel takes."
         yield from self._other_forms()
         yield f"when = {quoted(' and '.join(self._conditions()))}"
@@ -70,7 +72,8 @@ class Draft:
             yield f"    {text}," if is_plain else f"    {text},  # {note}"
         yield "]"
         for tensor in self._unbound():
-            yield f"# TODO: no parameter was found for the tensor {tensor}."
+            if tensor not in self._op.droppable:
+                yield f"# TODO: no parameter was found for the tensor {tensor}."
         owner = {"group": "a work group", "row": "a thread"}.get(self._signature.work)
         work = f"{owner} owns a row" if owner else "a thread owns an element"
         yield f"# TODO: check the grid. This one assumes that {work}."

@@ -38,6 +38,8 @@ class Vocabulary:
     """The values that the suite gives to each field which changes what a kernel must do."""
     flags: dict[str, str] = field(default_factory=dict)
     """For each optional tensor, the field that says whether a case has it."""
+    droppable: list[str] = field(default_factory=list)
+    """The tensors that a manifest's `set` can do without, through a field of the same name."""
 
     @classmethod
     def of(cls, default: Case, suite: Sequence[Case]) -> Self:
@@ -59,7 +61,9 @@ class Vocabulary:
         }
         inputs = [name for name, role in roles.items() if role == "input"]
         outputs = [name for name in roles if name not in inputs]
-        return cls(inputs, outputs, *_rows_and_cols(cases, outputs[0]), defaults, forms, flags)
+        droppable = [name for name in roles if all(each.get(name) is True for each in names)]
+        rows, cols = _rows_and_cols(cases, outputs[0])
+        return cls(inputs, outputs, rows, cols, defaults, forms, flags, droppable)
 
 
 def _rows_and_cols(cases: Sequence[Case], output: str) -> tuple[str, str]:

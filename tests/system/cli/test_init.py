@@ -63,6 +63,15 @@ KERNELS = {
     for (int c = t; c < N; c += GROUP_SIZE) b[at + c] = a[at + c] * rsqrt(sum / N + e);
 }""",
     ),
+    "weight_only.cl": (
+        "layernorm",
+        """kernel void rms(global float *x, global float *w, global float *y, int dim, float eps) {
+    int at = get_global_id(0) * dim;
+    float sum = 0;
+    for (int c = 0; c < dim; c++) sum += x[at + c] * x[at + c];
+    for (int c = 0; c < dim; c++) y[at + c] = x[at + c] * rsqrt(sum / dim + eps) * w[c];
+}""",
+    ),
     "geglu.cl": (
         "splitgelu",
         """__kernel void geglu(__global const float *in, __global float *out, int cols) {
