@@ -159,7 +159,7 @@ class JobForm:
 def _source_names(manifest: dict[str, Any]) -> list[str]:
     variants = [variant for _, variant in tables(manifest.get("variant"))]
     launches = [launch for variant in variants for _, launch in tables(variant.get("launch"))]
-    sources = [owner.get("source") for owner in (*variants, *launches)]
+    sources = [owner.get("source") for owner in (manifest, *variants, *launches)]
     return list(dict.fromkeys(s for s in sources if isinstance(s, str) and not is_source_text(s)))
 
 
