@@ -1,5 +1,6 @@
 """`opgauge init`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -38,4 +39,5 @@ def init(
     is_empty = output.is_file() and not output.stat().st_size
     write_new_files({output: text.encode()}, replace=force or is_empty)
     print(text, end="")
-    say(f"Wrote {output}. Try it with: opgauge run --kernel {output} --suite smoke", stderr=True)
+    command = f"opgauge run --kernel {shlex.quote(str(output))} --suite conformance"
+    say(f"Wrote {output}. Try it with: {command}", stderr=True)

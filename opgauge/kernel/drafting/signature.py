@@ -70,6 +70,19 @@ class Signature:
     """The macros that the source tests, and does not define."""
 
 
+def _row_axis(code: str, row_text: str) -> int:
+    """In a grid of two dimensions. `row_text` is what a variable named for the row is set to."""
+    if row_text:
+        return int(bool(re.search(_SECOND_AXIS, row_text)))
+    # A row's number is multiplied by the row's length, and a column's is only added.
+    multiplied = {
+        bool(re.search(_SECOND_AXIS, value))
+        for name, value in re.findall(r"(\w+)\s*=([^;,]*)", code)
+        if re.search(_THREAD_OR_GROUP, value) and re.search(rf"\b{name}\s*\*", code)
+    }
+    return int(multiplied != {False})
+
+
 def _from_source(
     entry: str, parameters: tuple[Parameter, ...], local: tuple[int, ...] | None, code: str
 ) -> Signature:
@@ -83,7 +96,7 @@ def _from_source(
         work = "group"
     elif not has_second and re.search(r"\b(for|while)\b", code):
         work = "row" if row_text or not re.search(_GRID_SIZE, code) else "element"
-    row_axis = int(not row_text or bool(re.search(_SECOND_AXIS, row_text))) if has_second else None
+    row_axis = _row_axis(code, row_text) if has_second else None
     shared = re.search(r"\b_*(?:local|shared)_*\s[^;()]*?\[([^]]+)\]", code)
     length = shared and constant_value(shared[1])
     is_checked = bool(re.search(r"\bif\s*\([^;]*[<>]", code))

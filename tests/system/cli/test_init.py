@@ -6,6 +6,7 @@ import tomllib
 import pytest
 
 from opgauge.files import load_manifest
+from opgauge.ops import parse_case
 from tests.support.commands import opgauge
 from tests.support.system import require
 from tests.zoo.hunt import blame, conformance, size, takes
@@ -75,9 +76,9 @@ KERNELS = {
     "geglu.cl": (
         "splitgelu",
         """__kernel void geglu(__global const float *in, __global float *out, int cols) {
-    int col = get_global_id(0), row = get_global_id(1);
-    float gate = in[(2 * row + 1) * cols + col];
-    out[row * cols + col] = in[2 * row * cols + col] * gate * 0.5f * erfc(-gate * M_SQRT1_2_F);
+    int i = get_global_id(0), j = get_global_id(1);
+    float gate = in[(2 * i + 1) * cols + j];
+    out[i * cols + j] = in[2 * i * cols + j] * gate * 0.5f * erfc(-gate * M_SQRT1_2_F);
 }""",
     ),
     "argmin.cl": (
@@ -107,7 +108,11 @@ def test_the_draft_runs_as_it_is(name, worker, request, tmp_path):
         worker, device = request.getfixturevalue("hip_shim")
     else:
         device = request.getfixturevalue(kernel.backend)
-    small = (case for case in conformance(op) if 100 < size(case) < 5000)
+    small = (
+        parse_case(case.model_dump() | kernel.set)
+        for case in conformance(op)
+        if 100 < size(case) < 5000
+    )
     cases = [case for case in small if takes(kernel, case, device)][:4]
     outcomes, lines = blame(worker, device, kernel, cases)
     assert (lines, len(outcomes) > 1) == ([], True)
