@@ -6,9 +6,9 @@ from pathlib import Path
 from statistics import median
 
 from opgauge.base.models import Answer, Backend
-from opgauge.kernel import portable
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
+from opgauge.kernels import prelude
 from opgauge.ops import AnyCase, parse_case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.launch.loaded_case import LoadedCase
@@ -101,7 +101,7 @@ class _Subject:
             op="layernorm",
             backend=self._device.backend,
             variant=[variant],
-            files=portable.FILES,
+            files=prelude("portable.h"),
         )
         planner = planner_for(self._session.executor, manifest, self._case, self._device)
         return planner.plan(planner.default())

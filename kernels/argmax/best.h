@@ -7,15 +7,32 @@
 
 #define NO_KEY (-0x7FFFFFFF - 1)
 
-// Whether a later value takes over from an earlier one.
+// TAKES_OVER: a later number does, from an earlier one. WINS_TIE: one index does, against another.
+#ifdef LAST
+#define TAKES_OVER(later, earlier) ((later) >= (earlier))
+#define WINS_TIE(index, other) ((index) > (other))
+#else
+#define TAKES_OVER(later, earlier) ((later) > (earlier))
+#define WINS_TIE(index, other) ((index) < (other))
+#endif
+
+// The same where either may be a NaN.
 #ifdef PROPAGATE
 #define NAN_KEY 0x7FFFFFFF
 #define WEAKEST as_float(0xFF800000u)
-FUNCTION bool beats(float later, float earlier) { return later > earlier || (isnan(later) && !isnan(earlier)); }
+FUNCTION bool beats(float later, float earlier) {
+#ifdef LAST
+    return later >= earlier || isnan(later);
+#else
+    return later > earlier || (isnan(later) && !isnan(earlier));
+#endif
+}
 #else
 #define NAN_KEY (NO_KEY + 1)
-#define WEAKEST as_float(0x7FC00000u)
-FUNCTION bool beats(float later, float earlier) { return later > earlier || (isnan(earlier) && !isnan(later)); }
+#define WEAKEST F32_NAN
+FUNCTION bool beats(float later, float earlier) {
+    return TAKES_OVER(later, earlier) || (isnan(earlier) && !isnan(later));
+}
 #endif
 
 #if !defined(PROPAGATE) && !defined(VULKAN)
@@ -43,8 +60,16 @@ FUNCTION Part part_of(int key, uint index) {
 }
 
 FUNCTION Part merged(Part a, Part b) {
-    bool takes_b = b.key > a.key || (b.key == a.key && b.index < a.index);
+    bool takes_b = b.key > a.key || (b.key == a.key && WINS_TIE(b.index, a.index));
     return part_of(takes_b ? b.key : a.key, takes_b ? b.index : a.index);
+}
+
+// A row of nothing but skipped NaNs gives 0, even where the last of equals wins.
+FUNCTION uint answer(Part best) {
+#if defined(LAST) && !defined(PROPAGATE)
+    if (best.key == NAN_KEY) return 0u;
+#endif
+    return best.index;
 }
 
 #if WAVE > 1
@@ -59,9 +84,13 @@ FUNCTION Part shuffled(Part part, uint mask) {
 #define OWN_WAVE_MERGE
 FUNCTION Part wave_merge(Part part, uint) {
     int key = __reduce_max_sync(~0u, part.key);
+#ifdef LAST
+    return part_of(key, __reduce_max_sync(~0u, part.key == key ? part.index : 0u));
+#else
     return part_of(key, __reduce_min_sync(~0u, part.key == key ? part.index : ~0u));
+#endif
 }
 #endif
 #endif
 
-#include "../common/team.h"
+#include "../prelude/team.h"

@@ -1,6 +1,6 @@
 // A search along an axis that is not contiguous. A team owns a vector of neighbouring outputs where
 // they are ALIGNED, and else one. Teams have one thread unless there are too few outputs to go round.
-#include "../common/lanes.h"
+#include "../prelude/lanes.h"
 
 #ifdef ALIGNED
 #define WIDTH LANES
@@ -19,7 +19,7 @@ FUNCTION Index packed_place(Index logical, Index batch, Index channels, Index ar
 #endif
 
 // `stride` is from one element of the axis to the next; over packed CHANNELS, from block to block.
-KERNEL(argmax_columns, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
+KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
        VALUE(uint, outputs) AND VALUE(uint, inner) AND VALUE(uint, stride) AND VALUE(uint, batch) AND
        VALUE(uint, channels) AND VALUE(uint, area) AND VALUE(uint, dim)) {
     TEAM_MEMORY
@@ -44,14 +44,14 @@ KERNEL(argmax_columns, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
 #ifdef ALIGNED
         EACH(k, DEPTH) loaded[k] = unpack(LOAD16(x, PLACE(ALONG(k)) / LANES));
 #else
-        EACH(k, DEPTH) loaded[k].at[0] = LOAD_ONE(x, PLACE(ALONG(k)));
+        EACH(k, DEPTH) loaded[k].at[0] = GET(X_TYPE, x, PLACE(ALONG(k)));
 #endif
         EACH(k, DEPTH) EACH(lane, WIDTH) {
             float value = SIGNED(loaded[k].at[lane]);
             if (beats(value, best[lane])) best[lane] = value, index[lane] = ALONG(k);
         }
     }
-    EACH(lane, WIDTH) index[lane] = TEAM_MERGE(part_of(key_of(best[lane]), index[lane]), lane).index;
+    EACH(lane, WIDTH) index[lane] = answer(TEAM_MERGE(part_of(key_of(best[lane]), index[lane]), lane));
 
     if (MEMBER == 0u && TEAM_ID * WIDTH < outputs) {
 #ifdef ALIGNED

@@ -1,6 +1,6 @@
-// Each lane keeps its own best value, and where it saw that first. A 16-bit value is put in the
+// Each lane keeps its own best value, and where it saw that. A 16-bit value is put in the
 // upper half of a float, where it sorts as it should, so no type needs converting.
-#include "../common/cpu.h"
+#include "../prelude/cpu.h"
 
 #ifdef MINIMUM
 #define BEATS(a, b) ((a) < (b))
@@ -11,6 +11,20 @@
 #endif
 #define BETTER(a, b) (BEATS(a, b) ? (a) : (b))
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+#ifdef LAST
+#define TAKES_OVER(later, earlier) (BEATS(later, earlier) | (later) == (earlier))
+#define TIE_WINNER GREATER
+#define NOWHERE (-1)
+#define IN_TIE_ORDER(turn, dim) ((dim) - 1 - (turn))
+#else
+#define TAKES_OVER BEATS
+#define TIE_WINNER LESSER
+#define NOWHERE INT_MAX
+#define IN_TIE_ORDER(turn, dim) (turn)
+#endif
+
 #define FOLDED(type, lanes, pick) ({ \
     type##16 all = (lanes); \
     type##8 eight = pick(all.lo, all.hi); \
@@ -20,41 +34,46 @@
 })
 #define EACH_STREAM _Pragma("unroll") for (int stream = 0; stream < STREAMS; stream++)
 
-INLINE float16 keys_of(__global const Stored* from, int count) {
-    uint16 bits = widened(load_bits(from, count)) << (32 - 8 * sizeof(Stored));
-#ifdef F16
-    bits = (bits & INT_MAX) > 0x7C000000 ? (uint16)INT_MAX : bits;
-#endif
+FUNCTION float16 keys_of(__global const Stored(X_TYPE)* from, int count) {
+    const int shift = 32 - 8 * BYTES(X_TYPE);
+    uint16 bits = LOAD_BITS(X_TYPE, from, count) << shift;
+    // A type with a shorter exponent than a float's has its NaNs elsewhere.
+    uint infinity = PASTE(narrow_, X_TYPE)((float16)INFINITY).x << shift;
+    if (infinity != as_uint(INFINITY)) bits = (bits & INT_MAX) > infinity ? (uint16)INT_MAX : bits;
     return LANE_NUMBERS < count ? as_float16(bits) : WORST;
 }
 
-INLINE void keep_better(float16 keys, int along, float16* best, int16* index) {
-#ifdef PROPAGATE
+FUNCTION void keep_better(float16 keys, int along, float16* best, int16* index) {
+#if defined(PROPAGATE) && defined(LAST)
+    int16 wins = TAKES_OVER(keys, *best) | keys != keys;
+#elif defined(PROPAGATE)
     int16 wins = (BEATS(keys, *best) | keys != keys) & *best == *best;
 #else
-    int16 wins = BEATS(keys, *best);
+    int16 wins = TAKES_OVER(keys, *best);
 #endif
     *index = wins ? along : *index;
     *best = wins ? keys : *best;
 }
 
-// For a row in which nothing beat WORST. It may hold that very value, behind some NaNs.
-static int first_number(__global const Stored* from, long dim, long stride) {
-    for (long along = 0; along < dim; along++)
+// For a row in which nothing beat WORST. It may hold that very value, among some NaNs.
+static int find_number(__global const Stored(X_TYPE)* from, long dim, long stride) {
+    for (long turn = 0; turn < dim; turn++) {
+        long along = IN_TIE_ORDER(turn, dim);
         if (!isnan(keys_of(from + along * stride, 1).x)) return along;
+    }
     return 0;
 }
 
-INLINE int winner(float16 best, int16 index, __global const Stored* row, long dim) {
+FUNCTION int winner(float16 best, int16 index, __global const Stored(X_TYPE)* row, long dim) {
     float top = FOLDED(float, best, BETTER);
-    int at_nan = FOLDED(int, best != best ? index + LANE_NUMBERS : INT_MAX, LESSER);
-    int at_top = FOLDED(int, best == top ? index + LANE_NUMBERS : INT_MAX, LESSER);
-    return at_nan != INT_MAX ? at_nan : top != WORST ? at_top : first_number(row, dim, 1);
+    int at_nan = FOLDED(int, best != best ? index + LANE_NUMBERS : NOWHERE, TIE_WINNER);
+    int at_top = FOLDED(int, best == top ? index + LANE_NUMBERS : NOWHERE, TIE_WINNER);
+    return at_nan != NOWHERE ? at_nan : top != WORST ? at_top : find_number(row, dim, 1);
 }
 
 // A work-item owns `share` whole rows. It reads STREAMS of them side by side, each from a stretch of
 // its own, which keeps more loads in flight than prefetching does.
-__kernel void argmax_cpu_rows(__global const Stored* restrict x, __global int* restrict y, long rows,
+__kernel void argmax_cpu_rows(__global const Stored(X_TYPE)* restrict x, __global int* restrict y, long rows,
                               long dim, long share) {
     long first = get_global_id(0) * share, end = min(first + share, rows);
     long stretch = (end - first - 1) / STREAMS + 1;
@@ -75,7 +94,7 @@ __kernel void argmax_cpu_rows(__global const Stored* restrict x, __global int* r
 }
 
 // A work-item owns a block of neighbouring columns, wide enough for each read to be a stream.
-__kernel void argmax_cpu_columns(__global const Stored* restrict x, __global int* restrict y, long dim,
+__kernel void argmax_cpu_columns(__global const Stored(X_TYPE)* restrict x, __global int* restrict y, long dim,
                                  long inner) {
     long blocks = (inner - 1) / BLOCK + 1, outer = get_global_id(0) / blocks;
     long first = get_global_id(0) % blocks * BLOCK, width = min(inner - first, (long)BLOCK);
@@ -87,7 +106,7 @@ __kernel void argmax_cpu_columns(__global const Stored* restrict x, __global int
         EACH_VECTOR(at, width,
             float16 keys = along ? best[at / 16] : WORST; int16 found = along ? index[at / 16] : 0;
             EACH_STREAM {
-                // The last line may come again, and does not beat itself.
+                // The last line may come again, which changes nothing.
                 long place = LESSER(along + stream, dim - 1);
                 PREFETCH(x + place * inner + at, AHEAD);
                 keep_better(keys_of(x + place * inner + at, count), place, &keys, &found);
@@ -98,7 +117,7 @@ __kernel void argmax_cpu_columns(__global const Stored* restrict x, __global int
                 for (int lane = 0; lane < count; lane++) y[at + lane] = ((int*)index)[at + lane];
                 if (FOLDED(int, keys == WORST, LESSER))
                     for (long column = at; column < at + count; column++)
-                        if (((float*)best)[column] == WORST) y[column] = first_number(x + column, dim, inner);
+                        if (((float*)best)[column] == WORST) y[column] = find_number(x + column, dim, inner);
             })
     }
 }

@@ -1,5 +1,5 @@
 // A team picks the best of the parts that rows.c left for one row.
-#include "portable.h"
+#include "../prelude/portable.h"
 #define TEAM_SLOTS 1
 #include "best.h"
 
@@ -11,5 +11,5 @@ KERNEL(argmax_merge, INPUT(0, found, i32) OUTPUT(1, y, i32), VALUE(uint, rows) A
         best = merged(best, part_of(to_int(other.x), other.y));
     }
     best = TEAM_MERGE(best, 0u);
-    if (MEMBER == 0u && TEAM_ID < rows) STORE4(y, TEAM_ID, best.index);
+    if (MEMBER == 0u && TEAM_ID < rows) STORE4(y, TEAM_ID, answer(best));
 }

@@ -2,7 +2,7 @@
 // best vector, and finds the lane at the end, so an element costs little more than one max.
 // With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts,
 // unless they are GATHERED in the same launch.
-#include "../common/lanes.h"
+#include "../prelude/lanes.h"
 #ifdef GATHERED
 #define TEAM_SLOTS 2
 #include "best.h"
@@ -21,14 +21,16 @@ FUNCTION float best_of(Lanes values) {
 FUNCTION uint lane_of_best(Lanes values) {
     float best = best_of(values);
     uint found = 0u;
-    EACH(back, LANES) {
-        float value = SIGNED(values.at[LANES - 1u - back]);
-        if (value == best || (isnan(value) && isnan(best))) found = LANES - 1u - back;
+    // The lane that wins a tie is visited last.
+    EACH(turn, LANES) {
+        uint lane = WINS_TIE(1, 0) ? turn : LANES - 1u - turn;
+        float value = SIGNED(values.at[lane]);
+        if (value == best || (isnan(value) && isnan(best))) found = lane;
     }
     return found;
 }
 
-KERNEL(argmax_rows, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
+KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
        VALUE(uint, rows) AND VALUE(uint, dim) AND VALUE(uint, parts) AND VALUE(uint, span)) {
     TEAM_MEMORY
 #ifdef SPLIT
@@ -50,13 +52,13 @@ KERNEL(argmax_rows, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
         EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(k));
         EACH(k, DEPTH) {
             int key = key_of(best_of(unpack(loaded[k])));
-            if (key > best.key) best = part_of(key, VECTOR(k)), kept = loaded[k];
+            if (TAKES_OVER(key, best.key)) best = part_of(key, VECTOR(k)), kept = loaded[k];
         }
     }
     best.index = row.head + best.index * LANES + lane_of_best(unpack(kept));
     for (uint edge = MEMBER; begin == 0u && edge < row.edges; edge += to_uint(TEAM)) {
         Index column = edge_column(row, edge);
-        best = merged(best, part_of(key_of(SIGNED(LOAD_ONE(x, row.start + column))), to_uint(column)));
+        best = merged(best, part_of(key_of(SIGNED(GET(X_TYPE, x, row.start + column))), to_uint(column)));
     }
 
     best = TEAM_MERGE(best, 0u);
@@ -73,7 +75,7 @@ KERNEL(argmax_rows, INPUT(0, x, DTYPE) OUTPUT(1, y, i32),
 #if defined(SPLIT) && !defined(GATHERED)
         STORE8(y, TEAM_ID, words2(to_uint(best.key), best.index));
 #else
-        STORE4(y, index, best.index);
+        STORE4(y, index, answer(best));
 #endif
     }
 }

@@ -1,5 +1,5 @@
 // A group copies one contiguous stretch, HELD vectors a thread, with all loads before the stores.
-#include "portable.h"
+#include "../prelude/portable.h"
 
 KERNEL(copy_vectors, INPUT(0, x, u32) OUTPUT(1, y, u32), VALUE(uint, vectors)) {
     uint own = GROUP_ID * to_uint(LOCAL_SIZE * HELD) + LOCAL_ID;

@@ -1,8 +1,9 @@
-// Gamma and beta for rows.c. BESIDE(tensor, vector) gives those of one of `row`'s vectors.
+// Gamma and beta for rows.c. READ_BESIDE gives those of one of `row`'s vectors.
 //
 // They are needed last. Asked for only then, and cold, they queue behind all the rows that the
 // device has begun, and the first groups wait for memory twice. So they are fetched early: STAGED
 // in shared memory where a group's threads can bring one vector each, and else into the cache.
+// Weights with types of their own are just read where they are needed.
 #ifdef ALIGNED
 #define LOAD_BESIDE(tensor, vector) LOAD16(tensor, vector)
 #else
@@ -21,6 +22,18 @@ FUNCTION Words4 joined(Words2 a, Words2 b, Words2 c, uint lanes) {
 #else
 #define STAGE
 #define BESIDE(tensor, vector) LOAD_BESIDE(tensor, vector)
+#endif
+
+#ifdef OWN_WEIGHT_TYPES
+#define READ_BESIDE(type, tensor, vector, lanes) READ_FROM(type, tensor, row.head + (vector) * LANES, lanes.at)
+#else
+#define READ_BESIDE(type, tensor, vector, lanes) lanes = unpack(BESIDE(tensor, vector));
+#endif
+
+#ifdef NO_BETA
+#define EACH_WEIGHT(step) step(gamma)
+#else
+#define EACH_WEIGHT(step) step(gamma) step(beta)
 #endif
 
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.

@@ -4,9 +4,10 @@
 //
 // A row too long for one team is cut into `parts`, and the kernel runs twice: to MEASURE each
 // part's moments, then to APPLY those of the whole row.
-#include "../common/lanes.h"
+#include "../prelude/lanes.h"
 #include "sums.h"
 #include "affine.h"
+#include "form.h"
 
 #define EDGES ((MOST_EDGES + to_uint(TEAM) - 1u) / to_uint(TEAM))
 
@@ -19,8 +20,8 @@
 #endif
 
 KERNEL(layernorm_rows,
-       INPUT(0, x, DTYPE) INPUT(1, r, DTYPE) INPUT(2, gamma, DTYPE) INPUT(3, beta, DTYPE)
-       OUTPUT(4, y, DTYPE) OUTPUT(5, sum, DTYPE) MOMENTS,
+       INPUT(0, x, X_TYPE) INPUT(1, r, R_TYPE) INPUT(2, gamma, GAMMA_TYPE) INPUT(3, beta, BETA_TYPE)
+       OUTPUT(4, y, Y_TYPE) OUTPUT(5, sum, SUM_TYPE) MOMENTS,
        VALUE(uint, rows) AND VALUE(uint, cols) AND VALUE(uint, parts) AND VALUE(uint, rms) AND
        VALUE(uint, affine) AND VALUE(float, eps)) {
     TEAM_MEMORY
@@ -49,10 +50,10 @@ KERNEL(layernorm_rows,
     (before + (MEMBER - skew + ((k) == 0u && MEMBER < skew ? to_uint(HELD) : (k)) * to_uint(TEAM)))
 #define EDGE(k) (MEMBER + (k) * to_uint(TEAM))
 
-#if defined(PREFETCH16) && !defined(STAGED) && !defined(MEASURE)
+#if defined(PREFETCH16) && !defined(STAGED) && !defined(MEASURE) && !defined(OWN_WEIGHT_TYPES)
     // By one team only: requests for the same line queue up.
-    if (index == 0u && affine != 0u)
-        EACH(k, HELD) if (VECTOR(k) < row.vectors) { PREFETCH16(gamma, VECTOR(k)); PREFETCH16(beta, VECTOR(k)); }
+#define FETCH(tensor) PREFETCH16(tensor, VECTOR(k));
+    if (index == 0u && affine != 0u) EACH(k, HELD) if (VECTOR(k) < row.vectors) { EACH_WEIGHT(FETCH) }
 #endif
 
     // All loads are issued before the first is used. Behind a branch they would wait for those before
@@ -61,31 +62,35 @@ KERNEL(layernorm_rows,
     EACH(k, EDGES) {
         bool is_edge = EDGE(k) < edges;
         Index column = is_edge ? edge_column(row, EDGE(k)) : 0u, at = is_edge ? row.start + column : 0u;
-        float end = LOAD_ONE(x, at);
+        float end = GET(X_TYPE, x, at);
 #ifdef RESIDUAL
-        end += LOAD_ONE(r, at);
+        end += GET(R_TYPE, r, at);
 #endif
         ends[k] = is_edge ? end : 0.0f;
-        end_gains[k] = LOAD_ONE(gamma, column), end_shifts[k] = LOAD_ONE(beta, column);
+        end_gains[k] = GET(GAMMA_TYPE, gamma, column), end_shifts[k] = GET(BETA_TYPE, beta, column);
     }
     Words4 loaded[HELD];
     EACH(k, HELD) loaded[k] = VECTOR(k) < row.vectors ? LOAD16(x, row.first + VECTOR(k)) : NO_WORDS;
 #ifdef RESIDUAL
-    Words4 addend[HELD];
-    EACH(k, HELD) addend[k] = VECTOR(k) < row.vectors ? LOAD16(r, row.first + VECTOR(k)) : NO_WORDS;
+    uint addend[HELD][WORDS(R_TYPE)];
+    EACH(k, HELD) {
+        EACH(word, WORDS(R_TYPE)) addend[k][word] = 0u;
+        if (VECTOR(k) < row.vectors) READ(R_TYPE, r, row.first + VECTOR(k), addend[k])
+    }
 #endif
 #ifdef STAGED
     uint brought = min(LOCAL_ID, to_uint(cut_row(0u, cols).vectors) - 1u);
-    staged_gamma[LOCAL_ID] = LOAD_BESIDE(gamma, brought), staged_beta[LOCAL_ID] = LOAD_BESIDE(beta, brought);
+#define BRING(tensor) staged_##tensor[LOCAL_ID] = LOAD_BESIDE(tensor, brought);
+    EACH_WEIGHT(BRING)
 #endif
 
     Lanes held[HELD];
     EACH(k, HELD) {
         held[k] = unpack(loaded[k]);
 #ifdef RESIDUAL
-        held[k] = added(held[k], unpack(addend[k]));
+        EACH(lane, LANES) held[k].at[lane] += LANE(R_TYPE, addend[k], lane);
 #ifndef MEASURE
-        if (VECTOR(k) < row.vectors) STORE16(sum, row.first + VECTOR(k), pack(held[k]));
+        if (VECTOR(k) < row.vectors) WRITE(SUM_TYPE, sum, row.first + VECTOR(k), held[k].at)
 #endif
 #endif
     }
@@ -134,17 +139,21 @@ KERNEL(layernorm_rows,
         Lanes result;
         EACH(lane, LANES) result.at[lane] = (held[k].at[lane] - mean) * scale;
         if (affine != 0u) {
-            Lanes gain = unpack(BESIDE(gamma, VECTOR(k))), shift = unpack(BESIDE(beta, VECTOR(k)));
-            EACH(lane, LANES) result.at[lane] = result.at[lane] * gain.at[lane] + shift.at[lane];
+            Lanes gain, shift;
+            READ_BESIDE(GAMMA_TYPE, gamma, VECTOR(k), gain)
+#ifndef NO_BETA
+            READ_BESIDE(BETA_TYPE, beta, VECTOR(k), shift)
+#endif
+            EACH(lane, LANES) result.at[lane] = AFFINE(result.at[lane], gain.at[lane], shift.at[lane]);
         }
-        STORE16(y, row.first + VECTOR(k), pack(result));
+        WRITE(Y_TYPE, y, row.first + VECTOR(k), result.at)
     }
     EACH(k, EDGES) if (EDGE(k) < edges) {
         Index at = row.start + edge_column(row, EDGE(k));
         float result = (ends[k] - mean) * scale;
-        STORE_ONE(y, at, affine != 0u ? result * end_gains[k] + end_shifts[k] : result);
+        PUT(Y_TYPE, y, at, affine != 0u ? AFFINE(result, end_gains[k], end_shifts[k]) : result);
 #ifdef RESIDUAL
-        STORE_ONE(sum, at, ends[k]);
+        PUT(SUM_TYPE, sum, at, ends[k]);
 #endif
     }
 #endif

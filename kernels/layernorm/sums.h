@@ -7,4 +7,4 @@ FUNCTION float merged(float a, float b) { return a + b; }
 FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as_uint(value), mask)); }
 #endif
 
-#include "../common/team.h"
+#include "../prelude/team.h"

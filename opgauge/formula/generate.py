@@ -12,19 +12,15 @@ from typing import Any, Literal
 
 import jinja2
 
-from opgauge.base.models import Backend
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import Node
 from opgauge.formula.statements import C_TYPES, statements
 from opgauge.formula.traversal import Traversal, leaves, traverse
-from opgauge.kernel import portable
-from opgauge.kernel.manifest import Manifest
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import TensorSpec
 
 SOURCE_NAME = "fused.c"
 
-_FOLDER = Path(__file__).parent
 _LOCAL_SIZES = [256, 128, 512, 64, 1024]
 # With a full multiprocessor, this many bytes a thread cover the latency of memory.
 _BYTES_IN_FLIGHT = 32
@@ -55,18 +51,18 @@ class _Operand:
 
     @property
     def vector(self) -> str:
-        return "OWN_VECTOR(v)" if self.offset == "element" else f"({self.offset}) / to_uint(LANES)"
+        return "OWN_VECTOR(v)" if self.offset == "element" else f"({self.offset}) / LANES"
 
     @property
     def element(self) -> str:
         if self.tensor is None:
             return f"to_int({self.offset})"
-        return f"GET_{self.dtype}({self.name}, {self.offset})"
+        return f"GET({self.dtype}, {self.name}, {self.offset})"
 
     @property
     def lane(self) -> str:
         if self.access == "vector":
-            return f"LANE_{self.dtype}({self.held}[v], k)"
+            return f"LANE({self.dtype}, {self.held}[v], k)"
         return f"{self.held}[v]" + "[k]" * (self.access == "lanes")
 
 
@@ -76,13 +72,8 @@ def size_variables(traversal: Traversal) -> dict[str, int]:
     return {"_size": traversal.elements} | inner
 
 
-def generate(
-    op: Mapping[str, Any],
-    formulas: Sequence[Formula],
-    specs: Mapping[str, TensorSpec],
-    backend: Backend,
-) -> Manifest:
-    """`op` holds the fields by which a manifest names its op."""
+def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tuple[str, Any]:
+    """The source, which includes the prelude's fused.h, and the variant that launches it."""
     traversal = traverse(formulas, specs)
     last = len(traversal.sizes) - 1
     streamed = [x.detail for x, axes in traversal.axes.items() if x.op == "tensor" and last in axes]
@@ -99,7 +90,7 @@ def generate(
         rank=last + 1,
         is_ragged=is_ragged,
         operands=list(operands.values()),
-        outputs=[_output(f, n, operands, lanes) for n, f in enumerate(formulas, len(inputs))],
+        outputs=[_output(f, n, operands) for n, f in enumerate(formulas, len(inputs))],
     )
     tensors = [*inputs, *(formula.name for formula in formulas)]
     launch = {
@@ -119,10 +110,7 @@ def generate(
         "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "WIDE": "wide"},
         "launch": [launch],
     }
-    files = {SOURCE_NAME: source} | _headers()
-    return Manifest.model_validate(
-        {"name": "generated", **op, "backend": backend, "variant": [variant], "files": files}
-    )
+    return source, variant
 
 
 def _operand(
@@ -147,7 +135,7 @@ def _operand(
         tensor=tensor,
         dtype=dtype,
         c_type=C_TYPES[leaf.kind],
-        words=_words(dtype, lanes),
+        words=lanes * TYPES[dtype].numpy.itemsize // 4,
         access=access,
         offset="element" if is_whole else _offset(axes),
     )
@@ -160,9 +148,7 @@ def _offset(axes: Sequence[int]) -> str:
     return f"{outer} * size{axes[-1]} + at{axes[-1]}"
 
 
-def _output(
-    formula: Formula, place: int, operands: Mapping[Node, _Operand], lanes: int
-) -> dict[str, Any]:
+def _output(formula: Formula, place: int, operands: Mapping[Node, _Operand]) -> dict[str, Any]:
     used = {leaf: operands[leaf] for leaf in leaves([formula.node])}
     # A generated kernel needs no permission for custom code, so no text may leave its comment.
     words = re.findall(r"[\w()\[\]+\-*/%<>=!&|^~,.]+", formula.text, re.ASCII)
@@ -171,15 +157,10 @@ def _output(
         "place": place,
         "dtype": formula.dtype,
         "c_type": C_TYPES[formula.node.kind],
-        "words": _words(formula.dtype, lanes),
         "comment": " ".join([formula.name, "=", *words]),
         "operands": list(used.values()),
         "body": statements(formula.node, {leaf: x.name for leaf, x in used.items()}),
     }
-
-
-def _words(dtype: str, lanes: int) -> int:
-    return lanes * TYPES[dtype].numpy.itemsize // 4
 
 
 def _vector_counts(operands: Sequence[_Operand]) -> list[int]:
@@ -192,10 +173,5 @@ def _vector_counts(operands: Sequence[_Operand]) -> list[int]:
 
 @cache
 def _template() -> jinja2.Template:
-    text = (_FOLDER / "kernel.jinja").read_text()
+    text = Path(__file__).with_name("kernel.jinja").read_text()
     return jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(text)
-
-
-@cache
-def _headers() -> dict[str, str]:
-    return {path.name: path.read_text() for path in sorted(_FOLDER.glob("*.h"))} | portable.FILES

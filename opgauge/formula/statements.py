@@ -13,7 +13,7 @@ C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
 
 _LONGEST_INLINE = 60
 
-# By the kind of the last operand. What is in neither table is a function of fused_math.h.
+# By the kind of the last operand. What is in neither table is a function of the prelude.
 _ANY_KIND = {
     "where": "{0} ? {1} : {2}",
     "less": "{0} < {1}",
@@ -80,10 +80,8 @@ def _form(node: Node) -> str:
         return _literal(node.detail.value.item(), node.kind)
     first, last = node.operands[0], node.operands[-1]
     if node.op == "cast":
-        if node.detail and node.kind == "f32":
-            return f"{node.detail}_f32({{0}})"
         whole = "{0}" if first.kind == node.kind else _conversion(first.kind, node.kind)
-        return f"{node.detail}_i32({whole})" if node.detail else whole
+        return f"to_{node.detail}({whole})" if node.detail else whole
     if node.op == "divide" and _is_number(first, 1):
         return "fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):

@@ -39,10 +39,10 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
     operands = leaves([formula.node for formula in formulas])
     names = [x.detail for x in operands if x.op == "tensor"]
     for name, spec in specs.items():
-        if names.count(name) > 1 or spec.layout != "plain" or spec.numpy_type.itemsize < 2:
+        if names.count(name) > 1 or spec.layout != "plain":
             raise BadInput(
-                f"a generated kernel takes {name} only in one shape, the plain layout and a type "
-                "of 16 bits or more; give the case a program, or the job a kernel",
+                f"a generated kernel takes {name} only in one shape and the plain layout; "
+                "give the case a program, or the job a kernel",
                 "reference",
             )
 

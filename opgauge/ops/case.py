@@ -9,7 +9,7 @@ from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_va
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Backend, Request, fingerprint
-from opgauge.formula.generate import generate, size_variables
+from opgauge.formula.generate import size_variables
 from opgauge.formula.traversal import traverse
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops.computation import Computation, computation_of
@@ -125,6 +125,7 @@ class Case(Request):
         }
         specs = self.tensor_specs()
         names["dtypes"] = self.dtypes | {name: spec.dtype for name, spec in specs.items()}
+        names["itemsizes"] = {name: spec.numpy_type.itemsize for name, spec in specs.items()}
         names["itemsize"] = TYPES[self.dtype].numpy.itemsize
         with suppress(BadInput):
             names |= size_variables(traverse(self.computation.formulas.outputs, specs))
@@ -163,10 +164,6 @@ class Case(Request):
     def own_kernel(self, backend: Backend) -> Manifest | None:
         """The program that the case carries."""
         return None
-
-    def generated_kernel(self, backend: Backend) -> Manifest:
-        op = {"op": self.op, "op_file": self.op_file}
-        return generate(op, self.computation.formulas.outputs, self.tensor_specs(), backend)
 
     def check_own_kernel(self) -> None:
         """Raise BadInput if this case cannot run without a manifest from its job."""

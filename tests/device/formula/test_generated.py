@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from opgauge.check.inputs import generate
+from opgauge.kernels import generated_kernel
 from opgauge.suite import suites
 from opgauge.wire.timing import Choice
 from tests.support.devices import run_cases
@@ -94,7 +95,7 @@ def test_integers_at_their_edges(worker, device):
 
 def test_the_suites_pass(worker, device):
     cases = [*suites.expand("smoke", "extra-fuse"), *suites.expand("conformance", "extra-fuse")]
-    assert len({case.generated_kernel(device.backend).hash for case in cases}) <= 15
+    assert len({generated_kernel(case, device.backend).hash for case in cases}) <= 16
     assert failures(worker, device, cases) == []
 
 
@@ -114,7 +115,7 @@ def test_operands_of_one_element(worker, device):
 def test_other_tunings_are_right(worker, device, local, vectors):
     case = fused([51, 5, 37], "x * row + index(0)", {"dtype": "f16"}, x={}, row={"shape": [37]})
     choice = Choice(variant="0", config={"L": local, "VECTORS": vectors})
-    tunings = {case.generated_kernel(device.backend).hash: choice}
+    tunings = {generated_kernel(case, device.backend).hash: choice}
     (outcome,) = run_cases(worker, device, [case], tunings=tunings)
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
 
@@ -122,7 +123,7 @@ def test_other_tunings_are_right(worker, device, local, vectors):
 def test_more_work_groups_than_a_row_of_the_grid_holds(worker, vulkan):
     case = fused([65_536 * 256 + 5], "index()", y={"dtype": "i32"})
     choice = Choice(variant="0", config={"L": 64, "VECTORS": 1})
-    tunings = {case.generated_kernel("vulkan").hash: choice}
+    tunings = {generated_kernel(case, "vulkan").hash: choice}
     (outcome,) = run_cases(worker, vulkan, [case], tunings=tunings)
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
 

@@ -12,6 +12,7 @@ import pytest
 
 from opgauge.base.errors import BadInput
 from opgauge.files import load_job, load_manifest, make_job
+from opgauge.kernels import generated_kernel
 from opgauge.service.settings import Settings
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
@@ -105,13 +106,13 @@ def test_what_cannot_be_generated_is_refused_with_the_reason(fields, words):
 
 def test_a_references_comment_stays_a_comment():
     case = fused([4], "x # \\\n # ??/\r #error\u2028\x0c#error\n", x={})
-    source = case.generated_kernel("opencl").files["fused.c"]
+    source = generated_kernel(case, "opencl").files["fused.c"]
     assert source.splitlines()[1:3] == ["//   y = x / error error", "//"]
 
 
 def test_hip_sources_compile_for_amd(tmp_path):
     require("hipcc")
-    for name, text in random_case(2).generated_kernel("hip").files.items():
+    for name, text in generated_kernel(random_case(2), "hip").files.items():
         (tmp_path / name).write_text(text)
     source = tmp_path / "both.hip"
     source.write_text(f'#include "fused.c"\n#include "{EXAMPLES / "dequantise.hip"}"\n')

@@ -33,6 +33,41 @@ PATHS = [
     ),
 ]  # fmt: skip
 
+# The same sources in the forms that only a case or a manifest's `set` asks for.
+WEIGHTS = {"dtypes": {"gamma": "f32", "beta": "f32"}}
+FORM_PATHS = [
+    path("layernorm", [9, 768], "rows", {"TEAM": 32, "LOCAL": 128}, dtype="f16", **WEIGHTS),
+    path("layernorm", [7, 131], "rows", {"TEAM": 4, "LOCAL": 64}, dtype="bf16", **WEIGHTS),
+    path(
+        "layernorm", [131, 131], "rows", {"TEAM": 4, "LOCAL": 64},
+        dtypes={"x": "f16", "gamma": "f16"}, beta=False, one_plus_gamma=True,
+    ),
+    path(
+        "layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2},
+        residual=True, dtypes={"r": "f16", "beta": "bf16", "y": "f16"},
+    ),
+    path(
+        "layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4",
+        dtype="f16", residual=True, beta=False, dtypes={"gamma": "f32", "sum": "f32"},
+    ),
+    path(
+        "splitgelu", [7, 74], "vectors", {"LOCAL": 64, "HELD": 2},
+        bias=True, dtypes={"bias": "f16", "y": "bf16"},
+    ),
+    path("argmax", [13, 1027], "rows", {"TEAM": 64, "LOCAL": 128, "DEPTH": 2}, ties="last"),
+    path(
+        "argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4},
+        ties="last", mode="min",
+    ),
+    *(
+        path(
+            "argmax", [3, 130, 8], "columns", {"TEAM": 32, "LOCAL": 64, "DEPTH": 4},
+            axis=1, dtypes={"x": "f16"}, ties="last", nan=nan,
+        )
+        for nan in ("skip", "propagate")
+    ),
+]  # fmt: skip
+
 GATHER_PATH = path("argmax", [3, 8301], "gather", {"LOCAL": 128, "DEPTH": 2, "STEPS": 1})
 
 CLUSTER_PATHS = [

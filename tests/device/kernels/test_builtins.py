@@ -1,3 +1,7 @@
+import itertools
+import math
+
+import numpy as np
 import pytest
 
 from opgauge.kernel.planner import Planner
@@ -6,7 +10,7 @@ from opgauge.ops import parse_case
 from opgauge.runners.session.sanitizers import SANITIZERS
 from opgauge.suite import suites
 from opgauge.wire.timing import Choice
-from tests.device.kernels.paths import CLUSTER_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
+from tests.device.kernels.paths import CLUSTER_PATHS, FORM_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
 from tests.support.devices import failures, find_device, run_cases
 from tests.support.hip import shim_worker
 from tests.support.system import require
@@ -45,6 +49,37 @@ def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
     run_sanitized(worker, device, PATHS)
 
 
+def test_every_form_is_right_and_clean_under_the_sanitizer(worker, device):
+    run_sanitized(worker, device, FORM_PATHS)
+
+
+def test_every_form_is_right_on_hip(hip_shim):
+    run_paths(*hip_shim, FORM_PATHS)
+
+
+@pytest.mark.parametrize("nan", ["skip", "propagate"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_the_last_of_equals_wins_among_nans_and_infinities(worker, device, axis, nan):
+    """A row of nothing but skipped NaNs gives 0 all the same."""
+    pairs = itertools.product([math.nan, -math.inf, 0.0, -0.0], repeat=2)
+    rows = np.array(
+        [[a] * 20 + [b] * 15 + [a] * 2 for a, b in pairs] + [[1.0] * 30 + [math.nan] * 7]
+    )
+    x = rows if axis else rows.T
+    case = {"op": "argmax", "shape": x.shape, "axis": axis, "ties": "last", "nan": nan}
+    cases = [case | {"inputs": {"x": x.tolist()}}]
+    assert failures(cases, run_cases(worker, device, cases)) == []
+
+
+@pytest.mark.parametrize(
+    ("op", "dtypes"),
+    [("layernorm", {"gamma": "i8"}), ("splitgelu", {"y": "i32"}), ("argmax", {"x": "i32"})],
+)
+def test_integer_values_are_declined(worker, opencl, op, dtypes):
+    (outcome,) = run_cases(worker, opencl, [{"op": op, "shape": [3, 8], "dtypes": dtypes}])
+    assert outcome.verdict == "unsupported"
+
+
 @pytest.mark.gpu
 def test_a_cluster_shares_a_row(worker):
     device = find_device(worker, "hip", "gpu")
@@ -65,7 +100,7 @@ def test_a_gathered_row_leaves_nothing_for_the_next_launch(worker):
 
 def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
     require("oclgrind")
-    cases = [case for case, _ in PATHS]
+    cases = [case for case, _ in PATHS + FORM_PATHS]
     outcomes = run_cases(worker, opencl, cases, sanitize=True)
     assert failures(cases, outcomes) == []
     assert [note for outcome in outcomes for note in outcome.notes] == []

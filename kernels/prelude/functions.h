@@ -1,18 +1,13 @@
 // The operations of a reference that the three languages lack, or leave partly undefined.
 #ifdef VULKAN
-#define rint roundEven
 // Without it, a Vulkan compiler takes x - x for 0, and loses its NaNs.
 #define PRECISE precise
 #else
 #define PRECISE
 #endif
 
-#define F32_INF as_float(0x7F800000u)
-#define F32_NAN as_float(0x7FC00000u)
-
-FUNCTION float with_sign_of(float size, float x) {
-    return as_float(as_uint(size) | (as_uint(x) & 0x80000000u));
-}
+#define REAL float
+#include "gelu.h"
 
 FUNCTION float where_f32(bool condition, float a, float b) {
 #ifdef VULKAN
@@ -62,36 +57,17 @@ FUNCTION float tanh_f32(float x) {
     return s < 0.0625f ? x + x * s * series : with_sign_of(size, x);
 }
 
-// The other form is formula 7.1.26 of Abramowitz and Stegun, good to 1.5e-7.
 FUNCTION float erf_f32(float x) {
     float s = x * x;
     float series = 0.112837917f + s * (-0.026866171f + s * (0.005223978f - s * 0.000854833f));
-    float t = fast_reciprocal(1.0f + 0.3275911f * fabs(x));
-    float tail = 1.421413741f + t * (-1.453152027f + t * 1.061405429f);
-    float size = 1.0f - t * (0.254829592f + t * (-0.284496736f + t * tail)) * exp_f32(-s);
+    float size = 1.0f - 2.0f * normal_tail(fabs(x) * 1.41421356f);
     return s < 0.25f ? x * (1.128379167f + s * (-0.376126389f + s * series)) : with_sign_of(size, x);
 }
-
-FUNCTION float gelu_f32(float x) { return 0.5f * x * (1.0f + erf_f32(x * 0.707106781f)); }
-FUNCTION float gelu_tanh_f32(float x) {
-    return 0.5f * x * (1.0f + tanh_f32(0.797884561f * (x + 0.044715f * x * x * x)));
-}
-
-// To nearest even, which pack_f16 does not promise.
-FUNCTION float f16_f32(float x) {
-    uint exponent = min(max((as_uint(x) >> 23) & 255u, 113u), 143u);
-    float nearest = rint(x * as_float((264u - exponent) << 23)) * as_float((exponent - 10u) << 23);
-    return fabs(nearest) > 65504.0f ? with_sign_of(F32_INF, x) : nearest;
-}
-
-FUNCTION float bf16_f32(float x) { return high_bf16(rounded_to_bf16(x)); }
 
 // Signed overflow is undefined, and a reference wraps.
 FUNCTION int add_i32(int a, int b) { return to_int(to_uint(a) + to_uint(b)); }
 FUNCTION int multiply_i32(int a, int b) { return to_int(to_uint(a) * to_uint(b)); }
 FUNCTION int negative_i32(int a) { return to_int(0u - to_uint(a)); }
-FUNCTION int u8_i32(int a) { return a & 255; }
-FUNCTION int i8_i32(int a) { return (a & 127) - (a & 128); }
 FUNCTION int abs_i32(int a) { return a < 0 ? negative_i32(a) : a; }
 FUNCTION int left_shift_i32(int a, int b) { return to_int(to_uint(a) << (b & 31)); }
 

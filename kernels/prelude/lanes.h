@@ -1,53 +1,24 @@
-// Tensors of the case's DTYPE as 16-byte vectors of LANES floats.
-#include "portable.h"
+// Rows of floats as vectors that hold 16 bytes of X_TYPE, the type of the main input. The manifest
+// gives their LANE_COUNT, since GLSL's #if cannot look up a type's size.
+#include "vectors.h"
 
-#ifdef F32
-#define LANES 4u
-#define LOAD_ONE(tensor, at) as_float(LOAD4(tensor, at))
-#define STORE_ONE(tensor, at, value) STORE4(tensor, at, as_uint(value))
-#define LOAD_WORD(tensor, at) LOAD4(tensor, at)
-#else
-#ifdef F16
-#define low_half low_f16
-#define high_half high_f16
-#define pack_halves pack_f16
-#else
-#define low_half low_bf16
-#define high_half high_bf16
-#define pack_halves pack_bf16
-#endif
-#define LANES 8u
-#define LOAD_ONE(tensor, at) low_half(LOAD2(tensor, at))
-#define STORE_ONE(tensor, at, value) STORE2(tensor, at, pack_halves(value, 0.0f))
-#define LOAD_WORD(tensor, at) (LOAD2(tensor, at) | LOAD2(tensor, (at) + 1u) << 16)
-#endif
-
-#define EACH(index, count) UNROLL for (uint index = 0u; index < to_uint(count); index++)
 #define NO_WORDS words4(0u, 0u, 0u, 0u)
 
 STRUCT(Lanes, float at[LANES];)
 
+// Spelt out: with a loop here, NVIDIA's compiler unrolls its callers less.
 FUNCTION Lanes unpack(Words4 words) {
     Lanes lanes;
-#ifdef F32
-    lanes.at[0] = as_float(words.x), lanes.at[1] = as_float(words.y);
-    lanes.at[2] = as_float(words.z), lanes.at[3] = as_float(words.w);
+#if LANE_COUNT == 4
+    lanes.at[0] = DECODE(X_TYPE, words.x, 0u), lanes.at[1] = DECODE(X_TYPE, words.y, 0u);
+    lanes.at[2] = DECODE(X_TYPE, words.z, 0u), lanes.at[3] = DECODE(X_TYPE, words.w, 0u);
 #else
-    lanes.at[0] = low_half(words.x), lanes.at[1] = high_half(words.x);
-    lanes.at[2] = low_half(words.y), lanes.at[3] = high_half(words.y);
-    lanes.at[4] = low_half(words.z), lanes.at[5] = high_half(words.z);
-    lanes.at[6] = low_half(words.w), lanes.at[7] = high_half(words.w);
+    lanes.at[0] = DECODE(X_TYPE, words.x, 0u), lanes.at[1] = DECODE(X_TYPE, words.x, 1u);
+    lanes.at[2] = DECODE(X_TYPE, words.y, 0u), lanes.at[3] = DECODE(X_TYPE, words.y, 1u);
+    lanes.at[4] = DECODE(X_TYPE, words.z, 0u), lanes.at[5] = DECODE(X_TYPE, words.z, 1u);
+    lanes.at[6] = DECODE(X_TYPE, words.w, 0u), lanes.at[7] = DECODE(X_TYPE, words.w, 1u);
 #endif
     return lanes;
-}
-
-FUNCTION Words4 pack(Lanes v) {
-#ifdef F32
-    return words4(as_uint(v.at[0]), as_uint(v.at[1]), as_uint(v.at[2]), as_uint(v.at[3]));
-#else
-    return words4(pack_halves(v.at[0], v.at[1]), pack_halves(v.at[2], v.at[3]),
-                  pack_halves(v.at[4], v.at[5]), pack_halves(v.at[6], v.at[7]));
-#endif
 }
 
 FUNCTION Lanes added(Lanes a, Lanes b) {
@@ -66,8 +37,14 @@ FUNCTION Words4 shifted(Words4 a, Words4 b, uint lanes) {
     return words4(w0, w1, w2, w3);
 }
 
-// LANES elements from element `at` on, in a tensor of `size`. Unless the manifest knows them to
-// be ALIGNED, they come from two aligned vectors, or one by one where the second is not whole.
+#if LANE_COUNT == 4
+#define LOAD_WORD(tensor, at) LOAD4(tensor, at)
+#else
+#define LOAD_WORD(tensor, at) (LOAD2(tensor, at) | LOAD2(tensor, (at) + 1u) << 16)
+#endif
+
+// LANES elements from element `at` on, in a tensor of X_TYPE and of `size`. Unless the manifest knows
+// them to be ALIGNED, they come from two aligned vectors, or one by one where the second is not whole.
 #ifdef ALIGNED
 #define LOAD_FROM(tensor, at, size) LOAD16(tensor, (at) / LANES)
 #else
@@ -76,6 +53,13 @@ FUNCTION Words4 shifted(Words4 a, Words4 b, uint lanes) {
          ? shifted(LOAD16(tensor, (at) / LANES), LOAD16(tensor, (at) / LANES + 1u), to_uint((at) % LANES)) \
          : words4(LOAD_WORD(tensor, at), LOAD_WORD(tensor, (at) + LANES / 4u), \
                   LOAD_WORD(tensor, (at) + LANES / 2u), LOAD_WORD(tensor, (at) + 3u * LANES / 4u)))
+#endif
+
+// The same for a tensor of another type, into an array of floats.
+#ifdef ALIGNED
+#define READ_FROM(type, tensor, at, values) READ_VALUES(type, tensor, (at) / LANES, values)
+#else
+#define READ_FROM(type, tensor, at, values) EACH(next, LANES) values[next] = GET(type, tensor, (at) + next);
 #endif
 
 // A row cut at its vector boundaries: `vectors` whole ones from vector `first`, which starts at

@@ -9,10 +9,13 @@
 //
 //   LOAD16 STORE16 (Words4)    LOAD8 STORE8 (Words2)    LOAD4 STORE4 (uint)
 //   LOAD2 STORE2 (uint; 16-bit tensors only, and on Vulkan only with the `storage16` feature)
+//   LOAD1 STORE1 (uint; 8-bit tensors only, and on Vulkan only with `storage8`)
+//
+// types.h builds GET and PUT on these, and vectors.h READ and WRITE.
 //
 // Each language's header also gives FUNCTION, STRUCT, SHARED, BARRIER, UNROLL, LOCAL_ID, GROUP_ID
 // (of a grid that may be folded), words4, words2, as_float, as_uint (the same bits), to_float,
-// to_int, to_uint, to_index (the same value), fabs, fmin, fmax, inverse_sqrt, fast_exp2,
+// to_int, to_uint, to_index (the same value), fabs, fmin, fmax, rint, inverse_sqrt, fast_exp2,
 // fast_reciprocal (2.5 ulp at worst; denormals may flush), low_f16, high_f16 and pack_f16.
 #ifndef WAVE
 #define WAVE 1
@@ -37,21 +40,14 @@
 #define LOAD8(tensor, at) (((GLOBAL const Words2*)tensor)[at])
 #define LOAD4(tensor, at) (tensor[at])
 #define LOAD2(tensor, at) ((uint)((GLOBAL const unsigned short*)tensor)[at])
+#define LOAD1(tensor, at) ((uint)((GLOBAL const unsigned char*)tensor)[at])
 #define STORE16(tensor, at, value) (((GLOBAL Words4*)tensor)[at] = (value))
 #define STORE8(tensor, at, value) (((GLOBAL Words2*)tensor)[at] = (value))
 #define STORE4(tensor, at, value) (tensor[at] = (value))
 #define STORE2(tensor, at, value) (((GLOBAL unsigned short*)tensor)[at] = (unsigned short)(value))
+#define STORE1(tensor, at, value) (((GLOBAL unsigned char*)tensor)[at] = (unsigned char)(value))
 #endif
 
-FUNCTION float low_bf16(uint word) { return as_float(word << 16); }
-FUNCTION float high_bf16(uint word) { return as_float(word & 0xFFFF0000u); }
+#define EACH(index, count) UNROLL for (uint index = 0u; index < to_uint(count); index++)
 
-// To nearest even, in the upper half of the word. Rounding up would turn some NaNs into zero.
-FUNCTION uint rounded_to_bf16(float value) {
-    uint bits = as_uint(value);
-    return isnan(value) ? 0x7FC00000u : bits + 0x7FFFu + ((bits >> 16) & 1u);
-}
-
-FUNCTION uint pack_bf16(float low, float high) {
-    return (rounded_to_bf16(low) >> 16) | (rounded_to_bf16(high) & 0xFFFF0000u);
-}
+#include "types.h"

@@ -1,6 +1,7 @@
 // The GLSL half of portable.h.
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
+#extension GL_EXT_shader_8bit_storage : require
 #if WAVE > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
 #define shuffle_xor subgroupShuffleXor
@@ -17,13 +18,11 @@ layout(local_size_x = LOCAL_SIZE) in;
 
 // One binding is declared once for each width of access.
 #define VIEW(place, access, type, view) layout(binding = place) access buffer view##_block { type view[]; };
-#define VIEWS_f32(place, access, name) \
+#define VIEWS4(place, access, name) \
     VIEW(place, access, uvec4, name##_by16) VIEW(place, access, uvec2, name##_by8) VIEW(place, access, uint, name##_by4)
-#define VIEWS_f16(place, access, name) VIEWS_f32(place, access, name) VIEW(place, access, uint16_t, name##_by2)
-#define VIEWS_bf16 VIEWS_f16
-#define VIEWS_i32 VIEWS_f32
-#define VIEWS_u32 VIEWS_f32
-#define VIEWS(place, access, name, type) VIEWS_##type(place, access, name)
+#define VIEWS2(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint16_t, name##_by2)
+#define VIEWS1(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint8_t, name##_by1)
+#define VIEWS(place, access, name, type) BY_SIZE(VIEWS, type)(place, access, name)
 #define INPUT(place, name, type) VIEWS(place, restrict readonly, name, type)
 #define OUTPUT(place, name, type) VIEWS(place, restrict writeonly, name, type)
 #define AND
@@ -34,10 +33,12 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define LOAD8(tensor, at) tensor##_by8[at]
 #define LOAD4(tensor, at) tensor##_by4[at]
 #define LOAD2(tensor, at) uint(tensor##_by2[at])
+#define LOAD1(tensor, at) uint(tensor##_by1[at])
 #define STORE16(tensor, at, value) tensor##_by16[at] = (value)
 #define STORE8(tensor, at, value) tensor##_by8[at] = (value)
 #define STORE4(tensor, at, value) tensor##_by4[at] = (value)
 #define STORE2(tensor, at, value) tensor##_by2[at] = uint16_t(value)
+#define STORE1(tensor, at, value) tensor##_by1[at] = uint8_t(value)
 
 #define SHARED shared
 #define BARRIER() barrier()
@@ -55,6 +56,7 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define fabs abs
 #define fmin min
 #define fmax max
+#define rint roundEven
 #define inverse_sqrt inversesqrt
 #define fast_exp2 exp2
 

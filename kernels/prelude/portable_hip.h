@@ -1,6 +1,11 @@
 // The HIP half of portable.h, for ROCm and CUDA.
 #include <hip/hip_runtime.h>
 
+// Not every form of a kernel reads all that it sets, and that is no news for its log.
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 177, 550
+#endif
+
 typedef unsigned int uint;
 struct alignas(16) Words4 { uint x, y, z, w; };
 struct alignas(8) Words2 { uint x, y; };
