@@ -20,3 +20,5 @@ class Limits(Answer):
     """0 where the API does not say."""
     cache_bytes: int
     """The last-level cache as reported, which can be far too low; 0 where unknown."""
+    max_image_size: tuple[int, int] = (0, 0)
+    """The width and height of a 2D image, in texels; 0 on a device without images."""

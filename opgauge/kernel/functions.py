@@ -10,6 +10,7 @@ from typing import Any
 
 from opgauge.base import limits
 from opgauge.base.errors import Unsupported
+from opgauge.kernel.image import sampler
 
 _SCALAR_FORMATS = {"i32": "i", "u32": "I", "i64": "q", "u64": "Q", "f32": "f", "f16": "e"}
 _LARGEST_INTEGER = 1 << 128
@@ -146,6 +147,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "sqrt": math.sqrt,
     "buffer": partial(_constant, False),
     "uniform": partial(_constant, True),
+    "sampler": sampler,
     "local_memory": lambda nbytes: LocalMemory(operator.index(nbytes)),
     **{name: partial(_scalar, name) for name in _SCALAR_FORMATS},
 }

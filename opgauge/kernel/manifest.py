@@ -12,6 +12,7 @@ from pydantic import AfterValidator, Base64Bytes, BeforeValidator, Field, model_
 from opgauge.base import limits
 from opgauge.base.models import Backend, Request, TunableValue, fingerprint
 from opgauge.kernel.expressions import parse
+from opgauge.tensor.dtypes import ElementType
 
 _NOT_EXPRESSIONS = ("files", "source", "spirv", "preamble", "op_file")
 
@@ -66,6 +67,22 @@ class Binding(Request):
         return self
 
 
+class ImageBinding(Request):
+    """Binds a buffer's memory, row by row, as texels. They must hold exactly that memory."""
+
+    width: Expression | None = None
+    """Left out, it is what the other sizes leave."""
+    height: Expression = 1
+    depth: Expression = 1
+    channels: Literal[1, 2, 4] = 4
+    dtype: ElementType | None = None
+    """Left out, it is the tensor's own, or the case's for a scratch buffer."""
+    buffer: bool = False
+    """Make a 2D image over a buffer, as OpenCL can."""
+    sampler: Expression | None = None
+    """For a Vulkan shader that takes the image and its sampler as one."""
+
+
 class Shared(Request):
     """What a manifest may say for all its variants, a variant for all its launches, or a launch
     for itself. The innermost counts, and tables and `flags` add up."""
@@ -83,6 +100,8 @@ class Shared(Request):
     flags: list[Name] = Field(default_factory=list, max_length=64)
     """Passed to the compiler as they are."""
     args: list[Expression | Binding] = Field(default_factory=list, max_length=256)
+    images: dict[Identifier, ImageBinding] = Field(default_factory=dict)
+    """The tensors and scratch buffers that are passed as images."""
     local: Sizes | None = None
     """Left out, OpenCL lets the driver choose and Vulkan takes the shader's own."""
     spec: dict[SpecId, Expression] = Field(default_factory=dict)
@@ -201,6 +220,8 @@ class Manifest(Shared):
             for field in ("spirv", "spec", "target", "robust"):
                 if getattr(level, field) and self.backend != "vulkan":
                     raise ValueError(f"{field} runs on vulkan, not on {self.backend}")
+            if level.images and self.backend == "hip":
+                raise ValueError("images run on opencl and vulkan; on hip, pass tensors as buffers")
             for field, text in (("source", level.source), ("preamble", level.preamble)):
                 if text is not None and text not in self.files and not is_source_text(text):
                     raise ValueError(
@@ -269,7 +290,7 @@ class Manifest(Shared):
 def _expression_chars(value: object, key: str = "") -> int:
     if isinstance(value, dict):
         # In these tables the keys are the user's own, and may spell a field's name.
-        code = () if key in ("let", "defines", "scratch", "repeat") else _NOT_EXPRESSIONS
+        code = () if key in ("let", "defines", "scratch", "repeat", "images") else _NOT_EXPRESSIONS
         return sum(_expression_chars(v, k) for k, v in value.items() if k not in code)
     if isinstance(value, list):
         return sum(_expression_chars(v) for v in value if isinstance(v, str | dict | list))

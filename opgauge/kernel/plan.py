@@ -6,6 +6,7 @@ from typing import Literal
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.functions import Scalar
+from opgauge.kernel.image import Image, Sampler
 from opgauge.kernel.manifest import Binding
 
 Extent = tuple[int, int, int]
@@ -53,7 +54,7 @@ class Argument:
 
     A `scalar` goes by value and a `constant` in a buffer."""
 
-    kind: Literal["buffer", "scalar", "constant", "local"]
+    kind: Literal["buffer", "scalar", "constant", "local", "sampler"]
     name: str = ""
     type: str = ""
     data: bytes = b""
@@ -61,8 +62,15 @@ class Argument:
     binding: int | None = None
     uniform: bool | None = None
     """None takes the kind of buffer that the shader declares."""
+    image: Image | None = None
+    """Set where a buffer is passed as an image."""
+    sampler: Sampler | None = None
 
     def __str__(self) -> str:
+        if self.image:
+            return f"the image {self.name}"
+        if self.kind == "sampler":
+            return "a sampler"
         if self.kind == "buffer":
             return f"the tensor {self.name}"
         if self.kind == "local":

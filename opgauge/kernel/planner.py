@@ -14,6 +14,8 @@ from opgauge.kernel.choice import Choice
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Scope
 from opgauge.kernel.functions import Constant, LocalMemory, Scalar, spliced
+from opgauge.kernel.image import Sampler
+from opgauge.kernel.image_planning import as_image
 from opgauge.kernel.manifest import Binding, Expression, Launch, Manifest, Variant
 from opgauge.kernel.plan import (
     Argument,
@@ -36,6 +38,9 @@ _MOST_STEPS = 256
 class Tensor(Protocol):
     @property
     def nbytes(self) -> int: ...
+
+    @property
+    def dtype(self) -> str: ...
 
 
 class Case(Protocol):
@@ -305,7 +310,19 @@ class Planner:
             else:
                 known = ", ".join([*self._specs, *variant.scratch])
                 raise BadInput(f"{item.tensor} is none of {known}", f"{place}.tensor")
-        return tuple(arguments)
+        return tuple(self._with_image(each, variant, launch, scope) for each in arguments)
+
+    def _with_image(
+        self, argument: Argument, variant: Variant, launch: Launch, scope: Scope
+    ) -> Argument:
+        if (given := launch.images.get(name := argument.name)) is None:
+            return argument
+        if spec := self._specs.get(name):
+            nbytes, dtype = spec.nbytes, spec.dtype
+        else:
+            nbytes = _whole(scope, variant.scratch[name], f"scratch.{name}", least=1)
+            dtype = str(scope.evaluate("dtype", "images"))
+        return as_image(argument, given, scope, nbytes, dtype, self._limits)
 
 
 def _argument(value: object, expression: Expression, path: str) -> Argument:
@@ -316,6 +333,8 @@ def _argument(value: object, expression: Expression, path: str) -> Argument:
             return Argument("scalar", type=value.type, data=value.data)
         case Constant(data, uniform):
             return Argument("constant", data=data, uniform=uniform)
+        case Sampler():
+            return Argument("sampler", sampler=value)
         case LocalMemory(nbytes) if nbytes > 0:
             return Argument("local", nbytes=nbytes)
     raise BadInput(
