@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opgauge.check.memory import Bytes, Memory
+from opgauge.tensor import quantized
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles, widen
 
@@ -23,6 +24,8 @@ def poison_word(spec: TensorSpec, float_poison: float) -> int:
     """The 32 bits that fill a buffer before its tensor, if any, is written."""
     if spec.role == "output":
         return TYPES[spec.dtype].unwritten
+    if spec.block_type:
+        return quantized.POISON
     if not spec.is_float:
         return _INTEGER_POISON
     word = np.full(4 // spec.numpy_type.itemsize, float_poison, spec.numpy_type)

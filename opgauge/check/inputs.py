@@ -7,7 +7,6 @@ import numpy as np
 from opgauge.base.parallel import spread
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Patch
-from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles
 
 
@@ -15,19 +14,19 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
     """Each tile has a stream of its own, so the values do not depend on the number of threads."""
     data = case.computation.data
     folded, pattern = data.folded(name), data.pattern_for(name, case.data)
-    values = np.empty(folded, spec.numpy_type)
+    values = np.empty(folded, np.float32 if spec.block_type else spec.numpy_type)
 
     def fill(job: tuple[int, Where]) -> None:
         number, tile = job
         rng = np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode()), number]))
         outer, inner = (np.arange(span.start, span.stop) for span in tile[::2])
         row = outer[:, None, None] * folded[2] + inner
-        part = pattern(Patch(row, tile[1], folded[1], TYPES[spec.dtype], seed, rng))
+        part = pattern(Patch(row, tile[1], folded[1], spec.value_type, seed, rng))
         if spec.is_float:
             # Devices may flush denormals as they load them, so patterns hold none.
-            is_denormal = np.abs(part) < TYPES[spec.dtype].tiny
+            is_denormal = np.abs(part) < spec.value_type.tiny
             part = part * ~is_denormal if is_denormal.any() else part
         values[tile] = part
 
     spread(fill, enumerate(tiles(folded)))
-    return values.reshape(spec.shape)
+    return spec.encoded(values.reshape(spec.shape))

@@ -37,7 +37,8 @@ Piece = Callable[[], Iterable[Expectation]]
 def reference(case: Case, tensors: Mapping[str, Array]) -> Iterator[Piece]:
     """Independent pieces of work, small in memory, that cover every output element once.
     `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
-    formulas = case.computation.formulas.outputs
+    formulas, specs = case.computation.formulas.outputs, case.tensor_specs()
+    tensors = {name: specs[name].decoded(kept) for name, kept in tensors.items()}
     for piece in evaluate.pieces(formulas, tensors, Arithmetic.of(case.arithmetic, case.dtype)):
         yield partial(_derived, piece)
     for name in sorted(case.expected.keys() - {formula.name for formula in formulas}):

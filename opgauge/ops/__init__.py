@@ -12,7 +12,7 @@ from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase
 from opgauge.base.validation import explain, suggest
 from opgauge.ops.case import Case
-from opgauge.ops.data import PatternName
+from opgauge.ops.data import pattern_name
 from opgauge.ops.extra_fuse import ExtraFuse
 from opgauge.ops.op_file import OpField, OpFile, read_op
 
@@ -20,6 +20,9 @@ from opgauge.ops.op_file import OpField, OpFile, read_op
 def _case_field(field: OpField) -> tuple[Any, Any]:
     kind: Any = type(field.default)
     rules: dict[str, Any] = {"description": field.about, "ge": field.min, "le": field.max}
+    if field.type:
+        kind = {"int": int, "float": Annotated[float, Field(allow_inf_nan=False)]}[field.type]
+        return kind | None, Field(None, **rules)
     if kind is str:
         kind = Literal[tuple(field.values)]
         if all(value == value.lower() for value in field.values):
@@ -36,7 +39,8 @@ def case_model(op: OpFile) -> type[Case]:
             raise BadInput(f"{name} is reserved; give the field another name", f"fields.{name}")
     fields: dict[str, Any] = {name: _case_field(field) for name, field in op.fields.items()}
     fields["op"] = Literal[op.name], op.name
-    fields["data"] = PatternName, Field(op.data, description=Case.model_fields["data"].description)
+    patterns = pattern_name(*op.patterns)
+    fields["data"] = patterns, Field(op.data, description=Case.model_fields["data"].description)
     base = ExtraFuse if op.name == "extra-fuse" and not op.reference else Case
     made: Any = create_model(op.name, __base__=base, __doc__=op.about, **fields)
     model = cast(type[Case], made)

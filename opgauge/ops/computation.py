@@ -14,6 +14,7 @@ from opgauge.formula.graph import Shape
 from opgauge.kernel.expressions import Scope
 from opgauge.ops.data import Data
 from opgauge.ops.op_file import OpFile, Tensor, read_op
+from opgauge.tensor.quantized import BLOCK, BLOCK_TYPES
 from opgauge.tensor.spec import LAYOUTS, TensorSpec
 
 Pairs = tuple[tuple[str, Any], ...]
@@ -30,13 +31,15 @@ class Computation:
     ) -> None:
         self._op, self._shape, self._fields = op, shape, fields
         given = _axes(op, shape)
-        self._scope = Scope({**fields, **given, "shape": shape}, op.sizes)
+        defaults = {name: x.default for name, x in op.fields.items() if fields[name] is None}
+        self._scope = Scope({**fields, **given, "shape": shape}, op.sizes | defaults)
         for index, rule in enumerate(op.require):
             if not self._scope.evaluate(rule.that, f"require.{index}"):
                 message = rule.message or f"{op.name} requires {rule.that}"
                 raise BadInput(re.sub(r"\{(.+?)\}", self._fill_in, message), rule.field)
         self.sizes: dict[str, Any] = {name: given[name] for name in given if name not in op.sizes}
         self.sizes |= {name: self._scope.evaluate(name, f"sizes.{name}") for name in op.sizes}
+        self.sizes |= {name: self._number(name) for name, x in op.fields.items() if x.type}
         self._view = self._whole_numbers(tuple(op.axes), "axes") if op.axes else shape
 
         written = [*stated, *op.reference]
@@ -64,7 +67,9 @@ class Computation:
         views = {name: x.shape for name, x in self._seen.items() if x.shape}
         views |= {formula.name: formula.frame for formula in self.formulas.outputs}
         own = {name: x.data for name, x in self._tensors.items() if x.data}
-        return Data(self.formulas, self.specs, views, own, is_named=bool(self._op.axes))
+        along = {name: x.along for name, x in self._tensors.items() if x.along is not None}
+        is_named = bool(self._op.axes)
+        return Data(self.formulas, self.specs, views, own, is_named, self._op.patterns, along)
 
     def dtype_of(self, tensor: str) -> str:
         """Also of a tensor that this case lacks."""
@@ -76,6 +81,14 @@ class Computation:
 
     def _fill_in(self, braces: re.Match[str]) -> str:
         return str(self._scope.evaluate(braces[1], "require.message"))[:100]
+
+    def _number(self, field: str) -> float:
+        """Of a field whose default is an expression."""
+        path, wanted = f"fields.{field}.default", self._op.fields[field].type
+        value = self._scope.evaluate(field, path)
+        if not isinstance(value, int if wanted == "int" else int | float):
+            raise BadInput(f"gives {value!r:.60}, which is no {wanted}", path)
+        return value if wanted == "int" else float(value)
 
     def _whole_numbers(self, sizes: tuple[int | str, ...] | str, field: str) -> Shape:
         if isinstance(sizes, str):
@@ -93,6 +106,7 @@ class Computation:
         if x.shape == "shape" or (shape is None and text is None):
             shape = self._view
         dtype = dict(self._fields["dtypes"]).get(name, x.dtype)
+        dtype = "f32" if dtype in BLOCK_TYPES else dtype
         may_be_integer = bool(self._op.axes) and dtype is None and shape is None
         return Declared(dtype or self._fields["dtype"], shape, text, may_be_integer)
 
@@ -118,7 +132,22 @@ class Computation:
             raise BadInput(
                 f"{name} has {size} elements; the limit is {limits.TENSOR_ELEMENTS}", "shape"
             )
+        if (named := dict(self._fields["dtypes"]).get(name, x.dtype)) in BLOCK_TYPES:
+            self._require_blocks(name, named, shape, may_be=layout == "plain" and not is_output)
+            dtype = named
         return TensorSpec(shape, dtype, "output" if is_output else "input", layout)
+
+    def _require_blocks(self, name: str, dtype: str, shape: Shape, may_be: bool) -> None:
+        x = self._tensors[name]
+        rule = x.dtype in BLOCK_TYPES or x.quantizable
+        if not (may_be and self._scope.evaluate(rule, f"tensors.{name}.quantizable")):
+            unless = f" unless {rule} holds" if isinstance(rule, str) else ""
+            raise BadInput(f"{name} cannot be {dtype}{unless}", "dtypes")
+        if shape[-1] % BLOCK:
+            raise BadInput(
+                f"{dtype} needs rows that are a multiple of {BLOCK}; {name}'s are {shape[-1]}",
+                "shape",
+            )
 
 
 def _axes(op: OpFile, shape: Shape) -> dict[str, int]:

@@ -26,17 +26,23 @@ _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _INFINITE = (traps.masked, traps.infinities, traps.nans)
 
 
-def _is_a_pattern(name: str) -> str:
-    if name not in (*PATTERNS, "mixed"):
-        raise ValueError(f"{name!r} is none of {', '.join(PATTERNS)}, mixed")
+def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
+    if name not in (known := (*own, *PATTERNS, "mixed")):
+        raise ValueError(f"{name!r} is none of {', '.join(known)}")
     return name
 
 
-PatternName = Annotated[str, AnyLetterCase, AfterValidator(_is_a_pattern)]
+def pattern_name(*own: str) -> object:
+    """The type of a case's `data`, for an op that has these patterns of its own."""
+    return Annotated[str, AnyLetterCase, AfterValidator(lambda name: _is_a_pattern(name, own))]
+
+
+PatternName = Annotated[str, AnyLetterCase, AfterValidator(lambda name: _is_a_pattern(name))]
 
 
 class Data:
-    """`views` are the tensors' shapes in the formulas, and `own` the patterns that some declare."""
+    """`views` are the tensors' shapes in the formulas, and `own` the patterns that some declare.
+    `recipes` are the op file's `patterns`, and `along` the axes that tensors declare for rows."""
 
     def __init__(
         self,
@@ -45,7 +51,10 @@ class Data:
         views: Mapping[str, Shape],
         own: Mapping[str, str],
         is_named: bool,
+        recipes: Mapping[str, Mapping[str, str]],
+        along: Mapping[str, int],
     ) -> None:
+        self._recipes, self._along = recipes, along
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
@@ -83,11 +92,12 @@ class Data:
         return max((math.prod(n.operands[0].shape[a] for a in n.axes) for n in sums), default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
-        name = self._own.get(tensor, name)
+        own = {**self._own, **self._recipes.get(name, {})}
+        name = own.get(tensor, normal.__name__ if name in self._recipes else name)
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
         parts = self.directed if name == "mixed" else [PATTERNS[name]]
-        if tensor not in self._own:
+        if tensor not in own:
             parts = [part for part in parts if part in PLAIN or tensor in self._targets(part)]
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
         wants_least = self._ranking and not self._ranking.largest and name != positive.__name__
@@ -98,6 +108,7 @@ class Data:
         view = self._views[tensor]
         along = (n.axes for n in self._nodes if len(n.axes) == 1 and n.operands[0].shape == view)
         (axis,) = (-1,) if tensor in self._reduced else next(along, (-1,))
+        axis = self._along.get(tensor, axis) % len(view)
         return math.prod(view[:axis]), view[axis], math.prod(view[axis:][1:])
 
     def poison(self) -> float:

@@ -3,7 +3,7 @@
 import json
 import keyword
 from functools import cached_property, lru_cache
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
@@ -29,6 +29,7 @@ def _short_for(key: str) -> BeforeValidator:
 
 
 _NAME = (Field(max_length=64), AfterValidator(_not_reserved))
+_FEW_ITEMS = Field(max_length=limits.FUSED_TENSORS)
 _FEW: Any = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
 SizeName = Annotated[str, Field(pattern=r"^_?[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
@@ -43,6 +44,8 @@ class OpField(Request):
     """A field of the op's cases. It has the type of its default."""
 
     default: bool | int | float | str
+    type: Literal["int", "float"] | None = None
+    """With this, the default is an expression of the sizes, such as `1 / sqrt(dim)`."""
     values: list[str] = Field(default_factory=list, max_length=64)
     """What a text may be."""
     min: float | None = None
@@ -51,7 +54,7 @@ class OpField(Request):
 
     @model_validator(mode="after")
     def _lists_its_choices(self) -> Self:
-        if isinstance(self.default, str) and self.default not in self.values:
+        if isinstance(self.default, str) and not self.type and self.default not in self.values:
             raise ValueError(
                 f"a text needs its choices, as in {{ default = {self.default!r}, values = [...] }}"
             )
@@ -71,6 +74,10 @@ class Tensor(Request):
     """The cases that have this tensor."""
     layout: str | None = None
     """A layout's name, or the field that holds one."""
+    quantizable: Expression = False
+    """The cases in which `dtypes` may give this input a block type."""
+    along: Annotated[int, Field(ge=-limits.RANK, lt=limits.RANK)] | None = None
+    """The axis along which its patterns' rows run."""
 
 
 class Requirement(Request):
@@ -114,6 +121,8 @@ class OpFile(Request):
     reference: dict[Name, Text] = _FEW
     data: PatternName = "normal"
     """The pattern of a case that names none."""
+    patterns: dict[Name, Annotated[dict[Name, PatternName], _FEW_ITEMS]] = _FEW
+    """The op's own, each made of a pattern for some of the inputs."""
     suites: Suites = Suites()
 
     @model_validator(mode="after")
@@ -125,6 +134,9 @@ class OpFile(Request):
         for names in ([*values, "shape", "dtype"], [*sizes, *self.let, *self.fields]):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"{twice[0]} names two things")
+        for name, parts in self.patterns.items():
+            if unknown := parts.keys() - self.tensors.keys():
+                raise ValueError(f"the pattern {name} fills {min(unknown)}, which is no tensor")
         return self
 
     @cached_property

@@ -101,6 +101,17 @@ def integers(patch: Patch) -> Array:
     return patch.rng.integers(-4, 5, patch.shape)
 
 
+def zeros(patch: Patch) -> Array:
+    """Nothing but 0."""
+    return np.zeros(patch.shape)
+
+
+def off_centre(patch: Patch) -> Array:
+    """Standard normal values around 30 in some rows, around -30 in others, and around 0."""
+    values: Array = patch.normal() + patch.by_row(30, -30, 0)
+    return values
+
+
 def dirty_padding(patch: Patch) -> Array:
     """Standard normal values, with poison instead of 0 in the padding lanes of nc4hw4 inputs."""
     return patch.normal()
@@ -140,5 +151,17 @@ def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
     return patch.rng.integers(max(low, lowest), min(high, highest), patch.shape, endpoint=True)
 
 
-PLAIN = (normal, uniform, integers, positive, wide, special, weights, offsets, dirty_padding)
+PLAIN = (
+    normal,
+    uniform,
+    integers,
+    positive,
+    wide,
+    special,
+    weights,
+    offsets,
+    dirty_padding,
+    zeros,
+    off_centre,
+)
 """Those that fill every input alike."""

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BeforeValidator
 
+from opgauge.tensor.quantized import BLOCK_TYPES
+
 _finfo: Any = ml_dtypes.finfo
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
@@ -83,4 +85,4 @@ if TYPE_CHECKING:
     ElementType = str
 else:
     FloatType = Annotated[Literal[FLOAT_TYPES], BeforeValidator(_canonical)]
-    ElementType = Annotated[Literal[tuple(TYPES)], BeforeValidator(_canonical)]
+    ElementType = Annotated[Literal[(*TYPES, *BLOCK_TYPES)], BeforeValidator(_canonical)]

@@ -66,6 +66,13 @@ def read_tensor(value: list[Any] | bytes, spec: TensorSpec, field: str) -> Array
     """An input comes back in its storage type, and expected values as precise as they came."""
     try:
         values = np.array(value, np.float64) if isinstance(value, list) else _decode(value, spec)
+        if spec.block_type and values.dtype == np.uint8:
+            if not is_reshape(values.shape, spec.stored_shape):
+                raise ValueError(
+                    f"got bytes in the shape {list(values.shape)}, but {spec.dtype} blocks take "
+                    f"{list(spec.stored_shape)}"
+                )
+            return values.reshape(spec.stored_shape)
         if not is_reshape(values.shape, spec.shape):
             raise ValueError(
                 f"got {values.size} elements in the shape {list(values.shape)}, but the tensor "
@@ -79,7 +86,7 @@ def read_tensor(value: list[Any] | bytes, spec: TensorSpec, field: str) -> Array
 
 def _decode(blob: bytes, spec: TensorSpec) -> Array:
     if not blob.startswith(np.lib.format.MAGIC_PREFIX):
-        nbytes = spec.size * spec.numpy_type.itemsize
+        nbytes = spec.nbytes if spec.block_type else spec.size * spec.numpy_type.itemsize
         if len(blob) != nbytes:
             raise ValueError(
                 f"the blob is no .npy file and has {len(blob)} bytes, but {spec.size} raw "
@@ -101,6 +108,10 @@ def _decode(blob: bytes, spec: TensorSpec) -> Array:
 def _store(values: Array, spec: TensorSpec) -> Array:
     if values.dtype == spec.numpy_type:
         return values
+    if spec.block_type:
+        if not (is_held := spec.block_type.holds(values)).all():
+            raise ValueError(f"{spec.dtype} cannot hold {values[~is_held][0]:g}")
+        return spec.encoded(values)
     flat = values.reshape(-1)
     stored = np.empty(spec.size, spec.numpy_type)
     with np.errstate(all="ignore"):

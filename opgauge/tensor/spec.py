@@ -3,14 +3,16 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge.tensor.dtypes import TYPES, ElementType
+from opgauge.base.parallel import spread
+from opgauge.tensor.dtypes import TYPES, ElementType, StorageType
+from opgauge.tensor.quantized import BLOCK, BLOCK_TYPES, BlockType
 
 Array = NDArray[Any]
 LAYOUTS = ("plain", "nc4hw4")
@@ -33,12 +35,22 @@ class TensorSpec:
     layout: str = "plain"
 
     @property
+    def block_type(self) -> BlockType | None:
+        """Such a tensor is kept as its bytes, in `stored_shape`."""
+        return BLOCK_TYPES.get(self.dtype)
+
+    @property
+    def value_type(self) -> StorageType:
+        """Sets the range and the steps of its values. For blocks, that is their scales' type."""
+        return TYPES["f16" if self.block_type else self.dtype]
+
+    @property
     def numpy_type(self) -> np.dtype[Any]:
-        return TYPES[self.dtype].numpy
+        return np.dtype(np.uint8) if self.block_type else self.value_type.numpy
 
     @property
     def is_float(self) -> bool:
-        return TYPES[self.dtype].is_float
+        return self.value_type.is_float
 
     @property
     def size(self) -> int:
@@ -46,6 +58,8 @@ class TensorSpec:
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
+        if self.block_type:
+            return (*self.shape[:-1], self.shape[-1] // BLOCK * self.block_type.nbytes)
         if self.layout == "plain":
             return self.shape
         batch, channels, *area = self.shape
@@ -55,6 +69,24 @@ class TensorSpec:
     def nbytes(self) -> int:
         """The size in device memory, padding lanes included."""
         return math.prod(self.stored_shape) * self.numpy_type.itemsize
+
+    def encoded(self, values: Array) -> Array:
+        """Values as a tensor of blocks keeps them. Any other keeps them as they are."""
+        if self.block_type is None:
+            return values
+        return _converted(self.block_type.encode, values, BLOCK).reshape(self.stored_shape)
+
+    def decoded(self, kept: Array) -> Array:
+        if self.block_type is None:
+            return kept
+        return _converted(self.block_type.decode, kept, self.block_type.nbytes).reshape(self.shape)
+
+
+def _converted(convert: Callable[[Array], Array], given: Array, width: int) -> Array:
+    blocks = given.reshape(-1, width)
+    return np.concatenate(
+        spread(lambda cut: convert(blocks[cut]), spans(len(blocks), TILE // BLOCK))
+    )
 
 
 def tiles(shape: Sequence[int], size: int = TILE) -> Iterator[Where]:

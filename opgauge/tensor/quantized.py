@@ -1,0 +1,80 @@
+"""ggml's block types. A block holds 32 neighbours of a row: an f16 scale, then a code for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+BLOCK = 32
+POISON = 0x7F7F7F7F
+"""Gives a NaN wherever a scale is read from it."""
+_SCALE_BYTES = 2
+_F16 = np.finfo(np.float16)
+
+
+@dataclass(frozen=True)
+class BlockType:
+    """A value is its code times its block's scale, which f32 holds exactly."""
+
+    nbytes: int
+    codes: tuple[int, int]
+    """The lowest and the highest that ggml writes."""
+    scale_of: Callable[[Array], Array]
+    pack: Callable[[Array], Array]
+    unpack: Callable[[Array], Array]
+
+    def encode(self, values: Array) -> Array:
+        """Rounds as ggml does, except that a block which some power of two holds exactly takes
+        that scale. Gives bytes, with the rows kept apart."""
+        blocks = values.astype(np.float32, copy=False).reshape(-1, BLOCK)
+        with np.errstate(all="ignore"):
+            power = np.exp2(np.ceil(np.log2(np.abs(blocks).max(1, keepdims=True) / self.codes[1])))
+            whole = blocks / power
+            is_exact = (whole == np.rint(whole)).all(1, keepdims=True)
+            scale = np.where(is_exact, power, self.scale_of(blocks))
+            # A device may flush a denormal scale.
+            scale = np.copysign(np.maximum(np.abs(scale), _F16.tiny), scale)
+            codes = np.clip(np.rint(blocks / scale), *self.codes).astype(np.int8)
+            stored = np.hstack([scale.astype("<f2").view(np.uint8), self.pack(codes)])
+        return stored.reshape(*values.shape[:-1], -1)
+
+    def decode(self, stored: Array) -> Array:
+        blocks = stored.reshape(-1, self.nbytes)
+        scale = np.ascontiguousarray(blocks[:, :_SCALE_BYTES]).view("<f2").astype(np.float32)
+        values: Array = scale * self.unpack(blocks[:, _SCALE_BYTES:])
+        return values.reshape(*stored.shape[:-1], -1)
+
+    def holds(self, values: Array) -> Array:
+        return np.abs(values) <= float(_F16.max) * self.codes[1]
+
+
+def _farthest_from_zero(blocks: Array) -> Array:
+    return np.take_along_axis(blocks, np.abs(blocks).argmax(1, keepdims=True), 1)
+
+
+def _pack_nibbles(codes: Array) -> Array:
+    """The low halves of the bytes hold the block's first 16 codes, each raised by 8."""
+    low, high = np.hsplit((codes + 8).view(np.uint8), 2)
+    return low | high << 4
+
+
+BLOCK_TYPES = {
+    "q8_0": BlockType(
+        nbytes=34,
+        codes=(-127, 127),
+        scale_of=lambda blocks: np.abs(blocks).max(1, keepdims=True) / 127,
+        pack=lambda codes: codes.view(np.uint8),
+        unpack=lambda packed: packed.view(np.int8),
+    ),
+    "q4_0": BlockType(
+        nbytes=18,
+        codes=(-8, 7),
+        scale_of=lambda blocks: _farthest_from_zero(blocks) / -8,
+        pack=_pack_nibbles,
+        unpack=lambda packed: np.hstack([packed & 15, packed >> 4]).view(np.int8) - 8,
+    ),
+}
