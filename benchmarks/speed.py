@@ -103,19 +103,6 @@ def report(results, peers):
     )
 
 
-def cross_check(client, results):
-    """The same kernels again, by a second job and by another timer."""
-    from benchmarks.peers.graph_replay import replayed_us
-
-    large = [r for r in results if r.timing.bytes >= LARGE_BYTES and r.case in HEADLINE]
-    again = run(client, [result.case for result in large], {"id": large[0].device.id}, "none")
-    repeats = [b.timing.median_us / a.timing.median_us for a, b in zip(large, again, strict=True)]
-    print("second job over the first:", *(f"{ratio:.3f}" for ratio in repeats), flush=True)
-    rotation = METHODS["gpu"].least_rotation
-    replays = [result.timing.median_us / replayed_us(result, rotation) for result in large]
-    print("ours over graph replay:", *(f"{ratio:.3f}" for ratio in replays), flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
@@ -135,8 +122,6 @@ def main():
         results = run(client, cases, devices, options.tune)
         for device_id in dict.fromkeys(result.device.id for result in results):
             report([result for result in results if result.device.id == device_id], peer_times)
-        if on_cuda := [result for result in results if result.device.runtime == "cuda"]:
-            cross_check(client, on_cuda)
 
 
 if __name__ == "__main__":

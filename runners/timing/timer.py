@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import median
 from typing import Protocol
 
@@ -29,6 +30,8 @@ _LONG_BATCH_SECONDS = 0.05
 _NEARLY_A_BATCH = 0.75
 _CANARY_SAMPLES = 5
 _SPOT_CHECKS_A_SAMPLE = 4
+# These send a batch launch by launch, more slowly than a GPU runs small kernels.
+_SECONDS_TO_SEND_A_LAUNCH = {"opencl": 12e-6, "rocm": 12e-6}
 
 
 @dataclass(frozen=True)
@@ -173,14 +176,26 @@ class Timer:
     def _sample(self, contender: Contender) -> float:
         """A lead-in comes between the poison and the batch. It leaves the cache as the mode wants
         it, and keeps the device busy while the batch is sent."""
-        series, lead_in = contender.series, []
-        contender.loaded.workspace.ensure()
-        if 0 not in series.outputs:
-            lead_in = [Series(series.workspace, series.plan, series.runs)]
-        elif self.cache == "cold" or contender.batch_seconds < _LONG_BATCH_SECONDS:
+        series = contender.series
+        is_hot, is_short = 0 not in series.outputs, contender.batch_seconds < _LONG_BATCH_SECONDS
+        batches = [Series(series.workspace, series.plan, series.runs)] * is_hot + [series]
+        needs_sweep = not is_hot and (self.cache == "cold" or is_short)
+        if sweeps := max(self._sweeps_while_sending(batches), needs_sweep):
             self._sweep.workspace.ensure()
-            lead_in = [self._sweep_series]
-        return self._time([*lead_in, series], contender.batch_seconds)[-1] / series.runs
+        contender.loaded.workspace.ensure()
+        spans = self._time([self._sweep_series] * sweeps + batches, contender.batch_seconds)
+        return spans[-1] / series.runs
+
+    def _sweeps_while_sending(self, batches: Sequence[Series]) -> int:
+        if self.device.kind != "gpu" or self.device.runtime not in _SECONDS_TO_SEND_A_LAUNCH:
+            return 0
+        launches = sum(each.runs * len(each.plan.steps) for each in batches)
+        sending = launches * _SECONDS_TO_SEND_A_LAUNCH[self.device.runtime]
+        return min(int(sending / max(self._sweep_seconds, 1e-9)), _MOST_RUNS)
+
+    @cached_property
+    def _sweep_seconds(self) -> float:
+        return self.canary()
 
     def _problems(self, contender: Contender, inspect: bool) -> list[Problem]:
         loaded, series = contender.loaded, contender.series
