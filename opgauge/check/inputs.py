@@ -5,9 +5,10 @@ import zlib
 import numpy as np
 
 from opgauge.base.parallel import spread
+from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Patch
-from opgauge.tensor.spec import Array, TensorSpec, Where, tiles
+from opgauge.tensor.spec import Array, Folded, TensorSpec, Where, tiles
 
 
 def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
@@ -28,5 +29,19 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
             part = part * ~is_denormal if is_denormal.any() else part
         values[tile] = part
 
-    spread(fill, enumerate(tiles(folded)))
+    jobs, repetition = list(enumerate(tiles(folded))), repetition_of(case)
+    if repetition and (stride := repetition.strides.get(name)):
+        spread(fill, (job for job in jobs if _has_own_values(job[1], folded, repetition, stride)))
+        places = values.reshape(-1, repetition.length, stride)
+        first = places[:, : len(repetition.own[0])]
+        spread(lambda copy: np.copyto(places[:, copy.start : copy.stop], first), repetition.copies)
+    else:
+        spread(fill, jobs)
     return spec.encoded(values.reshape(spec.shape))
+
+
+def _has_own_values(tile: Where, folded: Folded, repetition: Repetition, stride: int) -> bool:
+    first = np.ravel_multi_index([span.start for span in tile], folded) // stride
+    last = np.ravel_multi_index([span.stop - 1 for span in tile], folded) // stride
+    length = repetition.length
+    return any((last - own.start) // length * length + own.stop > first for own in repetition.own)

@@ -1,13 +1,16 @@
 """What each output should be, a block at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
+from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.formula import evaluate
+from opgauge.formula.blocks import Block, replaced
 from opgauge.formula.estimate import ULP, Arithmetic
+from opgauge.formula.graph import Shape
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import Array, Where, tiles, widen
 
@@ -29,6 +32,8 @@ class Expectation:
     Infinity accepts any value that was written."""
     also_right: Callable[[Array], Array] | None = None
     """Given what the kernel wrote, the elements that pass whatever the bound."""
+    is_copy: bool = False
+    """Only `where` differs from the last expectation that was no copy."""
 
 
 Piece = Callable[[], Iterable[Expectation]]
@@ -39,8 +44,9 @@ def reference(case: Case, tensors: Mapping[str, Array]) -> Iterator[Piece]:
     `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
     formulas, specs = case.computation.formulas.outputs, case.tensor_specs()
     tensors = {name: specs[name].decoded(kept) for name, kept in tensors.items()}
-    for piece in evaluate.pieces(formulas, tensors, Arithmetic.of(case.arithmetic, case.dtype)):
-        yield partial(_derived, piece)
+    arithmetic, repetition = Arithmetic.of(case.arithmetic, case.dtype), repetition_of(case)
+    for piece in evaluate.pieces(formulas, tensors, arithmetic, partial(_own_parts, repetition)):
+        yield partial(_derived, piece, repetition)
     for name in sorted(case.expected.keys() - {formula.name for formula in formulas}):
         values = tensors[name].reshape(-1)
         share = _SHARE_OF_EXPECTED if case.tensor_specs()[name].is_float else 0.0
@@ -49,12 +55,25 @@ def reference(case: Case, tensors: Mapping[str, Array]) -> Iterator[Piece]:
             yield partial(_as_given, name, values, tile, share, total / values.size)
 
 
-def _derived(piece: evaluate.Piece) -> Iterator[Expectation]:
+def _own_parts(repetition: Repetition | None, frame: Shape) -> list[Block]:
+    whole = tuple(map(range, frame))
+    if repetition is None:
+        return [whole]
+    return [replaced(whole, repetition.axes[frame], own) for own in repetition.own]
+
+
+def _derived(piece: evaluate.Piece, repetition: Repetition | None) -> Iterator[Expectation]:
     for formula, where, found in piece():
         extent = [span.stop - span.start for span in where]
         wanted = np.broadcast_to(found.value, extent).astype(np.float64, copy=False)
         bound = 0.0 if found.also_right else found.error
-        yield Expectation(formula.name, formula.frame, where, wanted, bound, found.also_right)
+        own = Expectation(formula.name, formula.frame, where, wanted, bound, found.also_right)
+        yield own
+        if repetition and where[axis := repetition.axes[own.view]].start in repetition.own[0]:
+            moved = list(where)
+            for copy in repetition.copies:
+                moved[axis] = slice(copy.start + where[axis].start, copy.start + where[axis].stop)
+                yield replace(own, where=tuple(moved), is_copy=True)
 
 
 def _as_given(

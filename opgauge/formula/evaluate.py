@@ -8,7 +8,7 @@ import itertools
 import math
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -52,27 +52,34 @@ def require_bounded_cost(formulas: Sequence[Formula], tensor_elements: int) -> N
 
 
 def pieces(
-    formulas: Sequence[Formula], inputs: Mapping[str, Array], arithmetic: Arithmetic
+    formulas: Sequence[Formula],
+    inputs: Mapping[str, Array],
+    arithmetic: Arithmetic,
+    wanted: Callable[[Shape], Iterable[Block]] = lambda frame: [tuple(map(range, frame))],
 ) -> Iterator[Piece]:
+    """`wanted` gives the parts of a frame that are to be covered."""
     evaluator = _Evaluator([formula.node for formula in formulas], inputs, arithmetic)
     for frame in dict.fromkeys(formula.frame for formula in formulas):
         alike = [formula for formula in formulas if formula.frame == frame]
-        for where in _cut(frame, reachable(formula.node for formula in alike), evaluator.room):
-            yield partial(evaluator.outputs, alike, where)
+        nodes = reachable(formula.node for formula in alike)
+        for whole in wanted(frame):
+            for where in _cut(frame, extent(whole), nodes, evaluator.room):
+                block = tuple(axis[cut] for axis, cut in zip(whole, where, strict=True))
+                yield partial(evaluator.outputs, alike, block)
 
 
-def _cut(frame: Shape, nodes: list[Node], room: int) -> Iterator[Where]:
+def _cut(frame: Shape, size: Shape, nodes: list[Node], room: int) -> Iterator[Where]:
     if len(frame) > 1 and any(node.op == "matmul" for node in nodes):
         # Near to square, so that each factor is loaded as seldom as can be.
-        wide = min(frame[-1], max(room // frame[-2], _SIDE_BY_SIDE))
-        rows = tiles(frame[:-1], 2 * room // wide)
-        return ((*row, cols) for row, cols in itertools.product(rows, spans(frame[-1], wide)))
+        wide = min(size[-1], max(room // size[-2], _SIDE_BY_SIDE))
+        rows = tiles(size[:-1], 2 * room // wide)
+        return ((*row, cols) for row, cols in itertools.product(rows, spans(size[-1], wide)))
     for node in (node for node in nodes if node.op in REDUCTIONS and node.axes):
         shape = node.operands[0].shape
         inner = math.prod(shape[node.axes[-1] :][1:])
         fitting = _BLOCK_ELEMENTS * math.prod(frame) // math.prod(shape)
         room = min(room, max(fitting, min(inner, _SIDE_BY_SIDE)))
-    return tiles(frame, room)
+    return tiles(size, room)
 
 
 class _Evaluator:
@@ -92,9 +99,9 @@ class _Evaluator:
 
     @np.errstate(all="ignore")
     def outputs(
-        self, formulas: list[Formula], where: Where
+        self, formulas: list[Formula], block: Block
     ) -> list[tuple[Formula, Where, Estimate]]:
-        block, done = tuple(range(cut.start, cut.stop) for cut in where), Done()
+        where, done = slices(block), Done()
         return [(f, where, self._of(f.node, part(block, f.node.shape), done)) for f in formulas]
 
     def _of(self, root: Node, block: Block, done: Done) -> Estimate:

@@ -8,7 +8,7 @@ import operator
 import re
 import reprlib
 from collections.abc import Callable, Mapping
-from functools import cache, partial, reduce
+from functools import cache, lru_cache, partial, reduce
 from typing import Any, NamedTuple
 
 from opgauge.base import limits
@@ -76,7 +76,7 @@ class Parser:
         if len(text) > limits.EXPRESSION_CHARS:
             raise ValueError(f"a reference may have {limits.EXPRESSION_CHARS} characters")
         try:
-            tree = ast.parse(f"(\n{text}\n)" if "\n" in text else text.strip(), mode="eval").body
+            tree = _syntax(text)
         except SyntaxError as error:
             raise _not_an_expression(text, error) from None
         except (RecursionError, MemoryError):
@@ -229,7 +229,9 @@ class Parser:
         if names == self._look_up and isinstance(arguments.get("x"), Node):
             self.uses.append(Use(name, arguments["x"], arguments.get("axis", -1)))
         if name in _DEFINED:
-            return self._visit(_body(name), lambda key: self.value_of(arguments[key]))
+            return self._visit(
+                _syntax(DEFINITIONS[_DEFINED[name]]), lambda key: self.value_of(arguments[key])
+            )
         if name == "index":
             return self._index(arguments["axis"])
         return PRIMITIVES[name](self._graph, *bound.args, **bound.kwargs)
@@ -253,9 +255,9 @@ def _signature(name: str) -> inspect.Signature:
     return inspect.Signature(parameters)
 
 
-@cache
-def _body(name: str) -> ast.expr:
-    return ast.parse(DEFINITIONS[_DEFINED[name]], mode="eval").body
+@lru_cache(1024)
+def _syntax(text: str) -> ast.expr:
+    return ast.parse(f"(\n{text}\n)" if "\n" in text else text.strip(), mode="eval").body
 
 
 def _not_an_expression(text: str, error: SyntaxError) -> ValueError:
