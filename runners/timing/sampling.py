@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _Z_95 = 1.96
+# More than a 95% test asks, since the best of several candidates is put to it.
+_CLEAR_ERRORS = 3
+_LEAST_GAIN = 0.01
 
 
 def median_interval(samples: Sequence[float]) -> tuple[float, float]:
@@ -27,6 +30,14 @@ def quick_ratio(samples: Sequence[float], units: Sequence[float]) -> tuple[float
         return None
     (own, own_error), (unit, unit_error) = _quicker_half(samples), _quicker_half(units)
     return math.exp(own - unit), math.hypot(own_error, unit_error)
+
+
+def is_clearly_faster(samples: Sequence[float], others: Sequence[float]) -> bool:
+    """By more than the samples' own noise, and than what differs between two jobs."""
+    if (found := quick_ratio(samples, others)) is None:
+        return False
+    ratio, error = found
+    return math.log(ratio) < -max(_CLEAR_ERRORS * error, _LEAST_GAIN)
 
 
 def _quicker_half(samples: Sequence[float]) -> tuple[float, float]:

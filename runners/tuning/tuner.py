@@ -10,7 +10,7 @@ from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Candidate, Planner
 from opgauge.runners.launch.evidence import FAULTS, Evidence, Stop, evidence_of
 from opgauge.runners.launch.sources import compile_ahead
-from opgauge.runners.timing.sampling import StoppingRule
+from opgauge.runners.timing.sampling import StoppingRule, is_clearly_faster
 from opgauge.runners.timing.timer import Contender, Loaded, Timer
 from opgauge.runners.tuning.search import promising
 from opgauge.wire.timing import TriedCandidate, TuneLevel, TuningReport
@@ -151,8 +151,15 @@ class Tuner:
                 finalist.finalist = True
             self._timer.sample_until([each.contender for each in finalists if each.contender], rule)
             if all(self._tried[candidate].evidence.passes for candidate in best):
-                return next(each for each in self._ranking() if self._tried[each].finalist)
+                leader = next(each for each in self._ranking() if self._tried[each].finalist)
+                return leader if self._beats_the_default(leader) else self._candidates[0]
         return None
+
+    def _beats_the_default(self, candidate: Candidate) -> bool:
+        own, default = (self._tried[each].contender for each in (candidate, self._candidates[0]))
+        if own is None or default is None or default.failure:
+            return True
+        return is_clearly_faster(own.samples, default.samples)
 
     def _ranking(self) -> list[Candidate]:
         timed = [candidate for candidate, each in self._tried.items() if each.seconds < math.inf]

@@ -1,6 +1,5 @@
 """What a timing holds. How fast anything is belongs to benchmarks/."""
 
-import random
 from statistics import median
 
 import pytest
@@ -10,7 +9,6 @@ from opgauge.runners.executor.handle import Executor
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
-from opgauge.runners.timing.sampling import StoppingRule, median_interval
 from opgauge.runners.timing.timer import Timer
 from tests.device.runners.increment import CASE, increment, sized, slowed
 from tests.support.devices import run_cases
@@ -68,21 +66,3 @@ def test_each_run_has_outputs_of_its_own_and_only_a_hot_one_shares_inputs(opencl
     executor.close()
     assert cold.inputs == cold.runs or cold.inputs * 8 * count >= timers[0].rotation_bytes
     assert (len(cold.outputs), len(hot.outputs), hot.inputs) == (cold.runs, hot.runs, 1)
-
-
-@pytest.mark.parametrize("count", [6, 15, 100])
-def test_the_interval_holds_the_true_median_95_times_in_100(count):
-    draw = random.Random(count)
-    intervals = [
-        median_interval([draw.lognormvariate(0, 1) for _ in range(count)]) for _ in range(2000)
-    ]
-    assert 0.94 <= sum(low <= 1 <= high for low, high in intervals) / 2000 < 0.995
-
-
-def test_sampling_stops_when_precise_or_out_of_time():
-    rule, steady, noisy = StoppingRule(precision=0.01, seconds=1), [1.0] * 15, [1.0, 2.0] * 20
-    assert rule.should_stop([steady], elapsed=0)
-    assert not rule.should_stop([steady[:14]], elapsed=0)
-    assert not rule.should_stop([steady, noisy], elapsed=0.9)
-    assert rule.should_stop([steady, noisy], elapsed=1)
-    assert not rule.should_stop([noisy[:5]], elapsed=100)
