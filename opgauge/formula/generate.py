@@ -3,6 +3,7 @@
 Sizes are arguments, so cases that differ only in them share one compiled program.
 """
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ _MOST_WORDS_HELD = 64
 
 @dataclass(frozen=True)
 class _Operand:
-    """A tensor or an `index()`, and the code that reaches it."""
+    """A tensor, a view of one or an `index()`, and the code that reaches it."""
 
     name: str
     tensor: str | None
@@ -40,14 +41,6 @@ class _Operand:
     access: Literal["vector", "shared", "lanes"]
     """A vector takes 16-byte loads from it, one element for all its lanes, or one for each."""
     offset: str
-
-    @property
-    def held(self) -> str:
-        return f"got_{self.name}"
-
-    @property
-    def parameter(self) -> str:
-        return f"{self.c_type} {self.name}"
 
     @property
     def vector(self) -> str:
@@ -62,23 +55,17 @@ class _Operand:
     @property
     def lane(self) -> str:
         if self.access == "vector":
-            return f"LANE({self.dtype}, {self.held}[v], k)"
-        return f"{self.held}[v]" + "[k]" * (self.access == "lanes")
-
-
-def size_variables(traversal: Traversal) -> dict[str, int]:
-    """What the manifest reads. No tensor can hide a name that begins with an underscore."""
-    inner = {f"_size{axis}": size for axis, size in enumerate(traversal.sizes) if axis}
-    return {"_size": traversal.elements} | inner
+            return f"LANE({self.dtype}, got_{self.name}[v], k)"
+        return f"got_{self.name}[v]" + "[k]" * (self.access == "lanes")
 
 
 def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tuple[str, Any]:
     """The source, which includes the prelude's fused.h, and the variant that launches it."""
     traversal = traverse(formulas, specs)
     last = len(traversal.sizes) - 1
-    streamed = [x.detail for x, axes in traversal.axes.items() if x.op == "tensor" and last in axes]
+    streamed = [_tensor(x) for x, axes in traversal.axes.items() if last in axes]
     streamed += [formula.name for formula in formulas]
-    lanes = 16 // min(specs[name].numpy_type.itemsize for name in streamed)
+    lanes = 16 // min(specs[name].numpy_type.itemsize for name in streamed if name)
     is_ragged = last > 0 and traversal.sizes[last] % lanes > 0
     operands = {
         leaf: _operand(leaf, place, traversal, specs, lanes, is_ragged)
@@ -89,6 +76,7 @@ def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tu
         lanes=lanes,
         rank=last + 1,
         is_ragged=is_ragged,
+        arguments=traversal.arguments,
         operands=list(operands.values()),
         outputs=[_output(f, n, operands) for n, f in enumerate(formulas, len(inputs))],
     )
@@ -97,7 +85,7 @@ def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tu
         "entry": "fused",
         "args": [
             *({"binding": place, "tensor": name} for place, name in enumerate(tensors)),
-            *(f"u64({size}) if wide else u32({size})" for size in size_variables(traversal)),
+            *(f"u64(_{x} % 2**64) if wide else u32(_{x} % 2**32)" for x in traversal.arguments),
         ],
         "groups": ["_size // tile + cdiv(_size % tile, L)"],
         "local": ["L"],
@@ -106,7 +94,7 @@ def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tu
     variant = {
         "source": SOURCE_NAME,
         "tune": {"L": _LOCAL_SIZES, "VECTORS": _vector_counts(list(operands.values()))},
-        "let": {"tile": f"L * VECTORS * {lanes}", "wide": "_size >= 2 ** 31"},
+        "let": {"tile": f"L * VECTORS * {lanes}", "wide": "_largest >= 2 ** 31"},
         "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "WIDE": "wide"},
         "launch": [launch],
     }
@@ -121,24 +109,31 @@ def _operand(
     lanes: int,
     is_ragged: bool,
 ) -> _Operand:
-    axes, is_whole = traversal.axes[leaf], traversal.is_whole(leaf)
-    tensor = leaf.detail if leaf.op == "tensor" else None
-    runs_along_rows = len(traversal.sizes) - 1 in axes
-    access: Literal["vector", "shared", "lanes"] = "lanes"
-    if tensor and (is_whole or (runs_along_rows and not is_ragged)):
-        access = "vector"
-    elif not axes or not (runs_along_rows or is_ragged):
-        access = "shared"
+    axes, view, tensor = traversal.axes[leaf], traversal.views.get(leaf), _tensor(leaf)
+    rank = len(traversal.sizes)
+    runs_along_rows = rank - 1 in axes
+    offset = "element" if len(axes) == rank else _offset(axes)
+    is_aligned = offset == "element" or (runs_along_rows and not is_ragged)
+    if view:
+        steps = (f"{f'at{a}' if rank > 1 else 'element'} * stride{place}_{a}" for a in axes)
+        offset = " + ".join([f"start{place}", *steps])
+        is_aligned = runs_along_rows and not is_ragged and view[-1] == 1
+        is_aligned &= math.gcd(lanes, *view[:-1]) == lanes
+    is_shared = not axes or not (runs_along_rows or is_ragged)
     dtype = specs[tensor].dtype if tensor else "i32"
     return _Operand(
-        name=f"in_{tensor}" if tensor else f"index{place}",
+        name=f"in{place}_{tensor}" if tensor else f"index{place}",
         tensor=tensor,
         dtype=dtype,
         c_type=C_TYPES[leaf.kind],
         words=lanes * TYPES[dtype].numpy.itemsize // 4,
-        access=access,
-        offset="element" if is_whole else _offset(axes),
+        access="vector" if tensor and is_aligned else "shared" if is_shared else "lanes",
+        offset=offset,
     )
+
+
+def _tensor(leaf: Node) -> str | None:
+    return _tensor(leaf.operands[0]) if leaf.operands else leaf.detail
 
 
 def _offset(axes: Sequence[int]) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opgauge.formula.graph import Node, reachable
+from opgauge.formula.traversal import VIEWS
 
 C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
 
@@ -52,8 +53,8 @@ _BY_KIND = {
 
 
 def statements(root: Node, names: Mapping[Node, str]) -> list[str]:
-    """The body of a function that returns `root`. `names` has each tensor and index."""
-    nodes = reachable([root])
+    """The body of a function that returns `root`. `names` has each tensor, view and index."""
+    nodes = reachable([root], VIEWS)
     uses = Counter(operand for node in nodes for operand in node.operands)
     texts, lines = dict(names), list[str]()
     compound: set[Node] = set()

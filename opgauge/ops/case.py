@@ -9,7 +9,6 @@ from pydantic import Field, ModelWrapValidatorHandler, ValidationError, model_va
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Backend, Request, fingerprint
-from opgauge.formula.generate import size_variables
 from opgauge.formula.traversal import traverse
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops.computation import Computation, computation_of
@@ -128,7 +127,7 @@ class Case(Request):
         names["itemsizes"] = {name: spec.numpy_type.itemsize for name, spec in specs.items()}
         names["itemsize"] = TYPES[self.dtype].numpy.itemsize
         with suppress(BadInput):
-            names |= size_variables(traverse(self.computation.formulas.outputs, specs))
+            names |= traverse(self.computation.formulas.outputs, specs).variables(specs)
         return {**names, **self.variables()}
 
     def poison(self) -> float:

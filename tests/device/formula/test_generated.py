@@ -45,6 +45,7 @@ def test_random_expressions(worker, device, seed):
 
 def test_on_hip(hip_shim):
     cases = [*suites.expand("smoke", "extra-fuse"), random_case(0), random_case(1)]
+    cases += [eight_bit_cases()[1], view_cases()[1]]
     assert failures(*hip_shim, cases) == []
 
 
@@ -91,6 +92,36 @@ def test_integers_at_their_edges(worker, device):
     signed = on_every_pair([0, 1, -1, 7, -7, 33, 2**31 - 1, -(2**31)], "i32", formulas)
     unsigned = on_every_pair([0, 1, 7, 33, 2**31, 2**32 - 1], "u32", formulas)
     assert failures(worker, device, [signed, unsigned]) == []
+
+
+def eight_bit_cases():
+    tensors = {"q": {"dtype": "i8"}, "zero": {"dtype": "u8", "shape": [51, 1]}, "x": {}}
+    outputs = {"wrapped": {"dtype": "i8"}, "byte": {"dtype": "u8"}}
+    formulas = {"y": "(q - zero) * x", "wrapped": "q * 3 + zero", "byte": "u8(q) ^ i8(zero)"}
+    fields = {"dtype": "f16", "data": "wide"}
+    return [fused([51, cols], formulas, fields, **tensors, **outputs) for cols in (176, 177)]
+
+
+def view_cases():
+    formulas = [
+        "x[:, :48] * gelu(x[:, 48:])",
+        "x[:, 1:49] - x[::-1, ::2]",
+        "x[1:, 3:] - x[:-1, :-3] + x[0, 3:] * x[1:, 5, None]",
+        "transpose(x) + reshape(x, (96, 97))",
+        "reshape(x, (97, 48, 2))[..., 1] + x[3, 4]",
+        "reshape(x, -1)[8:] - reshape(x, -1)[:-8] * reshape(x, -1)[1:-7]",
+        "swapaxes(reshape(x, (97, 4, 24)), 0, 1)",
+        "x[2, 3] * 2",
+    ]
+    return [fused([97, 96], text, {"dtype": "f16"}, x={}) for text in formulas]
+
+
+def test_tensors_of_eight_bits(worker, device):
+    assert failures(worker, device, eight_bit_cases()) == []
+
+
+def test_slices_transposes_and_reshapes_of_inputs(worker, device):
+    assert failures(worker, device, view_cases()) == []
 
 
 def test_the_suites_pass(worker, device):

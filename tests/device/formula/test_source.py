@@ -94,6 +94,8 @@ def test_a_job_with_programs_only_has_no_source():
             {"reference": {"y": "x", "z": "1"}, "tensors": {"x": {}, "z": {"shape": [3]}}},
             r"reference\.z: it gives 3 and y gives 2x3",
         ),
+        ({"reference": {"y": "(x + 1)[1:]"}}, "only its inputs"),
+        ({"reference": {"y": "reshape(transpose(x), (2, 3)) + x"}}, "only before it is cut"),
         ({"expected": {"y": [0] * 6}}, "y needs an expression"),
     ],
     ids=json.dumps,
