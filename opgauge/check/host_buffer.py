@@ -44,6 +44,10 @@ class HostBuffer:
             self.values = np.empty(spec.shape, spec.numpy_type) if values is None else values
             self.stored: Array = self.values.reshape(-1)
             return
+        if spec.layout == "nhwc":
+            self.values = np.empty(spec.shape, spec.numpy_type) if values is None else values
+            self.stored = self.values.reshape(*spec.shape[:2], -1).swapaxes(1, 2)
+            return
         blocks, batch, area, lanes = spec.stored_shape
         channels = spec.shape[1]
         whole = np.zeros((batch, blocks * lanes, area), spec.numpy_type)

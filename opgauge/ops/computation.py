@@ -69,7 +69,7 @@ class Computation:
         own = {name: x.data for name, x in self._tensors.items() if x.data}
         along = {name: x.along for name, x in self._tensors.items() if x.along is not None}
         is_named = bool(self._op.axes)
-        return Data(self.formulas, self.specs, views, own, is_named, self._op.patterns, along)
+        return Data(self.formulas, self.specs, views, own, is_named, self._op.patterns, along, {})
 
     def dtype_of(self, tensor: str) -> str:
         """Also of a tensor that this case lacks."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -12,7 +13,15 @@ from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.parser import Use
 from opgauge.ops import traps
-from opgauge.ops.patterns import PLAIN, Pattern, mixture, normal, positive, whole_numbers
+from opgauge.ops.patterns import (
+    PLAIN,
+    Pattern,
+    mixture,
+    normal,
+    places_up_to,
+    positive,
+    whole_numbers,
+)
 from opgauge.ops.traps import FAMILIES, Family
 from opgauge.tensor.spec import Folded, TensorSpec
 
@@ -42,7 +51,8 @@ PatternName = Annotated[str, AnyLetterCase, AfterValidator(lambda name: _is_a_pa
 
 class Data:
     """`views` are the tensors' shapes in the formulas, and `own` the patterns that some declare.
-    `recipes` are the op file's `patterns`, and `along` the axes that tensors declare for rows."""
+    `recipes` are the op file's `patterns`, `along` the axes that tensors declare for rows, and
+    `tops` the largest values that integer tensors declare."""
 
     def __init__(
         self,
@@ -53,8 +63,10 @@ class Data:
         is_named: bool,
         recipes: Mapping[str, Mapping[str, str]],
         along: Mapping[str, int],
+        tops: Mapping[str, int],
     ) -> None:
-        self._recipes, self._along = recipes, along
+        self._recipes, self._along, self._tops = recipes, along, tops
+        self._gates: dict[str, range] = {}
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
@@ -94,6 +106,8 @@ class Data:
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         own = {**self._own, **self._recipes.get(name, {})}
         name = own.get(tensor, normal.__name__ if name in self._recipes else name)
+        if tensor in self._tops:
+            return partial(places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
         parts = self.directed if name == "mixed" else [PATTERNS[name]]
@@ -101,15 +115,19 @@ class Data:
             parts = [part for part in parts if part in PLAIN or tensor in self._targets(part)]
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
         wants_least = self._ranking and not self._ranking.largest and name != positive.__name__
-        return (lambda patch: -pattern(patch)) if wants_least else pattern
+        sign, gates = -1 if wants_least else 1, self._gates.get(tensor)
+        if sign == 1 and gates is None:
+            return pattern
+        return lambda patch: sign * pattern(replace(patch, gates=gates))
 
     def folded(self, tensor: str) -> Folded:
         """What the rows and columns of a tensor are, to patterns and in reports."""
         view = self._views[tensor]
-        along = (n.axes for n in self._nodes if len(n.axes) == 1 and n.operands[0].shape == view)
-        (axis,) = (-1,) if tensor in self._reduced else next(along, (-1,))
-        axis = self._along.get(tensor, axis) % len(view)
-        return math.prod(view[:axis]), view[axis], math.prod(view[axis:][1:])
+        along = (n.axes for n in self._nodes if _is_a_run(n.axes) and n.operands[0].shape == view)
+        axes = (-1,) if tensor in self._reduced else next(along, (-1,))
+        first = self._along.get(tensor, axes[0]) % len(view)
+        end = first + (1 if tensor in self._along else len(axes))
+        return math.prod(view[:first]), math.prod(view[first:end]), math.prod(view[end:])
 
     def poison(self) -> float:
         """What lies around the float inputs: a value that spoils any result that it enters."""
@@ -126,6 +144,9 @@ class Data:
             node.op in ("multiply", "divide") and all(x.op != "constant" for x in node.operands)
             for node in nodes
         )
+        for node in nodes if family is traps.GATES else ():
+            if node.op == "slice" and node.operands[0].op == "tensor":
+                self._gates.setdefault(node.operands[0].detail, node.detail[-1])
         if tensors and family not in self.families:
             self.families.append(family)
         for pattern in (*family.patterns, family.narrow) if tensors else ():
@@ -149,6 +170,10 @@ class Data:
             n.operands[0].shape[n.detail] for n in gathers if tensor in _addends(n.operands[1])
         )
         return min(sizes, default=None)
+
+
+def _is_a_run(axes: tuple[int, ...]) -> bool:
+    return bool(axes) and axes[-1] - axes[0] == len(axes) - 1
 
 
 def _addends(root: Node) -> list[str]:

@@ -22,6 +22,8 @@ class Patch:
     type: StorageType
     seed: int
     rng: np.random.Generator
+    gates: range | None = None
+    """The columns that an activation is applied to, where the formula cuts them out."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -149,6 +151,14 @@ def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
     low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
     return patch.rng.integers(max(low, lowest), min(high, highest), patch.shape, endpoint=True)
+
+
+def places_up_to(top: int, patch: Patch) -> Array:
+    """Whole numbers from 0 to `top`, such as tokens' positions: small ones, large ones, and both
+    ends, in no order."""
+    any_size = np.floor((top + 2.0) ** patch.uniform(0, 1)) - 1
+    kinds = [any_size, np.floor(patch.uniform(0, top + 1)), top, 0]
+    return np.choose(patch.rng.choice(4, patch.shape, p=[0.6, 0.3, 0.05, 0.05]), kinds)
 
 
 PLAIN = (

@@ -61,8 +61,10 @@ def ramp(patch: Patch) -> Array:
     return patch.by_row(8, -8) * (patch.col / patch.cols - patch.row_random(0)) + patch.normal() / 4
 
 
-def _halves(patch: Patch, left: Array, right: Array) -> Array:
-    return np.where(patch.col < patch.cols // 2, left, right)
+def _halves(patch: Patch, others: Array, gates: Array) -> Array:
+    cut = patch.gates or range(patch.cols // 2, patch.cols)
+    turn, between = np.divmod(patch.col - cut.start, cut.step)
+    return np.where((between == 0) & (turn >= 0) & (turn < len(cut)), gates, others)
 
 
 def sweep(patch: Patch) -> Array:

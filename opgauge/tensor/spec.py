@@ -15,7 +15,7 @@ from opgauge.tensor.dtypes import TYPES, ElementType, StorageType
 from opgauge.tensor.quantized import BLOCK, BLOCK_TYPES, BlockType
 
 Array = NDArray[Any]
-LAYOUTS = ("plain", "nc4hw4")
+LAYOUTS = ("plain", "nc4hw4", "nhwc")
 Where = tuple[slice, ...]
 Folded = tuple[int, int, int]
 """(outer, dim, inner): a tensor seen as `outer * inner` rows of `dim` columns."""
@@ -27,7 +27,8 @@ TILE = 1 << 17
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One tensor of a case. `shape` is logical; nc4hw4 is stored as [ceil(C/4)][N][H*W][4]."""
+    """One tensor of a case. `shape` is logical; nc4hw4 is stored as [ceil(C/4)][N][H*W][4], and
+    nhwc as [N][H*W][C]."""
 
     shape: tuple[int, ...]
     dtype: ElementType
@@ -63,6 +64,8 @@ class TensorSpec:
         if self.layout == "plain":
             return self.shape
         batch, channels, *area = self.shape
+        if self.layout == "nhwc":
+            return (batch, math.prod(area), channels)
         return (-(-channels // 4), batch, math.prod(area), 4)
 
     @property
