@@ -103,6 +103,10 @@ class Suites(Request):
     """Those that only the built-in kernels meet unasked."""
     cycle: dict[Name, list[float]] = _FEW
     """Values that the forms' cases take in turn."""
+    around: dict[Name, Size] = _FEW
+    """For an op in which every axis matters: their sizes while one of them is varied."""
+    up_to: dict[Name, Size] = _FEW
+    """The largest sizes worth a case that follows from the op."""
 
 
 class OpFile(Request):
@@ -134,10 +138,18 @@ class OpFile(Request):
         for names in ([*values, "shape", "dtype"], [*sizes, *self.let, *self.fields]):
             if twice := [name for name in names if names.count(name) > 1]:
                 raise ValueError(f"{twice[0]} names two things")
+        if self.suites.around and self.suites.around.keys() != set(self.axes):
+            raise ValueError(f"suites.around needs a size for each of {', '.join(self.axes)}")
+        if unknown := self.suites.up_to.keys() - self.axes:
+            raise ValueError(f"suites.up_to names {min(unknown)}, which is no axis")
         for name, parts in self.patterns.items():
             if unknown := parts.keys() - self.tensors.keys():
                 raise ValueError(f"the pattern {name} fills {min(unknown)}, which is no tensor")
         return self
+
+    def is_worth_a_case(self, shape: tuple[int, ...]) -> bool:
+        sizes = zip(reversed(self.axes), reversed(shape), strict=False)
+        return all(size <= self.suites.up_to.get(axis, size) for axis, size in sizes)
 
     @cached_property
     def text(self) -> str:

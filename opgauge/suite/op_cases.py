@@ -56,7 +56,7 @@ class OpCases:
     def __init__(self, op: OpFile, make: Callable[[Shape], Case]) -> None:
         self._op = op
         rank = len(op.axes) if set(op.axes) - op.sizes.keys() else 2
-        self._small, self._steps = _valid_sizes(rank, make)
+        self._small, self._steps = valid_sizes(op, rank, make)
         probe = make(self._scaled(self._small))
         self._data = probe.computation.data
         # An axis that is summed or searched needs every width, as the last one does.
@@ -74,7 +74,8 @@ class OpCases:
             self._ladders(forms, _RUNGS),
             self._ladders(lesser_forms, _RUNGS[1::3]),
         )
-        return ((self._scaled(shape), fields) for shape, fields in itertools.chain(*drafts))
+        scaled = ((self._scaled(shape), fields) for shape, fields in itertools.chain(*drafts))
+        return (draft for draft in scaled if self._op.is_worth_a_case(draft[0]))
 
     def _default_form(self) -> Drafts:
         family = next(iter(self._data.families), None)
@@ -86,6 +87,7 @@ class OpCases:
                 rows = size + 9 if pattern is diagonal else None
                 yield self._matrix(size, axis, rows), fields | _named(pattern)
             directed = [_named(each) for each in self._data.directed if each is not narrow]
+            directed += [{"data": name} for name in self._op.patterns]
             for size, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, 3):
                 yield self._matrix(size, axis), fields
             for size, fields in cover((1024, 4096), [{"data": "mixed"}]):
@@ -97,7 +99,7 @@ class OpCases:
                     self._matrix(size, axis, 3 if is_few else None),
                     fields | ({} if is_few else _named(wide)),
                 )
-        for axis in set(range(1, last)) - set(self._long):
+        for axis in set(range(0 if self._op.suites.around else 1, last)) - set(self._long):
             for size, fields in cover(WIDTHS[:27], [{}], 9):
                 yield self._matrix(size, axis), fields
         shapes = [(1, 768), (1, 5), (1, 4100), (2, 64), (256, 40), (1025, 96)]
@@ -132,7 +134,8 @@ class OpCases:
         across = 0 if axis % len(shape) else -1
         if len(shape) == 1:
             return (size * (rows or 1),)
-        shape[across] = rows or min(_ROW_COUNTS[size % len(_ROW_COUNTS)], max(_ELEMENTS // size, 7))
+        enough = min(_ROW_COUNTS[size % len(_ROW_COUNTS)], max(_ELEMENTS // size, 7))
+        shape[across] = rows or (shape[across] if self._op.suites.around else enough)
         shape[axis] = size
         return tuple(shape)
 
@@ -140,7 +143,7 @@ class OpCases:
         return tuple(size * step for size, step in zip(shape, self._steps, strict=True))
 
 
-def _valid_sizes(rank: int, make: Callable[[Shape], Case]) -> tuple[Shape, Shape]:
+def valid_sizes(op: OpFile, rank: int, make: Callable[[Shape], Case]) -> tuple[Shape, Shape]:
     """Small sizes that the op takes, and what each axis must be a multiple of."""
     errors: list[ValueError] = []
 
@@ -152,14 +155,19 @@ def _valid_sizes(rank: int, make: Callable[[Shape], Case]) -> tuple[Shape, Shape
             return False
         return True
 
-    for small in ((*_SMALL_SIZES[: rank - 1], 37), (*[3] * (rank - 1), 37), (3,) * rank):
+    # Equal sizes would hide axes that an op file has mixed up, unless it asks for them.
+    equal = [(*[3] * (rank - 1), 37), (3,) * rank] if op.require else []
+    around = tuple(op.suites.around.get(axis, 0) for axis in op.axes if len(op.axes) == rank)
+    is_given = bool(around) and all(around)
+    for small in [around] if is_given else [(*_SMALL_SIZES[: rank - 1], 37), *equal]:
         for step in _STEPS:
             if takes(small, steps := [step] * rank):
                 for axis in range(rank):
                     steps[axis] = next(
                         s for s in _STEPS if takes(small, [*steps[:axis], s, *steps[axis + 1 :]])
                     )
-                return small, tuple(steps)
+                nearer = tuple(-(-size // step) for size, step in zip(small, steps, strict=True))
+                return nearer if is_given and takes(nearer, steps) else small, tuple(steps)
     raise errors[0]
 
 
