@@ -64,7 +64,7 @@ def time_in_turns(choices, kernel, case, device):
         plans = [planner.plan(planner.find(choice)) for choice in choices]
         assert all(loaded.check(plan).verdict == "pass" for plan in plans)
         timer = Timer(executor, device, "cold", TIMEOUT_S)
-        ceiling = Ceilings(timer).moving(loaded.workspace.nbytes)
+        ceiling = Ceilings(timer).moving(loaded.nbytes)
         return [timing.median_us for timing in Bench().time(timer, loaded, plans, ceiling)]
 
 

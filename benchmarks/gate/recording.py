@@ -81,7 +81,7 @@ class _Subject:
         for plan in plans:
             self._rig.run_unchecked(plan)
         timer = Timer(executor, self._device, "cold", _TIMEOUT_S)
-        ceiling = Ceilings(timer).moving(self._rig.workspace.nbytes)
+        ceiling = Ceilings(timer).moving(self._rig.nbytes)
         base, same, planted = self._session.bench.time(timer, self._rig, plans, ceiling)
         facts = {"device": self._device, "case": self._case, "extra_rows": extra_rows}
         return Recorded(**facts, base=base, same=same, planted=planted)

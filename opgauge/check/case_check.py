@@ -5,12 +5,13 @@ import random
 from collections.abc import Callable
 from functools import cached_property
 
-import numpy as np
-
-from opgauge.check.host_buffer import HostBuffer, bits, poison_word
+from opgauge.check.host_buffer import HostBuffer, poison_word
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
+from opgauge.check.probes import Probes
+from opgauge.check.surroundings import elements, trespasses_on
+from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
 from opgauge.ops.case import Case
 from opgauge.tensor.given import ReadBlob
 from opgauge.tensor.spec import Array
@@ -24,8 +25,15 @@ class CaseCheck:
     that a later examination of one run costs little more than reading the outputs."""
 
     def __init__(
-        self, case: Case, read_blob: ReadBlob, reuse: bool = False, generation: int = 0
+        self,
+        case: Case,
+        read_blob: ReadBlob,
+        reuse: bool = False,
+        generation: int = 0,
+        storage: Storage = AS_THE_OP_HAS_IT,
     ) -> None:
+        self.specs = storage.applied_to(case.tensor_specs())
+        self._storage = storage
         self._case = case
         self._read_blob = read_blob
         self._reuse = reuse
@@ -39,7 +47,7 @@ class CaseCheck:
         """The word that fills each output before a run."""
         return {
             name: poison_word(spec, self._case.poison())
-            for name, spec in self._case.tensor_specs().items()
+            for name, spec in self.specs.items()
             if spec.role == "output"
         }
 
@@ -47,13 +55,12 @@ class CaseCheck:
         """The same case on other values, unless the user's own tensors pin them. Nothing is made
         before `load`, so this one can be dropped first."""
         pinned = self._case.inputs or self._case.expected
-        return CaseCheck(
-            self._case, self._read_blob, generation=0 if pinned else self._generation + 1
-        )
+        generation = 0 if pinned else self._generation + 1
+        return CaseCheck(self._case, self._read_blob, generation=generation, storage=self._storage)
 
     def load(self, memory: Memory) -> None:
         """Write the inputs and their guards."""
-        for buffer in self._inputs:
+        for buffer in self._inputs.values():
             buffer.upload(memory)
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
@@ -103,45 +110,46 @@ class CaseCheck:
                 steady = False
                 self._download(memory)
                 findings = _reconcile(findings, self._judge.judge(), changed)
-        if runs > 1 and steady and findings.problems and not trespasses:
-            trespasses = self._stray_reads(memory, launch)
         findings.problems[:0] = trespasses
-        return findings
+        if runs == 1 or not steady:
+            return findings
+        probes = Probes(self._inputs, self._outputs, self._judge, memory, launch)
+        return probes.follow_up(findings, bool(trespasses), self._case.poison())
 
     @cached_property
     def _given(self) -> dict[str, Array]:
         return self._case.given_tensors(self._read_blob)
 
     @cached_property
-    def _inputs(self) -> list[HostBuffer]:
-        case, buffers = self._case, []
+    def _inputs(self) -> dict[str, HostBuffer]:
+        case, buffers = self._case, {}
         seed = case.seed + (self._generation << 63)
-        for name, spec in case.tensor_specs().items():
+        for name, spec in self.specs.items():
             if spec.role == "input":
                 values = self._given.pop(name, None)
                 if values is None:
                     values = generate(case, name, spec, seed)
-                buffer = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
-                if buffer.padding is not None and case.data == "dirty_padding":
-                    bits(buffer.padding)[...] = buffer.poison_bits
-                buffers.append(buffer)
+                buffers[name] = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
+                if spec.layout and (spec.layout.padding != "zero" or case.data == "dirty_padding"):
+                    buffers[name].poison_padding()
         return buffers
 
     @cached_property
     def _outputs(self) -> dict[str, HostBuffer]:
-        specs = self._case.tensor_specs()
+        homes = {output: self._inputs[home] for output, home in self._storage.in_place}
         return {
-            name: HostBuffer(name, specs[name], word) for name, word in self.output_poison.items()
+            name: HostBuffer(name, self.specs[name], word, home=homes.get(name))
+            for name, word in self.output_poison.items()
         }
 
     @cached_property
     def _judge(self) -> Judge:
-        inputs = {buffer.name: buffer.values for buffer in self._inputs}
+        inputs = {name: buffer.values for name, buffer in self._inputs.items()}
         return Judge(self._case, inputs | self._given, self._outputs, self._reuse)
 
     def _launch(self, memory: Memory, launch: Launch) -> None:
         for output in self._outputs.values():
-            memory.fill(output.name, output.word)
+            output.reset(memory)
         launch()
 
     def _repeat(self, memory: Memory, launch: Launch) -> Findings | None:
@@ -149,11 +157,11 @@ class CaseCheck:
         kernel may have done that unseen, so this run says nothing."""
         self._launch(memory, launch)
         self._download(memory)
-        buffers = (*self._outputs.values(), *self._inputs)
+        buffers = (*self._outputs.values(), *self._inputs.values())
         if (
             self._judge.surely_passes()
             and not any(buffer.guard_damage(memory).size for buffer in buffers)
-            and all(buffer.looks_unchanged(memory) for buffer in self._inputs)
+            and all(buffer.looks_unchanged(memory) for buffer in self._inputs.values())
         ):
             return Findings()
         trespasses = self._trespasses(memory)
@@ -168,25 +176,7 @@ class CaseCheck:
         return self._trespasses(memory)
 
     def _trespasses(self, memory: Memory) -> list[Problem]:
-        """The writes that landed where none belongs."""
-        problems = [
-            _stray_write(buffer, places)
-            for buffer in (*self._outputs.values(), *self._inputs)
-            if (places := buffer.guard_damage(memory)).size
-        ]
-        for buffer in self._inputs:
-            count, first = buffer.changes(memory)
-            if count:
-                message = (
-                    f"{buffer.name}: {count:,} of {buffer.stored.size:,} elements of this input "
-                    f"changed, the first at offset {first:,}"
-                )
-                problems.append(
-                    Problem(kind="input_modified", message=message, tensor=buffer.name, count=count)
-                )
-            if any(problem.tensor == buffer.name for problem in problems):
-                buffer.upload(memory)
-        return problems
+        return trespasses_on(self._inputs.values(), self._outputs.values(), memory)
 
     def _download(self, memory: Memory) -> None:
         self._holds_right_outputs = False
@@ -198,61 +188,13 @@ class CaseCheck:
         counts = {name: output.changes(memory)[0] for name, output in self._outputs.items()}
         return {name: count for name, count in counts.items() if count}
 
-    def _stray_reads(self, memory: Memory, launch: Launch) -> list[Problem]:
-        """An output that follows an input's guards was computed from them."""
-        problems = []
-        poison = self._case.poison()
-        for buffer in self._inputs if memory.guard else ():
-            # Where the poison is a value that wins, this must be one that loses.
-            harmless = -poison if buffer.spec.is_float and math.isinf(poison) else 0
-            buffer.set_guards(memory, bits(np.array(harmless, buffer.spec.numpy_type)).item())
-            self._launch(memory, launch)
-            buffer.set_guards(memory, buffer.poison_bits)
-            if changed := self._changes(memory):
-                count = sum(changed.values())
-                message = (
-                    f"{buffer.name}: read outside the tensor; what lies around it changes "
-                    f"{_elements(count)} of {' and '.join(changed)}"
-                )
-                problems.append(
-                    Problem(kind="out_of_bounds", message=message, tensor=buffer.name, count=count)
-                )
-        if problems:
-            # A race that two runs did not show would look the same, so the old result must return.
-            self._launch(memory, launch)
-            if self._changes(memory):
-                return []
-        return problems
-
-
-def _elements(count: int) -> str:
-    return "1 element" if count == 1 else f"{count:,} elements"
-
-
-def _stray_write(buffer: HostBuffer, places: Array) -> Problem:
-    size = buffer.stored.size
-    before, after = places[places < 0], places[places >= size] - size + 1
-    sides = []
-    if before.size:
-        sides.append(f"up to {-before[0]:,} before the start")
-    if after.size:
-        sides.append(f"up to {after[-1]:,} past the end")
-    return Problem(
-        kind="out_of_bounds",
-        message=f"{buffer.name}: {_elements(places.size)} written outside the tensor, "
-        + " and ".join(sides),
-        tensor=buffer.name,
-        count=places.size,
-        pattern=" and ".join(sides),
-    )
-
 
 def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> Findings:
     """Two runs on the same inputs gave different outputs."""
     shares = [run.bound_used for run in (earlier, later) if run.bound_used is not None]
     used = max(shares, default=None)
     differences = {
-        name: f"{name}: two runs on the same inputs differ in {_elements(count)}"
+        name: f"{name}: two runs on the same inputs differ in {elements(count)}"
         for name, count in changed.items()
     }
     problems = earlier.problems or later.problems

@@ -1,6 +1,7 @@
 """The host's copy of a device buffer."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _TRANSFER_BYTES = 16 << 20
 _SAMPLES, _SAMPLE_BYTES = 6, 256 << 10
 _STRETCH_ELEMENTS = 4096
 
-_INTEGER_POISON = 0x5A3C5A3C
+_INTEGER_POISON = 0x5A5A5A5A
 
 
 def bits(values: Array) -> Array:
@@ -28,44 +29,91 @@ def poison_word(spec: TensorSpec, float_poison: float) -> int:
         return quantized.POISON
     if not spec.is_float:
         return _INTEGER_POISON
-    word = np.full(4 // spec.numpy_type.itemsize, float_poison, spec.numpy_type)
-    return int(word.view(np.uint32)[0])
+    return word_of(float_poison, spec)
+
+
+def word_of(value: float, spec: TensorSpec) -> int:
+    """32 bits of that value, in the tensor's type."""
+    number = value if spec.is_float and not spec.block_type else abs(int(value))
+    values = np.full(4 // spec.numpy_type.itemsize, number, spec.numpy_type)
+    return int(values.view(np.uint32)[0])
 
 
 class HostBuffer:
-    """One array seen two ways: `values` in logical order, and `stored` in the device's."""
+    """One array seen two ways: `values` in logical order, and `stored` in the device's.
+    `home` is the input in whose place an output lives."""
 
-    def __init__(self, name: str, spec: TensorSpec, word: int, values: Array | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        spec: TensorSpec,
+        word: int,
+        values: Array | None = None,
+        home: "HostBuffer | None" = None,
+    ) -> None:
         self.name = name
         self.spec = spec
         self.word = word
-        self.padding: Array | None = None
-        if spec.layout == "plain":
+        self.home = home
+        self.padding: list[Array] = []
+        if (layout := spec.layout) is None:
             self.values = np.empty(spec.shape, spec.numpy_type) if values is None else values
             self.stored: Array = self.values.reshape(-1)
+            self._grouped = self.values
             return
-        if spec.layout == "nhwc":
-            self.values = np.empty(spec.shape, spec.numpy_type) if values is None else values
-            self.stored = self.values.reshape(*spec.shape[:2], -1).swapaxes(1, 2)
-            return
-        blocks, batch, area, lanes = spec.stored_shape
-        channels = spec.shape[1]
-        whole = np.zeros((batch, blocks * lanes, area), spec.numpy_type)
-        self.values = whole[:, :channels].reshape(spec.shape)
-        self.stored = whole.reshape(batch, blocks, lanes, area).transpose(1, 0, 3, 2)
-        if channels % lanes:
-            self.padding = whole[:, channels:]
+        whole = np.zeros(layout.padded, spec.numpy_type)
+        self._grouped = whole[tuple(map(slice, layout.sizes))]
         if values is not None:
-            self.values[...] = values
+            self._grouped[...] = values.reshape(layout.sizes)
+        self.values = self._grouped.reshape(spec.shape)
+        self.stored = layout.in_memory_order(whole)
+        self.padding = [whole[box] for box in layout.padding_boxes()]
 
     @property
     def poison_bits(self) -> int:
         return self.word & ((1 << 8 * self.stored.itemsize) - 1)
 
+    @property
+    def has_gaps(self) -> bool:
+        return bool(self.padding and self.spec.layout and self.spec.layout.padding == "gap")
+
+    def poison_padding(self) -> None:
+        for part in self.padding:
+            bits(part)[...] = self.poison_bits
+
+    @contextmanager
+    def surrounded_by(self, value: float, memory: Memory) -> Iterator[None]:
+        """For a while, an input's guards and gaps hold this in place of the poison."""
+        poison = self.word
+        self._surround(word_of(value, self.spec), memory)
+        try:
+            yield
+        finally:
+            self._surround(poison, memory)
+
+    def _surround(self, word: int, memory: Memory) -> None:
+        self.word = word
+        if self.has_gaps:
+            self.poison_padding()
+        self.upload(memory)
+
     def upload(self, memory: Memory) -> None:
         memory.fill(self.name, self.word)
         for offset, tile in self._transfers():
             memory.write(self.name, offset, _as_bytes(self.stored[tile]))
+
+    def reset(self, memory: Memory) -> None:
+        """An output in place is a fresh copy of its input, whose own buffer no kernel is given."""
+        if self.home:
+            memory.copy(self.home.name, self.name)
+        else:
+            memory.fill(self.name, self.word)
+
+    def as_found(self, memory: Memory) -> "HostBuffer":
+        """Another copy, of what the device holds now."""
+        other = HostBuffer(self.name, self.spec, self.word, home=self.home)
+        other.download(memory)
+        return other
 
     def download(self, memory: Memory) -> None:
         for offset, tile in self._transfers():
@@ -74,6 +122,9 @@ class HostBuffer:
                 memory.read(self.name, offset, _as_bytes(part))
             else:
                 bits(part)[...] = self._read(memory, offset, part)
+        # Where padding falls inside a logical axis, no strides give the logical shape.
+        if not np.may_share_memory(self.values, self._grouped):
+            self.values.reshape(self._grouped.shape)[...] = self._grouped
 
     def changes(self, memory: Memory) -> tuple[int, int]:
         """How many elements differ on the device, and the place in memory of the first."""
@@ -97,32 +148,28 @@ class HostBuffer:
         """The largest difference on the device, in the stretch that holds this element."""
         start = element - element % _STRETCH_ELEMENTS
         own = bits(self.stored).flat[start : start + _STRETCH_ELEMENTS]
-        found = self._read(memory, start * own.itemsize, own)
+        found = self._read(memory, (self.spec.offset + start) * own.itemsize, own)
         if not (differs := found != own).any():
             return 0.0
         with np.errstate(all="ignore"):
             theirs, ours = (widen(part[differs].view(self.stored.dtype)) for part in (found, own))
             return float(np.nan_to_num(np.abs(theirs - ours), nan=np.inf, posinf=np.inf).max())
 
-    def set_guards(self, memory: Memory, element_bits: int) -> None:
-        for offset, band in self._guards(memory, element_bits):
-            memory.write(self.name, offset, _as_bytes(band))
-
     def guard_damage(self, memory: Memory) -> Array:
-        """The places of the guard elements that changed, counted from the tensor's first."""
-        places = [np.empty(0, np.int64)]
-        for offset, band in self._guards(memory, self.poison_bits):
-            changed = np.flatnonzero(self._read(memory, offset, band) != band)
-            places.append(changed + offset // band.itemsize)
+        """The places of the guard elements that changed, counted from the tensor's first. An
+        output that lives in an input has that input's guards."""
+        owner, places = self.home or self, [np.empty(0, np.int64)]
+        itemsize, first = owner.stored.itemsize, owner.spec.offset
+        front, back = memory.guard // itemsize + first, memory.guard // itemsize
+        for start, count in ((-front, front), (owner.stored.size, back)):
+            if count:
+                found = np.empty(count, f"u{itemsize}")
+                memory.read(self.name, (first + start) * itemsize, _as_bytes(found))
+                places.append(np.flatnonzero(found != owner.poison_bits) + start)
         return np.concatenate(places)
 
-    def _guards(self, memory: Memory, element_bits: int) -> list[tuple[int, Array]]:
-        itemsize = self.stored.itemsize
-        band = np.full(memory.guard // itemsize, element_bits, f"u{itemsize}")
-        return [(-memory.guard, band), (self.spec.nbytes, band)] if memory.guard else []
-
     def _transfers(self, nbytes: int = _TRANSFER_BYTES) -> Iterator[tuple[int, Where]]:
-        offset = 0
+        offset = self.spec.offset * self.stored.itemsize
         for tile in tiles(self.stored.shape, nbytes // self.stored.itemsize):
             yield offset, tile
             offset += self.stored[tile].nbytes

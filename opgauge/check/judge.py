@@ -12,6 +12,7 @@ from opgauge.base.parallel import spread
 from opgauge.check.compare import BlockErrors, Intervals, compare, printing_error, with_expected
 from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.reference import Expectation, Piece, reference
+from opgauge.check.surroundings import padding_problem
 from opgauge.check.tally import Tally
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import TILE, Array, tiles, widen
@@ -60,7 +61,7 @@ class Judge:
     def surely_passes(self) -> bool:
         """By the intervals that an earlier `judge` stored. False proves nothing."""
         outputs = self._outputs.values()
-        return not any(map(_check_padding, outputs)) and all(
+        return not any(map(padding_problem, outputs)) and all(
             map(self._is_within_intervals, outputs)
         )
 
@@ -77,7 +78,7 @@ class Judge:
             for name in self._outputs
             if (kind, name) in self._tallies
         ]
-        problems += filter(None, map(_check_padding, self._outputs.values()))
+        problems += filter(None, map(padding_problem, self._outputs.values()))
         notes = [
             f"{name}: f32 arithmetic has no defined result for {count:,} of "
             f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
@@ -160,23 +161,3 @@ def _places(expectation: Expectation, mask: Array) -> Array:
         places = places[..., None] * length + np.arange(*span.indices(length))
     marked: Array = places[mask]
     return marked
-
-
-def _check_padding(output: HostBuffer) -> Problem | None:
-    if output.padding is None:
-        return None
-    lanes = output.padding
-    # Shifting the sign out lets -0 pass.
-    count = int(np.count_nonzero(bits(lanes) << 1))
-    if not count:
-        return None
-    untouched = count == np.count_nonzero(bits(lanes) == output.poison_bits)
-    return Problem(
-        kind="unwritten" if untouched else "mismatch",
-        message=f"{output.name}: {count:,} of {lanes.size:,} padding lanes "
-        f"{'never written' if untouched else 'are not 0'}; nc4hw4 wants 0 there",
-        tensor=output.name,
-        count=count,
-        pattern="only the padding lanes",
-        place="padding",
-    )

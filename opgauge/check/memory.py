@@ -23,3 +23,6 @@ class Memory(Protocol):
 
     def fill(self, tensor: str, word: int) -> None:
         """Set the whole buffer, guard bands too, to one 32-bit value."""
+
+    def copy(self, source: str, target: str) -> None:
+        """Set the whole of one buffer, guard bands too, to another of its size."""

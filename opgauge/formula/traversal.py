@@ -37,7 +37,7 @@ def leaves(roots: Sequence[Node]) -> list[Node]:
 
 def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Traversal:
     """Raises BadInput for references that one element-wise kernel cannot compute."""
-    if any(spec.layout != "plain" for spec in specs.values()):
+    if any(spec.layout for spec in specs.values()):
         raise _refusal("a generated kernel takes only the plain layout")
     for formula in formulas:
         _require_elementwise(formula, formulas[0])

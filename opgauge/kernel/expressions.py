@@ -43,6 +43,12 @@ def _list(values: Iterable[object]) -> tuple[object, ...]:
     return tuple(bounded(items))
 
 
+def _tensor_fact(name: str, tensor: Any) -> object:
+    if not hasattr(tensor, "fact"):
+        raise TypeError(f"only a tensor has {name}")
+    return tensor.fact(name)
+
+
 def _refuse(*values: object) -> None:
     raise TypeError("@ is no operator here")
 
@@ -77,6 +83,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
     ast.NotIn: lambda item, items: item not in items,
 }
 
+_TENSOR_FACTS = ("offset", "strides", "shape", "stored_shape")
 _SYNTAX = (
     ast.Constant, ast.Name, ast.Load, ast.Attribute, ast.Subscript, ast.Slice, ast.Tuple, ast.List,
     ast.Call, ast.IfExp, ast.BoolOp, ast.boolop, ast.BinOp, ast.operator, ast.UnaryOp, ast.unaryop,
@@ -102,8 +109,11 @@ def parse(text: str) -> ast.expr:
     for node in ast.walk(tree):
         if not isinstance(node, _SYNTAX):
             raise ValueError(f"{text!r}: {type(node).__name__} is not allowed in an expression")
-        if isinstance(node, ast.Attribute) and getattr(node.value, "id", None) != "device":
-            raise ValueError(f"{text!r}: only `device` has attributes")
+        is_of_device = isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "device"
+        if isinstance(node, ast.Attribute) and not is_of_device and node.attr not in _TENSOR_FACTS:
+            raise ValueError(
+                f"{text!r}: only `device` has attributes, and a tensor " + ", ".join(_TENSOR_FACTS)
+            )
         if isinstance(node, ast.Call) and getattr(node.func, "id", None) not in FUNCTIONS:
             raise ValueError(
                 f"{text!r}: {ast.unparse(node.func)} is none of the functions "
@@ -125,8 +135,10 @@ def _build(node: ast.expr | None) -> Evaluator:
             return lambda scope: value
         case ast.Name(name):
             return lambda scope: scope.look_up(name)
-        case ast.Attribute(_, name):
+        case ast.Attribute(ast.Name("device"), name):
             return lambda scope: scope.device_fact(name)
+        case ast.Attribute(tensor, name):
+            return _applied(partial(_tensor_fact, name), tensor)
         case ast.BinOp(left, op, right):
             return _applied(_OPERATORS[type(op)], left, right)
         case ast.UnaryOp(op, operand):

@@ -13,6 +13,8 @@ from opgauge.base import limits
 from opgauge.base.models import Backend, Request, TunableValue, fingerprint
 from opgauge.kernel.expressions import parse
 from opgauge.tensor.dtypes import ElementType
+from opgauge.tensor.layout import Order
+from opgauge.tensor.view import View
 
 _NOT_EXPRESSIONS = ("files", "source", "spirv", "preamble", "op_file")
 
@@ -81,6 +83,60 @@ class ImageBinding(Request):
     """Make a 2D image over a buffer, as OpenCL can."""
     sampler: Expression | None = None
     """For a Vulkan shader that takes the image and its sampler as one."""
+
+
+class MemoryOrder(Request):
+    """The order in which a kernel wants the elements of some tensors."""
+
+    tensors: list[Identifier] = Field(min_length=1, max_length=limits.FUSED_TENSORS)
+    shape: list[Expression] = Field(default_factory=list, max_length=limits.RANK)
+    """What they are reshaped to first."""
+    axes: Name
+    """Names for their axes, such as `n c *area`. A star takes all that the others leave."""
+    stored: Name
+    """The dimensions of memory, outermost first, such as `c/4 n area c%4`."""
+    pad: dict[Identifier, Expression] = Field(default_factory=dict)
+    """What an axis is padded to a multiple of."""
+
+    @property
+    def order(self) -> Order:
+        return Order(self.axes, self.stored)
+
+    @model_validator(mode="after")
+    def _is_an_order(self) -> Self:
+        if unknown := self.pad.keys() - set(self.order.names):
+            raise ValueError(f"pad names {min(unknown)}, which is not in axes")
+        return self
+
+
+class ViewRule(Request):
+    """The views of one tensor that a kernel takes."""
+
+    offset: bool = True
+    rows: bool = True
+    """Rows may be further apart than their length, all by the same distance."""
+    planes: bool = False
+    """Each outer axis may have a stride of its own."""
+    permuted: bool = False
+    """The outer axes may lie in any order."""
+    columns: bool = False
+    """The last stride may be other than 1, as in a transposed tensor."""
+    align: int = Field(default=1, ge=1, le=4096)
+    """The offset and the gaps between rows are multiples of this many elements."""
+
+    def allows(self, view: View) -> bool:
+        is_aligned = view.offset % self.align == view.row_gap % self.align == 0
+        return is_aligned and all(getattr(self, kind) for kind in view.kinds())
+
+
+def _by_tensor(views: object) -> object:
+    """A list of names gives each the usual rule."""
+    if isinstance(views, list) and all(isinstance(name, str) for name in views):
+        return {name: {} for name in views}
+    return views
+
+
+_PER_TENSOR = Field(max_length=limits.FUSED_TENSORS)
 
 
 class Shared(Request):
@@ -174,7 +230,29 @@ class Variant(Shared):
     rank: Expression | None = None
     """Orders this variant's candidates, lowest first, so that the default can follow the shape."""
     scratch: dict[Identifier, Expression] = Field(default_factory=dict)
+    in_place: Annotated[dict[Identifier, Identifier], _PER_TENSOR] = Field(default_factory=dict)
+    """Outputs, each with the input in whose buffer it lives."""
+    may_alias: Annotated[dict[Identifier, Identifier], _PER_TENSOR] = Field(default_factory=dict)
+    """Like `in_place`, where a caller has the choice. The suite tries it both ways."""
+    views: Annotated[
+        dict[Identifier, ViewRule],
+        _PER_TENSOR,
+        BeforeValidator(_by_tensor, json_schema_input_type=list[str] | dict[str, ViewRule]),
+    ] = Field(default_factory=dict)
+    """The tensors that may be parts of larger ones. The suite also gives them as such."""
+    orders: Annotated[list[MemoryOrder], _PER_TENSOR] = Field(default_factory=list)
+    unspecified_padding: Annotated[list[Identifier], _PER_TENSOR] = Field(default_factory=list)
+    """The padding of these tensors may hold anything. Otherwise it is 0."""
     launch: list[Launch] = Field(min_length=1, max_length=limits.LAUNCHES)
+
+    @model_validator(mode="after")
+    def _stores_each_tensor_one_way(self) -> Self:
+        if twice := self.in_place.keys() & self.may_alias.keys():
+            raise ValueError(f"{min(twice)} is in both in_place and may_alias")
+        placed = [*self.views, *(name for order in self.orders for name in order.tensors)]
+        if again := [name for name in placed if placed.count(name) > 1]:
+            raise ValueError(f"{again[0]} may have views or one memory order, not both or several")
+        return self
 
     @model_validator(mode="after")
     def _has_each_name_once(self) -> Self:

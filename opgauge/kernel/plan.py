@@ -1,6 +1,7 @@
 """A plan: the launches of one candidate, worked out down to numbers. It names no op."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from opgauge.base.errors import Unsupported
@@ -8,6 +9,8 @@ from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.functions import Scalar
 from opgauge.kernel.image import Image, Sampler
 from opgauge.kernel.manifest import Binding
+from opgauge.tensor.layout import Layout
+from opgauge.tensor.spec import TensorSpec
 
 Extent = tuple[int, int, int]
 FixedSize = tuple[int | None, ...]
@@ -59,6 +62,8 @@ class Argument:
     type: str = ""
     data: bytes = b""
     nbytes: int = 0
+    start: int = 0
+    """The bytes by which a tensor's pointer is moved on."""
     binding: int | None = None
     uniform: bool | None = None
     """None takes the kind of buffer that the shader declares."""
@@ -128,7 +133,23 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Storage:
+    """Where a plan's tensors do not lie as their op has them."""
+
+    layouts: tuple[tuple[str, Layout], ...] = ()
+    in_place: tuple[tuple[str, str], ...] = ()
+    """Outputs, each with the input in whose buffer it lives."""
+
+    def applied_to(self, specs: Mapping[str, TensorSpec]) -> dict[str, TensorSpec]:
+        return {**specs, **{name: replace(specs[name], layout=own) for name, own in self.layouts}}
+
+
+AS_THE_OP_HAS_IT = Storage()
+
+
+@dataclass(frozen=True)
 class Plan:
     kernel_hash: str
     steps: tuple[Step, ...]
     scratch: tuple[tuple[str, int], ...]
+    storage: Storage = AS_THE_OP_HAS_IT

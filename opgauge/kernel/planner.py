@@ -30,25 +30,13 @@ from opgauge.kernel.plan import (
 )
 from opgauge.kernel.source_tree import inline_names
 from opgauge.kernel.source_tree import source_tree as source_tree
+from opgauge.kernel.storage import Buffer, Case, VariantStorage
+from opgauge.tensor.spec import TensorSpec
 
 _DEVICE_FACTS = {"kind", "name", "vendor", "backend", "runtime", "features"}
 _MOST_STEPS = 256
 
-
-class Tensor(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-    @property
-    def dtype(self) -> str: ...
-
-
-class Case(Protocol):
-    """What a manifest may know of a case."""
-
-    def names(self) -> Mapping[str, object]: ...
-
-    def tensor_specs(self) -> Mapping[str, Tensor]: ...
+Specs = Mapping[str, TensorSpec]
 
 
 class Device(Protocol):
@@ -73,11 +61,6 @@ class Candidate:
         return Choice(variant=self.variant, config=self.config)
 
 
-@dataclass(frozen=True)
-class _Buffer:
-    name: str
-
-
 class Planner:
     """Raises BadInput for a wrong manifest, and Unsupported where there is no candidate."""
 
@@ -92,11 +75,14 @@ class Planner:
         self._past_grid: Candidate | None = None
         names = {
             **case.names(),
-            **{name: _Buffer(name) for name in self._specs},
+            **{name: Buffer(name) for name in self._specs},
             "device": device.model_dump(include=_DEVICE_FACTS) | device.limits.model_dump(),
         }
+        self._storage = {
+            name: VariantStorage(variant, case, names) for name, variant in self._variants.items()
+        }
         self._scopes = {
-            name: Scope(names | {key: _Buffer(key) for key in variant.scratch}, variant.let)
+            name: Scope(self._storage[name].names() | _scratch_names(variant), variant.let)
             for name, variant in self._variants.items()
         }
 
@@ -125,12 +111,7 @@ class Planner:
 
     def candidates(self) -> Iterator[Candidate]:
         """The default first."""
-        for name, spec in self._specs.items():
-            if spec.nbytes > self._limits.max_buffer:
-                raise Unsupported(
-                    f"{name} holds {spec.nbytes} bytes; the device's largest buffer holds "
-                    f"{self._limits.max_buffer}"
-                )
+        self._require_buffers(self._specs)
         found = False
         for name in self._variants:
             for candidate in filter(self._has_room, self._applicable(name)):
@@ -147,10 +128,12 @@ class Planner:
 
     def plan(self, candidate: Candidate) -> Plan:
         variant, scope = self._variants[candidate.variant], self._scope(candidate)
+        storage = self._storage[candidate.variant].planned
+        specs = storage.applied_to(self._specs)
         steps = tuple(
             Step(
                 self._program(variant, launch, own),
-                self._arguments(variant, launch, own, path),
+                self._arguments(variant, launch, own, path, specs),
                 self._grid(launch, own, path),
             )
             for path, launch, own in self._launches(variant, scope)
@@ -158,7 +141,7 @@ class Planner:
         if not steps:
             raise BadInput("no launch's `when` holds for this case", "launch")
         arguments = (argument for step in steps for argument in step.arguments)
-        return Plan(self.manifest.hash, steps, self._scratch(variant, scope, arguments))
+        return Plan(self.manifest.hash, steps, self._scratch(variant, scope, arguments), storage)
 
     def _candidate(self, name: str, position: tuple[int, ...]) -> Candidate:
         variant = self._variants[name]
@@ -199,11 +182,13 @@ class Planner:
     def _has_room(self, candidate: Candidate) -> bool:
         variant, scope = self._variants[candidate.variant], self._scope(candidate)
         try:
+            specs = self._storage[candidate.variant].planned.applied_to(self._specs)
+            self._require_buffers(specs)
             launches = list(self._launches(variant, scope))
             arguments = (
                 argument
                 for path, launch, own in launches
-                for argument in self._arguments(variant, launch, own, path)
+                for argument in self._arguments(variant, launch, own, path, specs)
             )
             self._scratch(variant, scope, arguments)
             for path, launch, own in launches:
@@ -217,6 +202,14 @@ class Planner:
             self._no_room = self._no_room or error
             return False
         return True
+
+    def _require_buffers(self, specs: Specs) -> None:
+        for name, spec in specs.items():
+            if spec.nbytes > self._limits.max_buffer:
+                raise Unsupported(
+                    f"{name} holds {spec.nbytes} bytes; the device's largest buffer holds "
+                    f"{self._limits.max_buffer}"
+                )
 
     def _launches(self, variant: Variant, scope: Scope) -> Iterator[tuple[str, Launch, Scope]]:
         """Each dispatch that takes place, with the scope of its expressions."""
@@ -297,7 +290,7 @@ class Planner:
         return self._inline_names.get(program) or str(program)
 
     def _arguments(
-        self, variant: Variant, launch: Launch, scope: Scope, path: str
+        self, variant: Variant, launch: Launch, scope: Scope, path: str, specs: Specs
     ) -> tuple[Argument, ...]:
         arguments = []
         for index, item in enumerate(launch.args):
@@ -310,14 +303,16 @@ class Planner:
             else:
                 known = ", ".join([*self._specs, *variant.scratch])
                 raise BadInput(f"{item.tensor} is none of {known}", f"{place}.tensor")
-        return tuple(self._with_image(each, variant, launch, scope) for each in arguments)
+        if self.manifest.backend != "hip" and any(each.start for each in arguments):
+            raise BadInput("only on hip can a pointer be moved on; pass the offset too", path)
+        return tuple(self._with_image(each, variant, launch, scope, specs) for each in arguments)
 
     def _with_image(
-        self, argument: Argument, variant: Variant, launch: Launch, scope: Scope
+        self, argument: Argument, variant: Variant, launch: Launch, scope: Scope, specs: Specs
     ) -> Argument:
         if (given := launch.images.get(name := argument.name)) is None:
             return argument
-        if spec := self._specs.get(name):
+        if spec := specs.get(name):
             nbytes, dtype = spec.nbytes, spec.dtype
         else:
             nbytes = _whole(scope, variant.scratch[name], f"scratch.{name}", least=1)
@@ -325,10 +320,14 @@ class Planner:
         return as_image(argument, given, scope, nbytes, dtype, self._limits)
 
 
+def _scratch_names(variant: Variant) -> dict[str, object]:
+    return {name: Buffer(name) for name in variant.scratch}
+
+
 def _argument(value: object, expression: Expression, path: str) -> Argument:
     match value:
-        case _Buffer(name):
-            return Argument("buffer", name=name)
+        case Buffer(name):
+            return Argument("buffer", name=name, start=value.start_bytes)
         case Scalar():
             return Argument("scalar", type=value.type, data=value.data)
         case Constant(data, uniform):
@@ -345,7 +344,7 @@ def _argument(value: object, expression: Expression, path: str) -> Argument:
 
 
 def _define_text(value: object, path: str) -> str:
-    if value is True or isinstance(value, _Buffer):
+    if value is True or isinstance(value, Buffer):
         return "1"
     if isinstance(value, int | float) or (isinstance(value, str) and value.isprintable()):
         return str(value)

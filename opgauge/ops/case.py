@@ -17,6 +17,7 @@ from opgauge.ops.op_file import Name, OpFile
 from opgauge.tensor.dtypes import TYPES, ElementType, FloatType
 from opgauge.tensor.given import BlobRef, ReadBlob, TensorValue, read_tensor
 from opgauge.tensor.spec import Array, TensorSpec
+from opgauge.tensor.view import View
 
 Shape = Annotated[
     tuple[Annotated[int, Field(ge=1)], ...], Field(min_length=1, max_length=limits.RANK)
@@ -59,6 +60,10 @@ class Case(Request):
     arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32"], AnyLetterCase] = "f32"
     """`stored`: intermediate values may be rounded to `dtype`, and sums are f32. `f16`: sums may
     be f16 too. `tf32`: the inputs of a matrix product may be cut to ten bits."""
+    views: dict[Name, View] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
+    """The tensors that are parts of larger ones, for a kernel that takes such views."""
+    in_place: dict[Name, Name] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
+    """Outputs, each with the input whose buffer it gets, for a kernel that allows that."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -72,7 +77,22 @@ class Case(Request):
         for field, _, value, spec in self._given():
             if not isinstance(value, BlobRef):
                 read_tensor(value, spec, field)
+        self._require_storable()
         return self
+
+    def _require_storable(self) -> None:
+        specs = self.tensor_specs()
+        for name, view in self.views.items():
+            if name not in specs:
+                raise BadInput(f"{name} is none of {', '.join(specs)}", "views")
+            if specs[name].layout or specs[name].block_type:
+                raise BadInput(f"{name} is packed, and a view is of a plain tensor", "views")
+            if len(view.order) not in (0, rank := len(specs[name].shape)):
+                raise BadInput(f"must have {rank} axes, as {name} has", f"views.{name}.order")
+        for pair in self.in_place.items():
+            for name, role in zip(pair, ("output", "input"), strict=True):
+                if name not in specs or specs[name].role != role:
+                    raise BadInput(f"this case has no {role} {name!r}", "in_place")
 
     def _given(self) -> Iterator[tuple[str, str, TensorValue, TensorSpec]]:
         specs = self.tensor_specs()
@@ -113,6 +133,10 @@ class Case(Request):
         """The tensors that this case has, inputs first."""
         return self.computation.specs
 
+    def tensor_names(self) -> list[str]:
+        """All that its op has, in any form."""
+        return self.computation.tensor_names
+
     def variables(self) -> dict[str, int | bool]:
         """The op's axes and derived sizes."""
         return {name: size for name, size in self.computation.sizes.items() if name[0] != "_"}
@@ -149,6 +173,11 @@ class Case(Request):
         changes: list[dict[str, Any]] = [
             {n: None} for n in self.brief() if n not in _NEVER_SIMPLIFIED
         ]
+        views = self.brief().get("views", {})
+        for name, view in views.items():
+            others = {other: views[other] for other in views if other != name}
+            changes.append({"views": others})
+            changes += [{"views": views | {name: view | {f: None}}} for f in view if len(view) > 1]
         if self.data == "mixed":
             changes += [{"data": part.__name__} for part in self.computation.data.directed]
         return self._variations(changes)
@@ -210,6 +239,13 @@ class Case(Request):
                 continue
             if name == "dtypes":
                 words += [f"dtypes.{tensor}={dtype}" for tensor, dtype in sorted(value.items())]
+                continue
+            if name == "in_place":
+                words += [f"in_place.{output}={home}" for output, home in sorted(value.items())]
+                continue
+            if name == "views":
+                for tensor, view in sorted(value.items()):
+                    words += [f"views.{tensor}.{k}={v}".replace(" ", "") for k, v in view.items()]
                 continue
             if isinstance(value, dict | list):
                 words.append(f"{name}=#{fingerprint(value)[:6]}")

@@ -14,8 +14,9 @@ from opgauge.formula.graph import Shape
 from opgauge.kernel.expressions import Scope
 from opgauge.ops.data import Data
 from opgauge.ops.op_file import OpFile, Tensor, read_op
+from opgauge.tensor.layout import ORDERS
 from opgauge.tensor.quantized import BLOCK, BLOCK_TYPES
-from opgauge.tensor.spec import LAYOUTS, TensorSpec
+from opgauge.tensor.spec import TensorSpec
 
 Pairs = tuple[tuple[str, Any], ...]
 
@@ -45,6 +46,8 @@ class Computation:
         written = [*stated, *op.reference]
         names = [*(name for name in op.tensors if name not in written), *written]
         declared = {name: op.tensors.get(name, _AS_THE_CASE) for name in names}
+        self.tensor_names = list(declared)
+        """Also of those that this case lacks."""
         if unknown := dict(fields["dtypes"]).keys() - declared.keys():
             raise BadInput(f"{min(unknown)} is none of {', '.join(declared)}", "dtypes")
         self._tensors = {
@@ -124,8 +127,8 @@ class Computation:
             shape = self._shape[: len(self._shape) - len(self._op.axes) + 1] + shape[1:] or (1,)
 
         layout = self._fields.get(x.layout or "", x.layout or "plain")
-        if layout not in LAYOUTS:
-            raise BadInput(f"{layout!r} is none of {', '.join(LAYOUTS)}", f"tensors.{name}.layout")
+        if layout not in ORDERS:
+            raise BadInput(f"{layout!r} is none of {', '.join(ORDERS)}", f"tensors.{name}.layout")
         if layout != "plain" and len(shape) < 2:
             raise BadInput(f"{layout} needs a shape of two or more dimensions", "layout")
         if (size := math.prod(shape)) > limits.TENSOR_ELEMENTS:
@@ -135,7 +138,8 @@ class Computation:
         if (named := dict(self._fields["dtypes"]).get(name, x.dtype)) in BLOCK_TYPES:
             self._require_blocks(name, named, shape, may_be=layout == "plain" and not is_output)
             dtype = named
-        return TensorSpec(shape, dtype, "output" if is_output else "input", layout)
+        stored = order.layout(shape) if (order := ORDERS[layout]) else None
+        return TensorSpec(shape, dtype, "output" if is_output else "input", stored)
 
     def _require_blocks(self, name: str, dtype: str, shape: Shape, may_be: bool) -> None:
         x = self._tensors[name]

@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 from opgauge.base.parallel import spread
 from opgauge.tensor.dtypes import TYPES, ElementType, StorageType
+from opgauge.tensor.layout import Layout
 from opgauge.tensor.quantized import BLOCK, BLOCK_TYPES, BlockType
 
 Array = NDArray[Any]
-LAYOUTS = ("plain", "nc4hw4", "nhwc")
 Where = tuple[slice, ...]
 Folded = tuple[int, int, int]
 """(outer, dim, inner): a tensor seen as `outer * inner` rows of `dim` columns."""
@@ -27,13 +27,13 @@ TILE = 1 << 17
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """One tensor of a case. `shape` is logical; nc4hw4 is stored as [ceil(C/4)][N][H*W][4], and
-    nhwc as [N][H*W][C]."""
+    """One tensor of a case. `shape` is logical."""
 
     shape: tuple[int, ...]
     dtype: ElementType
     role: Literal["input", "output"]
-    layout: str = "plain"
+    layout: Layout | None = None
+    """None is dense, with the last axis innermost."""
 
     @property
     def block_type(self) -> BlockType | None:
@@ -61,17 +61,16 @@ class TensorSpec:
     def stored_shape(self) -> tuple[int, ...]:
         if self.block_type:
             return (*self.shape[:-1], self.shape[-1] // BLOCK * self.block_type.nbytes)
-        if self.layout == "plain":
-            return self.shape
-        batch, channels, *area = self.shape
-        if self.layout == "nhwc":
-            return (batch, math.prod(area), channels)
-        return (-(-channels // 4), batch, math.prod(area), 4)
+        return self.layout.stored_shape if self.layout else self.shape
+
+    @property
+    def offset(self) -> int:
+        return self.layout.offset if self.layout else 0
 
     @property
     def nbytes(self) -> int:
-        """The size in device memory, padding lanes included."""
-        return math.prod(self.stored_shape) * self.numpy_type.itemsize
+        """The size in device memory, with all padding and gaps."""
+        return (self.offset + math.prod(self.stored_shape)) * self.numpy_type.itemsize
 
     def encoded(self, values: Array) -> Array:
         """Values as a tensor of blocks keeps them. Any other keeps them as they are."""

@@ -24,12 +24,20 @@ def rounded_up(nbytes: int, step: int) -> int:
 
 class Buffers:
     def __init__(
-        self, context: Context, sizes: Mapping[str, int], poison: Mapping[str, int], guard: int
+        self,
+        context: Context,
+        sizes: Mapping[str, int],
+        poison: Mapping[str, int],
+        guard: int,
+        in_place: Mapping[str, str],
     ) -> None:
         self._context = context
         self._sizes = sizes
         self._poison = poison
         self._guard = guard
+        self._in_place = in_place
+        self._stand_ins = {home: output for output, home in in_place.items()}
+        """An input that a kernel overwrites is kept whole, and it gets the output's buffer."""
         self._originals: dict[str, Region] = {}
         self._pools: dict[str, Region] = {}
         self._copied: set[str] = set()
@@ -53,6 +61,9 @@ class Buffers:
             self._originals[name] if nbytes is None else self.tensor(name, 0).part(offset, nbytes)
         )
 
+    def copy(self, source: str, target: str) -> None:
+        self._context.copy(self._originals[source], self.to_write(target))
+
     def tensor(self, name: str, copy: int) -> Region:
         nbytes = self._sizes[name]
         if copy == 0:
@@ -61,7 +72,7 @@ class Buffers:
 
     def argument(self, name: str, series: Series, run: int) -> Region:
         """The tensor or scratch buffer that one run is given."""
-        if name in self._sizes:
+        if (name := self._stand_ins.get(name, name)) in self._sizes:
             return self.tensor(name, series.copy(run, name in self._poison))
         scratch, copy = dict(series.plan.scratch), series.copy(run, is_written=True)
         if copy == 0:
@@ -97,17 +108,26 @@ class Buffers:
         """Make every copy that the series uses what a checked run finds."""
         words = {**self._poison, _SCRATCH_POOL: _SCRATCH_POISON}
         for name, nbytes in self._pool_sizes(series).items():
-            if name in words:
+            if name in self._in_place:
+                self._spread(self._in_place[name], self._pools[name].part(0, nbytes))
+            elif name in words:
                 self._context.fill(self._pools[name].part(0, nbytes), words[name])
             elif name not in self._copied:
-                stride = self._stride(self._sizes[name])
-                self._context.copy(self._originals[name].part(0, stride), self._pools[name])
-                self._context.repeat(self._pools[name], stride)
+                self._spread(name, self._pools[name])
                 self._copied.add(name)
         if 0 in series.outputs:
             for name, word in self._poison.items():
-                self._context.fill(self._originals[name], word)
+                if name in self._in_place:
+                    self.copy(self._in_place[name], name)
+                else:
+                    self._context.fill(self._originals[name], word)
             self.poison_scratch(series)
+
+    def _spread(self, name: str, pool: Region) -> None:
+        """Fill a pool with copies of an input."""
+        stride = self._stride(self._sizes[name])
+        self._context.copy(self._originals[name].part(0, stride), pool)
+        self._context.repeat(pool, stride)
 
     def poison_scratch(self, series: Series) -> None:
         for name, nbytes in series.plan.scratch:
@@ -127,6 +147,7 @@ class Buffers:
         sizes = {
             name: self._stride(nbytes) * (outputs if name in self._poison else inputs)
             for name, nbytes in self._sizes.items()
+            if name not in self._stand_ins
         }
         sizes[_SCRATCH_POOL] = outputs * sum(self._stride(n) for _, n in series.plan.scratch)
         return {name: nbytes + self._guard for name, nbytes in sizes.items() if nbytes}

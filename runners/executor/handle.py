@@ -56,10 +56,10 @@ class Executor:
     def take_output(self, settle_s: float = 0.0) -> str:
         return self._process.take_output(settle_s) if self._process else ""
 
-    def release_workspaces(self) -> None:
-        if self.workspaces:
-            self.call("release", list(self.workspaces))
-            self.workspaces.clear()
+    def release_workspaces(self, prefix: str = "") -> None:
+        if names := [name for name in self.workspaces if name.startswith(prefix)]:
+            self.call("release", names)
+            self.workspaces = {k: v for k, v in self.workspaces.items() if k not in names}
 
     def interrupt(self) -> None:
         self.interrupted.set()

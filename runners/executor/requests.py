@@ -38,10 +38,15 @@ class Requests:
         raise Unavailable("the driver no longer lists this device")
 
     def create(
-        self, workspace: str, sizes: Mapping[str, int], poison: Mapping[str, int], guard: int
+        self,
+        workspace: str,
+        sizes: Mapping[str, int],
+        poison: Mapping[str, int],
+        guard: int,
+        in_place: Mapping[str, str],
     ) -> None:
         self.release([workspace])
-        self._workspaces[workspace] = Buffers(self._context, sizes, poison, guard)
+        self._workspaces[workspace] = Buffers(self._context, sizes, poison, guard, in_place)
         self._workspaces[workspace].allocate()
 
     def release(self, workspaces: Sequence[str]) -> None:
@@ -59,6 +64,9 @@ class Requests:
 
     def fill(self, workspace: str, tensor: str, word: int) -> None:
         self._context.fill(self._workspaces[workspace].to_write(tensor), word)
+
+    def copy(self, workspace: str, source: str, target: str) -> None:
+        self._workspaces[workspace].copy(source, target)
 
     def repeat(self, workspace: str, tensor: str, period: int) -> None:
         self._context.repeat(self._workspaces[workspace].tensor(tensor, 0), period)
@@ -123,9 +131,10 @@ class Requests:
         def region(argument: Argument) -> Region | None:
             if argument.kind == "constant":
                 return buffers.constant(argument.data)
-            return (
-                buffers.argument(argument.name, series, run) if argument.kind == "buffer" else None
-            )
+            if argument.kind != "buffer":
+                return None
+            whole = buffers.argument(argument.name, series, run)
+            return whole.part(argument.start, whole.nbytes - argument.start, whole.slack)
 
         steps = zip(series.plan.steps, self._programs.kernels(series.plan), strict=True)
         return [

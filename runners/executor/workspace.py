@@ -12,7 +12,8 @@ GUARD_BYTES = 64 << 10
 
 class Workspace:
     """A new one of the same name replaces the last. `poison` names the tensors that a run writes,
-    each with the word that it holds before."""
+    each with the word that it holds before. One that is in `in_place` holds a copy of that input
+    instead, and a kernel gets its buffer under both names."""
 
     def __init__(
         self,
@@ -22,13 +23,17 @@ class Workspace:
         poison: Mapping[str, int],
         load: Callable[[Memory], None],
         guard: int = GUARD_BYTES,
+        in_place: Mapping[str, str] | None = None,
+        nbytes: int | None = None,
     ) -> None:
         self.executor = executor
         self.name = name
         self.sizes = sizes
         self.poison = poison
         self.guard = guard
-        self.nbytes = sum(sizes.values())
+        self.in_place = dict(in_place or {})
+        self.nbytes = nbytes or sum(sizes.values())
+        """What one run reads and writes."""
         self._load = load
         self._is_stale = False
         self._copies_read = dict.fromkeys(sizes, 0)
@@ -37,7 +42,8 @@ class Workspace:
         """Allocate and load, unless the present child holds it already."""
         if self._is_stale or self.executor.workspaces.get(self.name) is not self:
             self.executor.workspaces[self.name], self._is_stale = self, True
-            self.executor.call("create", self.name, self.sizes, self.poison, self.guard)
+            contents = self.sizes, self.poison, self.guard, self.in_place
+            self.executor.call("create", self.name, *contents)
             self._load(self)
             self._is_stale = False
 
@@ -49,6 +55,7 @@ class Workspace:
         """Reads the copies of the tensors that one run of the last series had."""
         view = copy(self)
         view._copies_read = {name: series.copy(run, name in self.poison) for name in self.sizes}
+        view._copies_read |= dict.fromkeys(self.in_place.values(), 0)
         return view
 
     def write(self, tensor: str, offset: int, data: Bytes) -> None:
@@ -66,3 +73,6 @@ class Workspace:
 
     def fill(self, tensor: str, word: int) -> None:
         self.executor.call("fill", self.name, tensor, word)
+
+    def copy(self, source: str, target: str) -> None:
+        self.executor.call("copy", self.name, source, target)

@@ -1,15 +1,50 @@
 """One case set up on one device, ready to check any number of plans."""
 
 import time
+from functools import partial
 
 from opgauge.check import CaseCheck, Memory
-from opgauge.kernel.plan import FixedSize, Plan, Program
+from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
 from opgauge.ops.case import Case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.workspace import GUARD_BYTES, Workspace
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, readable
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.verdict import Problem
+
+_FURTHER = "case "
+
+
+class LoadedTensors:
+    """A case's tensors in one way to store them, and the judge of what a run leaves there."""
+
+    def __init__(
+        self,
+        executor: Executor,
+        name: str,
+        check: CaseCheck,
+        in_place: dict[str, str],
+        guard: int,
+        nbytes: int,
+    ) -> None:
+        self.check = check
+        sizes = {tensor: check.specs[in_place.get(tensor, tensor)].nbytes for tensor in check.specs}
+        self.workspace = Workspace(
+            executor, name, sizes, check.output_poison, self._load, guard, in_place, nbytes
+        )
+
+    def spot_check(self, run: Memory) -> list[Problem]:
+        return self.check.spot_check(run)
+
+    def inspect(self, run: Memory) -> list[Problem]:
+        return self.check.inspect(run)
+
+    def refresh(self) -> None:
+        self.check = self.check.fresh()
+        self.workspace.discard()
+
+    def _load(self, memory: Memory) -> None:
+        self.check.load(memory)
 
 
 class LoadedCase:
@@ -28,18 +63,31 @@ class LoadedCase:
         self.fixed_sizes: dict[Program, FixedSize] = {}
         """Of the programs that have compiled so far."""
         self.slowest_launch_s = 0.0
-        self._check = CaseCheck(case, read_blob, reuse=reuse)
-        sizes = {name: spec.nbytes for name, spec in case.tensor_specs().items()}
-        self.workspace = Workspace(
-            executor, "case", sizes, self._check.output_poison, self._load, guard
-        )
+        self.nbytes = sum(spec.nbytes for spec in case.tensor_specs().values())
+        """What a run reads and writes, however a kernel stores it."""
+        self._new_check = partial(CaseCheck, case, read_blob, reuse)
+        self._guard = guard
+        self._loaded: dict[Storage, LoadedTensors] = {}
+
+    def tensors_for(self, plan: Plan) -> LoadedTensors:
+        """Plans that store the tensors alike share them."""
+        if plan.storage not in self._loaded:
+            name = f"{_FURTHER}{len(self._loaded)}" if self._loaded else "case"
+            if not self._loaded:
+                self.executor.release_workspaces(_FURTHER)
+            check = self._new_check(storage=plan.storage)
+            self._loaded[plan.storage] = LoadedTensors(
+                self.executor, name, check, dict(plan.storage.in_place), self._guard, self.nbytes
+            )
+        return self._loaded[plan.storage]
 
     def check(self, plan: Plan, runs: int = 2, timeout_s: float | None = None) -> Evidence:
         overrun: set[str] = set()
         try:
             log = self._prepare(plan)
-            findings = self._check.examine(
-                self.workspace, lambda: overrun.update(self._launch(plan, timeout_s)), runs
+            tensors = self.tensors_for(plan)
+            findings = tensors.check.examine(
+                tensors.workspace, lambda: overrun.update(self._launch(plan, timeout_s)), runs
             )
         except FAULTS as fault:
             return evidence_of(fault, self.executor)
@@ -52,33 +100,28 @@ class LoadedCase:
 
     def run_unchecked(self, plan: Plan) -> None:
         self._prepare(plan)
+        tensors = self.tensors_for(plan)
+        for output, home in plan.storage.in_place:
+            tensors.workspace.copy(home, output)
         self._launch(plan)
-
-    def spot_check(self, run: Memory) -> list[Problem]:
-        return self._check.spot_check(run)
-
-    def inspect(self, run: Memory) -> list[Problem]:
-        return self._check.inspect(run)
 
     def refresh(self) -> None:
         """Move on to other input values."""
-        self._check = self._check.fresh()
-        self.workspace.discard()
-
-    def _load(self, memory: Memory) -> None:
-        self._check.load(memory)
+        for tensors in self._loaded.values():
+            tensors.refresh()
 
     def _prepare(self, plan: Plan) -> str:
-        self.workspace.ensure()
+        workspace = self.tensors_for(plan).workspace
+        workspace.ensure()
         patience = self.executor.settings.compile_timeout_s
-        built = self.executor.call("prepare", "case", plan, timeout_s=patience)
+        built = self.executor.call("prepare", workspace.name, plan, timeout_s=patience)
         for step, fixed in zip(plan.steps, built["fixed_sizes"], strict=True):
             self.fixed_sizes[step.program] = tuple(fixed)
         return str(built["log"])
 
     def _launch(self, plan: Plan, timeout_s: float | None = None) -> list[str]:
-        started = time.monotonic()
-        overrun = self.executor.call("launch", "case", plan, timeout_s=timeout_s or self.timeout_s)
+        name, started = self.tensors_for(plan).workspace.name, time.monotonic()
+        overrun = self.executor.call("launch", name, plan, timeout_s=timeout_s or self.timeout_s)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
         return [name for name, _ in plan.scratch if name in overrun]
 

@@ -38,6 +38,9 @@ class LoadedCopy:
     def default_plan(self) -> Plan:
         return self.planner.plan(self.planner.default())
 
+    def tensors_for(self, plan: Plan) -> "LoadedCopy":
+        return self
+
     def check(self, plan: Plan) -> Evidence:
         """A copy that left out work would be a false ceiling."""
         workspace = self.workspace

@@ -133,7 +133,7 @@ class TaskRun:
         """The first passes, and the rival is timed only if it does too."""
         plans = [plan for each in results if (plan := each.passing_plan)]
         try:
-            ceiling = self._ceilings.moving(loaded.workspace.nbytes)
+            ceiling = self._ceilings.moving(loaded.nbytes)
             found = self._session.bench.time(self._timer, loaded, plans, ceiling)
         except FAULTS as fault:
             found = [evidence_of(fault, self._executor)]

@@ -53,7 +53,7 @@ METHODS = {
 }
 
 
-class Loaded(Protocol):
+class Tensors(Protocol):
     """Tensors on the device, and a judge of what a run has left in them."""
 
     workspace: Workspace
@@ -64,11 +64,15 @@ class Loaded(Protocol):
     def inspect(self, run: Memory) -> list[Problem]: ...
 
 
+class Loaded(Protocol):
+    def tensors_for(self, plan: Plan) -> Tensors: ...
+
+
 @dataclass
 class Contender:
     """A plan with its samples so far. It takes no more turns once it has a failure."""
 
-    loaded: Loaded
+    loaded: Tensors
     series: Series
     """The batch that makes one sample."""
     batch_seconds: float = 0.0
@@ -92,8 +96,9 @@ class Timer:
         self._sweep = LoadedCopy(executor, device, "sweep", self.rotation_bytes)
         self._sweep_series = Series("sweep", self._sweep.default_plan())
 
-    def enter(self, loaded: Loaded, plan: Plan) -> Contender:
+    def enter(self, case: Loaded, plan: Plan) -> Contender:
         """With a batch in which the timer's floor is lost."""
+        loaded = case.tensors_for(plan)
         try:
             return Contender(loaded, *self._grown_batch(loaded.workspace, plan))
         except FAULTS as fault:
@@ -164,7 +169,9 @@ class Timer:
         return max(1, min(_MOST_RUNS, room // written, limits.max_buffer // largest))
 
     def _series(self, workspace: Workspace, plan: Plan, runs: int) -> Series:
-        if self.cache == "hot" and workspace.nbytes < self.rotation_bytes:
+        # In place, no run can have the input that another one has warmed.
+        can_be_hot = workspace.nbytes < self.rotation_bytes and not workspace.in_place
+        if self.cache == "hot" and can_be_hot:
             # Copy 0 is left to the lead-in.
             return Series(workspace.name, plan, runs, outputs=range(1, runs + 1))
         inputs = min(runs, -(-self.rotation_bytes // workspace.nbytes))

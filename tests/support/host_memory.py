@@ -26,6 +26,9 @@ class HostMemory:
     def fill(self, tensor, word):
         self.buffers[tensor].view(np.uint32)[:] = word
 
+    def copy(self, source, target):
+        self.buffers[target] = self.buffers[source].copy()
+
     def __getitem__(self, tensor):
         """The tensor in memory order, writable."""
         spec = self.specs[tensor]

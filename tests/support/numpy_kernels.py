@@ -12,7 +12,7 @@ F = np.float32
 
 def load(memory, name):
     spec, stored = memory.specs[name], memory[name].astype(F)
-    if spec.layout == "plain":
+    if spec.layout is None:
         return stored
     batch, channels = spec.shape[:2]
     lanes = stored.transpose(1, 0, 3, 2).reshape(batch, -1, stored.shape[2])
@@ -21,7 +21,7 @@ def load(memory, name):
 
 def store(memory, name, values):
     spec = memory.specs[name]
-    if spec.layout == "plain":
+    if spec.layout is None:
         memory[name][...] = values.reshape(spec.shape)
         return
     memory[name][...] = 0
