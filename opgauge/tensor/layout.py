@@ -141,5 +141,9 @@ def _words(text: str) -> list[str]:
     return re.sub(r"\s*([/%])\s*", r"\1", text).replace(",", " ").split()
 
 
-ORDERS = {"plain": None, "nc4hw4": Order("n c *area", "c/4 n area c%4")}
+ORDERS = {
+    "plain": None,
+    "nc4hw4": Order("n c *area", "c/4 n area c%4"),
+    "nhwc": Order("n c *area", "n area c"),
+}
 """Those that an op file can name."""

@@ -10,7 +10,7 @@ from opgauge.wire.verdict import Verdict
 
 CacheMode = Annotated[Literal["cold", "hot"], AnyLetterCase]
 TuneLevel = Annotated[Literal["none", "fast", "normal", "wide", "heavy"], AnyLetterCase]
-TimingFlag = Literal["disturbed", "throttled", "noisy", "implausible", "cache_resident"]
+TimingFlag = Literal["disturbed", "throttled", "noisy", "implausible", "cache_resident", "not_hot"]
 
 
 class Timing(Answer):

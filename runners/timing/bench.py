@@ -84,5 +84,6 @@ class Bench:
                 rotation_bytes=timer.rotation_bytes,
                 cache_bytes=timer.device.limits.cache_bytes,
                 is_cold=timer.cache == "cold",
+                is_in_place=bool(kernel.series.plan.storage.in_place),
             ),
         )

@@ -21,6 +21,7 @@ def timing_flags(
     rotation_bytes: int,
     cache_bytes: int,
     is_cold: bool,
+    is_in_place: bool = False,
 ) -> list[TimingFlag]:
     """The canary is a copy that moves `rotation_bytes`."""
     if (seconds := median(samples)) <= 0:
@@ -32,5 +33,6 @@ def timing_flags(
         "noisy": relative_half_width(samples) > _NOISY_OVER_PRECISION * method.rule.precision,
         "implausible": is_cold and seconds * _IMPOSSIBLE_SPEEDUP < at_memory_speed,
         "cache_resident": max(rotation_bytes * is_cold, nbytes) < 2 * cache_bytes,
+        "not_hot": is_in_place and not is_cold,
     }
     return [flag for flag, is_raised in raised.items() if is_raised]
