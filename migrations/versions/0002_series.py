@@ -55,7 +55,10 @@ def upgrade() -> None:
     _upgrade_results(keys)
     _upgrade_tunings(keys)
     _upgrade_tasks()
-    op.add_column("jobs", sa.Column("unsanitized", sa.Integer, nullable=False, server_default="0"))
+    for counter in ("unsanitized", "explored"):
+        op.add_column("jobs", sa.Column(counter, sa.Integer, nullable=False, server_default="0"))
+    op.add_column("jobs", sa.Column("declined", sa.Text, nullable=False, server_default="[]"))
+    op.add_column("jobs", sa.Column("exploration", sa.Text))
     _add_tables()
 
 

@@ -4,7 +4,6 @@ import json
 import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from opgauge.ops.case import Case
 from opgauge.wire.device import Device
@@ -12,9 +11,8 @@ from opgauge.wire.job import RunOptions
 from opgauge.wire.job_cases import as_sent
 from opgauge.wire.verdict import Problem
 
-SomeCase = TypeVar("SomeCase", bound=Case)
-
 SHRINK_TRIES = 40
+_TRIED_IN_TURN = 12
 
 
 def fault_signature(case: Case, problems: Sequence[Problem]) -> str:
@@ -27,13 +25,17 @@ def fault_signature(case: Case, problems: Sequence[Problem]) -> str:
     return ":".join(filter(None, parts))
 
 
-def shrink(case: SomeCase, still_fails: Callable[[SomeCase], bool]) -> SomeCase:
+def shrink(
+    case: Case,
+    still_fails: Callable[[Case], bool],
+    smaller: Callable[[Case, int], list[Case]] = lambda case, axis: case.smaller(axis),
+) -> Case:
     """A small, plain case that still fails. One that brings its own tensors stays as it is."""
     if case.inputs or case.expected:
         return case
     verdicts = {case.key(): True}
 
-    def fails(candidate: SomeCase) -> bool:
+    def fails(candidate: Case) -> bool:
         key = candidate.key()
         if key not in verdicts and len(verdicts) <= SHRINK_TRIES:
             verdicts[key] = still_fails(candidate)
@@ -42,8 +44,10 @@ def shrink(case: SomeCase, still_fails: Callable[[SomeCase], bool]) -> SomeCase:
     while True:
         before = case
         for axis in sorted(range(len(case.shape)), key=lambda axis: -before.shape[axis]):
-            ladder = [*case.smaller(axis), case]
-            case = ladder[0 if fails(ladder[0]) else bisect_left(ladder, True, key=fails)]
+            ladder = [*smaller(case, axis), case]
+            # Where a kernel takes few sizes, those that fail need not be the larger ones.
+            lowest = ladder[: 1 if ladder[:-1] == case.smaller(axis) else _TRIED_IN_TURN]
+            case = next(filter(fails, lowest), None) or ladder[bisect_left(ladder, True, key=fails)]
         while simpler := next(filter(fails, case.simpler()), None):
             case = simpler
         if case == before:

@@ -33,6 +33,7 @@ _FLAGS = {
     "labels": "label",
     "timeout_s": "timeout",
     "deadline_s": "deadline",
+    "explore_s": "explore",
 }
 
 
@@ -62,9 +63,9 @@ class JobFlags:
             result = next(client.results(job_id, index=index), None)
             if result is None:
                 raise BadInput(f"job {job_id} has no result for a case {index}", "--case")
-            fields |= {"cases": [result.case], "suite": None}
+            fields |= {"cases": [result.case], "suite": None, "explore_s": None}
         if self.shapes:
-            fields |= {"set": {}, "only": {}}
+            fields |= {"set": {}, "only": {}, "explore_s": None}
         return self._over(fields, None)
 
     def _over(self, fields: dict[str, Any], path: Path | None) -> LocalJob:
@@ -78,7 +79,7 @@ class JobFlags:
         if self.shapes:
             # The flags' cases come last, when the kernel has named its op.
             fields |= {"cases": [], "suite": "smoke"}
-        elif not (path or fields or "suite" in self.plain):
+        elif not (path or fields or self.plain.keys() & {"suite", "explore_s"}):
             raise BadInput("there are no cases; give a job file, --suite, or --op and --shape")
         fields |= self.plain | self._kernels()
         fields["devices"] = _laid_over(fields.get("devices") or {}, self.devices)
@@ -137,14 +138,15 @@ class JobFlags:
             for shape in self.shapes
             for dtype in dtypes or [""]
         ]
-        if not (cases or suite):
+        has_more = suite or (job.explore_s and not job.cases)
+        if not (cases or has_more):
             raise BadInput("--op and --dtype leave no case of the job")
         narrowed = make_job(
             dict(job)
             | {
                 "cases": cases,
                 "suite": suite,
-                "only": only if suite else {},
+                "only": only if has_more else {},
                 "set": job.set | case_fields(self.assignments),
             }
         )

@@ -9,6 +9,7 @@ from opgauge.cli.terminal import say, show_table, text
 from opgauge.reports import wording
 from opgauge.wire.report import JudgedResult, Report
 
+_FEW = 10
 _MOST_LISTED = 40
 _MOST_FAULTS = 20
 _MOST_LOG_LINES = 30
@@ -37,6 +38,8 @@ def show_report(report: Report, *, every_result: bool) -> None:
         else:
             _summarise(results)
             _list([result for result in results if result.timing])
+    if len(report.results) > _FEW or report.declined or report.explored:
+        say("\n" + "\n".join(wording.coverage(report)), "dim")
     _show_changes(report.results)
     _show_faults(report.results, every_result=every_result)
     say("")

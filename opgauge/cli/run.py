@@ -26,6 +26,10 @@ def run(
             metavar="NAME",
         ),
     ] = None,
+    explore: Annotated[
+        float | None,
+        option("Cases", "Also run random cases that the kernel takes.", metavar="SECONDS"),
+    ] = None,
     op: options.Op = None,
     shape: Annotated[
         Texts, option("Cases", "Such as 8192x4096. Repeat for more.", metavar="SIZES")
@@ -141,7 +145,8 @@ def run(
         devices=given(backend=backend, name=device, id=device_id, kind=kind, tags=tag),
         labels=label or [],
         plain=given(suite=suite, bench=bench, tune=tune, cache=cache, sanitize=sanitize)
-        | given(shrink=shrink, timeout_s=timeout, deadline_s=deadline, priority=priority),
+        | given(shrink=shrink, timeout_s=timeout, deadline_s=deadline, priority=priority)
+        | given(explore_s=explore),
     )
     spec = None if job else flags.over_file(job_file)
     policy = Policy(

@@ -100,12 +100,13 @@ def compare(
     timed = max(picked_from, sum(bool(match.base_timings) for match in matches))
     changes = sorted((_change(match, timed, threshold) for match in matches), key=_worst_first)
     used = {run.job_id for match in matches for run in match.past}
+    declined: list[ChangeKind] = ["now_unsupported" for m in missing if m.declined for _ in m.cases]
     return Comparison(
         job_id=job_id,
         base_job_ids=list(dict.fromkeys(run.job_id for run in past if run.job_id in used)),
-        regressed=any(each.device_absent for each in missing)
+        regressed=any(each.loses_coverage for each in missing)
         or any(c.kind in REGRESSIONS or c.loses_coverage or c.verdict == "lost" for c in changes),
-        counts=Counter(change.kind for change in changes),
+        counts=Counter([*(change.kind for change in changes), *declined]),
         changes=changes,
         missing=list(missing),
         driver_changes=list(dict.fromkeys(filter(None, (m.driver_change for m in matches)))),

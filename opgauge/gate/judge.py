@@ -32,8 +32,9 @@ def judge(
     missing, accepted = _lost_coverage(comparison.missing if comparison else [], policy)
     obstacles = list(_obstacles(job, results, policy, comparison, missing))
     base = policy.baseline
+    is_narrowed = any(gap.declined for gap in missing)
     gate = Gate(
-        exit_status=_exit_status(job, results, obstacles),
+        exit_status=1 if is_narrowed else _exit_status(job, results, obstacles),
         summary=summary.line(obstacles, results),
         notes=[*job.waiting, *summary.notes(results, comparison), *accepted],
         missing=missing,
@@ -115,7 +116,7 @@ class _Standings:
             return "unchecked", "it may be slower, and could not be timed again", None
         if change and change.kind == "slower":
             return "slower", None, None
-        if run.not_sanitized and run.not_sanitized.tool_missing:
+        if run.not_sanitized and run.not_sanitized.is_an_obstacle:
             return "unchecked", f"not sanitized: {run.not_sanitized.reason}", None
         if note and self._policy.only_compares:
             return "unchecked", note, None
@@ -145,7 +146,7 @@ def _lost_coverage(missing: Sequence[Missing], policy: Policy) -> tuple[list[Mis
     """What counts against the job, and a note for what known failures accept."""
     counted, notes = [], []
     for gap in missing:
-        if not (gap.device_absent or policy.only_compares):
+        if not (gap.loses_coverage or policy.only_compares):
             continue
         entries = [
             next((e for e in policy.known if e.accepts_missing(case, gap)), None)
@@ -181,7 +182,7 @@ def _obstacles(
     yield from dict.fromkeys(
         f"not sanitized: {result.not_sanitized.reason}"
         for result in results
-        if result.not_sanitized and result.not_sanitized.tool_missing
+        if result.not_sanitized and result.not_sanitized.is_an_obstacle
     )
 
 

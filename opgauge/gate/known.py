@@ -123,15 +123,19 @@ class KnownFailure(Request):
         )
 
     @classmethod
-    def of_missing(cls, missing: Missing) -> Self:
-        """The entry that accepts a device's absence."""
-        return cls(
-            reason="the device is missing",
-            kernel=missing.kernel_name or _BUILTIN,
-            backend=missing.device.backend,
-            device=missing.device.name,
-            verdict="missing",
-        )
+    def of_missing(cls, missing: Missing, case: Case) -> Self:
+        """The entry that accepts a device's absence, or that the kernel declines this case."""
+        fields = {
+            "kernel": missing.kernel_name or _BUILTIN,
+            "backend": missing.device.backend,
+            "device": missing.device.name,
+        }
+        if not missing.declined:
+            fields |= {"reason": "the device is missing", "verdict": "missing"}
+        else:
+            fields |= {"reason": "the kernel no longer takes it", "verdict": "unsupported"}
+            fields["case"] = _title_without_program(case)
+        return cls.model_validate(fields)
 
     def covers(self, case: Case, device: Device, kernel_name: str | None) -> bool:
         """Whether the entry is about this case, device and kernel, whatever came of them."""
@@ -153,7 +157,8 @@ class KnownFailure(Request):
         return excess and f"worse than the known failure: {excess}"
 
     def accepts_missing(self, case: Case, missing: Missing) -> bool:
-        return self._allows("missing") and self.covers(case, missing.device, missing.kernel_name)
+        verdict = "unsupported" if missing.declined else "missing"
+        return self._allows(verdict) and self.covers(case, missing.device, missing.kernel_name)
 
     def _is_about(self, result: Result) -> bool:
         return self._allows(result.verdict) and self.covers(

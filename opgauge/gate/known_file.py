@@ -35,11 +35,13 @@ def entries_for(report: Report, listed: Sequence[KnownFailure]) -> list[KnownFai
         if result.verdict in FAILURES or result.standing in ("now_unsupported", "known_failure")
         if not any(entry.excuses(result) for entry in listed)
     ]
-    return failures + [
-        KnownFailure.of_missing(missing)
+    gaps = [
+        KnownFailure.of_missing(missing, case)
         for missing in report.gate.missing
-        if not all(any(e.accepts_missing(case, missing) for e in listed) for case in missing.cases)
+        for case in missing.cases
+        if not any(entry.accepts_missing(case, missing) for entry in listed)
     ]
+    return failures + list({entry.model_dump_json(): entry for entry in gaps}.values())
 
 
 def with_entries_added(path: Path, entries: Sequence[KnownFailure]) -> str:

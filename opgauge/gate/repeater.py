@@ -71,6 +71,7 @@ class Repeater:
         changes = {
             "cases": list({subject.case.key(): subject.case for subject in group}.values()),
             "suite": None,
+            "explore_s": None,
             "devices": DeviceSelector.model_validate(dict(self._spec.devices) | like),
             "labels": {REPEAT_LABEL: self._job.id},
             "against": rival or self._spec.against,

@@ -35,6 +35,11 @@ def gap(missing: Missing) -> str:
     device = wording.device_title(missing.device)
     if missing.device_absent:
         return f"{device} ran in the baseline, and is missing"
+    if missing.declined:
+        return (
+            f"{len(missing.cases)} no longer supported on {device}, "
+            f"which passed in the baseline: {_cases(missing)}"
+        )
     return f"only the baseline has {_cases(missing)} on {device}"
 
 
@@ -86,7 +91,7 @@ def _on_the_baseline(comparison: Comparison) -> Iterator[str]:
     yield from _counted(
         "Times not compared", [c.note for c in changes if c.note and c.verdict == "pass"]
     )
-    for missing in [m for m in comparison.missing if not m.device_absent][:_MOST_NOTES_OF_A_KIND]:
+    for missing in [m for m in comparison.missing if not m.loses_coverage][:_MOST_NOTES_OF_A_KIND]:
         yield f"Only the baseline has {_cases(missing)} on {wording.device_title(missing.device)}."
     for driver in comparison.driver_changes:
         yield (

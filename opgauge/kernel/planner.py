@@ -43,6 +43,9 @@ class Device(Protocol):
     """What a manifest may know of a device."""
 
     @property
+    def kind(self) -> str: ...
+
+    @property
     def limits(self) -> Limits: ...
 
     def model_dump(self, *, include: set[str]) -> dict[str, Any]: ...
@@ -73,7 +76,7 @@ class Planner:
         self._no_room: Unsupported | None = None
         self._give_up_at = math.inf
         self._past_grid: Candidate | None = None
-        names = {
+        self.names = names = {
             **case.names(),
             **{name: Buffer(name) for name in self._specs},
             "device": device.model_dump(include=_DEVICE_FACTS) | device.limits.model_dump(),
@@ -89,10 +92,18 @@ class Planner:
     def check(self, give_up_at: float = math.inf) -> None:
         """Raise BadInput now, if planning this case later would. Past `give_up_at` on the monotonic
         clock, it returns with no finding."""
+        with suppress(Unsupported):
+            self.plan_by(give_up_at)
+
+    def plan_by(self, give_up_at: float) -> Plan | None:
+        """The default's plan, or None past that time on the monotonic clock."""
         self._give_up_at = give_up_at
-        with suppress(Unsupported, TimeoutError):
-            self.plan(self.default())
-        self._give_up_at = math.inf
+        try:
+            return self.plan(self.default())
+        except TimeoutError:
+            return None
+        finally:
+            self._give_up_at = math.inf
 
     def default(self) -> Candidate:
         return next(self.candidates())

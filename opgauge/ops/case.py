@@ -24,7 +24,7 @@ Shape = Annotated[
 ]
 
 # These say which numbers a kernel meets, not which work it does.
-DATA_FIELDS = frozenset({"data", "seed", "inputs", "expected", "tolerance"})
+DATA_FIELDS = frozenset({"data", "seed", "inputs", "expected", "tolerance", "sanitize"})
 # Without these it would be another problem, or held to another bound.
 _NEVER_SIMPLIFIED = ("op", "op_file", "shape", "tolerance", "arithmetic", "tensors", "reference")
 
@@ -55,6 +55,8 @@ class Case(Request):
     expected: dict[str, TensorValue] = Field(default_factory=dict)
     """Tensors in logical order that replace the reference values."""
     tolerance: Tolerance | None = None
+    sanitize: bool = False
+    """Also run it under the back end's sanitizer, where that is installed."""
     dtypes: dict[Name, ElementType] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
     """The storage types of single tensors."""
     arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32"], AnyLetterCase] = "f32"

@@ -31,7 +31,7 @@ class Computation:
         self, op: OpFile, shape: Shape, fields: Mapping[str, Any], stated: tuple[str, ...]
     ) -> None:
         self._op, self._shape, self._fields = op, shape, fields
-        given = _axes(op, shape)
+        given = axes_of(op, shape)
         defaults = {name: x.default for name, x in op.fields.items() if fields[name] is None}
         self._scope = Scope({**fields, **given, "shape": shape}, op.sizes | defaults)
         for index, rule in enumerate(op.require):
@@ -154,7 +154,7 @@ class Computation:
             )
 
 
-def _axes(op: OpFile, shape: Shape) -> dict[str, int]:
+def axes_of(op: OpFile, shape: Shape) -> dict[str, int]:
     """Those that the shape gives."""
     if op.sizes.keys() >= set(op.axes):
         return {}

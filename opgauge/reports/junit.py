@@ -21,7 +21,9 @@ def junit_xml(report: Report) -> str:
         # No case is to blame, yet the file must not read as green.
         suite = _add(root, "testsuite", name="opgauge")
         case = _add(suite, "testcase", classname="opgauge", name="gate", time="0.000")
-        _add(case, "error", type="not_run", message=report.gate.summary)
+        is_narrowed = any(gap.declined for gap in report.gate.missing)
+        tag, kind = ("failure", "now_unsupported") if is_narrowed else ("error", "not_run")
+        _add(case, tag, type=kind, message=report.gate.summary)
     for suite in root:
         _count(suite, skipped=str(len(suite.findall("*/skipped"))))
     _count(root)
@@ -56,6 +58,7 @@ def _add_suite(root: Element, report: Report, results: Sequence[JudgedResult]) -
     )
     properties = _add(suite, "properties")
     facts = [("job", report.id), ("driver", device.driver), *report.labels.items()]
+    facts += [("coverage", line) for line in wording.coverage(report)]
     for name, value in [*facts, *(("note", note) for note in report.gate.notes)]:
         _add(properties, "property", name=name, value=value)
     # CI systems show one test of each name, and a job may hold a case twice.

@@ -58,6 +58,8 @@ def _blocks(report: Report) -> Iterator[str]:
             if r.standing == "unexpected_pass"
         ],
     )
+    if lines := list(wording.coverage(report))[:_MOST_ROWS]:
+        yield "### Coverage\n\n" + "\n\n".join(map(_plain, lines))
     yield from _table("Devices", ("device", "driver", "verdicts"), _device_rows(report.results))
     yield from _table(
         "Timings",

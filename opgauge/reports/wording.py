@@ -42,6 +42,46 @@ def device_title(device: Device) -> str:
     return f"{device.name} ({device.backend})"
 
 
+def coverage(report: Report) -> Iterator[str]:
+    """A line for each device and op that ran, and one for what each device declined."""
+    for each in report.coverage:
+        sizes = (
+            f"{name} {low:,}" + f" to {high:,}" * (high > low)
+            for name, (low, high) in each.sizes.items()
+        )
+        parts = (
+            f"{_counted(each.cases, 'case')} of {each.op} in {', '.join(each.dtypes)}",
+            ", ".join(sizes),
+            _listed(each.forms, "form"),
+            _listed(each.variants, "variant") if len(each.variants) > 1 else "",
+            _listed(each.patterns, "pattern", most=12),
+            f"{each.sanitized or 'none'} under a sanitizer",
+        )
+        yield f"Covered on {each.device} ({each.backend}): {'; '.join(filter(None, parts))}."
+    if report.explored:
+        yield f"Explored {_counted(report.explored, 'random case')}."
+    for gap in report.declined:
+        device = f"{gap.device} ({gap.backend})"
+        if gap.count:
+            yield f"Declined on {device}: {gap.count} of the op's cases, as {gap.reason}"
+        if gap.unmet_variants:
+            yield (
+                f"No case on {device} goes to {_listed(gap.unmet_variants, 'variant')}. "
+                "--tune also checks those that an earlier variant hides."
+            )
+        if gap.is_cut_short:
+            yield f"The suite on {device} follows only a part of this manifest, which is too large."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _listed(names: Sequence[str], noun: str, most: int = 3) -> str:
+    shown = [*names[:most], *(["..."] if names[most:] else [])]
+    return f"{_counted(len(names), noun)} ({', '.join(shown)})"
+
+
 def duration(microseconds: float) -> str:
     for unit, size in (("s", 1e6), ("ms", 1e3)):
         if microseconds >= size:

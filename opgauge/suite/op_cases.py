@@ -2,14 +2,20 @@
 over its axes, types, forms and patterns."""
 
 import itertools
+import json
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from opgauge.formula.graph import Shape
-from opgauge.ops.case import Case
+from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.ops.op_file import Fields, OpFile
 from opgauge.ops.patterns import Pattern, normal
 from opgauge.ops.traps import diagonal
+from opgauge.suite.conditions import Allowance, Reader
+from opgauge.suite.op_sizes import OpSizes, op_sizes
+from opgauge.suite.region import resized
 from opgauge.tensor.dtypes import FLOAT_TYPES
 
 Choice = TypeVar("Choice")
@@ -46,41 +52,77 @@ _RUNGS = (
 # No multiple of a tile, so that kernels that take several rows at once meet a remainder.
 _ROW_COUNTS = (43, 51, 57, 67)
 _ELEMENTS = 200_000
-_SMALL_SIZES = (3, 5, 7, 11, 13, 17, 19)
-_STEPS = (1, 2, 3, 4, 8, 16, 32, 64, 128, 256)
+_CROSSED = 8
+# For an op whose axes are all derived from a shape of any rank.
+_RANKS = (2, 3, 4, 1)
 
 
 class OpCases:
-    """`make` gives the case of a shape, and raises a ValueError where the op has none."""
+    """`make` gives the case of a shape with `settings` over some fields, and raises a ValueError
+    where the op has none."""
 
-    def __init__(self, op: OpFile, make: Callable[[Shape], Case]) -> None:
-        self._op = op
-        rank = len(op.axes) if set(op.axes) - op.sizes.keys() else 2
-        self._small, self._steps = valid_sizes(op, rank, make)
-        probe = make(self._scaled(self._small))
+    def __init__(self, op: OpFile, make: Callable[[Shape, Fields], Case], settings: Fields) -> None:
+        self._op, self._make, self._settings = op, make, settings
+        self._reader = Reader(op, {}, Allowance())
+        self._of_form: dict[str, OpSizes | None] = {}
+        ranks = [len(op.axes)] if set(op.axes) - op.sizes.keys() else _RANKS
+        errors = []
+        for rank in ranks:
+            try:
+                self._sizes = self._sizes_of({}, rank)
+                break
+            except ValueError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
+        probe = make(self._sizes.base, {})
         self._data = probe.computation.data
         # An axis that is summed or searched needs every width, as the last one does.
         reduced = self._data.reduced_sizes
         self._long = [axis for axis in range(rank - 1) if probe.shape[axis] in reduced]
 
+    def case(self, shape: Shape, fields: Fields) -> Case | None:
+        """Where the op refuses a draft's sizes, the nearest that it takes, unless that is large."""
+        if not self._op.is_worth_a_case(shape):
+            return None
+        with suppress(ValueError):
+            return self._make(shape, fields)
+        form = {k: v for k, v in fields.items() if k not in (*DATA_FIELDS, *self._op.suites.cycle)}
+        if (key := json.dumps(form)) not in self._of_form:
+            self._of_form[key] = None
+            with suppress(ValueError):
+                self._of_form[key] = self._sizes_of(form, len(shape))
+        sizes = self._of_form[key]
+        near = sizes and sizes.region.nearest(shape, shape.index(max(shape)))
+        with suppress(ValueError):
+            if near and math.prod(near) <= 2 * max(math.prod(shape), _ELEMENTS):
+                return self._make(near, fields)
+        return None
+
+    def _sizes_of(self, form: Fields, rank: int) -> OpSizes:
+        defaults = {name: None if x.type else x.default for name, x in self._op.fields.items()}
+        fields = {"dtype": "f32", **defaults, **form, **self._settings}
+        return op_sizes(self._reader, fields, rank, lambda shape: self._make(shape, form))
+
     def smoke(self) -> Drafts:
         for dtype in FLOAT_TYPES:
-            yield self._scaled(self._matrix(64)), {"dtype": dtype}
-            yield self._scaled(self._matrix(301)), {"dtype": dtype, "data": "mixed"}
+            yield self._matrix(64), {"dtype": dtype}
+            yield self._matrix(301), {"dtype": dtype, "data": "mixed"}
 
     def conformance(self, forms: Sequence[Fields], lesser_forms: Sequence[Fields]) -> Drafts:
-        drafts = (
-            self._default_form(),
-            self._ladders(forms, _RUNGS),
-            self._ladders(lesser_forms, _RUNGS[1::3]),
-        )
-        scaled = ((self._scaled(shape), fields) for shape, fields in itertools.chain(*drafts))
-        return (draft for draft in scaled if self._op.is_worth_a_case(draft[0]))
+        yield from self._default_form()
+        yield from self._ladders(forms, _RUNGS)
+        yield from self._ladders(lesser_forms, _RUNGS[1::3])
+        crossed = list(self._sizes.crossed(3 * _CROSSED))
+        own = [{"data": name} for name in self._op.patterns]
+        others = [{"data": "mixed", **form} for form in (*forms, *lesser_forms)]
+        yield from cover(crossed, [{"data": "mixed"}], _CROSSED)
+        yield from cover(crossed, own + others, 2)
 
     def _default_form(self) -> Drafts:
         family = next(iter(self._data.families), None)
         narrow, wide = (family.narrow, family.wide) if family else (normal, normal)
-        last, reduces = len(self._small) - 1, bool(self._data.reduced_sizes)
+        last, reduces = len(self._sizes.base) - 1, bool(self._data.reduced_sizes)
         for axis in (last, *self._long):
             for size, fields in cover(WIDTHS, [{}]):
                 pattern = narrow if size <= (1025 if narrow is diagonal else 2048) else wide
@@ -130,45 +172,21 @@ class OpCases:
     def _matrix(self, size: int, axis: int = -1, rows: int | None = None) -> Shape:
         """`size` along one axis, and along another enough rows for a pattern to show each of its
         kinds, while the case stays small."""
-        shape = list(self._small)
-        across = 0 if axis % len(shape) else -1
-        if len(shape) == 1:
-            return (size * (rows or 1),)
-        enough = min(_ROW_COUNTS[size % len(_ROW_COUNTS)], max(_ELEMENTS // size, 7))
-        shape[across] = rows or (shape[across] if self._op.suites.around else enough)
-        shape[axis] = size
-        return tuple(shape)
-
-    def _scaled(self, shape: Shape) -> Shape:
-        return tuple(size * step for size, step in zip(shape, self._steps, strict=True))
-
-
-def valid_sizes(op: OpFile, rank: int, make: Callable[[Shape], Case]) -> tuple[Shape, Shape]:
-    """Small sizes that the op takes, and what each axis must be a multiple of."""
-    errors: list[ValueError] = []
-
-    def takes(small: Shape, steps: Sequence[int]) -> bool:
-        try:
-            make(tuple(size * step for size, step in zip(small, steps, strict=True)))
-        except ValueError as error:
-            errors.append(error)
-            return False
-        return True
-
-    # Equal sizes would hide axes that an op file has mixed up, unless it asks for them.
-    equal = [(*[3] * (rank - 1), 37), (3,) * rank] if op.require else []
-    around = tuple(op.suites.around.get(axis, 0) for axis in op.axes if len(op.axes) == rank)
-    is_given = bool(around) and all(around)
-    for small in [around] if is_given else [(*_SMALL_SIZES[: rank - 1], 37), *equal]:
-        for step in _STEPS:
-            if takes(small, steps := [step] * rank):
-                for axis in range(rank):
-                    steps[axis] = next(
-                        s for s in _STEPS if takes(small, [*steps[:axis], s, *steps[axis + 1 :]])
-                    )
-                nearer = tuple(-(-size // step) for size, step in zip(small, steps, strict=True))
-                return nearer if is_given and takes(nearer, steps) else small, tuple(steps)
-    raise errors[0]
+        sizes, rank = self._sizes, len(self._sizes.base)
+        if rank == 1:
+            return (sizes.stretched(0, size * (rows or 1)),)
+        axis %= rank
+        across = 0 if axis else rank - 1
+        shape = resized(sizes.base, axis, sizes.stretched(axis, size))
+        if rows is None and self._op.suites.around:
+            return shape
+        between = math.prod(shape) // (shape[axis] * shape[across])
+        if size * between * (rows or 7) > _ELEMENTS * sizes.room and between > 1:
+            shape = resized(sizes.steps, axis, shape[axis])
+            between = math.prod(shape) // (shape[axis] * shape[across])
+        usual = _ROW_COUNTS[size % len(_ROW_COUNTS)]
+        enough = min(usual, max(_ELEMENTS // (size * between), 7 if between < 7 else 1))
+        return resized(shape, across, sizes.stretched(across, rows or enough))
 
 
 def _named(pattern: Pattern) -> Fields:

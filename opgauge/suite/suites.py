@@ -4,7 +4,6 @@ import itertools
 import json
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from opgauge.base.validation import explain
 from opgauge.ops import OPS, op_of, parse_case
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields, OpFile, read_op
+from opgauge.suite.conditions import Spent
 from opgauge.suite.op_cases import Drafts, OpCases, cover
 
 DESCRIPTIONS = {
@@ -71,26 +71,47 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
         return parse_case(named | fields | {"shape": shape} | settings)
 
     cases: list[Case] = []
+    refusals: list[ValidationError] = []
     try:
         if op.reference and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
-            for draft in _derived(name, op, OpCases(op, lambda shape: make(shape, {})), builtin):
-                with suppress(ValidationError):
-                    case = make(*draft)
-                    is_small = sum(x.size for x in case.tensor_specs().values()) <= _MOST_ELEMENTS
-                    cases += [case] if is_small else []
+            cases += _derived(name, op, OpCases(op, make, settings), builtin)
         listed = _listed(getattr(op.suites, name), name == "conformance")
         if len(entries := list(itertools.islice(listed, _MOST_LISTED + 1))) > _MOST_LISTED:
             raise BadInput(f"may list {_MOST_LISTED} cases", f"suites.{name}")
+        withheld = set() if builtin else _only_for_builtins(op)
         for shape, fields in entries:
             parse_case(named | fields | {"shape": shape})
-            with suppress(ValidationError):
-                cases.append(make(shape, fields))
+            try:
+                cases.append(make(shape, {k: v for k, v in fields.items() if k not in withheld}))
+            except ValidationError as error:
+                refusals.append(error)
+        if refusals and not cases:
+            raise refusals[0]
     except ValidationError as error:
         raise explain(error.errors(), Case, {})[0] from None
+    except Spent:
+        raise BadInput(f"{op.name}'s rules are too intricate to find sizes for", "suite") from None
     return list({case.key(): case for case in cases}.values())
 
 
-def _derived(name: str, op: OpFile, cases: OpCases, builtin: bool) -> Drafts:
+def _only_for_builtins(op: OpFile) -> set[str]:
+    """The fields that a user's kernel meets only when `set` names them."""
+    return set().union(*op.suites.builtin_forms).difference(*op.suites.forms)
+
+
+def _derived(name: str, op: OpFile, maker: OpCases, builtin: bool) -> list[Case]:
+    made = filter(None, itertools.starmap(maker.case, _drafts(name, op, maker, builtin)))
+    cases = [c for c in made if sum(x.size for x in c.tensor_specs().values()) <= _MOST_ELEMENTS]
+    if not (cases or getattr(op.suites, name)):
+        raise BadInput(
+            f"{op.name} takes none of the sizes that {name} tries, or only with tensors of over "
+            f"{_MOST_ELEMENTS:,} elements; list shapes under suites.{name} in its file",
+            "suite",
+        )
+    return cases
+
+
+def _drafts(name: str, op: OpFile, cases: OpCases, builtin: bool) -> Drafts:
     if name == "smoke":
         return cases.smoke()
     defaults = {name: field.default for name, field in op.fields.items()}

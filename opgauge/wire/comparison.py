@@ -93,6 +93,12 @@ class Missing(Answer):
     device_absent: bool
     """The new job selects this device, which took no part, and `cases` are those that it would have
     run there. Otherwise the job did not ask for the cases."""
+    declined: bool = False
+    """The cases passed in the baseline, and are not in the job since its kernel declines them."""
+
+    @property
+    def loses_coverage(self) -> bool:
+        return self.device_absent or self.declined
 
 
 class DriverChange(Answer):

@@ -11,8 +11,11 @@ from opgauge.base.models import Answer, AnyLetterCase, Request
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
+from opgauge.suite.exploring import draw
+from opgauge.suite.kernel_cases import FOLLOWING, Followed, follow, watched_copies
 from opgauge.wire import job_cases
-from opgauge.wire.device import DeviceSelector
+from opgauge.wire.coverage import Declined
+from opgauge.wire.device import Device, DeviceSelector
 from opgauge.wire.job_cases import SuitePart
 from opgauge.wire.timing import CacheMode, TuneLevel
 from opgauge.wire.verdict import Verdict
@@ -52,7 +55,9 @@ class JobSpec(RunOptions):
     """Fields for the suite's cases, and defaults for other cases. A list means each value."""
     cases: list[AnyCase] = Field(default_factory=list, max_length=limits.CASES_PER_JOB)
     suite: SuiteName | None = None
-    """With a kernel, the suite's cases for that op."""
+    """With a kernel, the suite's cases for that op. `smoke` and `conformance` follow the kernel."""
+    explore_s: float | None = Field(default=None, gt=0, le=86_400)
+    """Also run random cases from all that the kernel takes, for about this long on each device."""
     only: SuitePart = SuitePart()
     devices: DeviceSelector = DeviceSelector()
     """Of those that match, one of each distinct model, back end and driver runs the job."""
@@ -71,8 +76,8 @@ class JobSpec(RunOptions):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        if not self.cases and self.suite is None:
-            raise ValueError("a job needs cases, a suite, or both")
+        if not (self.cases or self.suite or self.explore_s):
+            raise ValueError("a job needs cases, a suite, or explore_s")
         job_cases.require_one_op(
             dict(zip(("kernel", "against"), self.manifests, strict=False)), self.cases
         )
@@ -88,7 +93,8 @@ class JobSpec(RunOptions):
     @model_validator(mode="after")
     def _has_a_kernel_for_each_case(self) -> Self:
         if self.kernel is None or self.against == "builtin":
-            suite = self.suite_cases()[:1] if self.only.op_file or self.kernel else []
+            name = self.suite or (None if self.cases else "smoke")
+            suite = self._suite(name)[:1] if self.only.op_file or self.kernel else []
             for index, case in enumerate([*self.cases, *suite]):
                 try:
                     case.check_own_kernel()
@@ -97,16 +103,38 @@ class JobSpec(RunOptions):
         return self
 
     def suite_cases(self) -> list[Case]:
-        if self.suite is None:
-            return []
+        """The suite's cases for any kernel of the op."""
+        return self._suite(self.suite)
+
+    def followed_suite(self, device: Device) -> Followed:
+        """The suite's cases for this job's kernel on one device."""
+        if self.kernel is None or self.suite not in FOLLOWING:
+            cases = [case for case in self.suite_cases() if case.runs_on(device.backend)]
+            if self.suite == "conformance":
+                cases += watched_copies(
+                    (x for x in cases if x.definition.reference), in_each_type=False
+                )
+            return Followed(cases)
+        cases, forms = self.suite_cases(), self._suite("conformance")
+        return follow(self.suite, self.kernel, device, cases, forms, self._settings)
+
+    def drawn_cases(self, device: Device, numbers: range) -> list[Case]:
+        """In the forms of the job's own cases, or with a suite or no cases, in all of them."""
+        like = self.cases if self.cases and not self.suite else self._suite("conformance")
+        like = [x for x in like if x.runs_on(device.backend) and not (x.inputs or x.expected)]
+        return list(draw(numbers, like, self.kernel, device, self._settings)) if like else []
+
+    def _suite(self, name: str | None) -> list[Case]:
         kernel = next(iter(self.manifests), None)
-        settings = job_cases.settings_of(self.kernel, self.set)
-        return job_cases.of_suite(self.suite, self.only, kernel, settings)
+        return job_cases.of_suite(name, self.only, kernel, self._settings) if name else []
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return job_cases.settings_of(self.kernel, self.set)
 
     def as_sent(self) -> dict[str, Any]:
         """Defaults stay out, so that a service which is older than this client takes the job."""
-        settings = job_cases.settings_of(self.kernel, self.set)
-        cases = [job_cases.as_sent(case, settings) for case in self.cases]
+        cases = [job_cases.as_sent(case, self._settings) for case in self.cases]
         fields = self.model_dump(mode="json", exclude_defaults=True, exclude={"cases"})
         return fields | {"cases": cases}
 
@@ -125,10 +153,13 @@ class Job(Answer):
     passed: bool
     """Done, with at least one `pass`, nothing but `pass` and `unsupported`, none unsanitized."""
     total: int
-    """How many results the job has when it is done."""
+    """How many results the job has when it is done. It grows while the job explores."""
     counts: dict[Verdict, int] = Field(default_factory=dict)
     unsanitized: int = 0
     """How many results lack the sanitizer's check that was asked for: the tool is missing."""
+    declined: list[Declined] = Field(default_factory=list)
+    explored: int = 0
+    """How many of the results are of random cases."""
     labels: dict[str, str] = Field(default_factory=dict)
     created_at: datetime
     finished_at: datetime | None = None

@@ -15,6 +15,9 @@ from opgauge.ops.op_file import Fields, OpFile
 from opgauge.suite import suites
 from opgauge.tensor.dtypes import FloatType
 
+FIRST_DRAWS = 8
+"""How many random cases a job that explores begins with."""
+
 
 class SuitePart(Request):
     """Narrows a job's suite."""

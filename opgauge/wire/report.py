@@ -6,6 +6,7 @@ from pydantic import Field
 
 from opgauge.base.models import Answer
 from opgauge.wire.comparison import ChangeKind, DriverChange, Effect, Missing
+from opgauge.wire.coverage import Covered, coverage_of
 from opgauge.wire.device import DeviceSelector
 from opgauge.wire.job import Job
 from opgauge.wire.result import Result
@@ -65,6 +66,7 @@ class Report(Job):
     """The job's page in the dashboard."""
     gate: Gate
     results: list[JudgedResult]
+    coverage: list[Covered] = Field(default_factory=lambda own: coverage_of(own.get("results", ())))
 
 
 class Ruling(Answer):

@@ -38,11 +38,17 @@ class Rival(Answer):
 
 
 class NotSanitized(Answer):
-    """Why a case ran without the sanitizer that its job asked for."""
+    """Why a case ran without the sanitizer that it or its job asked for."""
 
     reason: str
     tool_missing: bool
     """The worker has no sanitizer for this device. Otherwise the tool could not take this case."""
+    required: bool = True
+    """The job has `sanitize`. Otherwise only the case has, and a missing tool is no obstacle."""
+
+    @property
+    def is_an_obstacle(self) -> bool:
+        return self.tool_missing and self.required
 
 
 class Outcome(Answer):
@@ -72,6 +78,8 @@ class Outcome(Answer):
     notes: list[str] = Field(default_factory=list)
     log: str | None = None
     """What the compiler, or a driver as it died, had to say."""
+    sanitizer: str | None = None
+    """The tool that watched a run."""
     sanitizer_log: str | None = None
     not_sanitized: NotSanitized | None = None
     seconds: float = 0.0

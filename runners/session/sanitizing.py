@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
@@ -12,8 +13,13 @@ from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
 from opgauge.wire.result import NotSanitized
+from opgauge.wire.verdict import Problem
 
-_PATIENCE_SECONDS = 300.0
+_PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
+# How far past a tool's usual size a case may be, where the kernel takes none that is smaller.
+_LEEWAY = 16
+
+PlanFor = Callable[[AnyCase], Plan | None]
 
 
 @dataclass(frozen=True)
@@ -21,11 +27,13 @@ class Sanitized:
     evidence: Evidence = field(default_factory=Evidence)
     log: str = ""
     not_sanitized: NotSanitized | None = None
+    tool: str | None = None
+    """The one that watched a run."""
 
     def __add__(self, later: "Sanitized") -> "Sanitized":
         log = "\n".join(filter(None, (self.log, later.log)))
         gap = self.not_sanitized or later.not_sanitized
-        return Sanitized(self.evidence + later.evidence, log, gap)
+        return Sanitized(self.evidence + later.evidence, log, gap, self.tool or later.tool)
 
 
 class Sanitizing:
@@ -40,13 +48,26 @@ class Sanitizing:
             self.executors.append(executor)
 
     def watch(
-        self, case: AnyCase, plan_for: Callable[[AnyCase], Plan | None], read_blob: ReadBlob
+        self, case: AnyCase, plan_for: PlanFor, read_blob: ReadBlob, required: bool
+    ) -> Sanitized:
+        """Unless the job has `required` it, a tool gets little time, and only its findings on
+        memory and barriers count."""
+        found = self._watch(case, plan_for, read_blob, required)
+        if found.not_sanitized is None:
+            return found
+        gap = found.not_sanitized.model_copy(update={"required": required})
+        return replace(found, not_sanitized=gap)
+
+    def _watch(
+        self, case: AnyCase, plan_for: PlanFor, read_blob: ReadBlob, required: bool
     ) -> Sanitized:
         if (tool := self._tool) is None:
             return _skipped(f"there is no sanitizer for {self._runtime}", tool_missing=True)
         if not tool.is_installed():
             return _skipped(f"{tool.name} is missing; {tool.remedy}", tool_missing=True)
         small = _cut_down(case, tool.most_elements)
+        if (small is None or plan_for(small) is None) and _fits(case, _LEEWAY * tool.most_elements):
+            small = case
         if small is None or (plan := plan_for(small)) is None:
             return _skipped(f"the case is too large for {tool.name}", tool_missing=False)
         found = Sanitized()
@@ -54,9 +75,10 @@ class Sanitizing:
             found = Sanitized(noted(f"{tool.name} ran it at {'x'.join(map(str, small.shape))}"))
         for executor in self.executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
-            loaded = LoadedCase(executor, small, read_blob, _PATIENCE_SECONDS, guard=0)
+            patience = _PATIENCE_SECONDS if required else _SHORT_PATIENCE_SECONDS
+            loaded = LoadedCase(executor, small, read_blob, patience, guard=0)
             try:
-                found += _watch(tool, loaded, plan)
+                found += _watch(tool, loaded, plan, required)
             except DeviceLost as error:
                 found += _skipped(f"under {tool.name}, {error}", tool_missing=True)
         return found
@@ -66,19 +88,21 @@ class Sanitizing:
             executor.close()
 
 
-def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Sanitized:
+def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, required: bool) -> Sanitized:
     for flags in tool.flags:
         run = _run(tool, loaded, _with_flags(plan, flags))
-        problems = tool.read(run.log)
+        problems = [each for each in tool.read(run.log) if required or _is_certain(each)]
         # With robust buffer access, a shader may reach past a buffer by design.
         if any(step.program.robust for step in plan.steps):
             problems = [each for each in problems if each.kind != "out_of_bounds"]
         if problems:
             # Tools fall silent after some reports, and the next case must have its own.
             loaded.executor.close()
-            return Sanitized(Evidence(problems=tuple(problems)), run.log)
+            return Sanitized(Evidence(problems=tuple(problems)), run.log, tool=tool.name)
         if run.passes:
-            return Sanitized()
+            return Sanitized(tool=tool.name)
+        if run.verdict == "timeout":
+            break
     return Sanitized(log=run.log) + _skipped(f"under {tool.name}, {run.reason}", tool_missing=False)
 
 
@@ -91,12 +115,17 @@ def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Evidence:
         return evidence_of(fault, loaded.executor)
 
 
+def _is_certain(problem: Problem) -> bool:
+    return problem.kind != "sanitizer" or "divergence" in problem.message
+
+
+def _fits(case: AnyCase, most_elements: int) -> bool:
+    return max(spec.size for spec in case.tensor_specs().values()) <= most_elements
+
+
 def _cut_down(case: AnyCase, most_elements: int) -> AnyCase | None:
     """Leading dimensions go first: a kernel's path mostly follows the last."""
-
-    def fits(other: AnyCase) -> bool:
-        return max(spec.size for spec in other.tensor_specs().values()) <= most_elements
-
+    fits = partial(_fits, most_elements=most_elements)
     for axis in range(len(case.shape)):
         if fits(case):
             break

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from opgauge.check import fault_signature, reproduce_command, shrink
 from opgauge.kernel.manifest import Manifest
@@ -22,6 +22,8 @@ from opgauge.runners.session.sanitizers import read_validation
 from opgauge.runners.session.sanitizing import Sanitized
 from opgauge.runners.timing.timer import Timer
 from opgauge.runners.tuning.ceiling import Ceilings
+from opgauge.suite import shrinking
+from opgauge.suite.domain import Domain
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import StoredWinner, Task, TaskCase
@@ -45,9 +47,11 @@ class TaskRun:
             chunk = cases[start : start + _COMPILED_TOGETHER]
             planned = [self._plan(item, self._options.kernel) for item in chunk]
             plans = [each.preferred[1] for each in planned if isinstance(each, Planned)]
+            started = time.monotonic()
             compile_ahead(self._executor, plans)
+            compiling_s = (time.monotonic() - started) / len(chunk)
             for item, kernel in zip(chunk, planned, strict=True):
-                yield item.index, self._outcome(item, kernel)
+                yield item.index, self._outcome(item, kernel, time.monotonic() - compiling_s)
 
     @cached_property
     def _timer(self) -> Timer:
@@ -58,8 +62,8 @@ class TaskRun:
     def _ceilings(self) -> Ceilings:
         return Ceilings(self._timer)
 
-    def _outcome(self, item: TaskCase, planned: Planned | KernelResult) -> Outcome:
-        started, case = time.monotonic(), item.case
+    def _outcome(self, item: TaskCase, planned: Planned | KernelResult, started: float) -> Outcome:
+        case = item.case
         results = self._run(item, planned)
         is_news = self._rule_out_the_host(results)
         # A compiler's failure may have passed. A crash gets no second try, which it might pass.
@@ -83,6 +87,7 @@ class TaskRun:
         return outcome_of(
             replace(own, evidence=evidence),
             rival,
+            sanitizer=sanitized.tool,
             sanitizer_log=sanitized.log or None,
             not_sanitized=sanitized.not_sanitized,
             fault=fault,
@@ -164,7 +169,7 @@ class TaskRun:
 
     def _sanitize(self, case: AnyCase, own: KernelResult) -> Sanitized:
         ran = own.evidence.verdict in ("pass", "fail", "crash") and not own.evidence.is_past_grid
-        if not (self._options.sanitize and ran and own.kernel and own.choice):
+        if not ((self._options.sanitize or case.sanitize) and ran and own.kernel and own.choice):
             return Sanitized()
         winners = [StoredWinner(kernel=own.kernel, **own.choice.model_dump())]
 
@@ -174,7 +179,9 @@ class TaskRun:
             planned = self._plan(item, self._options.kernel)
             return planned.preferred[1] if isinstance(planned, Planned) else None
 
-        return self._session.sanitizing.watch(case, plan_for, self._read_blob)
+        return self._session.sanitizing.watch(
+            case, plan_for, self._read_blob, self._options.sanitize
+        )
 
     def _validation(self, evidence: Evidence) -> Evidence:
         """Where every case runs under the validation layer, its messages are in the log."""
@@ -200,5 +207,6 @@ class TaskRun:
 
         with suppress(*FAULTS):
             self._executor.release_workspaces()
-        smallest = shrink(case, still_fails)
+        domain = Domain(case.definition, self._options.kernel, self._session.device)
+        smallest = shrink(case, still_fails, partial(shrinking.smaller, domain))
         return None if smallest == case else smallest

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
 from opgauge.ops import AnyCase
+from opgauge.suite.kernel_cases import Followed
 from opgauge.wire.api import DeviceStatus
+from opgauge.wire.coverage import Declined
 from opgauge.wire.device import DeviceSelector
 from opgauge.wire.job import JobSpec
+from opgauge.wire.job_cases import FIRST_DRAWS
 
 # Rough costs. They need only keep a slice short, so that an urgent job soon gets its turn, and a
 # lost worker costs little. Where they are far off, the worker gives a task back before the
@@ -20,6 +23,7 @@ _BENCH_SECONDS = 2
 _TUNE_SECONDS = {"none": 0, "fast": 10, "normal": 30, "wide": 120, "heavy": 600}
 _SANITIZER_SLOWDOWN = 10
 _DEVICES_NAMED = 12
+_REASON_CHARS = 500
 
 
 @dataclass(frozen=True)
@@ -38,40 +42,74 @@ class JobPlan:
     cases: list[AnyCase]
     """The job's own, then the suite's."""
     shares: list[Share]
+    declined: list[Declined]
+    first_drawn: int
+    """The index from which the cases are random ones."""
 
 
 def plan(spec: JobSpec, devices: Sequence[DeviceStatus]) -> JobPlan:
-    cases = [*spec.cases, *_suite_cases(spec)]
+    of_op = spec.suite_cases()
+    if spec.suite and not of_op and not spec.cases:
+        raise BadInput(f"{spec.suite} has no cases of that op and type", "suite")
     picked = _pick(spec, devices)
-    if len(cases) * len(picked) > limits.RESULTS_PER_JOB:
-        raise BadInput(
-            f"{len(cases)} cases on {len(picked)} devices; the limit is "
-            f"{limits.RESULTS_PER_JOB} results a job",
-            "devices",
-        )
-    backends = {device.backend for device in picked}
-    for index, case in enumerate(cases):
-        if not any(map(case.runs_on, backends)):
+    _require_few_results(len(spec.cases) + len(of_op), picked)
+    for index, case in enumerate([*spec.cases, *of_op]):
+        if not any(case.runs_on(device.backend) for device in picked):
             raise NothingToRun(
                 f"cases.{index}: its program is for a back end that none of the chosen devices "
                 f"has. {_inventory(devices)}"
             )
+    suites = [spec.followed_suite(device) for device in picked]
+    cases = list(spec.cases)
+    indexes = [[i for i, case in enumerate(cases) if case.runs_on(d.backend)] for d in picked]
+    # Where the kernel takes nothing, one result says why.
+    _share_out([suite.cases or of_op[: bool(suite.declined)] for suite in suites], cases, indexes)
+    first_drawn = len(cases)
+    if spec.explore_s:
+        _share_out([spec.drawn_cases(d, range(FIRST_DRAWS)) for d in picked], cases, indexes)
+    if not cases:
+        raise NothingToRun("there is nothing to explore: no case was found that the kernel takes")
+    _require_few_results(len(cases), picked)
     costs = [_seconds(case, spec) for case in cases]
-    slices = {
-        backend: list(
-            _slices({i: costs[i] for i, case in enumerate(cases) if case.runs_on(backend)})
+    shares = [
+        Share(device, list(_slices({i: costs[i] for i in own})))
+        for device, own in zip(picked, indexes, strict=True)
+        if own
+    ]
+    declined = [_declined(*pair) for pair in zip(picked, suites, strict=True)]
+    return JobPlan(spec, cases, shares, list(filter(None, declined)), first_drawn)
+
+
+def _share_out(wanted: list[list[AnyCase]], cases: list[AnyCase], indexes: list[list[int]]) -> None:
+    """Appends each device's cases. One that several devices have gets one index."""
+    places: dict[str, int] = {}
+    for some, own in zip(wanted, indexes, strict=True):
+        for key, case in {case.key(): case for case in some}.items():
+            if places.setdefault(key, len(cases)) == len(cases):
+                cases.append(case)
+            own.append(places[key])
+
+
+def _declined(device: DeviceStatus, suite: Followed) -> Declined | None:
+    if not (suite.declined or suite.unmet_variants or suite.is_cut_short):
+        return None
+    return Declined(
+        device=device.name,
+        backend=device.backend,
+        count=suite.declined.total(),
+        reason=next((reason[:_REASON_CHARS] for reason, _ in suite.declined.most_common(1)), None),
+        unmet_variants=suite.unmet_variants,
+        is_cut_short=suite.is_cut_short,
+    )
+
+
+def _require_few_results(count: int, picked: Sequence[DeviceStatus]) -> None:
+    if count * len(picked) > limits.RESULTS_PER_JOB:
+        raise BadInput(
+            f"{count} cases on {len(picked)} devices; the limit is "
+            f"{limits.RESULTS_PER_JOB} results a job",
+            "devices",
         )
-        for backend in backends
-    }
-    shares = [Share(device, slices[device.backend]) for device in picked if slices[device.backend]]
-    return JobPlan(spec, cases, shares)
-
-
-def _suite_cases(spec: JobSpec) -> list[AnyCase]:
-    cases = spec.suite_cases()
-    if not cases and not spec.cases:
-        raise BadInput(f"{spec.suite} has no cases of that op and type", "suite")
-    return cases
 
 
 def _pick(spec: JobSpec, devices: Sequence[DeviceStatus]) -> list[DeviceStatus]:
@@ -118,7 +156,7 @@ def _line(device: DeviceStatus) -> str:
 def _seconds(case: AnyCase, spec: JobSpec) -> float:
     nbytes = sum(tensor.nbytes for tensor in case.tensor_specs().values())
     seconds = _CASE_SECONDS + nbytes / _BYTES_PER_SECOND
-    if spec.sanitize:
+    if spec.sanitize or case.sanitize:
         seconds *= _SANITIZER_SLOWDOWN
     if spec.bench or spec.against is not None:
         seconds += _BENCH_SECONDS

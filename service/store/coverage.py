@@ -10,11 +10,14 @@ from opgauge.ops import AnyCase
 from opgauge.service.store import cases, decisions, devices, facets, specs
 from opgauge.service.store.tables import facets as facet_table
 from opgauge.service.store.tables import jobs, results
+from opgauge.suite.kernel_cases import FOLLOWING, declined_among
+from opgauge.tensor.dtypes import FLOAT_TYPES
 from opgauge.wire.comparison import Missing
 from opgauge.wire.device import Device
 
 _JOBS_SEARCHED = 50
 
+_Row = Row[*tuple[Any, ...]]
 _Covered = tuple[Device, str | None, AnyCase]
 """With the kernel's name."""
 
@@ -22,14 +25,15 @@ _Covered = tuple[Device, str | None, AnyCase]
 class Coverage:
     def __init__(self, connection: Connection, job: int) -> None:
         self._connection = connection
-        self._job = job
         self._own = self._rows(job)
         self._series = {row.series for row in self._own}
         self._models = {row.model for row in self._own}
+        self._spec = specs.load(connection, job)
         self._selector = specs.selector(connection, job)
 
     def against_job(self, base: int) -> list[Missing]:
-        return self._missing(self._not_shared(self._rows(base), lost_too=False))
+        rows, declined = self._without_declined(self._rows(base), [])
+        return [*declined, *self._missing(self._not_shared(rows, lost_too=False))]
 
     def against_latest(self, baseline: Subquery, *, joins: bool) -> list[Missing]:
         """Against the latest job of this kernel on any device that this job selects. Of several
@@ -39,24 +43,64 @@ class Coverage:
             if found and place != found[0][0]:
                 break
             rows = self._rows(base)
-            covered = self._not_shared(rows, lost_too=joins)
-            missing = self._missing([*covered, *(self._inherited(base) if joins else [])])
+            others, missing = self._without_declined(rows, self._gaps_of(base) if joins else [])
+            covered = self._not_shared(others, lost_too=joins)
+            missing += self._missing([*covered, *(self._inherited(base) if joins else [])])
             if any(row.series in self._series for row in rows):
                 return missing
-            absent = [gap for gap in missing if gap.device_absent]
+            absent = [gap for gap in missing if gap.loses_coverage]
             if absent or any(row.model in self._models for row in rows):
                 found.append((place, absent))
         return found[0][1] if found else []
 
+    def _without_declined(
+        self, rows: Sequence[_Row], inherited: Sequence[Missing]
+    ) -> tuple[list[_Row], list[Missing]]:
+        """A suite that follows its kernel has no case that the kernel declines. So the cases that
+        the baseline passed are put to the kernel here, with those that the gate missed in it."""
+        spec, gaps, declined = self._spec, [], set()
+        if spec.kernel is None or spec.suite not in FOLLOWING:
+            return list(rows), []
+        passed = [
+            row
+            for row in rows
+            if (row.kernel_name, row.op, row.verdict) == (spec.kernel.name, spec.kernel.op, "pass")
+            if row.series not in self._series
+        ]
+        by_key = cases.load(self._connection, (row.case_key for row in passed))
+        descriptions = {row.model: row.description for row in self._own}
+        for model, key in descriptions.items():
+            device = devices.load(self._connection, [key])[key]
+            own = {row.case_key: by_key[row.case_key] for row in passed if row.model == model}
+            for gap in inherited:
+                if gap.declined and devices.model_of(gap.device) == model:
+                    own |= {case.key(): case for case in gap.cases}
+            asked = (x for x in own.values() if x.dtype in (spec.only.dtype or FLOAT_TYPES))
+            if lost := [case for case, _ in declined_among(asked, spec.kernel, device)]:
+                declined |= {(model, case.key()) for case in lost}
+                gaps.append(
+                    Missing(
+                        device=device,
+                        kernel_name=spec.kernel.name,
+                        cases=lost,
+                        device_absent=False,
+                        declined=True,
+                    )
+                )
+        return [row for row in rows if (row.model, row.case_key) not in declined], gaps
+
     def _inherited(self, base: int) -> list[_Covered]:
         """What the gate missed in that job, so that main's second try is no greener."""
-        decision = decisions.load(self._connection, [base]).get(base)
         return [
             (gap.device, gap.kernel_name, case)
-            for gap in (decision.gate.missing if decision else [])
+            for gap in self._gaps_of(base)
             if devices.model_of(gap.device) not in self._models
             for case in gap.cases
         ]
+
+    def _gaps_of(self, job: int) -> list[Missing]:
+        decision = decisions.load(self._connection, [job]).get(job)
+        return decision.gate.missing if decision else []
 
     def _candidates(self, baseline: Subquery) -> Executable:
         query = (
@@ -67,19 +111,17 @@ class Coverage:
             .order_by(baseline.c.place.desc(), baseline.c.job.desc())
             .limit(_JOBS_SEARCHED)
         )
-        if kernel := specs.options(self._connection, self._job).kernel:
+        if kernel := self._spec.kernel:
             return query.where(facets.has(jobs.c.number, "kernel", [kernel.name]))
         with_a_kernel = select(facet_table.c.job).where(facet_table.c.name == "kernel")
         return query.where(jobs.c.number.not_in(with_a_kernel))
 
-    def _rows(self, job: int) -> Sequence[Row[*tuple[Any, ...]]]:
+    def _rows(self, job: int) -> Sequence[_Row]:
         columns = results.c["series", "kernel_name", "case_key", "op", "description", "model"]
         query = select(*columns, results.c.verdict).where(results.c.job == job)
         return self._connection.execute(query.order_by(results.c.slot)).all()
 
-    def _not_shared(
-        self, rows: Iterable[Row[*tuple[Any, ...]]], *, lost_too: bool
-    ) -> list[_Covered]:
+    def _not_shared(self, rows: Iterable[_Row], *, lost_too: bool) -> list[_Covered]:
         ignored = {"unsupported"} if lost_too else {"unsupported", "lost"}
         others = {
             row.series: row

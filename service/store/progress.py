@@ -12,6 +12,7 @@ from opgauge.service import metrics
 from opgauge.service.store import facets, results, waiting
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
+from opgauge.service.store.exploring import Exploration
 from opgauge.service.store.jobs import get
 from opgauge.service.store.results import Slot
 from opgauge.service.store.tables import jobs, tasks
@@ -30,6 +31,8 @@ class Progress:
         self.connection = connection
         self.job = job
         self.counts: Counter[str] = Counter(job.counts)
+        self.total: int = job.total
+        self.exploration = Exploration(**job.exploration) if job.exploration else None
         self.ended_as: str | None = None
 
     def record(self, task: Row[Any], found: Mapping[int, Outcome]) -> None:
@@ -48,9 +51,16 @@ class Progress:
         facets.add(self.connection, self.job.number, (("verdict", name) for name in unseen))
         self.counts.update(verdicts)
         skipped = filter(None, (outcome.not_sanitized for outcome in new.values()))
-        if unsanitized := sum(why.tool_missing for why in skipped):
+        if unsanitized := sum(why.is_an_obstacle for why in skipped):
             self.change_job(unsanitized=self.job.unsanitized + unsanitized)
-        if self.counts.total() == self.job.total:
+        if exploration := self.exploration:
+            exploration.note(task.pool, new)
+            self.total += 0 if remaining else exploration.go_on(self.connection, task)
+            explored = sum(effort.results for effort in exploration.efforts.values())
+            self.change_job(
+                total=self.total, explored=explored, exploration=exploration.model_dump()
+            )
+        if self.counts.total() == self.total:
             self.end("done")
         else:
             self.change_job(counts=self.counts)

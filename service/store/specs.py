@@ -31,12 +31,17 @@ def save(connection: Connection, job: int, spec: JobSpec, case_keys: Sequence[st
 
 def get(db: Database, job_id: str) -> JobSpec:
     with db.read() as connection:
-        row = connection.execute(select(specs).join(jobs).where(jobs.c.id == job_id)).first()
-        if row is None:
+        number = connection.scalar(select(jobs.c.number).where(jobs.c.id == job_id))
+        if number is None:
             raise NotFound("job", job_id)
-        by_key = cases.load(connection, row.cases)
-        given = {"cases": [by_key[key] for key in row.cases]}
-        return JobSpec.model_validate(_with_kernels(connection, row.settings) | given)
+        return load(connection, number)
+
+
+def load(connection: Connection, job: int) -> JobSpec:
+    row = connection.execute(select(specs).where(specs.c.job == job)).one()
+    by_key = cases.load(connection, row.cases)
+    given = {"cases": [by_key[key] for key in row.cases]}
+    return JobSpec.model_validate(_with_kernels(connection, row.settings) | given)
 
 
 def options(connection: Connection, job: int) -> RunOptions:

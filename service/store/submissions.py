@@ -16,6 +16,7 @@ from opgauge.service.errors import Conflict, TooManyJobs
 from opgauge.service.store import baselines, blobs, cases, devices, facets, pools, specs
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, upsert
+from opgauge.service.store.exploring import Exploration
 from opgauge.service.store.jobs import as_job, row_of
 from opgauge.service.store.results import Slot
 from opgauge.service.store.tables import jobs, tasks
@@ -83,6 +84,8 @@ def _job_row(plan: JobPlan, origin: Origin) -> dict[str, Any]:
         "status": "queued",
         "total": sum(len(indexes) for share in plan.shares for indexes in share.slices),
         "counts": {},
+        "declined": [each.model_dump() for each in plan.declined],
+        "exploration": _exploration(plan),
         "labels": plan.spec.labels,
         "submitter": origin.submitter,
         "process": origin.process,
@@ -91,6 +94,17 @@ def _job_row(plan: JobPlan, origin: Origin) -> dict[str, Any]:
         "created_at": moment,
         "deadline": moment + timedelta(seconds=plan.spec.deadline_s),
     }
+
+
+def _exploration(plan: JobPlan) -> dict[str, Any] | None:
+    if plan.spec.explore_s is None:
+        return None
+    return Exploration(
+        seconds=plan.spec.explore_s,
+        first_index=plan.first_drawn,
+        next_index=len(plan.cases),
+        pool_count=len(plan.shares),
+    ).model_dump()
 
 
 def _add_tasks(connection: Connection, job: int, plan: JobPlan, keys: list[str]) -> None:

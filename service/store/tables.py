@@ -134,6 +134,9 @@ jobs = Table(
     Column("finished_at", Moment),
     # How many results lack the sanitizer's run that the job asked for.
     Column("unsanitized", Integer, nullable=False, server_default="0"),
+    Column("declined", Document, nullable=False, server_default="[]"),
+    Column("explored", Integer, nullable=False, server_default="0"),
+    Column("exploration", Document),
     Index("ix_jobs_id", "id", unique=True),
     Index("ix_jobs_idempotency", "submitter", "idempotency_key", unique=True),
     Index("ix_jobs_status", "status", "number"),

@@ -102,7 +102,7 @@ def launching(**changes):
         ({"cases": [CASE | {"inputs": {"x": {"blob": "0" * 64}}}]}, "cases.0", "upload it first"),
         ({"cases": [CASE | {"shape": [1 << 20, 1 << 20]}]}, "cases.0.shape", "the limit is"),
         ({"cases": [CASE] * (limits.CASES_PER_JOB + 1)}, "cases", str(limits.CASES_PER_JOB)),
-        ({}, "", "needs cases, a suite, or both"),
+        ({}, "", "needs cases, a suite, or explore_s"),
         ({"suite": "smoky"}, "suite", "smoke"),
         ({"suite": "smoke", "kernel": kernel(source="norm.cl")}, "kernel", "opens no paths"),
         ({"suite": "smoke", "kernel": kernel(when="colls > 1")}, "kernel", "colls"),

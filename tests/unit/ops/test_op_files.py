@@ -216,5 +216,5 @@ def test_a_mistake_is_refused_with_its_file_field_and_cause(changes, words, tmp_
 def test_shapes_that_do_not_fit_are_refused(tmp_path):
     tensors = {"x": {}, "bias": {"shape": ["rows"]}}
     (tmp_path / "mine.op.json").write_text(json.dumps(SOFTMAX | {"tensors": tensors}))
-    with pytest.raises(BadInput, match=r"reference\.y: shapes .* do not broadcast"):
+    with pytest.raises(BadInput, match=r"mine.op.json: reference\.y: shapes .* do not broadcast"):
         make_job({"cases": [{"op": "mine.op.json", "shape": [3, 8]}]}, tmp_path)

@@ -43,7 +43,7 @@ def test_a_correct_kernel_passes_smoke_and_conformance(op):
 @each_op
 def test_a_kernel_of_one_form_and_type_meets_every_kind_of_size(op):
     sizes = defaultdict(list)
-    for case in suites.expand("conformance", op):
+    for case in suites.expand("conformance", op, builtin=False):
         if getattr(case, "layout", "plain") == "plain":
             form = (case.dtype, *(getattr(case, field) for field in FORM_FIELDS[op]))
             sizes[form].append(rows_and_cols(case))

@@ -1,0 +1,263 @@
+"""A manifest's conditions, reduced for one form to what they say about the shape."""
+
+import ast
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from opgauge.base.errors import OpgaugeError
+from opgauge.formula.graph import Shape
+from opgauge.kernel.expressions import Scope, parse
+from opgauge.ops.computation import axes_of
+from opgauge.ops.op_file import OpFile
+
+Names = Mapping[str, Any]
+FIELDS = "the case's fields"
+"""Among the names, since the op's sizes read fields that a tensor of the same name hides."""
+
+_DIVIDING = ("cdiv", "round_up", "round_down", "gcd")
+_DEEPEST_LET = 16
+_WORK = 12_000_000
+
+
+class Spent(Exception):
+    """The work that one search may take is used up."""
+
+
+class Allowance:
+    """Counts work, not time, so that a manifest gets the same cases on any host."""
+
+    def __init__(self, work: int = _WORK) -> None:
+        self._left = work
+
+    def spend(self, work: int) -> None:
+        self._left -= work
+        if self._left < 0:
+            raise Spent
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """An expression in which only the shape is still open."""
+
+    text: str
+    lets: Names
+    fixed: Names
+    fields: Names
+    sizes: tuple[str, ...]
+    """The op's sizes that it reads."""
+    cost: int
+    op: OpFile
+    allowance: Allowance
+    _values: dict[Shape, Any] = field(default_factory=dict)
+
+    def at(self, shape: Shape) -> Any:
+        """None where it cannot be worked out."""
+        if shape not in self._values:
+            self.allowance.spend(self.cost)
+            self._values[shape] = self._evaluate(shape)
+        return self._values[shape]
+
+    def _evaluate(self, shape: Shape) -> Any:
+        try:
+            axes = {**axes_of(self.op, shape or (1,) * len(self.op.axes)), "shape": shape}
+            given = {name: value for name, value in self.fields.items() if value is not None}
+            derived = {name: x for name, x in _derived(self.op).items() if name not in given}
+            of_op = Scope({**given, **axes}, derived)
+            sizes = {name: of_op.evaluate(name, name) for name in self.sizes}
+            return Scope({**self.fixed, **axes, **sizes}, self.lets).evaluate(self.text, "when")
+        except OpgaugeError:
+            return None
+
+
+def _derived(op: OpFile) -> Names:
+    """Its sizes, and the fields whose defaults follow the sizes."""
+    return op.sizes | {name: field.default for name, field in op.fields.items() if field.type}
+
+
+@dataclass(frozen=True, eq=False)
+class Test:
+    """A condition that is not made of others."""
+
+    holds: Term
+    gap: Term
+    """The difference between its sides. Where that changes its sign, a range ends."""
+    divisors: tuple[Term, ...]
+
+
+class Group(NamedTuple):
+    needs_all: bool
+    parts: tuple["Condition", ...]
+
+
+Condition = bool | Test | Group
+
+
+def all_of(parts: Iterable[Condition]) -> Condition:
+    return _grouped(True, parts)
+
+
+def any_of(parts: Iterable[Condition]) -> Condition:
+    return _grouped(False, parts)
+
+
+def _grouped(needs_all: bool, parts: Iterable[Condition]) -> Condition:
+    still_open: dict[Condition, None] = {}
+    for part in parts:
+        if not isinstance(part, bool):
+            still_open[part] = None
+        elif part != needs_all:
+            return part
+    if len(still_open) > 1:
+        return Group(needs_all, tuple(still_open))
+    return next(iter(still_open), needs_all)
+
+
+def misses(condition: Condition, shape: Shape) -> int:
+    """How many tests keep the shape out. A mistake in an expression keeps nothing out, since
+    planning the case will name it."""
+    if isinstance(condition, Group):
+        counts = (misses(part, shape) for part in condition.parts)
+        return sum(counts) if condition.needs_all else min(counts)
+    if isinstance(condition, Test):
+        condition.holds.allowance.spend(1)
+        return int(condition.holds.at(shape) is False)
+    return int(not condition)
+
+
+def tests_in(condition: Condition) -> list[Test]:
+    if isinstance(condition, Group):
+        return list(dict.fromkeys(test for part in condition.parts for test in tests_in(part)))
+    return [condition] if isinstance(condition, Test) else []
+
+
+class Reader:
+    """Reads expressions that see the op's sizes and these `lets`. Equal tests are one object, so
+    that what is found for one form serves every other with the same conditions."""
+
+    def __init__(self, op: OpFile, lets: Names, allowance: Allowance) -> None:
+        self.op, self._lets, self._allowance = op, lets, allowance
+        self._derived = _derived(op)
+        self._reads: dict[str, tuple[list[str], int]] = {}
+        self._terms: dict[tuple[str, str], Term] = {}
+        self._tests: dict[Term, Test] = {}
+
+    def condition(self, given: object, names: Names, wanted: bool = True) -> Condition:
+        """Holds where the expression's truth is `wanted`."""
+        return self._condition(parse(str(given)), names, wanted, _DEEPEST_LET)
+
+    def term(self, text: str, names: Names) -> Term:
+        reads, cost = self.reads(text)
+        sizes = tuple(name for name in reads if name in (*self.op.axes, *self._derived))
+        fixed = {n: names[n] for n in reads if n in names and n not in ("shape", *sizes)}
+        fields = {n: names[FIELDS][n] for n in reads if n in names[FIELDS] and n != "shape"}
+        key = text, repr([fields, *(value for name, value in fixed.items() if name != "device")])
+        self._allowance.spend(len(reads))
+        made = Term(text, self._lets, fixed, fields, sizes, cost, self.op, self._allowance)
+        return self._terms.setdefault(key, made)
+
+    def reads(self, text: str) -> tuple[list[str], int]:
+        """The names that it depends on, however indirectly, and how long all that is."""
+        if text not in self._reads:
+            nodes = list(self._nodes(text, self._derived))
+            names = sorted({node.id for node in nodes if isinstance(node, ast.Name)})
+            self._reads[text] = names, len(nodes) + 16
+        return self._reads[text]
+
+    def follows_the_shape(self, text: str) -> bool:
+        given = {"shape", *self.op.axes} - self.op.sizes.keys()
+        return not given.isdisjoint(self.reads(text)[0])
+
+    def divisors(self, text: str, names: Names) -> tuple[Term, ...]:
+        found = dict.fromkeys(filter(None, map(_divisor, self._nodes(text, {}))))
+        return tuple(self.term(each, names) for each in found)
+
+    def comparisons(self, text: str, names: Names) -> list[Test]:
+        """Those anywhere in the expression: each may choose a path through the kernel."""
+        nodes = [node for node in self._nodes(text, {}) if isinstance(node, ast.Compare)]
+        return [t for node in nodes for t in tests_in(self._condition(node, names, True, 0))]
+
+    def _nodes(self, text: str, more_lets: Names) -> Iterator[ast.AST]:
+        pending, seen = [text], set()
+        while pending:
+            nodes = _walk(pending.pop())
+            self._allowance.spend(len(nodes))
+            for node in nodes:
+                yield node
+                if isinstance(node, ast.Name) and node.id not in seen:
+                    seen.add(node.id)
+                    for meaning in (self._lets.get(node.id), more_lets.get(node.id)):
+                        items = meaning if isinstance(meaning, list) else [meaning]
+                        pending += [item for item in items if isinstance(item, str)]
+
+    def _condition(self, node: ast.expr, names: Names, wanted: bool, depth: int) -> Condition:
+        def read(part: ast.expr, truth: bool = wanted, left: int = depth) -> Condition:
+            return self._condition(part, names, truth, left)
+
+        text = _source(node)
+        truth = self.term(f"not not ({text})" if wanted else f"not ({text})", names)
+        if not self.follows_the_shape(text):
+            return truth.at(()) is not False
+        match node:
+            case ast.BoolOp(op, parts):
+                return _grouped(isinstance(op, ast.And) == wanted, map(read, parts))
+            case ast.UnaryOp(ast.Not(), part):
+                return read(part, not wanted)
+            case ast.IfExp(test, chosen, other):
+                ways = ((True, chosen), (False, other))
+                return any_of(all_of([read(test, way), read(part)]) for way, part in ways)
+            case ast.Name(name) if depth and isinstance(meaning := self._lets.get(name), str):
+                return read(parse(meaning), wanted, depth - 1)
+            case ast.Compare(left, ops, rights) if len(ops) > 1:
+                links = zip(itertools.pairwise([left, *rights]), ops, strict=True)
+                return _grouped(wanted, (read(ast.Compare(a, [op], [b])) for (a, b), op in links))
+            case ast.Compare(left, [op], [right]) if not self.follows_the_shape(_source(right)):
+                items = self.term(_source(right), names).at(())
+                if spelt := _spelt_out(_source(left), op, items):
+                    return read(spelt)
+        if truth not in self._tests:
+            sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
+            gap = self.term(" - ".join(f"({_source(x)})" for x in sides) or "None", names)
+            self._tests[truth] = Test(truth, gap, self.divisors(text, names))
+        return self._tests[truth]
+
+
+def _spelt_out(left: str, op: ast.cmpop, items: object) -> ast.expr | None:
+    """A comparison with a list, as comparisons with its items."""
+    if not isinstance(items, tuple) or not all(isinstance(item, int) for item in items):
+        return None
+    if isinstance(op, ast.In | ast.NotIn):
+        text = " or ".join(["False", *(f"({left}) == {item!r}" for item in items)])
+    elif isinstance(op, ast.Eq | ast.NotEq):
+        parts = (f"({left})[{place}] == {item!r}" for place, item in enumerate(items))
+        text = " and ".join([f"len({left}) == {len(items)}", *parts])
+    else:
+        return None
+    return ast.parse(text if isinstance(op, ast.In | ast.Eq) else f"not ({text})", mode="eval").body
+
+
+def _divisor(node: ast.AST) -> str | None:
+    match node:
+        case ast.BinOp(_, ast.Mod() | ast.FloorDiv() | ast.Div(), by):
+            return _source(by)
+        case ast.BinOp(_, ast.BitAnd(), mask):
+            return f"ceil_pow2(({_source(mask)}) + 1)"
+        case ast.BinOp(_, ast.RShift(), places):
+            return f"1 << ({_source(places)})"
+        case ast.Call(ast.Name(name), [_, by]) if name in _DIVIDING:
+            return _source(by)
+    return None
+
+
+_source = lru_cache(4096)(ast.unparse)
+
+
+@lru_cache(1024)
+def _walk(text: str) -> list[ast.AST]:
+    try:
+        return list(ast.walk(parse(text)))
+    except ValueError:
+        # What was put around a user's expression has made it too long. It evaluates to None.
+        return []

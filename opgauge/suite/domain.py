@@ -1,0 +1,261 @@
+"""What a kernel takes on one device: its forms, and for each the shapes that reach each variant."""
+
+import itertools
+import json
+import math
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from opgauge.base import limits
+from opgauge.base.errors import BadInput, Unsupported
+from opgauge.formula.graph import Shape
+from opgauge.kernel.manifest import Manifest, Variant
+from opgauge.kernel.plan import Plan
+from opgauge.kernel.planner import Device, Planner
+from opgauge.ops import parse_case
+from opgauge.ops.case import DATA_FIELDS, Case
+from opgauge.ops.op_file import Fields, OpFile
+from opgauge.suite.conditions import (
+    FIELDS,
+    Allowance,
+    Condition,
+    Names,
+    Reader,
+    Test,
+    all_of,
+    any_of,
+    tests_in,
+)
+from opgauge.suite.op_sizes import OpSizes, op_sizes, required
+from opgauge.suite.region import Region, resized, whole_values
+
+_MOST_TUNINGS = 24
+_MOST_HINTS = 8
+# For one case. An ordinary manifest takes a thousandth of this.
+_PLANNING_SECONDS = 5
+_OTHER_RANKS = (1, 2, -1, 3)
+
+
+def form_of(case: Case) -> Fields:
+    return {k: v for k, v in case.brief().items() if k not in (*DATA_FIELDS, "shape")}
+
+
+def key_of(form: Fields) -> str:
+    return json.dumps(form, sort_keys=True)
+
+
+def patterns_of(case: Case) -> list[str]:
+    """Those that are aimed at its op, then those that suit any."""
+    directed = [each.__name__ for each in case.computation.data.directed]
+    directed += case.definition.patterns
+    return list(dict.fromkeys([*directed, "mixed", "normal", "uniform", "integers"]))
+
+
+def case_of(form: Fields, shape: Shape, **data: object) -> Case | None:
+    """None where the op has no such case."""
+    with suppress(ValueError):
+        return parse_case(form | data | {"shape": shape})
+    return None
+
+
+@dataclass(frozen=True)
+class Part:
+    """The cases of one form that one variant gets."""
+
+    form: Fields
+    variant: str
+    region: Region
+    sizes: OpSizes
+    long_axes: tuple[int, ...]
+    """Those that are summed or searched, or else the last. The first of them is the width."""
+    tiles: tuple[int, ...]
+    """The sizes of work groups, tunables and other pieces that the work is cut into."""
+    branches: tuple[Test, ...]
+    """The comparisons that decide what is compiled or launched."""
+    launches: tuple[Region, ...]
+    """Where each launch with a `when` of its own runs, and where it does not."""
+    recompiles: bool
+    """Another shape may be another program."""
+
+    @property
+    def base(self) -> Shape:
+        return self.sizes.base
+
+    @property
+    def steps(self) -> Shape:
+        return self.sizes.steps
+
+
+class Domain:
+    """With no kernel, all that the op allows. Any method may raise `Spent`."""
+
+    def __init__(self, op: OpFile, kernel: Manifest | None, device: Device) -> None:
+        self._op, self._kernel, self._device = op, kernel, device
+        allowance = Allowance()
+        self._variants = kernel.whole_variants() if kernel else {}
+        self._readers = {n: Reader(op, v.let, allowance) for n, v in self._variants.items()}
+        self._of_op = Reader(op, {}, allowance)
+        self._region = cache(Region)
+        self._names: dict[str, Names] = {}
+        self._taken: dict[str, Region] = {}
+        self._sizes: dict[tuple[str, int], OpSizes | None] = {}
+
+    def plan(self, case: Case) -> Plan | None:
+        """Raises Unsupported if the kernel declines the case. None if that is not known: the
+        time is up, or the manifest has a mistake, which is reported elsewhere."""
+        with suppress(BadInput):
+            if self._kernel is not None:
+                planner = Planner(self._kernel, case, self._device)
+                return planner.plan_by(time.monotonic() + _PLANNING_SECONDS)
+        return None
+
+    def declines(self, case: Case) -> str | None:
+        """The reason."""
+        try:
+            self.plan(case)
+        except Unsupported as error:
+            return str(error)
+        return None
+
+    def shapes_of(self, case: Case) -> Region:
+        """All that the kernel takes in this case's form."""
+        key = key_of(form_of(case))
+        if key not in self._taken:
+            names = self._names_of(case)
+            taken = any_of(self._takes(name, names) for name in self._variants or [""])
+            self._taken[key] = self._region(all_of([taken, self._required(names)]))
+        return self._taken[key]
+
+    def parts(self, cases: Sequence[Case], chosen: Iterable[str]) -> Iterator[Part]:
+        """For each main form among the cases, and each variant. A main form has only the `chosen`
+        fields and the op's `forms`. Where a variant takes none of its shapes, the other fields
+        that the cases set, and other ranks, are tried in turn."""
+        main = {"op", "op_file", "dtype", *chosen, *itertools.chain(*self._op.suites.forms)}
+        samples: dict[str, Case] = {}
+        additions: dict[str, tuple[Fields, Shape]] = {}
+        for case in cases:
+            form = form_of(case)
+            more = {name: form.pop(name) for name in form.keys() - main}
+            additions.setdefault(key_of(more), (more, case.shape))
+            key = key_of(form)
+            if key not in samples and (sample := case_of(form, case.shape)):
+                samples[key] = sample
+        ways = list(additions.values())
+        ways += [(more, _at_rank(shape, n)) for n in _OTHER_RANKS for more, shape in ways[:1]]
+        for sample, variant in itertools.product(samples.values(), self._variants or [""]):
+            found = (self._part(sample, variant, more, shape) for more, shape in ways)
+            yield from itertools.islice(filter(None, found), 1)
+
+    def _part(self, sample: Case, name: str, more: Fields, like: Shape) -> Part | None:
+        form, names = form_of(sample) | more, self._names_of(sample)
+        names = {**names, **more, FIELDS: names[FIELDS] | more}
+        if (own := self._takes(name, names)) is False or not 0 < len(like) <= limits.RANK:
+            return None
+        # The first variant that takes a case gets it.
+        earlier = itertools.takewhile(lambda other: other != name, self._variants)
+        left = (self._takes(other, names, False) for other in earlier)
+        condition = all_of([own, *left, self._required(names)])
+        if condition is False or not self._region(condition).nearest(like, len(like) - 1):
+            return None
+        if (sizes := self._sizes_of(form, names[FIELDS], len(like))) is None:
+            return None
+        condition, base = all_of([condition, sizes.region.condition]), sizes.base
+        place = (form, name, self._region(condition), sizes, _long_axes(form, base))
+        if name not in self._variants:
+            return Part(*place, (), (), (), False)
+        return Part(*place, *self._hints(name, names, condition, base))
+
+    def _sizes_of(self, form: Fields, fields: Fields, rank: int) -> OpSizes | None:
+        if (key := (key_of(form), rank)) not in self._sizes:
+            self._sizes[key] = None
+            with suppress(ValueError):
+                self._sizes[key] = op_sizes(
+                    self._of_op, fields, rank, lambda shape: parse_case(form | {"shape": shape})
+                )
+        return self._sizes[key]
+
+    def _hints(
+        self, name: str, names: Names, condition: Condition, shape: Shape
+    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], bool]:
+        variant, reader = self._variants[name], self._readers[name]
+        names = {**names, **{tunable: values[0] for tunable, values in variant.tune.items()}}
+        launches = variant.launch
+        built = [x for y in launches for x in (*y.defines.values(), *y.spec.values())]
+        built += [x for y in launches for x in y.local or ()]
+        run = [x for y in launches for x in (*(y.groups or y.global_size or ()), *y.args, y.when)]
+        run += [x for y in launches for x in (*y.repeat.values(), *y.let.values())]
+        built_texts, texts = (
+            list(dict.fromkeys(str(x) for x in some if isinstance(x, str | int)))
+            for some in (built, built + run)
+        )
+        terms = [reader.term(x, names) for x in built_texts if not reader.follows_the_shape(x)]
+        terms += [term for x in texts for term in reader.divisors(x, names)]
+        terms += [term for test in tests_in(condition) for term in test.divisors]
+        tiles = whole_values(terms, shape)[-_MOST_HINTS:]
+        tiles += [n for values in variant.tune.values() for n in values if type(n) is int and n > 1]
+        branches = dict.fromkeys(test for x in texts for test in reader.comparisons(x, names))
+        sides = itertools.product((x.when for x in launches if x.when is not True), (True, False))
+        regions = (all_of([condition, reader.condition(x, names, way)]) for x, way in sides)
+        return (
+            tuple(dict.fromkeys(tiles))[: 2 * _MOST_HINTS],
+            tuple(branches)[: 2 * _MOST_HINTS],
+            tuple(map(self._region, dict.fromkeys(regions)))[:_MOST_HINTS],
+            any(map(reader.follows_the_shape, built_texts)) or not all(x.local for x in launches),
+        )
+
+    def _names_of(self, case: Case) -> Names:
+        key = key_of(form_of(case))
+        if key not in self._names:
+            kernel = self._kernel
+            names = Planner(kernel, case, self._device).names if kernel else case.names()
+            self._names[key] = {**names, FIELDS: dict(case)}
+        return self._names[key]
+
+    def _required(self, names: Names) -> Condition:
+        return required(self._of_op, names[FIELDS])
+
+    def _takes(self, name: str, names: Names, wanted: bool = True) -> Condition:
+        """Whether some candidate of this variant applies, and fits the device's work groups."""
+        if self._kernel is None:
+            return wanted
+        variant, reader = self._variants[name], self._readers[name]
+        rules = [str(self._kernel.when), str(variant.when)]
+        for launch in variant.launch:
+            threads = " * ".join(f"({size})" for size in launch.local or [1])
+            if launch.when is True and not launch.let and reader.follows_the_shape(threads):
+                rules.append(f"{threads} <= device.max_local_size")
+        read = {each for rule in rules for each in reader.reads(rule)[0]}
+        both, either = (all_of, any_of) if wanted else (any_of, all_of)
+        return either(
+            both(reader.condition(rule, {**names, **tuning}, wanted) for rule in rules)
+            for tuning in _tunings(variant, read)
+        )
+
+
+def _tunings(variant: Variant, read: set[str]) -> Iterator[Mapping[str, object]]:
+    """Of the tunables that are read. Where they are many, an even spread."""
+    lists = {name: values for name, values in variant.tune.items() if name in read}
+    count = math.prod(map(len, lists.values()))
+    for place in sorted({n * (count - 1) // (_MOST_TUNINGS - 1) for n in range(_MOST_TUNINGS)}):
+        tuning = {}
+        for name, values in reversed(lists.items()):
+            place, own = divmod(place, len(values))
+            tuning[name] = values[own]
+        yield tuning
+
+
+def _at_rank(shape: Shape, more: int) -> Shape:
+    return (2,) * more + shape if more > 0 else shape[-more:]
+
+
+def _long_axes(form: Fields, base: Shape) -> tuple[int, ...]:
+    def reduced(shape: Shape) -> set[int] | None:
+        case = case_of(form, shape)
+        return case.computation.data.reduced_sizes if case else None
+
+    axes, usual = range(len(base) - 1, -1, -1), reduced(base)
+    long = [x for x in axes if reduced(resized(base, x, 2 * base[x])) not in (None, usual)]
+    return tuple(long or axes[:1])

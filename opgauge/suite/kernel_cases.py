@@ -1,0 +1,254 @@
+"""The smoke and conformance cases that follow from a kernel: the op's own cases where it takes
+them, and more at the edges of what it takes."""
+
+import itertools
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from opgauge.base import limits
+from opgauge.base.errors import Unsupported
+from opgauge.formula.graph import Shape
+from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.plan import PastGridLimit, Plan
+from opgauge.kernel.planner import Device
+from opgauge.ops import op_of
+from opgauge.ops.case import Case
+from opgauge.ops.op_file import Fields
+from opgauge.suite import wishes
+from opgauge.suite.conditions import Spent
+from opgauge.suite.domain import Domain, Part, case_of, form_of, key_of, patterns_of
+from opgauge.suite.region import resized
+from opgauge.suite.suites import combinations
+
+FOLLOWING = ("smoke", "conformance")
+"""The suites that follow a kernel."""
+LEAST_CASES = 64
+"""Of each form, type and variant."""
+
+# Of the processor's time, so that a busy host builds the same suite as an idle one.
+_PLANNING_SECONDS = 10
+_MOST_ADDED = limits.CASES_PER_JOB // 4
+# Each new width costs a compilation where a kernel is built for its sizes.
+_WIDTHS_IF_RECOMPILED = 24
+_SHARED_FROM = 1 << 20
+_WATCHED_ELEMENTS = 5000
+# A launch that is past the grid never runs, so its case may be larger than others.
+_MOST_PAST_THE_GRID = 5 << 25
+# A CPU runs threads one after another, and must not be kept past the kernel's time limit.
+_MOST_THREADS = {"cpu": 5 << 26, "gpu": math.inf}
+
+
+@dataclass
+class Followed:
+    cases: list[Case] = field(default_factory=list)
+    declined: Counter[str] = field(default_factory=Counter)
+    """How many of the op's own cases it does not take, by reason."""
+    unmet_variants: list[str] = field(default_factory=list)
+    is_cut_short: bool = False
+    """The manifest is too intricate, or has too many forms, to be followed to its end."""
+
+
+def follow(
+    suite: str,
+    kernel: Manifest,
+    device: Device,
+    of_op: Sequence[Case],
+    forms: Sequence[Case],
+    settings: Fields,
+) -> Followed:
+    """`of_op` are the suite's cases for any kernel, and `forms` those of conformance."""
+    op = op_of(kernel.op, kernel.op_file)
+    domain, found = Domain(op, kernel, device), Followed()
+    reasons = {case.key(): reason for case, reason in declined_among(of_op, kernel, device)}
+    found.declined.update(reasons.values())
+    found.cases = [case for case in of_op if case.key() not in reasons]
+    if not op.reference or "shape" in settings:
+        found.cases += watched_copies(found.cases) if suite == "conformance" else []
+        return found
+    builder = _Builder(domain, device, found.cases, settings)
+    try:
+        parts = list(domain.parts(forms, settings))
+        met = {part.variant for part in parts}
+        found.unmet_variants = [name for name in kernel.variant_names if name not in met]
+        if suite == "smoke":
+            builder.add_smoke(parts)
+        else:
+            builder.add_conformance(parts, [case for case in of_op if case.key() in reasons])
+    except Spent:
+        found.is_cut_short = True
+    found.cases = list(builder.cases.values())
+    return found
+
+
+def declined_among(
+    cases: Iterable[Case], kernel: Manifest, device: Device
+) -> Iterator[tuple[Case, str]]:
+    """Each with the reason. What there is no time for counts as taken, and a worker decides."""
+    domain = Domain(op_of(kernel.op, kernel.op_file), kernel, device)
+    give_up_at = time.thread_time() + _PLANNING_SECONDS
+    for case in itertools.takewhile(lambda _: time.thread_time() < give_up_at, cases):
+        if reason := domain.declines(case):
+            yield case, reason
+
+
+def watched_copies(cases: Iterable[Case], *, in_each_type: bool = True) -> list[Case]:
+    """A small case of each form again, for the sanitizer."""
+    small: dict[str, Case] = {}
+    for case in sorted(cases, key=lambda case: -abs(math.prod(case.shape) - _WATCHED_ELEMENTS)):
+        small[key_of(_switches(case) | ({} if in_each_type else {"dtype": None}))] = case
+    return [case.model_copy(update={"sanitize": True}) for case in small.values()]
+
+
+def _switches(case: Case) -> Fields:
+    """Its form without the numbers, such as `eps`, which seldom choose a path in a kernel."""
+    return {name: value for name, value in form_of(case).items() if type(value) not in (int, float)}
+
+
+class _Builder:
+    def __init__(
+        self, domain: Domain, device: Device, taken: Sequence[Case], settings: Fields
+    ) -> None:
+        self._domain, self._device, self._settings = domain, device, settings
+        self._give_up_at = time.thread_time() + _PLANNING_SECONDS
+        self.cases = {case.key(): case for case in taken}
+        self._most = len(taken) + _MOST_ADDED
+        self._of_form: dict[str, list[Case]] = defaultdict(list)
+        for case in taken:
+            self._of_form[key_of(form_of(case))].append(case)
+
+    def add_smoke(self, parts: Sequence[Part]) -> None:
+        """So that each variant runs, in each of its types."""
+        done = {(p.variant, p.form.get("dtype")) for p in parts if self._members(p)}
+        for part in parts:
+            if (subject := (part.variant, part.form.get("dtype"))) not in done:
+                done.add(subject)
+                for shape in wishes.small_shapes(part):
+                    self._add(part.form, shape, data="mixed")
+
+    def add_conformance(self, parts: Sequence[Part], declined: Sequence[Case]) -> None:
+        """What matters most comes first for every part, in case the end is never reached."""
+        for part in parts:
+            for shape in wishes.watched_shapes(part):
+                self._add(part.form, shape, data="mixed", sanitize=True)
+            for shape in wishes.edges(part):
+                self._add(part.form, shape, data="mixed")
+        self._add_launch_limits(parts)
+        for part in parts:
+            self._add_widths(part)
+            self._add_patterns(part)
+        for case in declined:
+            self._add_nearest(case, parts)
+        watched = {key_of(_switches(case)) for case in self.cases.values() if case.sanitize}
+        others = [case for case in self.cases.values() if key_of(_switches(case)) not in watched]
+        self.cases |= {case.key(): case for case in watched_copies(others)}
+
+    def _add_widths(self, part: Part) -> None:
+        def long_sizes(shape: Shape) -> Shape:
+            return tuple(shape[axis] for axis in part.long_axes)
+
+        known = {long_sizes(case.shape) for case in self._members(part)}
+        most = max(_WIDTHS_IF_RECOMPILED, len(known) + 6) if part.recompiles else math.inf
+        for shape in wishes.widths(part):
+            if long_sizes(shape) not in known and len(known) < most:
+                known.add(long_sizes(shape))
+                self._add(part.form, shape, data="mixed")
+        for shape in itertools.chain(wishes.row_counts(part), wishes.crossed(part)):
+            self._add(part.form, shape, data="mixed")
+
+    def _add_patterns(self, part: Part) -> None:
+        """Each at a narrow, a middling and a wide row, and then with new seeds where the domain is
+        too small to give cases enough."""
+        members = self._members(part)
+        if not members:
+            return
+        patterns = patterns_of(members[0])
+        shapes = wishes.spread(part, [case.shape for case in members])
+        had = Counter(case.data for case in members)
+        for turn, name in enumerate(patterns):
+            for third in range(had[name], 3 if turn < patterns.index("mixed") else 1):
+                place = (third * len(patterns) + turn) * len(shapes) // (3 * len(patterns))
+                self._add(part.form, shapes[place], data=name)
+        lacking = LEAST_CASES - len(self._members(part))
+        pairs = zip(itertools.cycle(shapes), itertools.cycle(patterns))
+        for seed, (shape, name) in zip(range(1, lacking + 1), pairs, strict=False):
+            self._add(part.form, shape, data=name, seed=seed)
+
+    def _add_nearest(self, case: Case, parts: Sequence[Part]) -> None:
+        """In place of a case of a rare form, which the kernel takes at other sizes."""
+        form = form_of(case)
+        if any(part.form == form for part in parts):
+            return
+        region = self._domain.shapes_of(case)
+        shape = None if case.shape in region else region.nearest(case.shape, len(case.shape) - 1)
+        if shape and math.prod(shape) <= wishes.USUAL_MOST:
+            self._add(form, shape, data=case.data)
+
+    def _add_launch_limits(self, parts: Sequence[Part]) -> None:
+        """Past one grid along each axis, and the tallest case that can run. Forms that are
+        launched alike share those that are large."""
+        launched = set()
+        for part in parts:
+            ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
+            for axis, sizes in [*ways, (wishes.row_axis(part), wishes.TALLEST)]:
+                if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
+                    shape, way = found[0], (part.variant, *found)
+                    if way not in launched or math.prod(shape) < _SHARED_FROM:
+                        self._add(part.form, shape, data="uniform")
+                    launched.add(way)
+                    if found[1] is None:
+                        break
+
+    def _tall(self, part: Part, axis: int, count: int, size: int) -> tuple[Shape, object] | None:
+        """A shape, with its launches unless they are past the grid. None if it is too much for the
+        device."""
+        shape = wishes.tall(part, axis, count, size, _MOST_PAST_THE_GRID)
+        if shape is None or (plan := self._plan(part, shape)) is None:
+            return None
+        if self._is_past_the_grid(plan):
+            return shape, None
+        # Few rows show how many threads each one keeps busy, even where a grid is capped.
+        few = part.region.nearest(resized(shape, axis, 4096), axis) or shape
+        steps = (self._plan(part, few) or plan).steps
+        grids = [(step.grid, step.grid.local or (1, 1, 1)) for step in steps]
+        threads = sum(math.prod((*grid.groups(local), *local)) for grid, local in grids)
+        is_quick = threads * shape[axis] // few[axis] <= _MOST_THREADS[self._device.kind]
+        if is_quick and math.prod(shape) <= wishes.MOST:
+            return shape, tuple((step.program.entry, step.grid) for step in steps)
+        return None
+
+    def _plan(self, part: Part, shape: Shape) -> Plan | None:
+        if time.thread_time() > self._give_up_at:
+            raise Spent
+        with suppress(Unsupported):
+            if case := case_of(part.form, shape):
+                return self._domain.plan(case)
+        return None
+
+    def _is_past_the_grid(self, plan: Plan) -> bool:
+        try:
+            for grid in (step.grid for step in plan.steps):
+                if grid.local or grid.unit == "groups":
+                    grid.require_room(grid.local or (1, 1, 1), self._device.limits)
+        except Unsupported as error:
+            return isinstance(error, PastGridLimit)
+        return False
+
+    def _holds(self, case: Case) -> bool:
+        return all(x.nbytes <= self._device.limits.max_buffer for x in case.tensor_specs().values())
+
+    def _members(self, part: Part) -> list[Case]:
+        cases = self._of_form[key_of(part.form)]
+        return [c for c in cases if len(c.shape) == len(part.base) and c.shape in part.region]
+
+    def _add(self, form: Fields, shape: Shape, **data: object) -> None:
+        if len(self.cases) >= self._most:
+            raise Spent
+        given = {name: value for name, value in self._settings.items() if name in ("data", "seed")}
+        for each in combinations(given):
+            case = case_of(form, shape, **data | each)
+            if case and self._holds(case) and self.cases.setdefault(case.key(), case) is case:
+                self._of_form[key_of(form)].append(case)

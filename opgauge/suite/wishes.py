@@ -1,0 +1,154 @@
+"""The sizes at which a kernel is likely to break, each moved to the nearest that it takes."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
+
+from opgauge.formula.graph import Shape
+from opgauge.suite.domain import Part
+from opgauge.suite.region import DOWN, UP, Region, resized, turns
+
+MODEL_WIDTHS = (
+    # Hidden sizes, from BERT-base to Llama 405B, the most common first.
+    *(4096, 768, 5120, 8192, 1024, 2048, 3072, 1280, 7168, 2560, 1536, 3584, 6144, 12288, 16384),
+    # Heads, image models, feed-forward layers and vocabularies.
+    *(128, 64, 320, 384, 896, 1152, 2304, 2880, 11008, 14336, 28672, 32000, 128256),
+)
+# Off and on a vector, a subgroup and a work group, and past what 16 bits count.
+_OTHER_WIDTHS = (33, 1025, 65545, 7, 255, 4097, 16, 100, 513, 2050, 16388, 32771)
+_ROW_COUNTS = (1, 2, 3, 8, 64, 257, 1025)
+PAST_A_GRID = (65_537, 8)
+"""Rows and their width: past the 65,535 groups of one grid dimension."""
+# Past 2^23, or 65,535 groups of 128, and past as many of 16. Rows of one element look all alike
+# once they are normalised or searched, so two come first.
+TALLEST = ((8_388_675, 2), (8_388_675, 1), (1_048_583, 2))
+
+USUAL_MOST = 1 << 22
+"""Elements in a case, unless the kernel takes none that small."""
+MOST = 5 << 23
+"""Elements in any case that runs."""
+_ELEMENTS = 40_000
+_WATCHED_ELEMENTS = 20_000
+_CROSSED = 24
+
+
+def edges(part: Part) -> Iterator[Shape]:
+    """The first sizes of the domain, both sides of each bound and branch, and each launch."""
+    width, tests = part.long_axes[0], (*part.region.tests, *part.branches)
+    if (start := fitted(part, width, 1, UP)) is None:
+        return
+    for axis in range(len(start)):
+        bounds = turns(tests, start, axis)
+        sizes = [(n, side) for bound in bounds for n, side in ((bound - 1, DOWN), (bound, UP))]
+        lowest = islice(part.region.beyond(start, axis, 1), 5 if axis == width else 2)
+        highest = islice(part.region.beyond(start, axis, max(bounds or [0]), DOWN), 2)
+        sizes += [(shape[axis], 0) for shape in chain(lowest, highest)]
+        yield from _all_fitted(part, axis, sizes[:48])
+    for region in part.launches:
+        yield from _all_fitted(part, width, ((size, 0) for size in (1, 300, 4100)), region)
+
+
+def widths(part: Part) -> Iterator[Shape]:
+    """The kinds take turns, so that a few of the first are a fair sample."""
+    tiles = [
+        [(tile + 1, UP), (tile, 0), (tile - 1, DOWN), (2 * tile + 1, UP), (4 * tile + 4, UP)]
+        for tile in part.tiles
+    ]
+    kinds = (
+        [(size, 0) for size in MODEL_WIDTHS],
+        list(filter(None, chain(*zip_longest(*tiles))))[:30],
+        [(size, UP) for size in _OTHER_WIDTHS],
+    )
+    for size, side in filter(None, chain(*zip_longest(*kinds))):
+        for axis in part.long_axes:
+            yield from _all_fitted(part, axis, [(part.sizes.stretched(axis, size), side)])
+
+
+def row_counts(part: Part) -> Iterator[Shape]:
+    """Along each axis that is not long, around the tiles' sizes."""
+    around = [n for tile in part.tiles[:4] for n in (tile - 1, tile, tile + 1) if tile <= 1024]
+    for axis in short_axes(part):
+        yield from _all_fitted(part, axis, ((size, UP) for size in (*_ROW_COUNTS, *around)))
+
+
+def crossed(part: Part) -> list[Shape]:
+    """With three or more axes, sizes that are at an edge together."""
+    wished = part.sizes.crossed(_CROSSED, part.tiles)
+    shapes = (part.region.nearest(shape, part.long_axes[0]) for shape in wished)
+    return [shape for shape in dict.fromkeys(shapes) if shape and math.prod(shape) <= most(part)]
+
+
+def spread(part: Part, shapes: Sequence[Shape]) -> list[Shape]:
+    """Widths that have been met, from narrow to wide, with rows enough for any pattern."""
+    if part.sizes.room > 1 and (several := crossed(part)):
+        return sorted(several, key=math.prod)[len(several) // 3 :]
+    width = part.long_axes[0]
+    sizes = sorted({shape[width] for shape in shapes})
+    usual = [size for size in sizes if 8 <= size <= 16_500] or sizes
+    return list(_all_fitted(part, width, ((size, 0) for size in usual))) or list(shapes)
+
+
+def small_shapes(part: Part) -> Iterator[Shape]:
+    return _all_fitted(part, part.long_axes[0], ((64, 0), (301, UP)))
+
+
+def watched_shapes(part: Part) -> Iterator[Shape]:
+    """For a sanitizer: a few rows with a ragged end, a few of whole vectors that take a work group
+    several rounds, and a case of each launch."""
+    width, tile = part.long_axes[0], max((n for n in part.tiles if n <= 1024), default=64)
+    wanted = [(part.region, 37), (part.region, 2 * tile + 8)]
+    for region, size in wanted + [(region, 37) for region in part.launches]:
+        wish = resized(part.base, width, part.sizes.stretched(width, size))
+        shape = region.nearest(wish, width, UP)
+        if shape and math.prod(shape) > _WATCHED_ELEMENTS:
+            shape = region.nearest(resized(shape, row_axis(part), 1), width) or shape
+        if shape and math.prod(shape) <= MOST:
+            yield shape
+
+
+def tall(part: Part, axis: int, count: int, size: int, most: int) -> Shape | None:
+    """With at least `count` along this axis, and as little else as can be."""
+    width = part.long_axes[0]
+    wish = resized(resized(part.steps, width, size * part.steps[width]), axis, count)
+    shape = part.region.nearest(wish, axis, UP)
+    return shape if shape and shape[axis] >= count and math.prod(shape) <= most else None
+
+
+def short_axes(part: Part) -> list[int]:
+    return [axis for axis in range(len(part.base)) if axis not in part.long_axes]
+
+
+def row_axis(part: Part) -> int:
+    return 0 if part.long_axes[0] else len(part.base) - 1
+
+
+def _all_fitted(
+    part: Part, axis: int, sizes: Iterable[tuple[int, int]], region: Region | None = None
+) -> Iterator[Shape]:
+    return filter(None, (fitted(part, axis, size, side, region) for size, side in sizes if size))
+
+
+def fitted(
+    part: Part, axis: int, size: int, side: int = 0, region: Region | None = None
+) -> Shape | None:
+    """With rows enough for the parts of `mixed` data, while the case stays small."""
+    region, rows = region or part.region, row_axis(part)
+    shape = region.nearest(resized(part.base, axis, size), axis, side)
+    if shape is None:
+        return None
+    across = part.long_axes[0] if axis == rows else rows
+    if across != axis and (part.sizes.room == 1 or math.prod(shape) > USUAL_MOST):
+        others = math.prod(resized(shape, across, 1))
+        least = 1 if others > 1 << 17 else 7 if axis != rows else 2
+        wish = min(max(_ELEMENTS // others, least), 37 if axis == rows else 43)
+        shape = (
+            region.nearest(resized(shape, across, part.sizes.stretched(across, wish)), axis)
+            or shape
+        )
+    return shape if math.prod(shape) <= most(part, region) else None
+
+
+def most(part: Part, region: Region | None = None) -> int:
+    """The product of a case's sizes, at most."""
+    smallest = (region or part.region).nearest(part.steps, part.long_axes[0]) or ()
+    return min(max(USUAL_MOST * min(part.sizes.room, 8), 2 * math.prod(smallest)), MOST)
