@@ -10,6 +10,7 @@ from opgauge.tensor.dtypes import TYPES
 ImageKind = Literal["1D", "2D", "3D", "buffer"]
 """A `buffer` image is one row of texels that lies in a buffer's own memory."""
 
+INTEL_EXTRA = "the extra `intel` (pip install 'opgauge[intel]') adds a CPU device that does"
 TEXEL_TYPES = ("f32", "f16", "i32", "u32", "i8", "u8")
 _SAMPLER_WORDS = {
     "filter": ("nearest", "linear"),
@@ -54,6 +55,27 @@ class Image:
             limits = "x".join(map(str, most))
             raise Unsupported(f"{name} has {self}; the device's {kind} images hold {limits}")
         return extent
+
+
+@dataclass(frozen=True)
+class ImageParameter:
+    """How a kernel declares an image."""
+
+    kind: ImageKind
+    is_written: bool
+    is_sampled: bool
+    number: str | None = None
+    """`float`, `int` or `uint`, where the declaration says."""
+    format: str | None = None
+
+    def require(self, image: Image, name: str) -> None:
+        """A driver would read the texels' bits as something else, and say nothing."""
+        fits = self.number is None or self.number[0] == image.dtype[0]
+        if not fits or self.format not in (None, image.format):
+            declared = self.format or self.number
+            raise InterfaceMismatch(
+                f"the kernel's image for {name} is {declared}, but {name} has {image}"
+            )
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Scope
-from opgauge.kernel.image import TEXEL_TYPES, Image, Sampler
+from opgauge.kernel.image import INTEL_EXTRA, TEXEL_TYPES, Image, Sampler
 from opgauge.kernel.manifest import Expression, ImageBinding
 from opgauge.kernel.plan import Argument
 
@@ -16,7 +16,7 @@ def as_image(
     """`nbytes` and `dtype` are those of the buffer that the argument names."""
     name, path = argument.name, f"images.{argument.name}"
     if not any(limits.max_image_size):
-        raise Unsupported("the device has no images")
+        raise Unsupported(f"the device does not have images; {INTEL_EXTRA}")
     if (dtype := given.dtype or dtype) not in TEXEL_TYPES:
         raise Unsupported(f"{name} is {dtype}, and an image holds {', '.join(TEXEL_TYPES)}")
     height = _size(scope, given.height, f"{path}.height")

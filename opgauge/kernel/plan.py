@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from opgauge.base.errors import Unsupported
+from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.functions import Scalar
 from opgauge.kernel.image import Image, Sampler
@@ -70,6 +70,13 @@ class Argument:
     image: Image | None = None
     """Set where a buffer is passed as an image."""
     sampler: Sampler | None = None
+
+    def as_image(self, declared: str) -> Image:
+        """`declared` says where the kernel takes an image."""
+        if self.image is None:
+            advice = f"; list {self.name} in `images`" if self.kind == "buffer" else ""
+            raise InterfaceMismatch(f"{declared}, but is given {self}{advice}")
+        return self.image
 
     def __str__(self) -> str:
         if self.image:

@@ -2,25 +2,40 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from opgauge.base.errors import InterfaceMismatch
+from opgauge.kernel.image import ImageParameter
 from opgauge.kernel.plan import Argument, Extent, FixedSize, SpecValue
 from opgauge.kernel.spirv_constants import NumberType
 
 MOST_PUSHED_VALUES = 1024
-_SUBGROUP_CAPABILITY = 61
+_IMAGE_QUERY_CAPABILITY, _SUBGROUP_CAPABILITY = 50, 61
+
+SlotKind = Literal[
+    "storage buffer",
+    "uniform buffer",
+    "storage image",
+    "sampled image",
+    "combined image sampler",
+    "storage texel buffer",
+    "uniform texel buffer",
+    "sampler",
+]
+"""Vulkan's types of descriptor."""
 
 
 @dataclass(frozen=True)
 class Slot:
     """A binding that the shader declares."""
 
-    uniform: bool
+    kind: SlotKind
     used: bool
     name: str
     element: NumberType | None
     """The kind of number that it starts with."""
     is_readonly: bool
+    image: ImageParameter | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +84,10 @@ class Shader:
     @property
     def uses_subgroups(self) -> bool:
         return _SUBGROUP_CAPABILITY in self.capabilities
+
+    @property
+    def reads_image_size(self) -> bool:
+        return _IMAGE_QUERY_CAPABILITY in self.capabilities
 
     @property
     def pushed_bytes(self) -> int:
@@ -129,11 +148,16 @@ class Shader:
         # An optimiser drops unused bindings, so one that is given by number may be absent.
         if slot is None and argument.binding is None:
             raise InterfaceMismatch(f"the shader has no binding {binding} for {argument}")
-        if slot is not None and argument.uniform not in (None, slot.uniform):
-            declared, given = ("uniform", "storage") if slot.uniform else ("storage", "uniform")
-            raise InterfaceMismatch(
-                f"binding {binding} is a {declared} buffer in the shader, but is given as {given}"
-            )
+        if slot is None:
+            return
+        declared = f"binding {binding} is a {slot.kind} in the shader"
+        if (slot.kind == "sampler") != (argument.kind == "sampler"):
+            raise InterfaceMismatch(f"{declared}, but is given {argument}")
+        if slot.image:
+            slot.image.require(argument.as_image(declared), argument.name)
+        elif argument.uniform not in (None, slot.kind == "uniform buffer"):
+            given = "uniform" if argument.uniform else "storage"
+            raise InterfaceMismatch(f"{declared}, but is given as {given}")
 
     def _push_constants(self, scalars: Sequence[Argument]) -> bytes:
         values = [

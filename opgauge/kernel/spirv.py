@@ -8,8 +8,16 @@ from dataclasses import replace
 from enum import IntEnum
 
 from opgauge.base.errors import InterfaceMismatch
-from opgauge.kernel.shader import MOST_PUSHED_VALUES, PushedValue, Shader, Slot, SpecConstant
+from opgauge.kernel.shader import (
+    MOST_PUSHED_VALUES,
+    PushedValue,
+    Shader,
+    Slot,
+    SlotKind,
+    SpecConstant,
+)
 from opgauge.kernel.spirv_constants import OPERATIONS, NumberType
+from opgauge.kernel.spirv_images import image_slot
 
 _MAGIC = 0x07230203
 _HEADER_WORDS = 5
@@ -38,6 +46,9 @@ class _Op(IntEnum):
     TYPE_FLOAT = 22
     TYPE_VECTOR = 23
     TYPE_MATRIX = 24
+    TYPE_IMAGE = 25
+    TYPE_SAMPLER = 26
+    TYPE_SAMPLED_IMAGE = 27
     TYPE_ARRAY = 28
     TYPE_RUNTIME_ARRAY = 29
     TYPE_STRUCT = 30
@@ -55,6 +66,7 @@ class _Op(IntEnum):
     FUNCTION_END = 56
     FUNCTION_CALL = 57
     VARIABLE = 59
+    IMAGE_TEXEL_POINTER = 60
     LOAD = 61
     STORE = 62
     COPY_MEMORY = 63
@@ -90,6 +102,7 @@ class _Storage(IntEnum):
 # The operands through which a function can reach a variable, or another function.
 _REACHING = {
     _Op.FUNCTION_CALL: slice(2, None),
+    _Op.IMAGE_TEXEL_POINTER: slice(2, 3),
     _Op.LOAD: slice(2, 3),
     _Op.STORE: slice(0, 1),
     _Op.COPY_MEMORY: slice(0, 2),
@@ -295,25 +308,46 @@ class _Module:
     ) -> None:
         (binding,) = self._decorations[variable, _Decoration.BINDING]
         (group,) = self._decorations.get((variable, _Decoration.DESCRIPTOR_SET), (0,))
-        is_block = block in self._types and self._types[block][0] == _Op.TYPE_STRUCT
-        if group != 0 or not is_block:
+        slot = self._slot(variable, storage, block, used) if group == 0 else None
+        if slot is None:
             if used:
                 raise InterfaceMismatch(
-                    f"binding {binding} of set {group} cannot be bound: only single buffers in "
-                    "set 0 can"
+                    f"binding {binding} of set {group} cannot be bound: only single buffers, "
+                    "samplers and images without layers, in set 0, can"
                 )
             return
-        old_style_storage = (block, _Decoration.BUFFER_BLOCK) in self._decorations
+        alias = slots.setdefault(binding, slot)
+        if alias.kind == slot.kind and alias.image == slot.image:
+            slots[binding] = replace(alias, used=used or alias.used)
+        elif used and alias.used:
+            raise InterfaceMismatch(
+                f"the shader has binding {binding} as a {alias.kind} and as another {slot.kind}"
+            )
+        elif used:
+            slots[binding] = slot
+
+    def _slot(self, variable: int, storage: int, type_id: int, used: bool) -> Slot | None:
+        op, operands = self._types.get(type_id, (None, ()))
+        name = self._names.get((variable,)) or self._names.get((type_id, 0), "")
+        if op == _Op.TYPE_SAMPLER:
+            return Slot("sampler", used, name, None, is_readonly=True)
+        if op in (_Op.TYPE_IMAGE, _Op.TYPE_SAMPLED_IMAGE):
+            has_sampler = op == _Op.TYPE_SAMPLED_IMAGE
+            operands = self._types[operands[0]][1] if has_sampler else operands
+            number = self._number_type(operands[0])
+            is_readonly = (variable, _Decoration.NON_WRITABLE) in self._decorations
+            found = image_slot(operands, number, has_sampler=has_sampler, is_readonly=is_readonly)
+            return found and Slot(found[0], used, name, number, not found[1].is_written, found[1])
+        if op != _Op.TYPE_STRUCT:
+            return None
+        old_style_storage = (type_id, _Decoration.BUFFER_BLOCK) in self._decorations
         uniform = storage == _Storage.UNIFORM and not old_style_storage
         element = None
         with suppress(LookupError):
-            element = self._number_type(block)
-        name = self._names.get((variable,)) or self._names.get((block, 0), "")
-        is_readonly = uniform or (block, 0, _Decoration.NON_WRITABLE) in self._members
-        alias = slots.get(binding, Slot(uniform, used, name, element, is_readonly))
-        if alias.uniform != uniform:
-            raise InterfaceMismatch(f"the shader has binding {binding} as uniform and as storage")
-        slots[binding] = replace(alias, used=used or alias.used)
+            element = self._number_type(type_id)
+        is_readonly = uniform or (type_id, 0, _Decoration.NON_WRITABLE) in self._members
+        kind: SlotKind = "uniform buffer" if uniform else "storage buffer"
+        return Slot(kind, used, name, element, is_readonly)
 
     def _values_of(self, type_id: int, offset: int, name: str) -> list[PushedValue]:
         op, operands = self._types.get(type_id, (None, ()))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.base.models import fingerprint
+from opgauge.kernel.image import ImageParameter
 from opgauge.kernel.plan import Argument, Extent, FixedSize, Grid, Program
 from opgauge.wire.device import Device
 
@@ -159,14 +160,18 @@ class Parameter:
     """What a C kernel declares at one position. A size or float flag of None is not known."""
 
     kind: str
-    """`pointer`, `local` or `value`."""
+    """`pointer`, `local`, `value`, `image` or `sampler`."""
     description: str
     nbytes: int | None = None
     is_float: bool | None = None
+    image: ImageParameter | None = None
+    is_readonly: bool = False
 
     def accepts(self, argument: Argument) -> bool:
+        if self.kind in ("local", "sampler"):
+            return argument.kind == self.kind
         if self.kind != "value":
-            return argument.kind in (("local",) if self.kind == "local" else ("buffer", "constant"))
+            return argument.kind in ("buffer", "constant")
         is_float = argument.type.startswith("f") if argument.type else self.is_float
         return (
             argument.kind in ("scalar", "constant")
@@ -194,11 +199,12 @@ def in_position(
     for position, parameter in enumerate(parameters):
         if position not in placed:
             raise InterfaceMismatch(f"argument {position} of {entry} is missing")
-        if not parameter.accepts(argument := arguments[placed[position]]):
-            raise InterfaceMismatch(
-                f"argument {position} of {entry} is {parameter.description}, "
-                f"but is given {argument}"
-            )
+        argument = arguments[placed[position]]
+        declared = f"argument {position} of {entry} is {parameter.description}"
+        if parameter.image:
+            argument.as_image(declared)
+        elif not parameter.accepts(argument):
+            raise InterfaceMismatch(f"{declared}, but is given {argument}")
     return [placed[position] for position in range(len(parameters))]
 
 

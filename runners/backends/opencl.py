@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,8 @@ import numpy as np
 import pyopencl as cl
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
-from opgauge.kernel.plan import Extent, Program, resized
-from opgauge.runners.backends import base, intel_cpu, opencl_calls, pocl
+from opgauge.kernel.plan import Argument, Extent, Program, resized
+from opgauge.runners.backends import base, images, intel_cpu, opencl_calls, opencl_images, pocl
 from opgauge.wire.device import Device, Limits
 
 # The build log goes into the result.
@@ -69,6 +69,7 @@ def _describe(native: Any, place: object) -> Device:
         subgroup = native.wavefront_width_amd
         topology = native.topology_amd
         pci = pci or (0, topology.bus & 0xFF, topology.device)
+    largest_image = (native.image2d_max_width, native.image2d_max_height)
     return base.describe(
         place=place,
         pci_address=base.pci_address(*pci) if pci else None,
@@ -90,6 +91,7 @@ def _describe(native: Any, place: object) -> Device:
             subgroup_size=subgroup,
             compute_units=native.max_compute_units,
             cache_bytes=native.global_mem_cache_size,
+            max_image_size=largest_image if native.image_support else (0, 0),
         ),
     )
 
@@ -98,6 +100,7 @@ def _describe(native: Any, place: object) -> Device:
 class _Kernel(base.Kernel):
     native: Any
     parameters: list[base.Parameter]
+    asks_for_image_sizes: bool
 
 
 class _Call(NamedTuple):
@@ -110,9 +113,11 @@ class _Call(NamedTuple):
 @dataclass
 class _Batch(base.Batch):
     calls: list[_Call]
+    images: dict[object, opencl_images.OwnImage]
 
     def release(self) -> None:
         self.calls.clear()
+        self.images.clear()
 
 
 class OpenCL(base.Context):
@@ -125,6 +130,7 @@ class OpenCL(base.Context):
         self._context = cl.Context([native])
         profiling = cl.command_queue_properties.PROFILING_ENABLE
         self._queue = cl.CommandQueue(self._context, properties=profiling)
+        self._images = opencl_images.Images(native, self._context, self._queue)
         self.alignment = native.mem_base_addr_align // 8
         # Its compiler crashes when two threads use it.
         if native.platform.name == "Oclgrind":
@@ -185,12 +191,26 @@ class OpenCL(base.Context):
         required = self._work_group_info(native, "COMPILE_WORK_GROUP_SIZE")
         parameters = [_parameter(native, index) for index in range(native.num_args)]
         fixed = tuple(size or None for size in required)
-        return _Kernel(self._log(built), fixed, native, parameters)
+        asks = any(each.image for each in parameters) and opencl_images.asks_for_sizes(folder)
+        return _Kernel(self._log(built), fixed, native, parameters, asks)
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
-        return _Batch([self._call(dispatch) for dispatch in dispatches])
+        distinct = {id(dispatch): dispatch for dispatch in dispatches}
+        own = {}
+        if any(each.image for dispatch in distinct.values() for each in dispatch.arguments):
+            uses = (use for dispatch in distinct.values() for _, _, use in _passed(dispatch))
+            own = self._images.provide(filter(None, uses))
+        calls = {key: self._call(dispatch, own) for key, dispatch in distinct.items()}
+        return _Batch([calls[id(dispatch)] for dispatch in dispatches], own)
 
     def run(self, batches: Sequence[_Batch]) -> list[float]:
+        own = images.in_use(batch.images for batch in batches)
+        self._images.load(own)
+        seconds = self._timed(batches)
+        self._images.store(own)
+        return seconds
+
+    def _timed(self, batches: Sequence[_Batch]) -> list[float]:
         # Nothing starts until all is queued, so that the device never waits for Python.
         gate = cl.UserEvent(self._context)
         wait_for: list[Any] | None = [gate]
@@ -220,32 +240,38 @@ class OpenCL(base.Context):
         self._queue.finish()
         return [(last.profile.end - first.profile.start) * 1e-9 for first, last in spans]
 
-    def _call(self, dispatch: base.Dispatch) -> _Call:
+    def _call(self, dispatch: base.Dispatch, own: Mapping[object, Any]) -> _Call:
         kernel: _Kernel = dispatch.kernel
         grid = dispatch.grid
+        values = [self._value(*each, own) for each in _passed(dispatch)]
         if grid.local is None and not any(kernel.fixed_size):
-            return _Call(kernel.native, self._values(dispatch), grid.size[: grid.dimensions], None)
+            return _Call(kernel.native, values, grid.size[: grid.dimensions], None)
         local = resized(grid.local or (1, 1, 1), kernel.fixed_size)
         self._require_room(kernel, dispatch, local)
         used = grid.dimensions if local == grid.local else 3
         threads = tuple(count * size for count, size in zip(grid.groups(local), local, strict=True))
-        return _Call(kernel.native, self._values(dispatch), threads[:used], local[:used])
+        return _Call(kernel.native, values, threads[:used], local[:used])
 
-    def _values(self, dispatch: base.Dispatch) -> list[Any]:
-        kernel: _Kernel = dispatch.kernel
-        order = base.in_position(dispatch.arguments, kernel.parameters, kernel.native.function_name)
-        values: list[Any] = []
-        for parameter, index in zip(kernel.parameters, order, strict=True):
-            argument, region = dispatch.arguments[index], dispatch.regions[index]
-            if parameter.kind == "local":
-                values.append(cl.LocalMemory(argument.nbytes))
-            elif parameter.kind == "value" or region is None:
-                values.append(argument.data)
-            elif region.offset == 0:
-                values.append(region.buffer)
-            else:
-                values.append(region.buffer.get_sub_region(region.offset, region.nbytes))
-        return values
+    def _value(
+        self,
+        parameter: base.Parameter,
+        argument: Argument,
+        use: images.Use | None,
+        own: Mapping[object, Any],
+    ) -> Any:
+        if parameter.kind == "local":
+            return cl.LocalMemory(argument.nbytes)
+        if parameter.kind == "sampler":
+            return self._images.sampler(argument.sampler)
+        if use is None:
+            return argument.data
+        if use.parameter:
+            return own[use.key].native
+        if parameter.image:
+            return self._images.over_buffer(use, parameter.image.kind)
+        if (region := use.region).offset == 0:
+            return region.buffer
+        return region.buffer.get_sub_region(region.offset, region.nbytes)
 
     def _require_room(self, kernel: _Kernel, dispatch: base.Dispatch, local: Extent) -> None:
         dispatch.grid.require_room(local, self._limits)
@@ -266,16 +292,34 @@ class OpenCL(base.Context):
         return str(built.get_build_info(self._native, cl.program_build_info.LOG)).strip()
 
 
+def _passed(
+    dispatch: base.Dispatch,
+) -> Iterator[tuple[base.Parameter, Argument, images.Use | None]]:
+    """Each parameter with its argument, and with the memory of that if it has any."""
+    kernel: _Kernel = dispatch.kernel
+    order = base.in_position(dispatch.arguments, kernel.parameters, kernel.native.function_name)
+    for parameter, index in zip(kernel.parameters, order, strict=True):
+        argument, region = dispatch.arguments[index], dispatch.regions[index]
+        use = None
+        if region is not None and parameter.kind != "value":
+            use = opencl_images.use(argument, region, parameter, kernel.asks_for_image_sizes)
+        yield parameter, argument, use
+
+
 def _parameter(native: Any, index: int) -> base.Parameter:
     space = native.get_arg_info(index, cl.kernel_arg_info.ADDRESS_QUALIFIER)
     type_name = native.get_arg_info(index, cl.kernel_arg_info.TYPE_NAME)
     description = f"`{type_name} {native.get_arg_info(index, cl.kernel_arg_info.NAME)}`"
-    if type_name.startswith(("image", "sampler")):
-        raise Unsupported(f"argument {index} is {description}; only buffers can be bound")
+    if type_name == "sampler_t":
+        return base.Parameter("sampler", description)
+    if image := opencl_images.parameter(native, index, type_name):
+        return base.Parameter("image", description, image=image, is_readonly=not image.is_written)
     if space == cl.kernel_arg_address_qualifier.LOCAL:
         return base.Parameter("local", f"the local {description}")
     if space != cl.kernel_arg_address_qualifier.PRIVATE:
-        return base.Parameter("pointer", description)
+        qualifiers = native.get_arg_info(index, cl.kernel_arg_info.TYPE_QUALIFIER)
+        is_const = bool(qualifiers & cl.kernel_arg_type_qualifier.CONST)
+        return base.Parameter("pointer", description, is_readonly=is_const)
     if not (match := re.fullmatch(rf"u?({'|'.join(_SCALAR_BYTES)})(\d*)", type_name)):
         return base.Parameter("value", description)
     lanes = 4 if match[2] == "3" else int(match[2] or 1)

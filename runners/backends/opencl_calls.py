@@ -1,4 +1,4 @@
-"""The two OpenCL calls that pyopencl cannot make, through the loader that it links."""
+"""The OpenCL calls that pyopencl cannot make, through the loader that it links."""
 
 import ctypes
 from typing import Any
@@ -7,6 +7,7 @@ import pyopencl as cl
 
 _LOADER = ctypes.CDLL(cl._cl.__file__)
 _PCI_BUS_INFO_KHR = 0x410F
+_IMAGE_ALIGNMENTS = (0x104A, 0x104B)
 
 
 def pci_place(device: Any) -> tuple[int, int, int] | None:
@@ -15,6 +16,15 @@ def pci_place(device: Any) -> tuple[int, int, int] | None:
     size = ctypes.c_size_t(ctypes.sizeof(info))
     status = _LOADER.clGetDeviceInfo(_handle(device), _PCI_BUS_INFO_KHR, size, info, None)
     return None if status else (info[0], info[1], info[2])
+
+
+def image_alignments(device: Any) -> tuple[int, int]:
+    """In texels, of the rows and of the start of a 2D image over a buffer; 0 where it has none."""
+    pitch, start = values = (ctypes.c_uint32(), ctypes.c_uint32())
+    for name, value in zip(_IMAGE_ALIGNMENTS, values, strict=True):
+        size = ctypes.c_size_t(ctypes.sizeof(value))
+        _LOADER.clGetDeviceInfo(_handle(device), name, size, ctypes.byref(value), None)
+    return pitch.value, start.value
 
 
 def launch(

@@ -13,9 +13,10 @@ import vulkan as vk
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
-from opgauge.runners.backends import base
+from opgauge.runners.backends import base, images, vulkan_images, vulkan_memory
+from opgauge.runners.backends.vulkan_descriptors import Descriptors
 from opgauge.runners.backends.vulkan_device import Physical, physical_devices
-from opgauge.runners.backends.vulkan_pipeline import Pipeline, descriptor_type
+from opgauge.runners.backends.vulkan_pipeline import Pipeline
 
 _STAGING_BYTES = 16 << 20
 _ALL_STAGES = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | vk.VK_PIPELINE_STAGE_HOST_BIT
@@ -36,7 +37,7 @@ class _Buffer:
 @dataclass
 class _Batch(base.Batch):
     context: "Vulkan"
-    descriptor_pool: Any
+    descriptors: Descriptors
     dispatches: Sequence[base.Dispatch]
     """Keeps the pipelines alive."""
     commands: Any = None
@@ -44,7 +45,7 @@ class _Batch(base.Batch):
     def release(self) -> None:
         if self.commands is not None:
             self.context.free_commands(self.commands)
-        vk.vkDestroyDescriptorPool(self.context.handle, self.descriptor_pool, None)
+        self.descriptors.release()
 
 
 class Vulkan(base.Context):
@@ -68,7 +69,9 @@ class Vulkan(base.Context):
         self.alignment = max(
             self._limits.minStorageBufferOffsetAlignment,
             self._limits.minUniformBufferOffsetAlignment,
+            self._limits.minTexelBufferOffsetAlignment,
         )
+        self._images = vulkan_images.Images(self.handle, physical)
         # Reading uncached host memory is ten times slower.
         cached = _HOST_MEMORY | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
         self._staging = self._allocate(_STAGING_BYTES, cached, _HOST_MEMORY)
@@ -112,14 +115,12 @@ class Vulkan(base.Context):
         return Pipeline(self.handle, self._physical, self._cache_dir, folder, program, local)
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
-        batch = _Batch(self, self._descriptor_pool(dispatches), dispatches)
+        batch = _Batch(self, Descriptors(self.handle, self._physical, self._images), dispatches)
         try:
+            batch.descriptors.bind(dispatches)
             batch.commands = self._begin(vk.VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT)
-            bound: dict[int, tuple[Any, bytes]] = {}
             for dispatch in dispatches:
-                if id(dispatch) not in bound:
-                    bound[id(dispatch)] = self._bind(dispatch, batch.descriptor_pool)
-                self._dispatch(batch.commands, dispatch, *bound[id(dispatch)])
+                self._dispatch(batch.commands, dispatch, *batch.descriptors.bound[id(dispatch)])
             vk.vkEndCommandBuffer(batch.commands)
         except BaseException:
             batch.release()
@@ -127,6 +128,21 @@ class Vulkan(base.Context):
         return batch
 
     def run(self, batches: Sequence[_Batch]) -> list[float]:
+        if own := images.in_use(batch.descriptors.images for batch in batches):
+            with self._at_once() as commands:
+                for image in own:
+                    image.load(commands)
+        seconds = self._timed(batches)
+        if written := [image for image in own if image.shape.is_written]:
+            with self._at_once() as commands:
+                for image in written:
+                    image.store(commands)
+        return seconds
+
+    def free_commands(self, *commands: Any) -> None:
+        vk.vkFreeCommandBuffers(self.handle, self._pool, len(commands), commands)
+
+    def _timed(self, batches: Sequence[_Batch]) -> list[float]:
         if not self._physical.timestamp_bits:
             return [self._run_by_host_clock(batch) for batch in batches]
         count = len(batches) + 1
@@ -150,9 +166,6 @@ class Vulkan(base.Context):
         spans = np.diff(ticks) & np.uint64((1 << self._physical.timestamp_bits) - 1)
         return [float(span) * self._limits.timestampPeriod * 1e-9 for span in spans]
 
-    def free_commands(self, *commands: Any) -> None:
-        vk.vkFreeCommandBuffers(self.handle, self._pool, len(commands), commands)
-
     def _run_by_host_clock(self, batch: _Batch) -> float:
         start = time.perf_counter()
         self._submit([batch.commands])
@@ -162,6 +175,8 @@ class Vulkan(base.Context):
         usage = (
             vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
             | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
+            | vk.VK_BUFFER_USAGE_STORAGE_TEXEL_BUFFER_BIT
+            | vk.VK_BUFFER_USAGE_UNIFORM_TEXEL_BUFFER_BIT
             | vk.VK_BUFFER_USAGE_TRANSFER_SRC_BIT
             | vk.VK_BUFFER_USAGE_TRANSFER_DST_BIT
         )
@@ -170,67 +185,12 @@ class Vulkan(base.Context):
             create = vk.VkBufferCreateInfo(size=nbytes, usage=usage)
             handle = vk.vkCreateBuffer(self.handle, create, None)
             needs = vk.vkGetBufferMemoryRequirements(self.handle, handle)
-            offered = vk.vkGetPhysicalDeviceMemoryProperties(self._physical.handle)
-            kind = next(
-                index
-                for flags in preferences
-                for index in range(offered.memoryTypeCount)
-                if needs.memoryTypeBits >> index & 1
-                and offered.memoryTypes[index].propertyFlags & flags == flags
-            )
-            request = vk.VkMemoryAllocateInfo(allocationSize=needs.size, memoryTypeIndex=kind)
-            memory = vk.vkAllocateMemory(self.handle, request, None)
-        except (vk.VkErrorOutOfDeviceMemory, vk.VkErrorOutOfHostMemory) as error:
+            memory = vulkan_memory.allocate(self.handle, self._physical.handle, needs, *preferences)
+        except vulkan_memory.OUT_OF_MEMORY as error:
             vk.vkDestroyBuffer(self.handle, handle, None)
             raise Unsupported(f"the device has no room for {nbytes} bytes") from error
         vk.vkBindBufferMemory(self.handle, handle, memory, 0)
         return base.Region(_Buffer(handle, memory), 0, nbytes)
-
-    def _descriptor_pool(self, dispatches: Sequence[base.Dispatch]) -> Any:
-        count = 1 + sum(len(dispatch.kernel.shader.slots) for dispatch in dispatches)
-        kinds = (vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER)
-        sizes = [vk.VkDescriptorPoolSize(type=kind, descriptorCount=count) for kind in kinds]
-        create = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=sizes)
-        return vk.vkCreateDescriptorPool(self.handle, create, None)
-
-    def _bind(self, dispatch: base.Dispatch, pool: Any) -> tuple[Any, bytes]:
-        pipeline: Pipeline = dispatch.kernel
-        dispatch.grid.require_room(pipeline.local, self._physical.device.limits)
-        interface = pipeline.shader.check_interface(dispatch.arguments)
-        request = vk.VkDescriptorSetAllocateInfo(
-            descriptorPool=pool, pSetLayouts=[pipeline.set_layout]
-        )
-        (descriptors,) = vk.vkAllocateDescriptorSets(self.handle, request)
-        # Filled in by field: the package's constructors take most of the time of a large batch.
-        ranges = vk.ffi.new("VkDescriptorBufferInfo[]", len(interface.bindings))
-        writes = vk.ffi.new("VkWriteDescriptorSet[]", len(interface.bindings))
-        for place, (binding, index) in enumerate(interface.bindings.items()):
-            region = dispatch.regions[index]
-            assert region is not None
-            reach = self._reach(pipeline, binding, region)
-            ranges[place] = (region.buffer.handle, region.offset, reach)
-            writes[place] = {
-                "sType": vk.VK_STRUCTURE_TYPE_WRITE_DESCRIPTOR_SET,
-                "dstSet": descriptors,
-                "dstBinding": binding,
-                "descriptorCount": 1,
-                "descriptorType": descriptor_type(pipeline.shader.slots[binding]),
-                "pBufferInfo": ranges + place,
-            }
-        vk.vkUpdateDescriptorSets(self.handle, len(writes), writes, 0, None)
-        return descriptors, interface.push_constants
-
-    def _reach(self, pipeline: Pipeline, binding: int, region: base.Region) -> int:
-        """Drivers drop a write past the bound range, so the range takes in the guard band,
-        unless the shader counts on where it ends."""
-        uniform = pipeline.shader.slots[binding].uniform
-        most = self._limits.maxUniformBufferRange if uniform else self._limits.maxStorageBufferRange
-        if region.nbytes > most:
-            raise Unsupported(
-                f"binding {binding} holds {region.nbytes} bytes; the device allows {most}"
-            )
-        slack = 0 if pipeline.shader.reads_length or pipeline.robust else region.slack
-        return int(min(region.nbytes + slack, most))
 
     def _dispatch(
         self, commands: Any, dispatch: base.Dispatch, descriptors: Any, pushed: bytes

@@ -117,6 +117,7 @@ def _describe(
             subgroup_size=properties["SubgroupProperties"].subgroupSize,
             compute_units=0,
             cache_bytes=0,
+            max_image_size=(limits.maxImageDimension2D,) * 2,
         ),
     )
 

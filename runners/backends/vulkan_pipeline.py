@@ -13,10 +13,18 @@ from opgauge.kernel.shader import Slot
 from opgauge.runners.backends import base, glslang
 from opgauge.runners.backends.vulkan_device import Physical
 
+# Each limit on a shader's bindings, and the kinds that count against it.
+_BINDING_LIMITS = {
+    "storage buffers": ("storage buffer",),
+    "uniform buffers": ("uniform buffer",),
+    "storage images": ("storage image", "storage texel buffer"),
+    "sampled images": ("sampled image", "combined image sampler", "uniform texel buffer"),
+    "samplers": ("sampler", "combined image sampler"),
+}
+
 
 def descriptor_type(slot: Slot) -> int:
-    uniform, storage = vk.VK_DESCRIPTOR_TYPE_UNIFORM_BUFFER, vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER
-    return int(uniform if slot.uniform else storage)
+    return int(getattr(vk, f"VK_DESCRIPTOR_TYPE_{slot.kind.upper().replace(' ', '_')}"))
 
 
 class Pipeline(base.Kernel):
@@ -58,16 +66,18 @@ class Pipeline(base.Kernel):
             raise InterfaceMismatch(f"the shader's local size comes to {list(self.local)}")
         Grid((1, 1, 1), "groups", None, 1).require_room(self.local, physical.device.limits)
         limits = physical.properties.limits
-        uniforms = sum(slot.uniform for slot in self.shader.slots.values())
+        bindings = (
+            (
+                what,
+                sum(slot.kind in kinds for slot in self.shader.slots.values()),
+                getattr(limits, f"maxPerStageDescriptor{what.title().replace(' ', '')}"),
+            )
+            for what, kinds in _BINDING_LIMITS.items()
+        )
         for what, count, most in (
             ("bytes of push constants", self.shader.pushed_bytes, limits.maxPushConstantsSize),
             ("bytes of shared memory", self.shader.shared_bytes, limits.maxComputeSharedMemorySize),
-            ("uniform buffers", uniforms, limits.maxPerStageDescriptorUniformBuffers),
-            (
-                "storage buffers",
-                len(self.shader.slots) - uniforms,
-                limits.maxPerStageDescriptorStorageBuffers,
-            ),
+            *bindings,
         ):
             if count > most:
                 raise Unsupported(f"the shader has {count} {what}; the device allows {most}")
@@ -151,4 +161,10 @@ def _robustness(physical: Physical) -> Any:
         if physical.features.drops_stray_writes
         else vk.VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_ROBUST_BUFFER_ACCESS_EXT
     )
-    return vk.VkPipelineRobustnessCreateInfoEXT(storageBuffers=behaviour, uniformBuffers=behaviour)
+    # Every device with Vulkan 1.3 has robust images.
+    images = vk.VK_PIPELINE_ROBUSTNESS_IMAGE_BEHAVIOR_ROBUST_IMAGE_ACCESS_EXT
+    return vk.VkPipelineRobustnessCreateInfoEXT(
+        storageBuffers=behaviour,
+        uniformBuffers=behaviour,
+        images=images if physical.version >= (1, 3) else 0,
+    )
