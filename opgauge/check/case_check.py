@@ -2,9 +2,10 @@
 
 import math
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
 
+from opgauge.check.hints import hints
 from opgauge.check.host_buffer import HostBuffer, poison_word
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
@@ -12,6 +13,7 @@ from opgauge.check.memory import Memory
 from opgauge.check.probes import Probes
 from opgauge.check.surroundings import elements, trespasses_on
 from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
+from opgauge.kernel.promises import IEEE, Promises
 from opgauge.ops.case import Case
 from opgauge.tensor.given import ReadBlob
 from opgauge.tensor.spec import Array
@@ -38,6 +40,7 @@ class CaseCheck:
         self._read_blob = read_blob
         self._reuse = reuse
         self._generation = generation
+        self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
         """For each output, the largest distance that was seen between two right results."""
@@ -62,6 +65,17 @@ class CaseCheck:
         """Write the inputs and their guards."""
         for buffer in self._inputs.values():
             buffer.upload(memory)
+
+    def hold_to(self, promises: Promises) -> None:
+        """Those of the device and the kernel that are examined next."""
+        if promises != self._promises:
+            self._promises = promises
+            vars(self).pop("_judge", None)
+
+    def hints(self, passed: Collection[str]) -> list[str]:
+        """After a failure: under which other declarations the outputs at hand would be right.
+        `passed` are the tensors that the kernel was given."""
+        return hints(self._case, passed, self._judge.passes_as)
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
         """Run the kernel on what `load` wrote. Inputs that it damages are written again."""
@@ -145,7 +159,7 @@ class CaseCheck:
     @cached_property
     def _judge(self) -> Judge:
         inputs = {name: buffer.values for name, buffer in self._inputs.items()}
-        return Judge(self._case, inputs | self._given, self._outputs, self._reuse)
+        return Judge(self._case, inputs | self._given, self._outputs, self._reuse, self._promises)
 
     def _launch(self, memory: Memory, launch: Launch) -> None:
         for output in self._outputs.values():
@@ -200,7 +214,7 @@ def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> F
     problems = earlier.problems or later.problems
     if not problems:
         notes = [f"{text}, all within the bound" for text in differences.values()]
-        return Findings([], used, list(dict.fromkeys(earlier.notes + notes)))
+        return Findings([], used, list(dict.fromkeys(earlier.notes + notes)), later.is_vacuous)
     unsteady = [
         Problem(kind="nondeterministic", message=text, tensor=name, count=changed[name])
         for name, text in differences.items()

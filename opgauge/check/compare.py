@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opgauge.check.reference import Expectation
+from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops.case import Tolerance
-from opgauge.tensor.dtypes import F32, TYPES, StorageType
+from opgauge.tensor.dtypes import F32, TYPES
 from opgauge.tensor.spec import Array, TensorSpec, widen
 
 # Where no bound can be derived but the user states a value, it is held to about five digits.
@@ -31,7 +32,7 @@ def with_expected(expectation: Expectation, expected: Array, printing: Tolerance
     rule, derived = expectation.also_right, expectation.wanted
     # An index that is as good as the reference's stands in for the user's only if that is too.
     either = rule and (lambda got: rule(got) & ((wanted == derived) | rule(wanted)))
-    return replace(expectation, wanted=wanted, bound=bound, also_right=either)
+    return replace(expectation, wanted=wanted, bound=bound, also_right=either, is_rounded=True)
 
 
 def printing_error(expected: Array) -> Tolerance:
@@ -45,15 +46,20 @@ def printing_error(expected: Array) -> Tolerance:
 
 
 def compare(
-    stored: Array, expectation: Expectation, spec: TensorSpec, tolerance: Tolerance | None
+    stored: Array,
+    expectation: Expectation,
+    spec: TensorSpec,
+    tolerance: Tolerance | None,
+    arithmetic: Arithmetic,
 ) -> BlockErrors:
     got, wanted = widen(stored), expectation.wanted
-    bound = _total_bound(expectation, spec, tolerance)
+    bound = _total_bound(expectation, spec, tolerance, arithmetic)
     share = got - wanted
     np.abs(share, out=share)
     share /= bound
-    if (most := share.max()) <= 1:
-        if most > _NEAR_THE_EDGE:
+    worst = np.unravel_index(share.argmax(), share.shape)
+    if share[worst] <= 1:
+        if got[worst] == 0 and share[worst] > _NEAR_THE_EDGE:
             # Flushing a denormal takes all that is allowed for it, and says nothing of accuracy.
             share[(got == 0) & (np.abs(wanted) < F32.tiny)] = 0
         return BlockErrors(bound, share)
@@ -61,7 +67,7 @@ def compare(
     # Nothing below runs for a right kernel on ordinary data.
     exact = (got == wanted) | (np.isnan(got) & np.isnan(wanted)) | np.isinf(bound)
     if spec.is_float:
-        exact |= ~(share <= 1) & _is_forced(got, wanted, bound, spec, TYPES[spec.dtype])
+        exact |= ~(share <= 1) & _is_forced(got, wanted, bound, spec, arithmetic)
     share[exact] = 0
     share[np.isnan(share)] = np.inf
     if expectation.also_right is not None and share.max() > 1:
@@ -69,28 +75,39 @@ def compare(
     return BlockErrors(bound, share)
 
 
-def _total_bound(expectation: Expectation, spec: TensorSpec, tolerance: Tolerance | None) -> Array:
+def _total_bound(
+    expectation: Expectation, spec: TensorSpec, tolerance: Tolerance | None, arithmetic: Arithmetic
+) -> Array:
     wanted = expectation.wanted
     finite = bool(np.isfinite(wanted.sum()))
     size = wanted if finite else np.where(np.isfinite(wanted), wanted, 0)
     if tolerance is not None and spec.is_float:
-        loose: Array = tolerance.atol + tolerance.rtol * np.abs(size)
-        return loose
-    # A whole step, not half of one: Vulkan lets a store round toward zero.
-    bound = TYPES[spec.dtype].spacing(size) if spec.is_float else np.zeros(wanted.shape)
+        bound: Array = tolerance.atol + tolerance.rtol * np.abs(size)
+        if not arithmetic.keeps_nonfinite:
+            bound[np.isinf(expectation.bound) | ~np.isfinite(wanted)] = np.inf
+        return bound
+    if not spec.is_float:
+        bound = np.zeros(wanted.shape)
+    elif spec.dtype in ("f32", *arithmetic.truncated) or expectation.is_rounded:
+        bound = TYPES[spec.dtype].spacing(size)
+    else:
+        # Half a step, where the kernel's own value may lie.
+        bound = TYPES[spec.dtype].spacing(np.abs(size) + expectation.bound)
+        bound /= 2
     bound += expectation.bound
     if not finite:
         # Only the same infinity or a NaN will do there, unless the op says that anything may.
-        bound[np.isnan(bound) | (~np.isfinite(wanted) & np.isfinite(bound))] = 0
+        is_fixed = np.isnan(bound) | (~np.isfinite(wanted) & np.isfinite(bound))
+        bound[is_fixed] = 0 if arithmetic.keeps_nonfinite else np.inf
     return bound
 
 
 def _is_forced(
-    got: Array, wanted: Array, bound: Array, spec: TensorSpec, storage: StorageType
+    got: Array, wanted: Array, bound: Array, spec: TensorSpec, arithmetic: Arithmetic
 ) -> Array:
     """Elements that miss their bound only because the storage type has nothing closer."""
-    size = np.abs(wanted)
-    flushed = (got == 0) & (size - bound < storage.tiny)
+    size, storage = np.abs(wanted), TYPES[spec.dtype]
+    flushed = (got == 0) & (size - bound < arithmetic.flushed_below(spec.dtype))
     at_the_top = (np.abs(got) >= storage.largest) & np.isfinite(wanted)
     overflowed = at_the_top & (np.sign(got) * wanted + bound > storage.largest)
     nearest = got == widen(wanted.astype(spec.numpy_type))
@@ -115,6 +132,10 @@ class Intervals:
             reach = np.fmax(bound - step / 2, 0)
         for ends, end in ((self.lowest, wanted - reach), (self.highest, wanted + reach)):
             ends.reshape(expectation.view)[expectation.where] = _ordered(end.astype(numpy_type))
+
+    def copy(self, source: Expectation, target: Expectation) -> None:
+        for ends in (self.lowest, self.highest):
+            ends.reshape(target.view)[target.where] = ends.reshape(source.view)[source.where]
 
     def hold(self, values: Array, where: tuple[slice, ...]) -> bool:
         order = _ordered(values[where])

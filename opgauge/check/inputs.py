@@ -8,13 +8,15 @@ from opgauge.base.parallel import spread
 from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Patch
+from opgauge.tensor.dtypes import F32
 from opgauge.tensor.spec import Array, Folded, TensorSpec, Where, tiles
 
 
 def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
     """Each tile has a stream of its own, so the values do not depend on the number of threads."""
     data = case.computation.data
-    folded, pattern = data.folded(name), data.pattern_for(name, case.data)
+    folded, pattern = data.folded(name, case.data), data.pattern_for(name, case.data)
+    normal_in = F32 if data.has_denormals(name, case.data) else spec.value_type
     values = np.empty(folded, np.float32 if spec.block_type else spec.numpy_type)
 
     def fill(job: tuple[int, Where]) -> None:
@@ -24,8 +26,8 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
         row = outer[:, None, None] * folded[2] + inner
         part = pattern(Patch(row, tile[1], folded[1], spec.value_type, seed, rng))
         if spec.is_float:
-            # Devices may flush denormals as they load them, so patterns hold none.
-            is_denormal = np.abs(part) < spec.value_type.tiny
+            # A denormal that a device may flush would loosen the bound of its whole row.
+            is_denormal = np.abs(part) < normal_in.tiny
             part = part * ~is_denormal if is_denormal.any() else part
         values[tile] = part
 

@@ -9,18 +9,20 @@ from functools import partial
 import numpy as np
 
 from opgauge.base.parallel import spread
+from opgauge.check.allowance import arithmetic_of
 from opgauge.check.compare import BlockErrors, Intervals, compare, printing_error, with_expected
 from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.reference import Expectation, Piece, reference
 from opgauge.check.surroundings import padding_problem
 from opgauge.check.tally import Tally
+from opgauge.formula.arithmetic import Arithmetic
+from opgauge.kernel.promises import Promises
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import TILE, Array, tiles, widen
 from opgauge.wire.verdict import Problem, ProblemKind
 
 # The more a kind says about the cause, the earlier it comes.
 _KINDS: tuple[ProblemKind, ...] = ("unwritten", "nonfinite", "mismatch")
-_TOO_MANY_TERMS = 1 << 19
 
 
 @dataclass
@@ -30,6 +32,8 @@ class Findings:
     """The largest finite error as a share of its bound. None where outputs are exact, and for a
     repeat under `reuse` that lies within the stored intervals."""
     notes: list[str] = field(default_factory=list)
+    is_vacuous: bool = False
+    """No element had a finite bound, so any output would have passed."""
 
 
 class Judge:
@@ -41,8 +45,12 @@ class Judge:
         tensors: Mapping[str, Array],
         outputs: Mapping[str, HostBuffer],
         reuse: bool,
+        promises: Promises,
     ) -> None:
         self._case = case
+        self._promises = promises
+        self._arithmetic = arithmetic_of(case, promises)
+        self._worst_piece = 0
         self._tensors = tensors
         self._outputs = outputs
         self._reuse = reuse
@@ -70,7 +78,9 @@ class Judge:
         if self._reuse and not self._intervals:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
-        shares = spread(partial(self._judge_piece, record), reference(self._case, self._tensors))
+        pieces = reference(self._case, self._tensors, self._promises)
+        shares = spread(partial(self._judge_piece, record), pieces)
+        self._worst_piece = shares.index(max(shares))
         self._intervals |= record
         problems = [
             self._tallies[kind, name].problem()
@@ -80,41 +90,71 @@ class Judge:
         ]
         problems += filter(None, map(padding_problem, self._outputs.values()))
         notes = [
-            f"{name}: f32 arithmetic has no defined result for {count:,} of "
+            f"{name}: the kernel's arithmetic has no defined result for {count:,} of "
             f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
             for name, count in sorted(self._unbounded.items())
         ]
-        if self._case.tolerance is None:
-            notes += _caveats(self._case)
+        if self._promises.is_relaxed:
+            notes.append("the shader has RelaxedPrecision, so it is held to f16 arithmetic")
         rounded = any(output.spec.is_float for output in self._outputs.values())
-        return Findings(problems, max(shares) if rounded else None, notes)
+        is_vacuous = all(self._unbounded[name] == x.spec.size for name, x in self._outputs.items())
+        return Findings(problems, max(shares) if rounded else None, notes, is_vacuous)
+
+    def passes_as(self, other: Case) -> bool:
+        """Whether the outputs are right for a case that has the same ones. Most are not, which
+        the piece that was worst shows soonest."""
+        arithmetic, is_bounded = arithmetic_of(other, self._promises), False
+        pieces = list(reference(other, self._tensors, self._promises))
+        with np.errstate(all="ignore"):
+            for piece in pieces[self._worst_piece :] + pieces[: self._worst_piece]:
+                for expectation in (each for each in piece() if not each.is_copy):
+                    _, _, comparison = self._compared(expectation, arithmetic)
+                    if comparison.share.max() > 1:
+                        return False
+                    is_bounded = is_bounded or bool((comparison.bound < np.inf).any())
+        return is_bounded
 
     def _is_within_intervals(self, output: HostBuffer) -> bool:
         values = np.atleast_1d(output.values)
         hold = partial(self._intervals[output.name].hold, values)
         return all(spread(hold, tiles(values.shape, 4 * TILE)))
 
+    def _stored(self, expectation: Expectation) -> Array:
+        return self._outputs[expectation.output].values.reshape(expectation.view)[expectation.where]
+
+    def _compared(
+        self, expectation: Expectation, arithmetic: Arithmetic
+    ) -> tuple[Expectation, Array, BlockErrors]:
+        name, stored = expectation.output, self._stored(expectation)
+        if name in self._printing:
+            expectation = with_expected(expectation, self._tensors[name], self._printing[name])
+        spec, tolerance = self._outputs[name].spec, self._case.tolerance
+        return expectation, stored, compare(stored, expectation, spec, tolerance, arithmetic)
+
     def _judge_piece(self, record: Mapping[str, Intervals], piece: Piece) -> float:
-        used = 0.0
+        used, unbounded = 0.0, 0
+        right: Expectation | None = None
         for expectation in piece():
             output = self._outputs[name := expectation.output]
-            if name in self._printing:
-                expectation = with_expected(expectation, self._tensors[name], self._printing[name])
-            stored = output.values.reshape(expectation.view)[expectation.where]
-            comparison = compare(stored, expectation, output.spec, self._case.tolerance)
-            if record:
-                record[name].record(expectation, comparison.bound)
-            if unbounded := int(np.count_nonzero(comparison.bound == np.inf)):
+            right = right if expectation.is_copy else None
+            if right and np.array_equal(bits(self._stored(expectation)), bits(self._stored(right))):
+                if record:
+                    record[name].copy(right, expectation)
+            else:
+                expectation, stored, comparison = self._compared(expectation, self._arithmetic)
+                if record:
+                    record[name].record(expectation, comparison.bound)
+                unbounded = int(np.count_nonzero(comparison.bound == np.inf))
+                unwritten, share = bits(stored) == output.poison_bits, comparison.share
+                if (largest := float(share.max())) > 1 or unwritten.any():
+                    self._tally(output, expectation, comparison, stored, unwritten)
+                    largest = float(share.max(where=np.isfinite(share), initial=0))
+                else:
+                    right = expectation
+                used = max(used, largest)
+            if unbounded:
                 with self._lock:
                     self._unbounded[name] += unbounded
-            unwritten = bits(stored) == output.poison_bits
-            largest = float(comparison.share.max())
-            if largest > 1 or unwritten.any():
-                self._tally(output, expectation, comparison, stored, unwritten)
-                largest = float(
-                    comparison.share.max(where=np.isfinite(comparison.share), initial=0)
-                )
-            used = max(used, largest)
         return used
 
     def _tally(
@@ -140,17 +180,6 @@ class Judge:
                     self._tallies[key] = Tally(kind, output.name, output.spec.shape, folded)
             columns = (got, wanted, comparison.bound, comparison.share)
             self._tallies[key].add(_places(expectation, mask), *(part[mask] for part in columns))
-
-
-def _caveats(case: Case) -> list[str]:
-    """What a pass under the derived bound cannot promise."""
-    terms = case.computation.data.longest_sum
-    if terms < _TOO_MANY_TERMS:
-        return []
-    return [
-        f"summing {terms:,} values in the worst order may cost {terms * 2**-24:.0%}, and the "
-        "bound allows for that; set a tolerance to hold a tree reduction to less"
-    ]
 
 
 def _places(expectation: Expectation, mask: Array) -> Array:

@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from opgauge.check.allowance import arithmetic_of
 from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.formula import evaluate
+from opgauge.formula.arithmetic import ULP
 from opgauge.formula.blocks import Block, replaced
-from opgauge.formula.estimate import ULP, Arithmetic
 from opgauge.formula.graph import Shape
+from opgauge.kernel.promises import IEEE, Promises
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import Array, Where, tiles, widen
 
@@ -32,6 +34,8 @@ class Expectation:
     Infinity accepts any value that was written."""
     also_right: Callable[[Array], Array] | None = None
     """Given what the kernel wrote, the elements that pass whatever the bound."""
+    is_rounded: bool = False
+    """`wanted` came from another engine, which may have rounded it to the storage type."""
     is_copy: bool = False
     """Only `where` differs from the last expectation that was no copy."""
 
@@ -39,12 +43,14 @@ class Expectation:
 Piece = Callable[[], Iterable[Expectation]]
 
 
-def reference(case: Case, tensors: Mapping[str, Array]) -> Iterator[Piece]:
+def reference(
+    case: Case, tensors: Mapping[str, Array], promises: Promises = IEEE
+) -> Iterator[Piece]:
     """Independent pieces of work, small in memory, that cover every output element once.
     `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
     formulas, specs = case.computation.formulas.outputs, case.tensor_specs()
     tensors = {name: specs[name].decoded(kept) for name, kept in tensors.items()}
-    arithmetic, repetition = Arithmetic.of(case.arithmetic, case.dtype), repetition_of(case)
+    arithmetic, repetition = arithmetic_of(case, promises), repetition_of(case)
     for piece in evaluate.pieces(formulas, tensors, arithmetic, partial(_own_parts, repetition)):
         yield partial(_derived, piece, repetition)
     for name in sorted(case.expected.keys() - {formula.name for formula in formulas}):

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.formula.arithmetic import TINY, ULP, Arithmetic
 from opgauge.formula.estimate import (
-    TINY,
-    ULP,
-    Arithmetic,
     Estimate,
     Kind,
     Terms,
@@ -62,6 +60,8 @@ def _float(
         result = _BY_ARITHMETIC[op](arithmetic, *operands)
     else:
         result = _FLOATS[op](*operands)
+    if arithmetic.extra_ulps and op not in (*_LOSSLESS, "cast", "add", "multiply"):
+        result.error = result.error + arithmetic.extra_ulps * ULP * result.size
     if op in _FLOORS and any(x.least is not None for x in operands[: 1 if op == "divide" else 2]):
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
@@ -81,7 +81,7 @@ def _spread(function: Function, x: Estimate, value: Array) -> Any:
     return np.where(np.isinf(x.error), np.inf, spread)
 
 
-def _smooth(function: Function, ulps: float, absolute: float, x: Estimate) -> Estimate:
+def _smooth(function: Function, ulps: Any, absolute: float, x: Estimate) -> Estimate:
     value = function(x.value)
     return inexact(value, _spread(function, x, value) + absolute, ulps)
 
@@ -121,14 +121,29 @@ def _gelu_tanh(arithmetic: Arithmetic, x: Estimate) -> Estimate:
     gate = 1 / (1 + np.exp(-2 * t))
     # tanh may be off by 5 ulp, or be a quotient of exponentials that Vulkan allows 3 + 2|2t| ulp.
     # Their error, and that of t, reach the gate through its slope.
-    roundings = 3.5 + gate * (1 - gate) * (6 + 18 * np.minimum(np.abs(t), 100))
+    size = np.minimum(np.abs(t), 100)
+    roundings = 3.5 + gate * (1 - gate) * (6 + 18 * size)
+    if "f32" in arithmetic.truncated:
+        roundings += np.abs(gate - 0.5) * _quotient_ulps(size)
     return _gated(arithmetic, x, gate, roundings)
+
+
+def _tanh(arithmetic: Arithmetic, x: Estimate) -> Estimate:
+    # A quotient of exponentials errs absolutely near zero.
+    ulps = _quotient_ulps(x.size) if "f32" in arithmetic.truncated else 5
+    return _smooth(np.tanh, ulps, 4 * ULP, x)
+
+
+def _quotient_ulps(size: Array) -> Array:
+    """Vulkan's tanh is sinh over cosh: two exponentials, their sums and a division."""
+    ulps: Array = 10.5 + 4 * np.minimum(size, 88)
+    return ulps
 
 
 def _gated(arithmetic: Arithmetic, x: Estimate, gate: Array, roundings: Array) -> Estimate:
     """`x * gate`. The gate's error does not shrink with it, since `1 + erf` cancels."""
     # A narrow type's functions are held to 2 ulp, so they cost fewer of its roundings.
-    roundings *= ULP / 2 + arithmetic.narrowing / 3
+    roundings *= arithmetic.rounding("f32") + arithmetic.narrowing / 3
     roundings *= x.size
     # The products, and the sigmoid form's division at 2.5 ulp.
     return inexact(x.value * gate, roundings + _GELU_SLOPE * x.error, 3.5)
@@ -188,16 +203,18 @@ def _extreme(function: Function, a: Estimate, b: Estimate) -> Estimate:
 def _converted(dtype: str, arithmetic: Arithmetic, x: Estimate) -> Estimate:
     """A value that the reference rounds to a narrow type."""
     nearest = _stepped(lambda v: v.astype(np.float32).astype(TYPES[dtype].numpy).astype(float), x)
-    if not arithmetic.truncates:
+    if dtype not in arithmetic.truncated and arithmetic.flushed_below(dtype) == TINY:
         return nearest
     either = _stored(dtype, arithmetic, x)
     gap = distance(nearest.value, x.value)
-    return Estimate(nearest.value, np.where(either.error, either.error + gap, 0.0))
+    is_open = (either.error > 0) & ((dtype in arithmetic.truncated) | (x.size < TYPES[dtype].tiny))
+    return Estimate(nearest.value, np.where(is_open, either.error + gap, nearest.error))
 
 
 def _stored(dtype: str, arithmetic: Arithmetic, x: Estimate) -> Estimate:
     """An output that another one reads: a kernel may use it as stored or unrounded."""
-    return narrowed(Estimate(x.value, x.error), Arithmetic((TYPES[dtype],), truncates=True))
+    storing = Arithmetic((dtype,), truncated=arithmetic.truncated)
+    return narrowed(Estimate(x.value, x.error), storing)
 
 
 def _to_integer(dtype: str, x: Estimate) -> Estimate:
@@ -243,7 +260,12 @@ def _unknown_unless_exact(*operands: Estimate) -> Any:
     return np.where(sum(operand.error for operand in operands) > 0, np.inf, 0.0)
 
 
-_BY_ARITHMETIC: dict[str, Function] = {"add": _add, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
+_BY_ARITHMETIC: dict[str, Function] = {
+    "add": _add,
+    "tanh": _tanh,
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+}
 
 # How a variance's floor passes through what is usually done with it.
 _FLOORS: dict[str, Function] = {
@@ -276,8 +298,7 @@ _FLOATS: dict[str, Callable[..., Estimate]] = {
     "sin": partial(_periodic, np.sin),
     "cos": partial(_periodic, np.cos),
     "atan": partial(_smooth, np.arctan, 4096, 0.0),
-    # Vulkan builds tanh from exponentials and has no erf, so near zero both err absolutely.
-    "tanh": partial(_smooth, np.tanh, 5, 4 * ULP),
+    # Vulkan has no erf, and what stands in for it errs absolutely near zero.
     "erf": partial(_smooth, _erf, 16, 4 * ULP),
 }
 

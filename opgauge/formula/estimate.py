@@ -3,59 +3,19 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 
-from opgauge.tensor.dtypes import F32, TYPES, StorageType
+from opgauge.formula.arithmetic import TINY, ULP, Arithmetic
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array
 
 Kind = Literal["f32", "i32", "u32", "bool"]
 """What a kernel computes in. Every float tensor is f32 once it is loaded."""
 
-ULP = F32.epsilon
-"""The largest relative step of f32. Vulkan may round either way, so one operation may cost it."""
-TINY = F32.tiny
 # Above this, what a flush to zero costs is far below one rounding.
 _FAR_FROM_TINY = 1e-20
-
-
-@dataclass(frozen=True)
-class Arithmetic:
-    """How exact a kernel promises to be."""
-
-    kept_in: tuple[StorageType, ...] = ()
-    """The narrow types to which any intermediate value may be rounded."""
-    has_narrow_sums: bool = False
-    factor_error: float = 0.0
-    """The relative error of each input of a matrix product."""
-    truncates: bool = False
-    """A rounding may go either way, and so cost a whole step rather than half of one."""
-
-    @classmethod
-    def of(cls, mode: str, dtype: str, truncates: bool = False) -> Self:
-        names = {"stored": {dtype}, "f16": {dtype, "f16"}}.get(mode, set())
-        narrow = tuple(TYPES[name] for name in sorted(names) if TYPES[name] is not F32)
-        return cls(narrow, mode == "f16", 2.0**-10 * (mode == "tf32"), truncates)
-
-    @cached_property
-    def narrowing(self) -> float:
-        """The relative cost of keeping a value in a narrow type."""
-        return max((each.epsilon for each in self.kept_in), default=0.0) / (2 - self.truncates)
-
-    @cached_property
-    def adding(self) -> float:
-        """The relative cost of one addition in a long sum."""
-        return self.narrowing if self.has_narrow_sums else ULP / (2 - self.truncates)
-
-    @cached_property
-    def tiny(self) -> float:
-        return max(each.tiny for each in (F32, *self.kept_in))
-
-    @cached_property
-    def largest(self) -> float:
-        return min(each.largest for each in (F32, *self.kept_in))
 
 
 @dataclass
@@ -110,6 +70,19 @@ class Estimate:
         return Estimate(move(self.value), error, least=least)
 
 
+def loaded(name: str, stored: Array, arithmetic: Arithmetic) -> Estimate:
+    """The elements of a float input."""
+    x = Estimate(stored.astype(np.float64))
+    tiny = arithmetic.flushed_below("f16") if stored.dtype == np.float16 else TINY
+    if not x.size.min() >= tiny and (flushed := (x.size < tiny) & (x.size > 0)).any():
+        x.error = np.where(flushed, x.size, 0.0)
+    has_open_values = not arithmetic.keeps_nonfinite or name in arithmetic.open_infinities
+    if has_open_values and not math.isfinite(x.size.max()):
+        is_open = np.isinf(x.value) if arithmetic.keeps_nonfinite else ~np.isfinite(x.value)
+        return Estimate(np.where(is_open, 0.0, x.value), np.where(is_open, np.inf, x.error))
+    return x
+
+
 def inexact(value: Array, carried: Any, ulps: Any) -> Estimate:
     """The result of an operation that is good to `ulps`, on top of what its operands carried."""
     result = Estimate(value)
@@ -135,9 +108,11 @@ def narrowed(x: Estimate, arithmetic: Arithmetic, roundings: float = 1) -> Estim
     reach, cost = x.size + x.error, roundings * arithmetic.narrowing
     lost = cost * reach + np.minimum(reach, arithmetic.tiny)
     lost = np.where(reach > arithmetic.largest, np.inf, lost)
-    if x.is_exact:
-        held = [x.value.astype(each.numpy) == x.value for each in arithmetic.kept_in]
-        lost = np.where(np.all([*held, x.size >= arithmetic.tiny], axis=0), 0.0, lost)
+    if np.min(x.error) == 0:
+        is_held = (x.error == 0) & (x.size >= arithmetic.tiny)
+        for dtype in arithmetic.kept_in:
+            is_held &= x.value.astype(TYPES[dtype].numpy) == x.value
+        lost = np.where(is_held, 0.0, lost)
     error = np.where(np.isfinite(x.value), x.error + lost, x.error)
     least = (
         None

@@ -17,8 +17,9 @@ import numpy as np
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.formula import elementwise, reductions
+from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
-from opgauge.formula.estimate import TINY, Arithmetic, Estimate, narrowed
+from opgauge.formula.estimate import Estimate, loaded, narrowed
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import Totals
@@ -131,7 +132,7 @@ class _Evaluator:
                 constant: Estimate = node.detail
                 return constant
             case "tensor":
-                return _loaded(node, self._inputs[node][slices(block)])
+                return self._loaded(node, self._inputs[node][slices(block)])
             case "index":
                 return Estimate(np.arange(block[0].start, block[0].stop).reshape(extent(block)))
             case "concatenate":
@@ -157,7 +158,9 @@ class _Evaluator:
     def _picked(self, node: Node, source: Source, done: Done) -> Estimate:
         box, pick = source
         if node.op == "tensor":
-            return self._maybe_narrowed(node, _loaded(node, pick(self._inputs[node][slices(box)])))
+            return self._maybe_narrowed(
+                node, self._loaded(node, pick(self._inputs[node][slices(box)]))
+            )
         return self._of(node, box, done).moved(pick)
 
     def _joined(self, node: Node, block: Block, done: Done) -> Estimate:
@@ -196,7 +199,7 @@ class _Evaluator:
             inner = range(cut.start, cut.stop)
             left = self._of(a, part((*batch, rows, inner), a.shape), {})
             return reductions.product_totals(
-                left, self._of(b, part((*batch, inner, cols), b.shape), {})
+                node, left, self._of(b, part((*batch, inner, cols), b.shape), {}), self._arithmetic
             )
 
         stretches = map(stretch, spans(a.shape[-1], max(_FACTOR_ELEMENTS // across, 1)))
@@ -224,7 +227,7 @@ class _Evaluator:
             return ranked
         # A mean and a variance of the same values share their totals.
         key = ("sum" if node.op in SUMS else node.op, x, node.axes, rows)
-        take = lambda _, values: reductions.totals(node, values)  # noqa: E731
+        take = lambda _, values: reductions.totals(node, values, arithmetic)  # noqa: E731
         found = self._once(
             key, lambda: self._halved(node, rows, done, take, partial(reductions.merged, node))
         )
@@ -267,11 +270,7 @@ class _Evaluator:
                 self._kept.popitem(last=False)
         return found
 
-
-def _loaded(node: Node, stored: Array) -> Estimate:
-    if node.kind != "f32":
-        return Estimate(stored.astype(np.int64))
-    x = Estimate(stored.astype(np.float64))
-    if x.size.min() >= TINY or not (flushed := (x.size < TINY) & (x.size > 0)).any():
-        return x
-    return Estimate(x.value, np.where(flushed, x.size, 0.0))
+    def _loaded(self, node: Node, stored: Array) -> Estimate:
+        if node.kind != "f32":
+            return Estimate(stored.astype(np.int64))
+        return loaded(node.detail, stored, self._arithmetic)

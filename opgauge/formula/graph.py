@@ -9,7 +9,8 @@ import numpy as np
 
 from opgauge.base import limits
 from opgauge.formula import elementwise
-from opgauge.formula.estimate import Arithmetic, Estimate, Kind
+from opgauge.formula.arithmetic import Arithmetic
+from opgauge.formula.estimate import Estimate, Kind
 from opgauge.tensor.dtypes import F32, TYPES
 
 Shape = tuple[int, ...]

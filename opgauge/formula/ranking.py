@@ -98,7 +98,7 @@ class Ranking:
         low, high, places = keys - error, keys + error, np.arange(keys.shape[-1])
         right: Array = (got >= 0) & (got < len(places))
         got = np.where(right, got, 0).astype(np.int64)
-        has_nan = (self.nan == "any") & (keys == np.inf).any(-1)
+        is_open = (self.nan == "any") & (keys == np.inf).any(-1) | np.isinf(error).any(-1)
         for rank in range(self.count):
             own = got[..., rank : rank + 1]
             own_low, own_high = (np.take_along_axis(end, own, -1) for end in (low, high))
@@ -106,5 +106,5 @@ class Ranking:
             surely = (low > own_high) | (low == own_high) & wins_tie & (self.ties != "any")
             maybe = (high > own_low) | (high == own_low) & (wins_tie | (self.ties == "any"))
             fits = (surely.sum(-1) <= rank) & ((maybe & (places != own)).sum(-1) >= rank)
-            right[..., rank] &= (fits | has_nan) & (got[..., :rank] != own).all(-1)
+            right[..., rank] &= (fits | is_open) & (got[..., :rank] != own).all(-1)
         return np.moveaxis(right, -1, axis)

@@ -1,15 +1,17 @@
 """Sums, moments, products and extremes, with errors that hold for any order of the operations.
 
 A reduction takes `totals` of each block of its operand, `merged` joins the totals of neighbouring
-blocks, and `result` reads the last. docs/conformance.md derives the rules.
+blocks, and `result` reads the last. docs/bounds.md derives the rules.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opgauge.formula.estimate import TINY, ULP, Arithmetic, Estimate, Kind, distance, wrapped
+from opgauge.formula.arithmetic import TINY, ULP, Arithmetic
+from opgauge.formula.estimate import Estimate, Kind, distance, wrapped
 from opgauge.formula.graph import SUMS, Node
 from opgauge.tensor.dtypes import F32
 from opgauge.tensor.spec import Array
@@ -22,9 +24,20 @@ _COMBINE: dict[str, np.ufunc] = {"prod": np.multiply, "max": np.maximum, "min": 
 _BESIDES_THE_SUM = 20
 # A running mean's error grows along the row, so its root mean square is 1/sqrt(3) of the last.
 _RUNNING_SHARE = 0.6
+# On sparse data, whose terms are near 1, a smaller one counts as lost rather than as added.
+_NEGLIGIBLE = 2.0**-40
+# Merging the moments of lanes rounds even where one of them has seen only zeros.
+_MERGES = 44
+LONGEST_TAIL = 128
+"""Sparse rows of moments keep up to this many terms at their very end, and balance any more."""
 
 
-def totals(node: Node, x: Estimate) -> Totals:
+def sum_key(node: Node) -> object:
+    """The same for a sum, a mean and a variance of the same values."""
+    return node.operands, node.axes
+
+
+def totals(node: Node, x: Estimate, arithmetic: Arithmetic) -> Totals:
     def over(values: Any, combine: np.ufunc = np.add) -> Array:
         reduced: Array = combine.reduce(
             np.broadcast_to(values, x.value.shape), node.axes, keepdims=True
@@ -36,6 +49,10 @@ def totals(node: Node, x: Estimate) -> Totals:
         return tuple(over(part, _COMBINE[node.op]) for part in (x.value, *ends))
     total = over(x.value)
     count = np.full(total.shape, x.value.size / total.size)
+    terms = count
+    if sum_key(node) in arithmetic.sparse_sums:
+        x, is_term = _terms(x)
+        terms = over(is_term)
     carried, moved = (count * 0 if x.is_exact else over(x.error**n) for n in (1, 2))
     deviations = x.value - total / count
     squares = over(np.square(deviations, out=deviations if np.ndim(deviations) else None))
@@ -46,7 +63,16 @@ def totals(node: Node, x: Estimate) -> Totals:
         over(x.size * 1.0 if node.kind != "f32" else x.size),
         carried,
         moved,
+        terms,
     )
+
+
+def _terms(x: Estimate) -> tuple[Estimate, Array]:
+    """Which elements cost a sum a rounding. The others may be lost, which is now in their error."""
+    reach = x.size + x.error
+    is_term = ~(reach <= _NEGLIGIBLE)
+    lost = np.where(is_term, 0.0, reach)
+    return Estimate(x.value, x.error + lost) if lost.any() else x, is_term
 
 
 def merged(node: Node, left: Totals, right: Totals) -> Totals:
@@ -60,7 +86,8 @@ def merged(node: Node, left: Totals, right: Totals) -> Totals:
 def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
     count = math.prod(node.operands[0].shape[axis] for axis in node.axes)
     if node.op == "sum":
-        return _sum(node.kind, count, found[0], found[3], found[4], arithmetic)
+        terms = np.minimum(found[6] + _BESIDES_THE_SUM, count)
+        return _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
     if node.op in SUMS:
         return _moment(node.op, count, found, arithmetic)
     value, first, second = found
@@ -83,7 +110,7 @@ def cumulative_sum(node: Node, x: Estimate, arithmetic: Arithmetic) -> Estimate:
     return _sum(node.kind, counts + 1, value, mass, carried, arithmetic)
 
 
-def product_totals(a: Estimate, b: Estimate) -> Totals:
+def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic) -> Totals:
     """Of a matrix product, over a stretch of the inner axis. Those of all stretches are added."""
     mass = a.size.astype(float, copy=False) @ b.size.astype(float, copy=False)
     if a.value.dtype == np.float64 or mass.max() >= 2**53:
@@ -91,21 +118,32 @@ def product_totals(a: Estimate, b: Estimate) -> Totals:
     else:
         # BLAS takes only floats, which hold these integers exactly.
         value = (a.value.astype(float) @ b.value.astype(float)).astype(np.int64)
+    sparse: Totals = ()
+    if sum_key(node) in arithmetic.sparse_sums:
+        (a, in_a), (b, in_b) = _terms(a), _terms(b)
+        terms = (in_a.astype(np.float32) @ in_b.astype(np.float32)).astype(float)
+        # A kernel may take a zero point out after the sum, so a factor near 0 is not exact.
+        typical = a.size.sum(-1, keepdims=True) * b.size.sum(-2, keepdims=True)
+        counts = np.maximum(in_a.sum(-1, keepdims=True), in_b.sum(-2, keepdims=True))
+        sparse = terms, typical / np.maximum(counts, 1)
     carried = np.zeros_like(mass)
     if not a.is_exact:
         carried += np.broadcast_to(a.error, a.value.shape) @ (b.size + b.error)
     if not b.is_exact:
         carried += a.size @ np.broadcast_to(b.error, b.value.shape)
-    return value, mass, carried
+    return value, mass, carried, *sparse
 
 
 def matrix_product(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
-    value, mass, carried = found
+    value, mass, carried, *sparse = found
+    terms: Any = node.operands[0].shape[-1]
+    if sparse:
+        terms, mass = np.minimum(sparse[0] + _BESIDES_THE_SUM, terms), np.fmax(mass, sparse[1])
     if node.kind == "f32":
         carried = carried + (ULP + arithmetic.narrowing + 2 * arithmetic.factor_error) * mass
     # Tensor cores truncate their additions.
-    truncating = Arithmetic(arithmetic.kept_in, arithmetic.has_narrow_sums, truncates=True)
-    return _sum(node.kind, node.operands[0].shape[-1], value, mass, carried, truncating)
+    truncating = replace(arithmetic, truncated=frozenset(("f32", *arithmetic.kept_in)))
+    return _sum(node.kind, terms, value, mass, carried, truncating)
 
 
 def _sum(
@@ -126,10 +164,10 @@ def _sum(
 
 def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estimate:
     """The mean or the biased variance, by two passes in any order or by Welford's update."""
-    total, _, squares, mass, carried, moved = found
+    total, _, squares, mass, carried, moved, terms = found
     mean, variance = total / count, squares / count
     spread, tiny = np.sqrt(variance), arithmetic.tiny
-    summing = math.expm1(min((count + _BESIDES_THE_SUM) * arithmetic.adding, 16))
+    summing = _growth(np.minimum(terms + _MERGES, count), arithmetic)
     # Left to right is the worst order, and its partial sums hold half the row on average.
     partial_sums = np.minimum(np.abs(mean) + spread, np.abs(mean) + mass / count) / 2
     own_error = summing * partial_sums + arithmetic.narrowing * np.abs(mean)
@@ -143,6 +181,12 @@ def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estim
     # A running mean's error enters Welford's variance at first order, but can erase only a
     # spread of a few ulp. That limit is what tells it from a one-pass variance.
     moved, drift = np.sqrt(moved / count), _RUNNING_SHARE * own_error
+    if (terms < count).any():
+        # Each zero still adds its distance from the mean, which may be lost. A running mean is
+        # further off, unless the terms balance or come last.
+        lean = np.abs(mean) / spread
+        lost = lean**2 + 2 * math.sqrt(count * arithmetic.adding) * lean * (terms > LONGEST_TAIL)
+        summing = np.fmin(summing + lost, _growth(count, arithmetic))
     growth = (1 + summing) * (1 + 3 * arithmetic.narrowing)
     least = np.maximum(spread - moved, 0)
     resolved = least / 2 - (ULP + 2 * arithmetic.narrowing) * np.abs(mean)
@@ -151,6 +195,10 @@ def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estim
     is_unknown |= (most * count > largest) & (most < np.inf)
     error = np.fmax(np.maximum(most - variance, variance - least), 0)
     return Estimate(variance, np.where(is_unknown, np.inf, error), least=np.maximum(least, 0))
+
+
+def _growth(additions: Any, arithmetic: Arithmetic) -> Any:
+    return np.expm1(np.minimum((additions + _BESIDES_THE_SUM) * arithmetic.adding, 16))
 
 
 def _finished(kind: Kind, value: Array, error: Array) -> Estimate:

@@ -129,7 +129,7 @@ def reflect(code: bytes, entry: str = "main", values: Mapping[int, bytes] | None
         ) from error
 
 
-def _instructions(code: bytes) -> Iterator[tuple[int, Words]]:
+def instructions(code: bytes) -> Iterator[tuple[int, Words]]:
     if code[:4] != struct.pack("<I", _MAGIC):
         raise InterfaceMismatch("this is not a SPIR-V module: its magic number is wrong")
     if len(code) % 4 or len(code) < 4 * _HEADER_WORDS:
@@ -155,7 +155,7 @@ class _Module:
         self._all: dict[int, list[Words]] = defaultdict(list)
         self._reaches: dict[int, set[int]] = defaultdict(set)
         function = 0
-        for opcode, operands in _instructions(code):
+        for opcode, operands in instructions(code):
             self._all[opcode].append(operands)
             if opcode == _Op.FUNCTION:
                 function = operands[1]

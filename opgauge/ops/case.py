@@ -26,7 +26,10 @@ Shape = Annotated[
 # These say which numbers a kernel meets, not which work it does.
 DATA_FIELDS = frozenset({"data", "seed", "inputs", "expected", "tolerance", "sanitize"})
 # Without these it would be another problem, or held to another bound.
-_NEVER_SIMPLIFIED = ("op", "op_file", "shape", "tolerance", "arithmetic", "tensors", "reference")
+_NEVER_SIMPLIFIED = (
+    *("op", "op_file", "shape", "tensors", "reference"),
+    *("tolerance", "arithmetic", "rounding", "nonfinite"),
+)
 
 
 class Tolerance(Request):
@@ -62,6 +65,11 @@ class Case(Request):
     arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32"], AnyLetterCase] = "f32"
     """`stored`: intermediate values may be rounded to `dtype`, and sums are f32. `f16`: sums may
     be f16 too. `tf32`: the inputs of a matrix product may be cut to ten bits."""
+    rounding: Annotated[Literal["nearest", "any"], AnyLetterCase] = "nearest"
+    """`any`: a store, or any other rounding, may go up or down, as one that truncates does."""
+    nonfinite: Annotated[Literal["propagate", "any"], AnyLetterCase] = "propagate"
+    """`propagate`: a NaN in gives a NaN out, where the device promises it. `any`: a NaN or an
+    infinity may lead to anything, and denormals may be taken for 0."""
     views: dict[Name, View] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
     """The tensors that are parts of larger ones, for a kernel that takes such views."""
     in_place: dict[Name, Name] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
@@ -164,7 +172,7 @@ class Case(Request):
         length = self.shape[axis]
         # Faults follow the remainder by a vector's width, so the larger sizes keep it.
         sizes = {1, 2, 3, 4} | {(1 << k) + length % min(1 << k, 8) for k in range(2, 35)}
-        return self._variations(self._cut(axis, n) for n in sorted(sizes) if n < length)
+        return self.variations(self._cut(axis, n) for n in sorted(sizes) if n < length)
 
     def _cut(self, axis: int, length: int) -> dict[str, Any]:
         """The fields that change when one dimension does."""
@@ -182,9 +190,10 @@ class Case(Request):
             changes += [{"views": views | {name: view | {f: None}}} for f in view if len(view) > 1]
         if self.data == "mixed":
             changes += [{"data": part.__name__} for part in self.computation.data.directed]
-        return self._variations(changes)
+        return self.variations(changes)
 
-    def _variations(self, changes: Iterable[dict[str, Any]]) -> list[Self]:
+    def variations(self, changes: Iterable[dict[str, Any]]) -> list[Self]:
+        """This case with each of the changes that leaves it valid."""
         valid = []
         for change in changes:
             with suppress(ValidationError):

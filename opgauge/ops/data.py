@@ -1,9 +1,9 @@
 """Which pattern fills which input. That follows from what the formulas do with each."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -12,9 +12,10 @@ from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.parser import Use
-from opgauge.ops import traps
+from opgauge.ops import sparse, traps
 from opgauge.ops.patterns import (
     PLAIN,
+    Patch,
     Pattern,
     mixture,
     normal,
@@ -22,21 +23,25 @@ from opgauge.ops.patterns import (
     positive,
     whole_numbers,
 )
-from opgauge.ops.traps import FAMILIES, Family
-from opgauge.tensor.spec import Folded, TensorSpec
+from opgauge.ops.sparse import SparsePlan, addends, length_of
+from opgauge.ops.traps import FAMILIES, Family, denormals, stray_nans
+from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 PATTERNS = {
     pattern.__name__: pattern
     for pattern in (*PLAIN, *(p for family in FAMILIES for p in (*family.patterns, family.narrow)))
-}
+} | {pattern.__name__: pattern for pattern in (stray_nans, denormals)}
+RARE = "rare_values"
+"""The name of the mixture of NaNs, masks and denormals."""
 
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
+_CONFINING = ("positive", "uniform", "weights", "offsets")
 _INFINITE = (traps.masked, traps.infinities, traps.nans)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
-    if name not in (known := (*own, *PATTERNS, "mixed")):
+    if name not in (known := (*own, *PATTERNS, sparse.NAME, RARE, "mixed")):
         raise ValueError(f"{name!r} is none of {', '.join(known)}")
     return name
 
@@ -66,13 +71,15 @@ class Data:
         tops: Mapping[str, int],
     ) -> None:
         self._recipes, self._along, self._tops = recipes, along, tops
+        self._is_named = is_named
         self._gates: dict[str, range] = {}
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
+        self._outputs = [formula.node for formula in formulas.outputs]
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
         for node in self._nodes if is_named else ():
             if node.op in _NEED_POSITIVE:
-                self._own = dict.fromkeys(_addends(node.operands[0]), positive.__name__) | self._own
+                self._own = dict.fromkeys(addends(node.operands[0]), positive.__name__) | self._own
         self.families: list[Family] = []
         self._aimed_at: dict[Pattern, set[str]] = {}
         # A kernel that computes what the formula says is right, so no data may overflow that.
@@ -87,12 +94,44 @@ class Data:
                 self._aim(family, use)
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
+        self._aim_everywhere(formulas.uses)
+        selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
+        uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
+        selected = _tensors(use.operand for use in uses)
+        self.open_infinities = frozenset(specs.keys() - selected if is_named else ())
+        """The inputs of a named op in which kernels differ on what an infinity leads to."""
 
     @property
     def directed(self) -> list[Pattern]:
         """The patterns that are aimed at this op's primitives. They are the parts of `mixed`."""
-        patterns = (pattern for family in self.families for pattern in family.patterns)
-        return [pattern for pattern in dict.fromkeys(patterns) if pattern in self._aimed_at]
+        aimed = (pattern for family in self.families for pattern in family.patterns)
+        patterns = dict.fromkeys((*aimed, stray_nans, denormals))
+        return [pattern for pattern in patterns if pattern in self._aimed_at]
+
+    @property
+    def rare(self) -> list[Pattern]:
+        """The parts of `rare_values`."""
+        return [each for each in (stray_nans, traps.masked, denormals) if each in self._aimed_at]
+
+    @property
+    def fewest_rows(self) -> int:
+        """Of the tensors that get rare values."""
+        folds = (self.folded(name) for part in self.rare for name in self._aimed_at[part])
+        return min(outer * inner for outer, _, inner in folds)
+
+    @cached_property
+    def sparse(self) -> SparsePlan:
+        floats = {name for name in _tensors(self._outputs) if self._specs[name].is_float}
+        return SparsePlan(self._outputs, floats, floats - self._own.keys())
+
+    def is_confined_to(self, name: str) -> bool:
+        """Whether a case may have chosen this pattern to keep a root or a logarithm defined."""
+        has_domain = any(node.op in (*_NEED_POSITIVE, "pow") for node in self._nodes)
+        return has_domain and name in _CONFINING and not self._is_named
+
+    def has_denormals(self, tensor: str, name: str) -> bool:
+        name = self._recipes.get(name, {}).get(tensor, self._own.get(tensor, name))
+        return name in (denormals.__name__, RARE, "mixed")
 
     @property
     def reduced_sizes(self) -> set[int]:
@@ -101,27 +140,33 @@ class Data:
     @property
     def longest_sum(self) -> int:
         sums = (node for node in self._nodes if node.op in (*SUMS, "matmul"))
-        return max((math.prod(n.operands[0].shape[a] for a in n.axes) for n in sums), default=0)
+        return max(map(length_of, sums), default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
+        if name == sparse.NAME:
+            return self.sparse.pattern_for(tensor) or self.pattern_for(tensor, normal.__name__)
         own = {**self._own, **self._recipes.get(name, {})}
         name = own.get(tensor, normal.__name__ if name in self._recipes else name)
         if tensor in self._tops:
             return partial(places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
-        parts = self.directed if name == "mixed" else [PATTERNS[name]]
+        parts = self._parts(name)
         if tensor not in own:
             parts = [part for part in parts if part in PLAIN or tensor in self._targets(part)]
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
+        if name == RARE:
+            pattern = partial(_turned, pattern, math.prod(self.folded(tensor)[::2]))
         wants_least = self._ranking and not self._ranking.largest and name != positive.__name__
         sign, gates = -1 if wants_least else 1, self._gates.get(tensor)
         if sign == 1 and gates is None:
             return pattern
         return lambda patch: sign * pattern(replace(patch, gates=gates))
 
-    def folded(self, tensor: str) -> Folded:
-        """What the rows and columns of a tensor are, to patterns and in reports."""
+    def folded(self, tensor: str, name: str | None = None) -> Folded:
+        """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
+        if name == sparse.NAME and (rows := self.sparse.carriers.get(tensor)):
+            return rows.count // rows.inner, rows.length, rows.inner
         view = self._views[tensor]
         along = (n.axes for n in self._nodes if _is_a_run(n.axes) and n.operands[0].shape == view)
         axes = (-1,) if tensor in self._reduced else next(along, (-1,))
@@ -135,6 +180,29 @@ class Data:
             return math.nan
         # A search may skip a NaN, but this wins.
         return math.inf if self._ranking.largest else -math.inf
+
+    def _parts(self, name: str) -> list[Pattern]:
+        if name == RARE:
+            return self.rare
+        if name != "mixed":
+            return [PATTERNS[name]]
+        # Where a sum runs across rows, one row's NaN would hide what the others show.
+        lengths = {self.folded(tensor)[1] for tensor in self._aimed_at.get(stray_nans, ())}
+        stays = all({length_of(node)} == lengths for node in self._nodes if node.axes)
+        parts = [part for part in self.directed if stays or part is not stray_nans]
+        return parts if self.families else [normal, *parts]
+
+    def _aim_everywhere(self, uses: Iterable[Use]) -> None:
+        """Kernels differ on whether a NaN under a mask, or one whose weight is 0, is met."""
+        masked = _tensors(node.operands[1] for node in self._nodes if node.op == "matmul")
+        for use in (use for use in uses if use.function in traps.SOFTMAXES.functions):
+            nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
+            names = {node.detail for node in nodes if node.op == "tensor"}
+            if names & self._own.keys() or any(node.op == "where" for node in nodes):
+                masked |= names
+        largest = self._largest(_tensors(self._outputs))
+        nans = largest - masked if self._ranking is None else set()
+        self._aimed_at |= {p: x for p, x in ((stray_nans, nans), (denormals, largest)) if x}
 
     def _aim(self, family: Family, use: Use) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
@@ -166,9 +234,7 @@ class Data:
 
     def _indexed_size(self, tensor: str) -> int | None:
         gathers = (node for node in self._nodes if node.op == "gather")
-        sizes = (
-            n.operands[0].shape[n.detail] for n in gathers if tensor in _addends(n.operands[1])
-        )
+        sizes = (n.operands[0].shape[n.detail] for n in gathers if tensor in addends(n.operands[1]))
         return min(sizes, default=None)
 
 
@@ -176,7 +242,10 @@ def _is_a_run(axes: tuple[int, ...]) -> bool:
     return bool(axes) and axes[-1] - axes[0] == len(axes) - 1
 
 
-def _addends(root: Node) -> list[str]:
-    """The tensors that this node is a plain sum of."""
-    others = {node.op for node in reachable([root])} - {"add", "cast"} - (MOVES - {"gather"})
-    return [x.detail for x in reachable([root], frozenset(others)) if x.op == "tensor"]
+def _tensors(roots: Iterable[Node]) -> set[str]:
+    return {node.detail for node in reachable(roots) if node.op == "tensor"}
+
+
+def _turned(pattern: Pattern, rows: int, patch: Patch) -> Array:
+    """Each seed goes on where the rows of the seed before it ended."""
+    return pattern(replace(patch, row=patch.row + patch.seed * rows % (1 << 32)))

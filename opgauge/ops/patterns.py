@@ -130,9 +130,22 @@ def wide(patch: Patch) -> Array:
 
 
 def special(patch: Patch) -> Array:
-    """Standard normal values, a quarter of them replaced by NaN, an infinity or a zero."""
-    odd = patch.rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], patch.shape)
-    return np.where(patch.uniform(0, 1) < 0.25, odd, patch.normal())
+    """Standard normal values among NaN, infinities and zeros of either sign. Some rows have all of
+    them, and some only one kind, so that a sum or a softmax of the row is still a number."""
+    values, is_odd = patch.normal(), patch.uniform(0, 1) < 0.25
+    chosen = patch.edge_col()
+
+    def strewn(*choices: float) -> Array:
+        return np.where(is_odd, patch.rng.choice(choices, patch.shape), values)
+
+    return patch.by_row(
+        strewn(np.nan, np.inf, -np.inf, 0.0, -0.0),
+        np.where(patch.col < chosen, -np.inf, values),
+        strewn(0.0, -0.0),
+        np.where(patch.col == chosen, np.nan, values),
+        strewn(-np.inf, 0.0),
+        np.where(patch.col == chosen, np.inf, values),
+    )
 
 
 def weights(patch: Patch) -> Array:

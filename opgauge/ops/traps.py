@@ -167,6 +167,18 @@ def large_rows(patch: Patch) -> Array:
     return values
 
 
+def stray_nans(patch: Patch) -> Array:
+    """Rows with a NaN here and there, or only one, mostly at an end; and rows with none."""
+    is_nan = patch.by_row(patch.uniform(0, 1) < 0.1, patch.col == patch.edge_col(), 0) > 0
+    return np.where(is_nan, np.copysign(np.nan, patch.signs()), patch.normal())
+
+
+def denormals(patch: Patch) -> Array:
+    """Values that are denormal in f16: whole rows of them, or some among normal values."""
+    small = patch.signs() * patch.rng.integers(1, 1024, patch.shape) * 2.0**-24
+    return patch.by_row(small, np.where(patch.uniform(0, 1) < 0.5, small, patch.normal()))
+
+
 @dataclass(frozen=True)
 class Family:
     """The patterns for the tensors that these functions are applied to."""

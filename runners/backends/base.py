@@ -7,7 +7,7 @@ import os
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -59,6 +59,8 @@ class Region:
 class Kernel:
     log: str
     fixed_size: FixedSize
+    is_relaxed: bool = field(default=False, kw_only=True)
+    """It lets the driver compute in f16."""
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,19 @@ def _devices_of(platform: Any) -> list[Any]:
         return []
 
 
+def _float_limits(native: Any) -> list[str]:
+    """What a device lacks of the arithmetic that is usual."""
+    single, config = native.single_fp_config, cl.device_fp_config
+    has_half = "cl_khr_fp16" in native.extensions
+    lacks = {
+        "embedded_profile": native.profile == "EMBEDDED_PROFILE",
+        "rounds_to_zero": not single & config.ROUND_TO_NEAREST,
+        "no_inf_nan": not single & config.INF_NAN,
+        "no_f16_denormals": has_half and not native.half_fp_config & config.DENORM,
+    }
+    return [name for name, is_so in lacks.items() if is_so]
+
+
 def _describe(native: Any, place: object) -> Device:
     extensions = sorted(native.extensions.split())
     is_pocl = native.platform.name == pocl.PLATFORM
@@ -79,7 +92,7 @@ def _describe(native: Any, place: object) -> Device:
         vendor=_CPU_VENDORS.get(native.vendor) or base.vendor_name(native.vendor_id, native.vendor),
         kind="cpu" if native.type & cl.device_type.CPU else "gpu",
         driver=f"{'PoCL' if is_pocl else native.platform.name} {native.driver_version}",
-        features=extensions,
+        features=extensions + _float_limits(native),
         environment={k: v for k, v in os.environ.items() if is_pocl and k.startswith("POCL_")},
         limits=Limits(
             max_local_size=native.max_work_group_size,

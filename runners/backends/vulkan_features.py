@@ -105,6 +105,7 @@ _FEATURES: dict[str, tuple[str, tuple[int, ...]]] = {
     "image_write_any_format": ("shaderStorageImageWriteWithoutFormat", (56,)),
     "clock": ("VK_KHR_shader_clock", (5055,)),
     "sm_builtins": ("shaderSMBuiltins", (5373,)),
+    "preserves_nonfinite": ("shaderSignedZeroInfNanPreserveFloat32", ()),
     "robust": ("pipelineRobustness", ()),
 }
 _NEEDED_BY = {capability: name for name, (_, needs) in _FEATURES.items() for capability in needs}
@@ -160,6 +161,11 @@ class Features:
         self.drops_stray_writes = "VK_EXT_robustness2" in offered and bool(
             _query(handle, ["Robustness2FeaturesEXT"])["Robustness2FeaturesEXT"].robustBufferAccess2
         )
+        self.preserved_widths = [
+            bits
+            for bits in (16, 32)
+            if f"shaderSignedZeroInfNanPreserveFloat{bits}" in self._present
+        ]
         self.names = [name for name, (part, _) in _FEATURES.items() if part in self._present]
 
     def require(self, shader: Shader) -> None:

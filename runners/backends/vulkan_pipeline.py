@@ -7,7 +7,7 @@ from typing import Any
 import vulkan as vk
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
-from opgauge.kernel import spirv
+from opgauge.kernel import float_controls, spirv
 from opgauge.kernel.plan import Extent, Grid, Program
 from opgauge.kernel.shader import Slot
 from opgauge.runners.backends import base, glslang
@@ -46,7 +46,7 @@ class Pipeline(base.Kernel):
             code, entry = glslang.compile_glsl(folder, program, cache_dir), "main"
         values = spirv.reflect(code, entry).specialization(program.spec, local)
         self.shader = spirv.reflect(code, entry, values)
-        super().__init__("", self.shader.fixed_size)
+        super().__init__("", self.shader.fixed_size, is_relaxed=float_controls.is_relaxed(code))
         self.local = self.shader.local_size
         self.robust = program.robust
         physical.features.require(self.shader)
@@ -54,6 +54,7 @@ class Pipeline(base.Kernel):
             glslang.validate(folder / program.source, physical.version)
         self._require_room(physical)
         self._create_layouts()
+        code = float_controls.preserving_nonfinite(code, physical.features.preserved_widths)
         self._create_pipeline(physical, code, entry, values)
 
     def __del__(self) -> None:

@@ -3,12 +3,14 @@
 import importlib
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from opgauge.base import limits
 from opgauge.kernel.plan import Argument, Plan
+from opgauge.kernel.promises import promises_of
 from opgauge.runners.backends.base import Adapter, Batch, Bytes, Dispatch, Region, Unavailable
 from opgauge.runners.executor.buffers import Buffers
 from opgauge.runners.executor.programs import Programs
@@ -33,6 +35,7 @@ class Requests:
         for adapter in self._adapters:
             if device_id in (None, adapter.device.id):
                 self._context = adapter.open(self._cache_dir)
+                self._features = adapter.device.features
                 self._programs = Programs(self._context, self._cache_dir)
                 return
         raise Unavailable("the driver no longer lists this device")
@@ -79,7 +82,12 @@ class Requests:
         kernels = self._programs.kernels(plan)
         self._batch(Series(workspace, plan))
         log = "\n".join(dict.fromkeys(kernel.log for kernel in kernels if kernel.log))
-        return {"log": log[: limits.LOG_CHARS], "fixed_sizes": [k.fixed_size for k in kernels]}
+        is_relaxed = any(kernel.is_relaxed for kernel in kernels)
+        return {
+            "log": log[: limits.LOG_CHARS],
+            "fixed_sizes": [kernel.fixed_size for kernel in kernels],
+            "promises": asdict(promises_of(self._backend, self._features, plan.steps, is_relaxed)),
+        }
 
     def launch(self, workspace: str, plan: Plan) -> list[str]:
         """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""

@@ -5,14 +5,20 @@ from functools import partial
 
 from opgauge.check import CaseCheck, Memory
 from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
+from opgauge.kernel.promises import Promises
 from opgauge.ops.case import Case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.workspace import GUARD_BYTES, Workspace
-from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, readable
+from opgauge.runners.launch.evidence import FAULTS, Evidence, Stop, evidence_of, readable
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.verdict import Problem
 
 _FURTHER = "case "
+_NOTHING_COMPARED = Stop(
+    "unsupported",
+    "no output has a defined value on these inputs in the kernel's arithmetic, so nothing could "
+    "be compared",
+)
 
 
 class LoadedTensors:
@@ -56,10 +62,12 @@ class LoadedCase:
         timeout_s: float,
         *,
         reuse: bool = False,
+        explains: bool = True,
         guard: int = GUARD_BYTES,
     ) -> None:
         self.executor = executor
         self.timeout_s = timeout_s
+        self._explains = explains
         self.fixed_sizes: dict[Program, FixedSize] = {}
         """Of the programs that have compiled so far."""
         self.slowest_launch_s = 0.0
@@ -91,12 +99,22 @@ class LoadedCase:
             )
         except FAULTS as fault:
             return evidence_of(fault, self.executor)
+        problems = (*map(_overrun, sorted(overrun)), *findings.problems)
         return Evidence(
-            problems=(*map(_overrun, sorted(overrun)), *findings.problems),
+            stop=_NOTHING_COMPARED if findings.is_vacuous and not problems else None,
+            problems=problems,
             bound_used=findings.bound_used,
             notes=tuple(findings.notes),
             log=readable(f"{log}\n{self.executor.take_output()}".strip(), self.executor),
         )
+
+    def hints(self, plan: Plan, evidence: Evidence) -> Evidence:
+        """What might explain the wrong values that the last check, of this plan, found."""
+        kinds = {problem.kind for problem in evidence.problems}
+        if not (self._explains and kinds and kinds <= {"mismatch", "nonfinite"}):
+            return Evidence()
+        passed = {argument.name for step in plan.steps for argument in step.arguments}
+        return Evidence(notes=tuple(self.tensors_for(plan).check.hints(passed)))
 
     def run_unchecked(self, plan: Plan) -> None:
         self._prepare(plan)
@@ -117,6 +135,7 @@ class LoadedCase:
         built = self.executor.call("prepare", workspace.name, plan, timeout_s=patience)
         for step, fixed in zip(plan.steps, built["fixed_sizes"], strict=True):
             self.fixed_sizes[step.program] = tuple(fixed)
+        self.tensors_for(plan).check.hold_to(Promises(**built["promises"]))
         return str(built["log"])
 
     def _launch(self, plan: Plan, timeout_s: float | None = None) -> list[str]:

@@ -1,12 +1,13 @@
 """One kernel's steps on one case: plan, check, tune, check again. Each returns a value."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal
 
 from opgauge.base.errors import BadInput
+from opgauge.check.further_runs import shortfall
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan, Step, resized
 from opgauge.kernel.planner import Candidate, Planner
@@ -57,6 +58,8 @@ class KernelResult:
     tuning: TuningReport | None = None
     wrong_candidates: tuple[TriedCandidate, ...] = ()
     timing: Timing | None = None
+    failed_on: Case | None = None
+    """Set where that is the case with other data."""
 
     @property
     def passing_plan(self) -> Plan | None:
@@ -162,6 +165,23 @@ def check_again(loaded: LoadedCase, result: KernelResult) -> KernelResult:
     return result.adding(again)
 
 
+def check_further(
+    result: KernelResult, cases: Sequence[Case], load: Callable[[Case], LoadedCase]
+) -> KernelResult:
+    """One run on each of `cases`, which differ from the checked one only in their data."""
+    for case in cases:
+        if (plan := result.passing_plan) is None:
+            break
+        evidence = (loaded := load(case)).check(plan, runs=1)
+        if evidence.is_wrong:
+            where = f"data = {case.data}, seed = {case.seed}"
+            evidence = (
+                noted(f"it passed on the case's own data, and failed with {where}") + evidence
+            )
+            return replace(result.adding(evidence + loaded.hints(plan, evidence)), failed_on=case)
+    return result.adding(Evidence(notes=tuple(shortfall(cases[0]) if cases else ())))
+
+
 def _stored_winner(
     planner: Planner, kernel: KernelRef, winners: Sequence[StoredWinner]
 ) -> tuple[Candidate, Plan] | None:
@@ -188,6 +208,7 @@ def _checked(
     runs: int = 2,
 ) -> KernelResult:
     evidence, choice = loaded.check(plan, runs), candidate.choice
+    evidence += loaded.hints(plan, evidence)
     has_no_choice = _has_fixed_size(loaded, plan) and _is_untunable(loaded, planned.planner)
     if has_no_choice:
         choice = Choice(variant=choice.variant, config={})

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from opgauge.check import fault_signature, reproduce_command, shrink
+from opgauge.check.further_runs import further_cases
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
@@ -75,6 +76,7 @@ class TaskRun:
         evidence = own.evidence + sanitized.evidence + self._validation(own.evidence)
         fault = shrunk = command = None
         if evidence.is_wrong:
+            case = own.failed_on or case
             fault = f"{case.op}:{evidence.verdict}"
             if evidence.verdict == "fail":
                 fault = fault_signature(case, evidence.problems)
@@ -122,7 +124,13 @@ class TaskRun:
         if times or tunes:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
-        return results
+        del loaded  # Its tensors would stay in memory beside the next ones.
+        further = further_cases(item.case, is_own=False)
+        return [kernel_steps.check_further(each, further, self._load) for each in results]
+
+    def _load(self, case: AnyCase, explains: bool = True) -> LoadedCase:
+        timeout_s = self._options.timeout_s
+        return LoadedCase(self._executor, case, self._read_blob, timeout_s, explains=explains)
 
     def _check(self, loaded: LoadedCase, planned: Planned) -> KernelResult:
         if self._options.tune == "none":
@@ -201,7 +209,7 @@ class TaskRun:
             planned = self._plan(TaskCase(index=0, case=smaller), self._options.kernel)
             if not isinstance(planned, Planned) or time.monotonic() > deadline:
                 return False
-            loaded = LoadedCase(self._executor, smaller, self._read_blob, self._options.timeout_s)
+            loaded = self._load(smaller, explains=False)
             problems = kernel_steps.check_default(loaded, planned).evidence.problems
             return bool(problems) and fault_signature(smaller, problems) == fault
 

@@ -6,6 +6,9 @@ from functools import partial
 import numpy as np
 
 from opgauge.check import CaseCheck
+from opgauge.kernel.promises import IEEE, promises_of
+
+VULKAN = promises_of("vulkan", ["preserves_nonfinite"])
 
 
 class HostMemory:
@@ -50,9 +53,10 @@ def no_blobs(blob_id):
     raise KeyError(blob_id)
 
 
-def examine(case, kernel, read_blob=no_blobs, **options):
+def examine(case, kernel, read_blob=no_blobs, promises=IEEE, **options):
     """The findings on `kernel(memory)`."""
     memory, case_check = HostMemory(case), CaseCheck(case, read_blob)
+    case_check.hold_to(promises)
     case_check.load(memory)
     with np.errstate(all="ignore"):
         return case_check.examine(memory, lambda: kernel(memory), **options)

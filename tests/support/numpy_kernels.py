@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import erf
 
+from opgauge.kernel.promises import IEEE
 from tests.support.host_memory import examine
 
 F = np.float32
@@ -103,5 +104,5 @@ def kernel_for(case, **style):
     return lambda memory: kernel(case, memory, **style)
 
 
-def check(case, **style):
-    return examine(case, kernel_for(case, **style), runs=1)
+def check(case, promises=IEEE, **style):
+    return examine(case, kernel_for(case, **style), promises=promises, runs=1)

@@ -106,8 +106,9 @@ def test_an_honest_gelu_passes(name):
 
 @pytest.mark.parametrize("store", [store_toward_zero, store_flushed])
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
-def test_a_store_may_round_toward_zero_or_flush(dtype, store):
-    assert check(SplitGelu(shape=(60, 2048), dtype=dtype, data="mixed"), store=store).problems == []
+def test_a_store_may_round_toward_zero_or_flush_where_the_case_allows(dtype, store):
+    case = SplitGelu(shape=(60, 2048), dtype=dtype, data="mixed", rounding="any", nonfinite="any")
+    assert check(case, store=store).problems == []
 
 
 def erf_with(constant):

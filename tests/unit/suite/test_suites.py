@@ -97,8 +97,9 @@ def test_patterns_fit_their_type_at_any_shape(op, dtype):
     for data, shape in itertools.product(patterns_of(op), ([2], [50, 2], [3, 20, 66])):
         values = values_of(parse_case({"op": op, "shape": shape, "dtype": dtype, "data": data}))
         sizes = np.abs(values[values != 0])
-        assert not (sizes < TYPES[dtype].tiny).any(), data
-        assert op == "argmax" or np.isfinite(values).all(), data
+        assert data in ("mixed", "denormals") or not (sizes < TYPES[dtype].tiny).any(), data
+        assert op == "argmax" or not np.isinf(values).any(), data
+        assert op == "argmax" or data in ("mixed", "stray_nans") or not np.isnan(values).any(), data
 
 
 def test_the_seed_alone_decides_the_values():

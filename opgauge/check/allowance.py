@@ -1,0 +1,31 @@
+"""How inexact a kernel may be on a case."""
+
+from opgauge.formula.arithmetic import Arithmetic
+from opgauge.kernel.promises import Promises
+from opgauge.ops import sparse
+from opgauge.ops.case import Case
+from opgauge.tensor.dtypes import FLOAT_TYPES
+
+# OpenCL's embedded profile allows no function more than this beyond the full profile.
+_EMBEDDED_ULPS = 2.0
+
+
+def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
+    """The less exact of what the case declares and what the device promises."""
+    kept_in = {"stored": {case.dtype}, "f16": {case.dtype, "f16"}}.get(case.arithmetic, set())
+    kept_in |= {"f16"} if promises.is_relaxed else set()
+    # No device converts to bf16 unasked: a kernel rounds those by its own code.
+    nearest = {"f32": promises.rounds_f32_to_nearest, "f16": promises.rounds_f16_to_nearest}
+    truncated = [dtype for dtype, is_promised in nearest.items() if not is_promised]
+    binds, data = case.nonfinite == "propagate", case.computation.data
+    return Arithmetic(
+        kept_in=tuple(sorted(kept_in - {"f32"})),
+        has_narrow_sums=case.arithmetic == "f16" or promises.is_relaxed,
+        factor_error=2.0**-10 * (case.arithmetic == "tf32"),
+        truncated=frozenset(FLOAT_TYPES if case.rounding == "any" else truncated),
+        extra_ulps=_EMBEDDED_ULPS * promises.is_embedded,
+        keeps_nonfinite=binds and promises.keeps_nonfinite,
+        keeps_f16_denormals=binds and promises.keeps_f16_denormals,
+        open_infinities=data.open_infinities,
+        sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
+    )

@@ -1,0 +1,63 @@
+"""The further data that a case is run on, for faults that its own data would hide."""
+
+import math
+from typing import TypeVar
+
+from opgauge.ops import sparse
+from opgauge.ops.case import Case
+from opgauge.ops.data import RARE
+
+SomeCase = TypeVar("SomeCase", bound=Case)
+
+# In a shorter sum, the ordinary bound is tight enough to show a lost term or a lost bit.
+_LONG_SUM = 256
+# Enough to give a term to each column of one row of 262,144, with an output as large.
+_MOST_RUNS, _MOST_ELEMENTS = 160, 80_000_000
+# Each kind of rare value takes up to five rows to show its forms.
+_ROWS_OF_A_KIND = 5
+
+
+def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
+    """`is_own` is for a case that a job names itself. A suite has cases of its own for these."""
+    data = case.computation.data
+    if case.inputs or case.expected:
+        return []
+    if case.data == sparse.NAME:
+        return _runs(case, sparse.NAME, _sparse_runs(case))[1:]
+    if not is_own or data.is_confined_to(case.data):
+        return []
+    cases = []
+    # A tolerance was chosen for the case's own values.
+    if data.longest_sum >= _LONG_SUM and case.tolerance is None:
+        cases += _runs(case, sparse.NAME, _sparse_runs(case))
+    if not case.definition.axes and case.nonfinite == "propagate" and data.rare:
+        cases += _runs(case, RARE, math.ceil(_ROWS_OF_A_KIND * len(data.rare) / data.fewest_rows))
+    return cases
+
+
+def shortfall(case: Case) -> list[str]:
+    """A note on the sparse runs of a row that is too long for them."""
+    runs = _sparse_runs(case)
+    if case.data != sparse.NAME or runs <= _affordable(case):
+        return []
+    return [
+        f"the runs on sparse data put terms in about {_affordable(case) / runs:.0%} of a row's "
+        f"{case.computation.data.longest_sum:,} places, from its end; check a shorter row too"
+    ]
+
+
+def _sparse_runs(case: Case) -> int:
+    carriers = case.computation.data.sparse.carriers.values()
+    return max((math.ceil(rows.period / rows.count) for rows in carriers), default=0)
+
+
+def _affordable(case: Case) -> int:
+    elements = sum(spec.size for spec in case.tensor_specs().values())
+    return min(_MOST_RUNS, max(_MOST_ELEMENTS // elements, 1))
+
+
+def _runs(case: SomeCase, data: str, count: int) -> list[SomeCase]:
+    # The first rows hold the terms at the end, where most faults lie.
+    first = case.seed if case.data == data or count <= _affordable(case) else 0
+    seeds = range(first, first + min(count, _affordable(case)))
+    return [case.model_copy(update={"data": data, "seed": seed % (1 << 63)}) for seed in seeds]
