@@ -4,6 +4,14 @@
 #include "form.h"
 
 #define SLICES to_uint(LOCAL_SIZE / WIDTH)
+#define ROUND (SLICES * to_uint(DEPTH))
+// Behind a branch a load would wait for those before it, so the last row is read again.
+#define FETCH(first) \
+    EACH(turn, DEPTH) { \
+        uint term = min((first) + turn * SLICES, k - 1u); \
+        READ(B_TYPE, b, (matrix * k + term) * vectors + vector, words[turn]) \
+        factors[turn] = GET(A_TYPE, a, a_row * k + term); \
+    }
 #define PARTS SHARED float parts[LANE_COUNT][LOCAL_SIZE];
 #ifdef VULKAN
 PARTS
@@ -21,19 +29,14 @@ KERNEL(matmul_columns, TENSORS, SIZES) {
 
     float sums[LANE_COUNT];
     EACH(lane, LANES) sums[lane] = 0.0f;
-    for (uint first = slice; first < terms; first += SLICES * to_uint(DEPTH)) {
-        uint words[DEPTH][4];
-        float factors[DEPTH];
-        // Behind a branch a load would wait for those before it, so the last row is read again.
-        EACH(turn, DEPTH) {
-            uint term = min(first + turn * SLICES, k - 1u);
-            READ(B_TYPE, b, (matrix * k + term) * vectors + vector, words[turn])
-            factors[turn] = GET(A_TYPE, a, a_row * k + term);
-        }
-        EACH(turn, DEPTH) EACH(lane, LANES) {
-            float more = sums[lane] + factors[turn] * LANE(B_TYPE, words[turn], lane);
-            sums[lane] = first + turn * SLICES < k ? more : sums[lane];
-        }
+    // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
+    uint words[DEPTH][4];
+    float factors[DEPTH];
+    if (terms != 0u) FETCH(slice)
+    for (uint first = slice; first < terms; first += ROUND) {
+        EACH(turn, DEPTH) if (first + turn * SLICES < k)
+            EACH(lane, LANES) sums[lane] += factors[turn] * LANE(B_TYPE, words[turn], lane);
+        if (first + ROUND < k) FETCH(first + ROUND)
     }
 
     UNROLL for (uint left = SLICES / 2u; left > 0u; left /= 2u) {
