@@ -15,12 +15,13 @@ from opgauge.formula.graph import Shape
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import PastGridLimit, Plan
 from opgauge.kernel.planner import Device
-from opgauge.ops import op_of
+from opgauge.ops import op_of, sparse
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
 from opgauge.suite import wishes
 from opgauge.suite.conditions import Spent
 from opgauge.suite.domain import Domain, Part, case_of, form_of, key_of, patterns_of
+from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
 from opgauge.suite.region import resized
 from opgauge.suite.suites import combinations
 
@@ -34,6 +35,7 @@ _PLANNING_SECONDS = 10
 _MOST_ADDED = limits.CASES_PER_JOB // 4
 # Each new width costs a compilation where a kernel is built for its sizes.
 _WIDTHS_IF_RECOMPILED = 24
+_WIDEST_SUMS = 4
 _SHARED_FROM = 1 << 20
 _WATCHED_ELEMENTS = 5000
 # A launch that is past the grid never runs, so its case may be larger than others.
@@ -137,6 +139,7 @@ class _Builder:
             for shape in wishes.edges(part):
                 self._add(part.form, shape, data="mixed")
         self._add_launch_limits(parts)
+        self._add_long_sums(parts)
         for part in parts:
             self._add_widths(part)
             self._add_patterns(part)
@@ -176,6 +179,28 @@ class _Builder:
         pairs = zip(itertools.cycle(shapes), itertools.cycle(patterns))
         for seed, (shape, name) in zip(range(1, lacking + 1), pairs, strict=False):
             self._add(part.form, shape, data=name, seed=seed)
+
+    def _add_long_sums(self, parts: Sequence[Part]) -> None:
+        """The widest are slow, so they go to a few parts, of different variants first."""
+        turns = Counter[str]()
+
+        def turn(part: Part) -> int:
+            turns[part.variant] += 1
+            return turns[part.variant]
+
+        widest = 0
+        for part in sorted(parts, key=turn):
+            members = self._members(part)
+            had = {c.computation.data.longest_sum for c in members if c.data == sparse.NAME}
+            sizes = (*SPARSE_WIDTHS, *[WIDEST_SPARSE][: widest < _WIDEST_SUMS])
+            for axis, size in itertools.product(part.long_axes, sizes):
+                shape = wishes.fitted(part, axis, part.sizes.stretched(axis, size))
+                if (case := shape and case_of(part.form, shape)) and has_long_sums(case, 256):
+                    length = case.computation.data.longest_sum
+                    widest += 2 * length > WIDEST_SPARSE
+                    if length not in had:
+                        had.add(length)
+                        self._add(part.form, case.shape, data=sparse.NAME)
 
     def _add_nearest(self, case: Case, parts: Sequence[Part]) -> None:
         """In place of a case of a rare form, which the kernel takes at other sizes."""

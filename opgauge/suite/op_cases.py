@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from opgauge.formula.graph import Shape
+from opgauge.ops import sparse
 from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.ops.op_file import Fields, OpFile
 from opgauge.ops.patterns import Pattern, normal
@@ -33,6 +34,10 @@ WIDTHS = (
 )
 # More than one group can hold, and past what 16 bits can count.
 _WIDE = (32771, 65536, 65545, 131080, 262147)
+SPARSE_WIDTHS = (1028, 8192, 32768, 65545)
+"""Where sums meet sparse data. n - 1 for n shows in all but the last."""
+WIDEST_SPARSE = 262_144
+"""It takes some 140 rows to give each of its columns a term, so few forms meet it."""
 # Past the 65,535 groups of one grid dimension, at one row a group and at two.
 _TALL = ((65537, 8), (70001, 5), (131075, 3))
 # The widths of one rung take the same paths through most kernels.
@@ -111,6 +116,7 @@ class OpCases:
 
     def conformance(self, forms: Sequence[Fields], lesser_forms: Sequence[Fields]) -> Drafts:
         yield from self._default_form()
+        yield from self._long_sums([*forms, *lesser_forms])
         yield from self._ladders(forms, _RUNGS)
         yield from self._ladders(lesser_forms, _RUNGS[1::3])
         crossed = list(self._sizes.crossed(3 * _CROSSED))
@@ -152,6 +158,18 @@ class OpCases:
         ):
             yield self._matrix(cols, last, rows), fields
 
+    def _long_sums(self, forms: Sequence[Fields]) -> Drafts:
+        drafts = [
+            *cover(SPARSE_WIDTHS, [{}]),
+            *cover(SPARSE_WIDTHS[:2], forms, 1),
+            (WIDEST_SPARSE, {"dtype": "f32"}),
+        ]
+        for axis in (len(self._sizes.base) - 1, *self._long):
+            probe = self.case(self._matrix(SPARSE_WIDTHS[0], axis), {})
+            if probe and has_long_sums(probe, SPARSE_WIDTHS[0]):
+                for size, fields in drafts:
+                    yield self._matrix(size, axis), fields | {"data": sparse.NAME}
+
     def _ladders(self, forms: Sequence[Fields], rungs: Sequence[Sequence[int]]) -> Drafts:
         """Many kernels take one form in one type and decline the rest, so each such pair gets a
         suite of its own in small: every rung on mixed data, one row, and a grid past the limit."""
@@ -187,6 +205,12 @@ class OpCases:
         usual = _ROW_COUNTS[size % len(_ROW_COUNTS)]
         enough = min(usual, max(_ELEMENTS // (size * between), 7 if between < 7 else 1))
         return resized(shape, across, sizes.stretched(across, rows or enough))
+
+
+def has_long_sums(case: Case, about: int) -> bool:
+    """Whether sparse data can aim at a sum of about this many terms, or more."""
+    carriers = case.computation.data.sparse.carriers.values()
+    return any(2 * rows.length >= about for rows in carriers)
 
 
 def _named(pattern: Pattern) -> Fields:
