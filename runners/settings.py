@@ -3,16 +3,23 @@
 import os
 import tempfile
 from pathlib import Path
+from typing import Annotated
 
 from platformdirs import user_cache_path
-from pydantic import Field
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import BeforeValidator, Field
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from opgauge.base.limits import MIB
 
 
 def _most_of_memory_mb() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4 // MIB
+
+
+def _folders(given: object) -> object:
+    if isinstance(given, str):
+        return [Path(name).expanduser() for name in given.split(os.pathsep) if name]
+    return given
 
 
 class RunnerSettings(BaseSettings):
@@ -22,6 +29,10 @@ class RunnerSettings(BaseSettings):
     """Sources and compiled programs. Safe to delete while no worker runs."""
     lock_dir: Path = Field(default_factory=lambda: Path(tempfile.gettempdir(), "opgauge-locks"))
     """Workers that share it take turns on each processor."""
+    sandbox: bool = True
+    """Confine the code that comes through a service."""
+    sandbox_read: Annotated[list[Path], NoDecode, BeforeValidator(_folders)] = []
+    """Further folders that such code may read, separated as in PATH."""
     executor_memory_mb: int = Field(default_factory=_most_of_memory_mb, gt=0)
     compile_timeout_s: float = Field(default=180, gt=0)
     vulkan_validation: bool = False

@@ -1,14 +1,16 @@
 """A host's devices, ready to run tasks. Embedded and lab dispatch both drive this."""
 
+import logging
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from opgauge.base.models import Backend
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
+from opgauge.runners.executor.sandbox import why_unavailable
 from opgauge.runners.launch.evidence import FAULTS
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import locks
@@ -18,21 +20,25 @@ from opgauge.runners.session.kernel_steps import Planned, check_default, plan_ke
 from opgauge.runners.session.sanitizers import VALIDATION
 from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
-from opgauge.wire.device import BackendStatus, Device
+from opgauge.wire.device import NO_SANDBOX, BackendStatus, Device
 from opgauge.wire.task import HostFault, Task, TaskLink
+
+log = logging.getLogger(__name__)
 
 _HEALTH_CASE = parse_case({"op": "argmax", "shape": [8, 100]})
 _HEALTH_SECONDS = 30.0
 
 
 class Worker:
-    """The `TaskRunner` for real devices. `backends` limits which of them are looked for."""
+    """The `TaskRunner` for real devices. `backends` limits which of them are looked for.
+    One that `serves_others` runs their code in a sandbox, unless its settings turn that off."""
 
     def __init__(
         self,
         tags: Iterable[str] = (),
         settings: RunnerSettings | None = None,
         backends: Iterable[Backend] = tuple(REMEDIES),
+        serves_others: bool = False,
     ) -> None:
         self._tags = list(tags)
         self._settings = settings or RunnerSettings()
@@ -40,6 +46,10 @@ class Worker:
         self._sessions: dict[str, DeviceSession] = {}
         self._statuses: list[BackendStatus] | None = None
         self._discovering = threading.Lock()
+        self._sandbox = "on" if serves_others and self._settings.sandbox else "off"
+        if self._sandbox == "on" and (cause := why_unavailable()):
+            self._sandbox = "unavailable"
+            log.warning("%s. The cause: %s", NO_SANDBOX, cause)
 
     def backends(self) -> list[BackendStatus]:
         with self._discovering:
@@ -55,7 +65,8 @@ class Worker:
         with (
             suppress(Interrupted),
             _blaming_the_host(),
-            self._using(task.device_id, link) as session,
+            self._using(task.device_id, link) as own,
+            self._for_task(own, task) as session,
         ):
             strayed = False
             try:
@@ -107,11 +118,16 @@ class Worker:
                 with suppress(HostFault, *FAULTS):
                     executor.release_workspaces()
 
+    def _for_task(self, own: DeviceSession, task: Task) -> AbstractContextManager[DeviceSession]:
+        is_confined = self._sandbox != "off" and task.has_custom_code
+        return own.sandboxed(task.job_id) if is_confined else nullcontext(own)
+
     def _discover(self, backend: Backend) -> BackendStatus:
         # The child that lists the devices stays on, to serve the first of them.
         first = self._executor(backend)
         status = discover(backend, first)
-        devices = [device.model_copy(update={"tags": self._tags}) for device in status.devices]
+        settled = {"tags": self._tags, "sandbox": self._sandbox}
+        devices = [device.model_copy(update=settled) for device in status.devices]
         for device in devices:
             executor = first if device is devices[0] else self._executor(backend)
             self._sessions[device.id] = DeviceSession(device, executor)

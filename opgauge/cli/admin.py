@@ -32,9 +32,10 @@ def serve(
     allow_custom_code: Annotated[
         bool | None, _flag("Run users' kernels on this host, even once there are tokens.")
     ] = None,
+    sandbox: Annotated[bool | None, _flag("Confine users' kernels. Left out, it does.")] = None,
 ) -> None:
     """Run the service: the API, the dashboard, and this host's devices."""
-    from opgauge.cli.connect import local_worker, settings
+    from opgauge.cli.connect import service_worker, settings
     from opgauge.service import server
     from opgauge.service.settings import Settings
 
@@ -46,7 +47,7 @@ def serve(
         broker=broker,
         allow_custom_code=allow_custom_code,
     )
-    with nullcontext() if chosen.broker else closing(local_worker()) as runner:
+    with nullcontext() if chosen.broker else closing(service_worker(sandbox)) as runner:
         server.serve(chosen, runner, lambda url: print(f"opgauge is serving at {url}", flush=True))
 
 

@@ -41,6 +41,13 @@ def local_worker() -> TaskRunner:
     return Worker()
 
 
+def service_worker(sandbox: bool | None) -> TaskRunner:
+    from opgauge.runners.settings import RunnerSettings
+    from opgauge.runners.worker import Worker
+
+    return Worker(settings=settings(RunnerSettings, sandbox=sandbox), serves_others=True)
+
+
 def settings(kind: type[SomeSettings], **flags: object) -> SomeSettings:
     """From the flags that were used, and from OPGAUGE_ variables. An error names its source."""
     given = {name: value for name, value in flags.items() if value is not None}

@@ -33,13 +33,14 @@ def devices(
                 device.driver,
                 f"{device.limits.memory / 2**30:.1f} GiB",
                 device.host if server else "",
+                device.sandbox if server else "",
                 " ".join(device.tags),
                 "offline" if not device.online else "" if device.healthy else "unhealthy",
             ]
             for device in found
         )
-        headings = ("=id", "back end", "name", "kind", "driver", ">memory", "host", "tags", "state")
-        show_table(headings, rows)
+        hardware = ("=id", "back end", "name", "kind", "driver", ">memory")
+        show_table((*hardware, "host", "sandbox", "tags", "state"), rows)
     if not found:
         raise NothingToRun(_NO_DEVICE)
 
@@ -55,21 +56,45 @@ def doctor() -> None:
     from opgauge.service.settings import Settings
 
     cache, store = settings(RunnerSettings).cache_dir, settings(Settings)
-    with closing(Worker()) as worker:
+    with closing(Worker(serves_others=True)) as worker:
         backends = worker.backends()
         problems = {device.id: problem_with(worker, device) for device in worker.devices()}
+        confined = {
+            f"{device.name} ({device.backend})": problem_with(worker, device, as_submitted=True)
+            for device in worker.devices()
+            if device.sandbox == "on" and not problems[device.id]
+        }
     for status in backends:
         _report(status, problems)
     missing = missing_tools()
     say(f"sanitizers: {'some are missing' if missing else 'ready'}", "bold")
     for line in missing:
         say(f"  {line}")
+    _report_sandbox(confined)
     say(f"store: {'as OPGAUGE_DATABASE says' if store.database else store.data_dir}")
     say(f"cache: {cache}")
     if not any(status.devices for status in backends):
         raise NothingToRun("no back end has a device")
     if all(problems.values()):
         raise NothingToRun("no device could run a kernel")
+
+
+def _report_sandbox(problems: dict[str, str | None]) -> None:
+    from opgauge.cli.terminal import say
+    from opgauge.runners.executor.sandbox import why_unavailable
+    from opgauge.runners.settings import RunnerSettings
+
+    if not RunnerSettings().sandbox:
+        say("sandbox: off, as OPGAUGE_SANDBOX says", "bold yellow")
+    elif cause := why_unavailable():
+        say("sandbox: unavailable, so a service or worker here refuses users' code", "bold yellow")
+        say(f"  {cause}")
+    else:
+        say("sandbox: on, for code that comes through a service", "bold")
+    for name, problem in problems.items():
+        if problem:
+            say(f"  {name} cannot run a kernel in it: {problem}", "yellow")
+            say("  to fix: name the folders of its driver in OPGAUGE_SANDBOX_READ")
 
 
 def _report(status: "BackendStatus", problems: dict[str, str | None]) -> None:

@@ -34,8 +34,9 @@ def worker(
     kind: Annotated[
         str | None, typer.Option("--kind", help="Offer only gpu, or only cpu.", metavar="KIND")
     ] = None,
-    allow_custom_code: Annotated[
-        bool | None, typer.Option(help="Run users' kernels, which are native code on this host.")
+    allow_custom_code: Annotated[bool | None, typer.Option(help="Run users' kernels.")] = None,
+    sandbox: Annotated[
+        bool | None, typer.Option(help="Confine users' kernels. Left out, it does.")
     ] = None,
 ) -> None:
     """Lend this host's devices to a lab's service, until SIGTERM or Ctrl-C."""
@@ -56,9 +57,10 @@ def worker(
     tags = sorted(set(options.listed(tag or ())) - {""})
     backends = _among(backend, list(REMEDIES), "--backend")
     kinds = _among(None if kind is None else [kind], ["gpu", "cpu"], "--kind")
+    host = settings(RunnerSettings, sandbox=sandbox)
     with (
         http_client(server) as http,
-        closing(Worker(tags, settings(RunnerSettings), backends)) as runner,
+        closing(Worker(tags, host, backends, serves_others=True)) as runner,
     ):
         devices = [device for device in runner.devices() if device.kind in kinds]
         if not devices:

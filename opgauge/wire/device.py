@@ -1,5 +1,6 @@
 """A device as one back end sees it, and how a job selects some."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,6 +9,11 @@ from opgauge.base.models import Answer, AnyLetterCase, Backend, Request
 from opgauge.kernel.device_limits import Limits as Limits
 
 DeviceKind = Annotated[Literal["gpu", "cpu"], AnyLetterCase]
+
+NO_SANDBOX = (
+    "submitted code is refused, because the sandbox does not start on the worker's host. "
+    "`opgauge doctor` there says why, and --no-sandbox runs the code unconfined"
+)
 
 
 class Device(Answer):
@@ -30,11 +36,18 @@ class Device(Answer):
     environment: dict[str, str] = Field(default_factory=dict)
     """Driver settings that bear on results."""
     tags: list[str] = Field(default_factory=list)
+    sandbox: Literal["on", "off", "unavailable"] = "off"
+    """Whether submitted code runs confined. Where it is `unavailable`, no such code runs."""
 
     @property
     def model_key(self) -> tuple[str, str, str]:
         """Devices that agree on this are interchangeable, and share tunings."""
         return (self.backend, self.name, self.driver)
+
+
+def can_confine(devices: Iterable[Device]) -> bool:
+    """False for a host whose sandbox is wanted, but does not start."""
+    return all(device.sandbox != "unavailable" for device in devices)
 
 
 def _plain(name: str) -> str:

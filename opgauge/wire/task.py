@@ -42,6 +42,10 @@ class Task(Answer):
     shrunk_faults: list[str] = Field(default_factory=list)
     """Faults that this job has already shrunk on this device."""
 
+    @property
+    def has_custom_code(self) -> bool:
+        return bool(self.options.manifests) or any(item.case.has_custom_code for item in self.cases)
+
 
 class TaskLink(Protocol):
     """A running task's line back to the service."""

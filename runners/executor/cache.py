@@ -14,6 +14,11 @@ def source_folder(cache_dir: Path, kernel_hash: str) -> Path:
     return cache_dir.absolute() / "sources" / kernel_hash
 
 
+def made(cache_dir: Path) -> Path:
+    """The only part that an executor writes."""
+    return cache_dir / "made"
+
+
 def without_folders(cache_dir: Path, log: str) -> str:
     return re.sub(re.escape(f"{source_folder(cache_dir, '')}/") + r"\w+/", "", log)
 
@@ -45,7 +50,7 @@ def remembered(cache_dir: Path, key: object, make: Callable[[], bytes]) -> bytes
 
 
 def _made(cache_dir: Path, key: object) -> Path:
-    return cache_dir / "made" / fingerprint(repr(key))
+    return made(cache_dir) / fingerprint(repr(key))
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import ctypes
 import faulthandler
-import fcntl
 import json
 import os
 import resource
@@ -15,13 +14,6 @@ from pathlib import Path
 from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, as_host_fault, map_window
 from opgauge.runners.executor.requests import Requests
-
-
-def die_with_the_worker(lifeline: int) -> None:
-    """When the pipe closes, the kernel kills this process group, even inside a hung driver."""
-    fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
-    fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
 
 
 def limit_resources(memory_mb: int) -> None:
@@ -50,15 +42,30 @@ def serve(connection: Connection, served: Requests) -> None:
         connection.send_bytes(json.dumps(reply).encode())
 
 
-def main(backend: str, cache_dir: str, *numbers: str) -> None:
-    requests, window, lifeline, memory_mb = map(int, numbers)
+def enter_sandbox(access: str, connection: Connection) -> None:
+    from opgauge.runners.executor.confinement import confine
+
+    try:
+        confine(**json.loads(access))
+    except OSError as error:
+        connection.recv()
+        reply = {"error": "HostFault", "message": f"the sandbox does not start: {error}"}
+        connection.send_bytes(json.dumps(reply).encode())
+        os._exit(1)
+
+
+def main(
+    backend: str, cache_dir: str, requests: str, window: str, memory_mb: str, access: str = ""
+) -> None:
     # Python would put it off until a driver's call has returned.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    die_with_the_worker(lifeline)
-    limit_resources(memory_mb)
+    limit_resources(int(memory_mb))
     faulthandler.enable(all_threads=False)
+    connection = Connection(int(requests))
+    if access:
+        enter_sandbox(access, connection)
     try:
-        serve(Connection(requests), Requests(backend, Path(cache_dir), map_window(window)))
+        serve(connection, Requests(backend, Path(cache_dir), map_window(int(window))))
     except (EOFError, ConnectionError):
         # Drivers often crash in their exit handlers.
         os._exit(0)

@@ -6,6 +6,7 @@ from typing import Any
 from opgauge.check.memory import Bytes
 from opgauge.runners.backends.base import Unavailable
 from opgauge.runners.executor.process import Crash, Process, Timeout, Wrapping
+from opgauge.runners.executor.sandbox import Sandbox, SandboxSettings
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.device import Device
 from opgauge.wire.task import HostFault
@@ -34,10 +35,17 @@ class Executor:
         self.interrupted = threading.Event()
         self.workspaces: dict[str, object] = {}
         """Those that the present child holds."""
+        self.trusted = self
+        """One on the same device that has run no submitted code, for what later jobs will use."""
         self._backend = backend
         self._wrapping = wrapping or Wrapping()
         self._process: Process | None = None
         self._is_open = False
+
+    def within(self, sandbox: Sandbox) -> "Executor":
+        other = Executor(self._backend, sandbox.settings, self._wrapping)
+        other.trusted, other.interrupted = self, self.interrupted
+        return other
 
     def devices(self) -> list[Device]:
         try:
@@ -91,7 +99,8 @@ class Executor:
             self._request("open", (self.device_id,))
         except (Unavailable, Crash, Timeout) as error:
             self.close()
-            raise DeviceLost(f"the device does not open: {error}") from error
+            where = " in the sandbox" if isinstance(self.settings, SandboxSettings) else ""
+            raise DeviceLost(f"the device does not open{where}: {error}") from error
         self._is_open = True
 
     def _request(

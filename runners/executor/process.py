@@ -1,10 +1,12 @@
 """One executor process, as its worker sees it."""
 
+import fcntl
 import json
 import os
 import select
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import time
@@ -16,6 +18,7 @@ from typing import Any
 
 from opgauge.base import limits
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
+from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.task import HostFault
 
@@ -28,6 +31,7 @@ _PASSED_PREFIXES = (
     *("CL_CONFIG_", "INTEL_", "PAN_", "MALI_", "TU_", "HIPRTC_"),
 )
 _LAST_WORDS_SECONDS = 2.0
+_HALF_A_MESSAGE_TIMEOUT = struct.pack("ll", 120, 0)
 # A service manager, a terminal, an admin or a host short of memory sends these. No kernel does.
 _OUTSIDE_SIGNALS = {
     *(signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT),
@@ -54,17 +58,19 @@ class Wrapping:
 class Process:
     def __init__(self, backend: str, settings: RunnerSettings, wrapping: Wrapping) -> None:
         ours, theirs = socket.socketpair()
-        lifeline, self._lifeline = os.pipe()
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            ours.setsockopt(socket.SOL_SOCKET, option, _HALF_A_MESSAGE_TIMEOUT)
         self._printed, printing = os.pipe()
-        window = os.memfd_create("opgauge-window")
-        os.ftruncate(window, WINDOW_BYTES)
-        passed = (theirs.detach(), window, lifeline)
+        window = _new_window()
+        passed = (theirs.detach(), window)
         self.window = map_window(window)
         self._connection = Connection(ours.detach())
         self._output = bytearray()
         self.is_alive = True
         command = [sys.executable, "-P", "-m", "opgauge.runners.executor.child", backend]
         command += map(str, (settings.cache_dir.absolute(), *passed, settings.executor_memory_mb))
+        if isinstance(settings, SandboxSettings):
+            command.append(json.dumps(settings.access))
         try:
             self._child = subprocess.Popen(
                 [*wrapping.command, *command],
@@ -78,6 +84,7 @@ class Process:
         finally:
             for descriptor in (*passed, printing):
                 os.close(descriptor)
+        self._lifeline = _lifeline_to(self._child.pid)
 
     def call(self, method: str, arguments: Sequence[object], timeout_s: float) -> Any:
         try:
@@ -123,8 +130,8 @@ class Process:
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(30)
         self._connection.close()
-        os.close(self._lifeline)
-        os.close(self._printed)
+        for descriptor in (*self._lifeline, self._printed):
+            os.close(descriptor)
 
     def _cause_of_death(self) -> Exception:
         self._listen(_LAST_WORDS_SECONDS)
@@ -161,6 +168,26 @@ class Process:
                 return True
             if not ready or left < 0:
                 return False
+
+
+def _new_window() -> int:
+    """Sealed, since a child that shortened it would crash the worker."""
+    window = os.memfd_create("opgauge-window", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    os.ftruncate(window, WINDOW_BYTES)
+    seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
+    fcntl.fcntl(window, fcntl.F_ADD_SEALS, seals)
+    return window
+
+
+def _lifeline_to(group: int) -> tuple[int, int]:
+    """A pipe that the child cannot reach. When the worker closes either end, or dies, Linux kills
+    the child's process group, even inside a hung driver."""
+    ends = os.pipe()
+    for end in ends:
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
 
 
 def _clean_environment() -> dict[str, str]:

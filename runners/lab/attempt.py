@@ -115,8 +115,7 @@ class Attempt:
             return self._context.uplink.get(route, self._is_cut_short)
 
     def _run_watched(self, task: Task) -> None:
-        has_code = task.options.manifests or any(item.case.has_custom_code for item in task.cases)
-        if has_code and not self._context.settings.allow_custom_code:
+        if task.has_custom_code and not self._context.settings.allow_custom_code:
             raise BadInput("it carries its own code, and this worker has not opted in to that")
         over = threading.Event()
         watcher = threading.Thread(target=self._watch, args=(task.device_id, over), name="watcher")

@@ -11,7 +11,7 @@ from opgauge.base.errors import BadInput, OpgaugeError
 from opgauge.runners.lab.attempt import Attempt, WorkerContext
 from opgauge.runners.lab.uplink import read, task_route
 from opgauge.wire import worker as wire
-from opgauge.wire.device import Device
+from opgauge.wire.device import Device, can_confine
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ class HostDevices:
     def presence(self) -> wire.Presence:
         return wire.Presence(
             devices=self._devices,
-            custom_code=self._context.settings.allow_custom_code,
+            custom_code=self._context.settings.allow_custom_code and can_confine(self._devices),
             unhealthy=sorted(self._set_aside),
             leaving=self._context.draining.is_set(),
         )

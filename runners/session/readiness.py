@@ -1,5 +1,6 @@
 """Whether a device that a driver lists can also compile and run a kernel."""
 
+from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.wire.device import Device
 from opgauge.wire.job import RunOptions
@@ -24,10 +25,13 @@ class _Link:
         raise KeyError(blob_id)
 
 
-def problem_with(runner: TaskRunner, device: Device) -> str | None:
-    """Why a small built-in case does not pass on it; None if it does."""
-    cases = [TaskCase(index=0, case=parse_case(_CASE))]
-    options, link = RunOptions(shrink=False), _Link()
+def problem_with(runner: TaskRunner, device: Device, *, as_submitted: bool = False) -> str | None:
+    """Why a small built-in case does not pass on it; None if it does. `as_submitted`, the kernel
+    is treated as a user's."""
+    case = parse_case(_CASE)
+    kernel = builtin_kernel(case, device.backend) if as_submitted else None
+    cases = [TaskCase(index=0, case=case)]
+    options, link = RunOptions(kernel=kernel, shrink=False), _Link()
     task = Task(id="", job_id="", attempt=1, device_id=device.id, options=options, cases=cases)
     try:
         runner.run(task, link)

@@ -11,6 +11,7 @@ from opgauge.wire.timing import Choice
 
 # The copy is tuned once for each of the sizes between these.
 _SIZE_CLASSES = (MIB, 32 * MIB)
+_COPY_TIMEOUT_SECONDS = 60.0
 
 
 class Ceilings:
@@ -22,17 +23,21 @@ class Ceilings:
         loaded = LoadedCopy(self._timer.executor, self._timer.device, "ceiling", traffic)
         planner, size_class = loaded.planner, sum(traffic >= bound for bound in _SIZE_CLASSES)
         if size_class not in self._winners:
-            self._winners[size_class] = self._winner(loaded, size_class)
+            self._winners[size_class] = self._winner(loaded, traffic, size_class)
         winner = planner.find(self._winners[size_class]) or planner.default()
         build = fingerprint([planner.manifest.hash, winner.variant, winner.config])
         return Ceiling(loaded, planner.plan(winner), build)
 
-    def _winner(self, loaded: LoadedCopy, size_class: int) -> Choice:
+    def _winner(self, loaded: LoadedCopy, traffic: int, size_class: int) -> Choice:
         timer, planner = self._timer, loaded.planner
-        cache_dir = timer.executor.settings.cache_dir
+        trusted = timer.executor.trusted
+        cache_dir = trusted.settings.cache_dir
         key = (planner.manifest.hash, timer.device.model_key, timer.cache, size_class)
         if stored := cache.recall(cache_dir, key):
             return Choice.model_validate_json(stored)
+        if trusted is not timer.executor:
+            timer = Timer(trusted, timer.device, timer.cache, _COPY_TIMEOUT_SECONDS)
+            loaded = LoadedCopy(trusted, timer.device, "ceiling", traffic)
         search = Tuner(timer, loaded, planner, list(planner.candidates()), loaded.check).search(
             "wide"
         )

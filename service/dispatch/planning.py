@@ -9,7 +9,7 @@ from opgauge.ops import AnyCase
 from opgauge.suite.kernel_cases import Followed
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.coverage import Declined
-from opgauge.wire.device import DeviceSelector
+from opgauge.wire.device import NO_SANDBOX, DeviceSelector
 from opgauge.wire.job import JobSpec
 from opgauge.wire.job_cases import FIRST_DRAWS
 
@@ -120,6 +120,8 @@ def _pick(spec: JobSpec, devices: Sequence[DeviceStatus]) -> list[DeviceStatus]:
     ready = [d for d in devices if d.online and d.healthy and selector.matches(d)]
     if not ready:
         raise NothingToRun(f"no device {_asked(selector)}. {_inventory(devices)}")
+    if spec.has_custom_code and all(device.sandbox == "unavailable" for device in ready):
+        raise NothingToRun(NO_SANDBOX)
     if spec.has_custom_code and not (ready := [d for d in ready if d.custom_code]):
         raise NothingToRun(
             "the job carries its own code, and no matching device's worker opted in to that "

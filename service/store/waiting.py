@@ -12,7 +12,7 @@ from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.api import DeviceStatus
-from opgauge.wire.device import Device
+from opgauge.wire.device import NO_SANDBOX, Device
 
 # An idle worker takes a task well within this.
 _PICK_UP_TIME = timedelta(seconds=10)
@@ -105,6 +105,8 @@ class _Lab:
 def _obstacle(device: DeviceStatus, pool: pools.Pool) -> str | None:
     if not device.online:
         return "{device} is offline on {hosts}"
+    if pool.custom_code and device.sandbox == "unavailable":
+        return "{device} on {hosts}: " + NO_SANDBOX
     if pool.custom_code and not device.custom_code:
         return (
             "no worker allows custom code for {device}; "

@@ -15,6 +15,7 @@ from opgauge.service.store import devices, queue, tasks, tokens
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
 from opgauge.wire.api import DeviceStatus
+from opgauge.wire.device import can_confine
 from opgauge.wire.task import TaskRunner
 from opgauge.wire.worker import Presence
 
@@ -70,7 +71,8 @@ class EmbeddedDispatcher(Dispatcher):
         self._liveness.close()
 
     def _runs_custom_code(self) -> bool:
-        return self._allow_custom_code or not tokens.are_required(self.db)
+        is_allowed = self._allow_custom_code or not tokens.are_required(self.db)
+        return is_allowed and can_confine(self._own)
 
     def _statuses(self, processor: str | None = None) -> list[DeviceStatus]:
         custom_code = self._runs_custom_code()

@@ -72,5 +72,7 @@ class ScriptedRunner:
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     sys.argv[1] = "worker"
-    with patch("opgauge.runners.worker.Worker", lambda tags, *_: ScriptedRunner(folder, tags)):
+    with patch(
+        "opgauge.runners.worker.Worker", lambda tags, *_, **__: ScriptedRunner(folder, tags)
+    ):
         main()
