@@ -11,8 +11,8 @@ SomeCase = TypeVar("SomeCase", bound=Case)
 
 # In a shorter sum, the ordinary bound is tight enough to show a lost term or a lost bit.
 _LONG_SUM = 256
-# Enough to give a term to each column of one row of 262,144, with an output as large.
-_MOST_RUNS, _MOST_ELEMENTS = 160, 80_000_000
+# Enough to give a term to each column of one row of 262,144.
+_MOST_RUNS, _MOST_ELEMENTS = 160, 40_000_000
 # Each kind of rare value takes up to five rows to show its forms.
 _ROWS_OF_A_KIND = 5
 
@@ -52,7 +52,7 @@ def _sparse_runs(case: Case) -> int:
 
 
 def _affordable(case: Case) -> int:
-    elements = sum(spec.size for spec in case.tensor_specs().values())
+    elements = max(spec.size for spec in case.tensor_specs().values())
     return min(_MOST_RUNS, max(_MOST_ELEMENTS // elements, 1))
 
 

@@ -1,16 +1,9 @@
 """Which other declaration a wrong output would be right under."""
 
 from collections.abc import Callable, Collection, Iterator
-from itertools import islice
+from itertools import islice, starmap
 
 from opgauge.ops.case import Case
-
-# The strictest value of a field comes first, and only the first that fits is told.
-_COMMON = {
-    "rounding": ["any"],
-    "nonfinite": ["any"],
-    "arithmetic": ["tf32", "stored", "f16"],
-}
 
 
 def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -> list[str]:
@@ -30,18 +23,21 @@ def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -
         return f"passes with {setting}" if keeps_outputs and passes(other) else None
 
     found: list[str] = []
-    for field, values in _choices(case):
-        others = case.variations({field: value} for value in values)
-        found += islice(filter(None, (hint(field, other) for other in others)), 1)
+    for changes in _choices(case):
+        others = ((field, x) for field, value in changes for x in case.variations([{field: value}]))
+        found += islice(filter(None, starmap(hint, others)), 1)
     return found
 
 
-def _choices(case: Case) -> Iterator[tuple[str, list[bool] | list[str]]]:
+def _choices(case: Case) -> Iterator[list[tuple[str, object]]]:
+    """Lists of changes, the strictest first. Only the first of a list that fits is told."""
     for name, field in case.definition.fields.items():
         own = getattr(case, name)
         if isinstance(own, bool):
-            yield name, [not own]
+            yield [(name, not own)]
         elif isinstance(own, str):
-            yield name, sorted(set(field.values) - {own}, key=lambda value: (value == "any", value))
-    for name, values in _COMMON.items():
-        yield name, [value for value in values if value != getattr(case, name)]
+            values = sorted(set(field.values) - {own}, key=lambda value: (value == "any", value))
+            yield [(name, value) for value in values]
+    coarser = ("tf32" if case.dtype == "f32" else "stored", "f16")
+    looser = [("nonfinite", "any"), ("rounding", "any"), *(("arithmetic", x) for x in coarser)]
+    yield [(name, value) for name, value in looser if value != getattr(case, name)]

@@ -104,7 +104,8 @@ class Judge:
         """Whether the outputs are right for a case that has the same ones. Most are not, which
         the piece that was worst shows soonest."""
         arithmetic, is_bounded = arithmetic_of(other, self._promises), False
-        pieces = list(reference(other, self._tensors, self._promises))
+        tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
+        pieces = list(reference(other, tensors, self._promises))
         with np.errstate(all="ignore"):
             for piece in pieces[self._worst_piece :] + pieces[: self._worst_piece]:
                 for expectation in (each for each in piece() if not each.is_copy):

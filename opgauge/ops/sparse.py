@@ -6,7 +6,7 @@ the terms stand where they do.
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -113,9 +113,9 @@ class SparsePlan:
         self._free = free
         self.carriers: dict[str, Rows] = {}
         """The inputs that hold the terms."""
-        self._others: dict[str, Pattern] = {
-            name: zeros for output in outputs for name in addends(output) if name in floats
-        }
+        # Whatever is added to a term or to a result would hide it.
+        self._zeros = {name for output in outputs for name in _signed_addends(output)} & set(floats)
+        self._factors: set[str] = set()
         self._searched: dict[tuple[Node, Rows], bool] = {}
         self.sums: set[object] = set()
         nodes = [n for n in reachable(outputs) if n.op in (*SUMS, "matmul") and n.kind == "f32"]
@@ -126,8 +126,9 @@ class SparsePlan:
                 self.sums.add(sum_key(node))
 
     def pattern_for(self, tensor: str) -> Pattern | None:
-        rows = self.carriers.get(tensor)
-        return rows.fill if rows else self._others.get(tensor)
+        if tensor in self.carriers:
+            return self.carriers[tensor].fill
+        return zeros if tensor in self._zeros else _near_one if tensor in self._factors else None
 
     def _serves(self, node: Node) -> bool:
         if node.op == "matmul":
@@ -135,7 +136,7 @@ class SparsePlan:
             sides = [(a, _rows(a, (-1,)), b), (b, _rows(b, (-2,)), a)]
             for x, rows, other in sorted(sides, key=lambda side: -side[1].count):
                 if self._carry(x, rows):
-                    self._give(reachable([other]), _near_one)
+                    self._scales_by(other)
                     return True
             return False
         if sorted(node.axes) != list(range(min(node.axes), max(node.axes) + 1)):
@@ -160,20 +161,20 @@ class SparsePlan:
         if node.op in ("add", "where"):
             silent = [x for x in node.operands[-2:] if not self._carry(x, rows)]
             if len(silent) == 1:
-                self._others |= {name: zeros for name in addends(*silent) if name in self._free}
+                self._zeros.update(name for name in _signed_addends(*silent) if name in self._free)
             return len(silent) < 2
         if node.op in ("multiply", "divide"):
             divides = node.op == "divide"
             for x, factor in [node.operands, node.operands[::-1]][: 2 - divides]:
                 if self._carry(x, replace(rows, gain=rows.gain * _gain(factor, divides))):
-                    self._give(reachable([factor]), _near_one)
+                    self._scales_by(factor)
                     return True
         inner = _rows_of_operand(node, rows)
         return inner is not None and self._carry(node.operands[0], inner)
 
-    def _give(self, nodes: Iterable[Node], pattern: Pattern) -> None:
-        names = (node.detail for node in nodes if node.op == "tensor")
-        self._others |= {name: pattern for name in names if name in self._free}
+    def _scales_by(self, factor: Node) -> None:
+        names = (node.detail for node in reachable([factor]) if node.op == "tensor")
+        self._factors.update(name for name in names if name in self._free)
 
 
 def _rows_of_operand(node: Node, rows: Rows) -> Rows | None:
@@ -203,7 +204,12 @@ def _rows(x: Node, axes: Collection[int]) -> Rows:
     return Rows(length, math.prod(x.shape[max(axes) :][1:]), math.prod(x.shape) // length)
 
 
-def addends(root: Node) -> list[str]:
+def addends(root: Node, also_through: Collection[str] = ()) -> list[str]:
     """The tensors that this node is a plain sum of."""
-    others = {node.op for node in reachable([root])} - {"add", "cast"} - (MOVES - {"gather"})
+    passed = {"add", "cast", *also_through, *MOVES} - {"gather"}
+    others = {node.op for node in reachable([root])} - passed
     return [x.detail for x in reachable([root], frozenset(others)) if x.op == "tensor"]
+
+
+def _signed_addends(root: Node) -> list[str]:
+    return addends(root, ["negative"])

@@ -1,0 +1,149 @@
+"""On sparse data, one lost term shows in any long sum, and no way to add is blamed."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from opgauge.check.further_runs import further_cases, shortfall
+from opgauge.check.inputs import generate
+from opgauge.kernel.promises import IEEE
+from opgauge.ops import parse_case
+from tests.support.cases import LayerNorm
+from tests.support.fused import fused
+from tests.support.host_memory import VULKAN
+from tests.support.long_sums import F, first_problem, nearest, total, toward_zero, welford
+from tests.support.numpy_kernels import check, kernel_for, load, store
+
+ROWS, COLS = 30, 12_001
+
+
+def softmax(x, add):
+    terms = np.exp(x - x.max(-1, keepdims=True))
+    return terms / add(terms)
+
+
+# Each formula, with a kernel for it that is given the way to sum the rows of a matrix.
+FORMULAS = {
+    "sum(x, -1)": lambda x, w, add: add(x),
+    "mean(x, -1)": lambda x, w, add: add(x) / F(COLS),
+    "var(x, -1)": lambda x, w, add: add((x - x.mean(-1, keepdims=True)) ** 2) / F(COLS),
+    "sum(square(x - w), -1)": lambda x, w, add: add((x - w) ** 2),
+    "sqrt(sum(x * x, -1))": lambda x, w, add: np.sqrt(add(x * x)),
+    "sum(x.T, 0)": lambda x, w, add: add(x),
+    "x @ w": lambda x, w, add: add(x * w),
+    "softmax(x * 0.125 + w)": lambda x, w, add: softmax(x * F(0.125) + w, add),
+    "softmax(30 * tanh(x / 30))": lambda x, w, add: softmax(30 * np.tanh(x / 30), add),
+}
+each_formula = pytest.mark.parametrize("formula", FORMULAS)
+
+
+def problem_of(formula, add, promises=IEEE, dtype="f32", prepare=lambda x: x):
+    fields = {"dtype": dtype, "nonfinite": "any"}
+    # A 16-bit number cannot tell a sum of 512 squares from one of 511.
+    output = {"dtype": "f32"} if "square" in formula or "x * x" in formula else {}
+    case = fused([ROWS, COLS], formula, fields, x={}, w={"shape": [COLS]}, y=output)
+
+    def kernel(memory):
+        store(memory, "y", FORMULAS[formula](prepare(load(memory, "x")), load(memory, "w"), add))
+
+    return first_problem(case, kernel, promises)
+
+
+def exact(x):
+    return nearest(x.sum(-1, float, keepdims=True))
+
+
+@each_formula
+def test_no_order_or_rounding_of_a_sum_is_blamed(formula):
+    assert problem_of(formula, lambda x: x.cumsum(-1, F)[:, -1:]) is None
+    assert problem_of(formula, lambda x: np.sort(x).cumsum(-1, F)[:, -1:]) is None
+    assert problem_of(formula, lambda x: total(x, 96, toward_zero), VULKAN) is None
+
+
+@each_formula
+@pytest.mark.parametrize(("dtype", "column"), [("f32", 4321), ("bf16", 9000), ("f16", 1)])
+def test_one_lost_term_shows(formula, dtype, column):
+    assert problem_of(formula, lambda x: exact(np.delete(x, column, -1)), VULKAN, dtype)
+
+
+@each_formula
+def test_inputs_that_are_rounded_to_fewer_bits_show(formula):
+    assert problem_of(formula, exact, prepare=lambda x: x.astype(np.float16).astype(F))
+
+
+@pytest.mark.parametrize("formula", ["sum(x, -1)", "mean(x, -1)", "var(x, -1)", "x @ w"])
+def test_a_sum_that_is_off_by_one_part_in_its_length_shows(formula):
+    assert problem_of(formula, lambda x: exact(x) * F(COLS / (COLS - 1)), VULKAN)
+
+
+def as_moments(function):
+    return lambda x: tuple(each[..., None] for each in function(x[..., 0]))
+
+
+@pytest.mark.parametrize(("promises", "rounded"), [(IEEE, nearest), (VULKAN, toward_zero)])
+@pytest.mark.parametrize("lanes", [1, 4, 96, 1024])
+def test_welford_s_update_is_not_blamed(lanes, promises, rounded):
+    case = LayerNorm(shape=(18, 3001 if lanes == 1 else 10_001), data="sparse")
+    moments = as_moments(lambda x: welford(x, lanes, rounded))
+    assert check(case, promises, moments=moments).problems == []
+
+
+def test_terms_may_be_divided_before_they_are_added():
+    def mean(x):
+        return (x * F(1 / x.shape[1])).cumsum(1, F)[:, -1:]
+
+    case = LayerNorm(shape=(28, 30_001), data="sparse")
+    assert check(case, moments=lambda x: (mean(x), mean((x - mean(x)) ** 2))).problems == []
+
+
+@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+def test_n_minus_one_shows_in_a_norm_of_32768(dtype, residual):
+    def unbiased(x):
+        return x.mean(1, float, keepdims=True), x.var(1, float, keepdims=True, ddof=1)
+
+    case = LayerNorm(shape=(12, 32_768), dtype=dtype, residual=residual, data="sparse")
+    assert first_problem(case, kernel_for(case, moments=unbiased))
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(1, 20_000), (7, 65_545), (300, 5000), (5, 1)])
+def test_the_runs_give_every_column_a_term(rows, cols):
+    case = fused([rows, cols], "sum(x, -1)", {"data": "sparse", "seed": 2**63 - 1000}, x={})
+    cases = [case, *further_cases(case, is_own=False)]
+    inputs = [generate(each, "x", each.tensor_specs()["x"], each.seed) for each in cases]
+    assert np.concatenate(inputs).any(0).all()
+
+
+def test_a_row_too_long_for_that_says_so():
+    assert shortfall(further_cases(LayerNorm(shape=(262_144,)), is_own=True)[0]) == []
+    (note,) = shortfall(further_cases(LayerNorm(shape=(1 << 21,)), is_own=True)[0])
+    assert "about 1% of a row's 2,097,152 places" in note
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_own"),
+    [
+        ({"shape": [4, 100]}, True),
+        ({"shape": [4, 5000]}, False),
+        ({"shape": [300], "inputs": {"x": list(range(300))}}, True),
+        ({"shape": [4, 5000], "tolerance": {"atol": 0.1}}, True),
+    ],
+)
+def test_other_cases_run_on_their_own_data_only(fields, is_own):
+    assert further_cases(parse_case({"op": "layernorm", **fields}), is_own) == []
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_matrix_product_in_bf16_or_short_of_a_term_fails(transposed):
+    case = parse_case({"op": "matmul", "shape": [3, 40, 20_000], "transpose_b": transposed})
+
+    def kernel(change):
+        def run(memory):
+            b = load(memory, "b")
+            store(memory, "y", load(memory, "a") @ change(b.T if transposed else b))
+
+        return run
+
+    assert first_problem(case, kernel(lambda b: b)) is None
+    assert first_problem(case, kernel(lambda b: b.astype(ml_dtypes.bfloat16).astype(F)))
+    assert first_problem(case, kernel(lambda b: b * (np.arange(20_000) != 7777)[:, None]))
