@@ -162,8 +162,11 @@ class Reader:
         """The names that it depends on, however indirectly, and how long all that is."""
         if text not in self._reads:
             nodes = list(self._nodes(text, self._derived))
-            names = sorted({node.id for node in nodes if isinstance(node, ast.Name)})
-            self._reads[text] = names, len(nodes) + 16
+            names = {node.id for node in nodes if isinstance(node, ast.Name)}
+            # A tensor's strides follow the shape, in a way that only planning can tell.
+            if any(isinstance(x, ast.Attribute) and _source(x.value) != "device" for x in nodes):
+                names.add("shape")
+            self._reads[text] = sorted(names), len(nodes) + 16
         return self._reads[text]
 
     def follows_the_shape(self, text: str) -> bool:

@@ -13,6 +13,7 @@ from opgauge.ops.op_file import Fields
 from opgauge.suite.conditions import Spent
 from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
 from opgauge.suite.region import resized
+from opgauge.suite.storage_cases import maybe_restored
 from opgauge.suite.suites import combinations
 from opgauge.suite.wishes import USUAL_MOST, fitted, row_axis
 
@@ -53,6 +54,8 @@ def draw(
                 data = {"data": model.data} | data | chance.choice(given)
                 case = case_of(form, shape, **data | {"seed": chance.randrange(1 << 20)})
                 if case and not domain.declines(case):
+                    if kernel and not (case.views or case.in_place):
+                        case = maybe_restored(case, kernel, device, settings, chance)
                     yield case.model_copy(update={"tolerance": model.tolerance})
                     break
 

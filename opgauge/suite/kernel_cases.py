@@ -23,6 +23,7 @@ from opgauge.suite.conditions import Spent
 from opgauge.suite.domain import Domain, Part, case_of, form_of, key_of, patterns_of
 from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
 from opgauge.suite.region import resized
+from opgauge.suite.storage_cases import stored_otherwise
 from opgauge.suite.suites import combinations
 
 FOLLOWING = ("smoke", "conformance")
@@ -63,6 +64,22 @@ def follow(
     settings: Fields,
 ) -> Followed:
     """`of_op` are the suite's cases for any kernel, and `forms` those of conformance."""
+    found = _follow_densely(suite, kernel, device, of_op, forms, settings)
+    stored = list(stored_otherwise(suite, kernel, device, found.cases, settings))
+    found.cases += {case.key(): case for case, _ in stored}.values()
+    met = {variant for _, variant in stored}
+    found.unmet_variants = [name for name in found.unmet_variants if name not in met]
+    return found
+
+
+def _follow_densely(
+    suite: str,
+    kernel: Manifest,
+    device: Device,
+    of_op: Sequence[Case],
+    forms: Sequence[Case],
+    settings: Fields,
+) -> Followed:
     op = op_of(kernel.op, kernel.op_file)
     domain, found = Domain(op, kernel, device), Followed()
     reasons = {case.key(): reason for case, reason in declined_among(of_op, kernel, device)}
