@@ -1,5 +1,6 @@
 """The built-in kernels: one prelude, and a folder for each op, with a manifest like any user's."""
 
+import re
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from opgauge.ops.case import Case
 from opgauge.ops.op_file import OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
-_OPS = {path.parent.name for path in _FOLDER.glob("*/manifest.toml")}
+# A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those.
+_MANIFESTS = {(path.parent.name, path.stem): path for path in _FOLDER.glob("*/*.toml")}
 
 Copy = case_model(
     OpFile(
@@ -28,26 +30,29 @@ Copy = case_model(
 
 def builtin_kernel(case: Case, backend: Backend) -> Manifest:
     """What runs a case when its job brings no kernel."""
-    if is_generated(case):
-        return generated_kernel(case, backend)
-    return case.own_kernel(backend) or _load(case.op, backend)
+    if path := _written_for(case):
+        return _load(path, backend)
+    return case.own_kernel(backend) or generated_kernel(case, backend)
 
 
 def is_generated(case: Case) -> bool:
-    """Whether the case has neither a program of its own nor a folder here."""
-    return not case.has_custom_code and (case.op_file is not None or case.op not in _OPS)
+    """Whether the case has neither a program of its own nor a manifest here."""
+    return not case.has_custom_code and _written_for(case) is None
 
 
 def generated_kernel(case: Case, backend: Backend) -> Manifest:
-    """Raises BadInput unless the case's formulas are element-wise."""
-    source, variant = generate(case.computation.formulas.outputs, case.tensor_specs())
+    """Raises BadInput unless the case's formulas are element-wise, or reduce rows."""
+    source, fields = generate(case.computation.formulas.outputs, case.tensor_specs())
+    files = {}
+    for header in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
+        files |= prelude(header)
     return Manifest(
         name="generated",
         op=case.op,
         op_file=case.op_file,
         backend=backend,
-        variant=[variant],
-        files={SOURCE_NAME: source} | prelude("fused.h"),
+        files={SOURCE_NAME: source} | files,
+        **fields,
     )
 
 
@@ -59,6 +64,11 @@ def prelude(header: str) -> dict[str, str]:
     return tree.files()
 
 
+def _written_for(case: Case) -> Path | None:
+    names = [] if case.op_file else ["manifest", getattr(case, "layout", "")]
+    return next(filter(None, (_MANIFESTS.get((case.op, name)) for name in names)), None)
+
+
 @cache
-def _load(op: str, backend: Backend) -> Manifest:
-    return load_manifest(_FOLDER / op / "manifest.toml", backend)
+def _load(path: Path, backend: Backend) -> Manifest:
+    return load_manifest(path, backend)

@@ -15,7 +15,8 @@ def kernel_files(job: JobSpec, index: int | None, field: str) -> dict[str, str]:
     generated = {place: case for place, case in enumerate(cases) if is_generated(case)}
     if not generated:
         raise BadInput(
-            "a kernel is generated only for your own op, or for extra-fuse without a program"
+            "a kernel is generated only for an op that has no written one, or for extra-fuse "
+            "without a program"
         )
     if index is not None and index not in generated:
         raise BadInput(

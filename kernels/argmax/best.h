@@ -82,7 +82,7 @@ FUNCTION Part shuffled(Part part, uint mask) {
 #ifdef __CUDA_ARCH__
 #if __CUDA_ARCH__ >= 800 && TEAM >= WAVE
 #define OWN_WAVE_MERGE
-FUNCTION Part wave_merge(Part part, uint) {
+FUNCTION Part wave_merge(Part part, uint, uint) {
     int key = __reduce_max_sync(~0u, part.key);
 #ifdef LAST
     return part_of(key, __reduce_max_sync(~0u, part.key == key ? part.index : 0u));

@@ -11,7 +11,7 @@
 struct Mailbox { unsigned long long barrier; Part parts[TEAM_WAVES]; };
 
 #define TEAM_MEMORY SHARED Mailbox mailboxes[TEAM_SLOTS]; open_mailboxes(mailboxes);
-#define TEAM_MERGE(part, slot) team_merge(part, mailboxes + (slot))
+#define TEAM_MERGE(part, slot) team_merge(part, slot, mailboxes + (slot))
 
 FUNCTION uint address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
 
@@ -47,9 +47,9 @@ FUNCTION bool is_full(Mailbox* box) {
     return full;
 }
 
-FUNCTION Part team_merge(Part part, Mailbox* box) {
+FUNCTION Part team_merge(Part part, uint slot, Mailbox* box) {
     uint lane = LOCAL_ID % WAVE;
-    part = wave_merge(part, WAVE);
+    part = wave_merge(part, WAVE, slot);
     // Every mailbox is open once this returns. Arriving again lets the next merge wait too.
     __cluster_barrier_wait();
     if (LOCAL_ID == 0u) expect_parts(box);
@@ -57,8 +57,8 @@ FUNCTION Part team_merge(Part part, Mailbox* box) {
     __cluster_barrier_arrive_relaxed();
     while (!is_full(box)) {}
     part = box->parts[lane];
-    UNROLL for (uint at = WAVE; at < TEAM_WAVES; at += WAVE) part = merged(part, box->parts[at + lane]);
-    return wave_merge(part, WAVE);
+    UNROLL for (uint at = WAVE; at < TEAM_WAVES; at += WAVE) part = MERGED(part, box->parts[at + lane], slot);
+    return wave_merge(part, WAVE, slot);
 }
 
 static_assert(TEAM == CLUSTER * LOCAL_SIZE && TEAM_WAVES % WAVE == 0, "a lane takes whole rounds of parts");

@@ -59,6 +59,9 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define rint roundEven
 #define inverse_sqrt inversesqrt
 #define fast_exp2 exp2
+#define fast_sin sin
+#define fast_cos cos
+#define COUNT_UP(counter) atomicAdd(counter, 1u)
 
 float fast_reciprocal(float value) { return 1.0 / value; }
 float low_f16(uint word) { return unpackHalf2x16(word).x; }

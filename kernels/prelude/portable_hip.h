@@ -34,6 +34,7 @@ typedef uint Index;
 #define LOCAL_ID ((uint)threadIdx.x)
 #define GROUP_ID ((Index)blockIdx.y * gridDim.x + blockIdx.x)
 #define inverse_sqrt rsqrtf
+#define COUNT_UP(counter) atomicAdd(&(counter), 1u)
 
 FUNCTION Words4 words4(uint a, uint b, uint c, uint d) { return {a, b, c, d}; }
 FUNCTION Words2 words2(uint a, uint b) { return {a, b}; }
@@ -45,6 +46,8 @@ FUNCTION uint as_uint(float value) { return __float_as_uint(value); }
 #else
 FUNCTION uint shuffle_xor(uint value, uint mask) { return __shfl_xor(value, (int)mask); }
 FUNCTION float fast_exp2(float value) { return exp2f(value); }
+#define fast_sin sinf
+#define fast_cos cosf
 FUNCTION float fast_reciprocal(float value) { return 1.0f / value; }
 
 FUNCTION float low_f16(uint word) { return __builtin_bit_cast(_Float16, (unsigned short)word); }

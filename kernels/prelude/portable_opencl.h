@@ -24,6 +24,7 @@ typedef uint Index;
 #define words4(a, b, c, d) ((uint4)(a, b, c, d))
 #define words2(a, b) ((uint2)(a, b))
 #define inverse_sqrt rsqrt
+#define COUNT_UP(counter) atomic_inc(&(counter))
 
 // NVIDIA's OpenCL has no subgroup functions and no half type, but takes PTX.
 #undef WAVE
@@ -34,6 +35,8 @@ typedef uint Index;
 #define WAVE 1
 // The native functions have no stated accuracy.
 #define fast_exp2 exp2
+#define fast_sin sin
+#define fast_cos cos
 FUNCTION float fast_reciprocal(float value) { return 1.0f / value; }
 
 FUNCTION float low_f16(uint word) {

@@ -15,6 +15,18 @@ FUNCTION float fast_exp2(float value) {
     return result;
 }
 
+FUNCTION float fast_sin(float value) {
+    float result;
+    asm("sin.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
+FUNCTION float fast_cos(float value) {
+    float result;
+    asm("cos.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+    return result;
+}
+
 FUNCTION float fast_reciprocal(float value) {
     float result;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));

@@ -3,12 +3,16 @@
 // needs a slot of its own, which saves a barrier between them.
 //
 // Define first: Part, merged(Part, Part), shuffled(Part, mask) where WAVE > 1, and TEAM_SLOTS.
+// A kernel whose slots merge in different ways defines MERGED in place of merged.
+#ifndef MERGED
+#define MERGED(a, b, slot) merged(a, b)
+#endif
 
 #ifndef OWN_WAVE_MERGE
-FUNCTION Part wave_merge(Part part, uint lanes) {
+FUNCTION Part wave_merge(Part part, uint lanes, uint slot) {
 #if WAVE > 1
     UNROLL for (uint mask = 1u; mask < to_uint(WAVE); mask *= 2u)
-        if (mask < lanes) part = merged(part, shuffled(part, mask));
+        if (mask < lanes) part = MERGED(part, shuffled(part, mask), slot);
 #endif
     return part;
 }
@@ -37,7 +41,7 @@ SHARED Part team_parts[TEAM_SLOTS * GROUP_WAVES];
 #endif
 
 FUNCTION Part team_merge(TEAM_PARAMETERS) {
-    part = wave_merge(part, to_uint(TEAM));
+    part = wave_merge(part, to_uint(TEAM), slot);
 #if TEAM > WAVE
     uint own = slot * to_uint(GROUP_WAVES) + LOCAL_ID / to_uint(WAVE);
     uint first = own - MEMBER / to_uint(WAVE);
@@ -46,11 +50,11 @@ FUNCTION Part team_merge(TEAM_PARAMETERS) {
     // A tree in shared memory, until what is left fits in one wave.
     UNROLL for (uint left = to_uint(TEAM_WAVES) / 2u; left >= to_uint(WAVE); left /= 2u) {
         uint at = first + MEMBER;
-        if (MEMBER < left) team_parts[at] = merged(team_parts[at], team_parts[at + left]);
+        if (MEMBER < left) team_parts[at] = MERGED(team_parts[at], team_parts[at + left], slot);
         BARRIER();
     }
     uint lanes = to_uint(TEAM_WAVES < WAVE ? TEAM_WAVES : WAVE);
-    part = wave_merge(team_parts[first + LOCAL_ID % lanes], lanes);
+    part = wave_merge(team_parts[first + LOCAL_ID % lanes], lanes, slot);
 #endif
     return part;
 }

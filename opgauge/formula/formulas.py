@@ -35,6 +35,8 @@ class Formula:
     shape: Shape
     frame: Shape
     """What the node broadcasts to: the output's elements in order, maybe in another shape."""
+    numbers: tuple[tuple[str, float], ...] = ()
+    """The fields and sizes that it and the outputs before it name."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,17 @@ class Formulas:
             name: ("reference", x.text) for name, x in tensors.items() if x.text is not None
         }
         self._parsed: dict[str, Operand | None] = {}
-        known = {name: partial(names.__getitem__, name) for name in names}
+        self._numbers: dict[str, float] = {}
+        known = {name: partial(self._named, name, value) for name, value in names.items()}
         known |= {name: partial(self._operand, name) for name in (*lets, *tensors)}
         self._parser = Parser(self._graph, shape, known)
         self.outputs = [self._output(name) for name, x in tensors.items() if x.text is not None]
         self.uses: list[Use] = self._parser.uses
+
+    def _named(self, name: str, value: Value | float) -> Value | float:
+        if isinstance(value, int | float):
+            self._numbers[name] = value
+        return value
 
     def _parse(self, name: str) -> Operand:
         part, text = self._texts[name]
@@ -128,7 +136,8 @@ class Formulas:
                 f"reference.{name}",
             )
         frame = node.shape if math.prod(node.shape) == math.prod(shape) else shape
-        return Formula(name, x.text or "", node, x.dtype, shape, frame or (1,))
+        numbers = tuple(self._numbers.items())
+        return Formula(name, x.text or "", node, x.dtype, shape, frame or (1,), numbers)
 
 
 def _broadcasts_to(shape: Shape, target: Shape) -> bool:

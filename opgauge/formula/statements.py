@@ -7,8 +7,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opgauge.formula.graph import Node, reachable
-from opgauge.formula.traversal import VIEWS
+from opgauge.formula.graph import Node
+from opgauge.formula.rows import needed
 
 C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
 
@@ -24,6 +24,7 @@ _ANY_KIND = {
     "or": "{0} | {1}",
     "xor": "{0} ^ {1}",
     "not": "~{0}",
+    "reshape": "{0}",
 }
 _ARITHMETIC = {"add": "{0} + {1}", "multiply": "{0} * {1}"}
 _EXTREMES = {"minimum": "min({0}, {1})", "maximum": "max({0}, {1})"}
@@ -53,9 +54,9 @@ _BY_KIND = {
 
 
 def statements(root: Node, names: Mapping[Node, str]) -> list[str]:
-    """The body of a function that returns `root`. `names` has each tensor, view and index."""
-    nodes = reachable([root], VIEWS)
-    uses = Counter(operand for node in nodes for operand in node.operands)
+    """The body of a function that returns `root`. `names` has each of its parameters."""
+    nodes = needed([root], names.__contains__)
+    uses = Counter(operand for node in nodes if node not in names for operand in node.operands)
     texts, lines = dict(names), list[str]()
     compound: set[Node] = set()
     for node in nodes:
@@ -87,6 +88,8 @@ def _form(node: Node) -> str:
         return "fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):
         return "cube_f32({0})"
+    if node.op == "pow" and _is_number(last, -0.5):
+        return "inverse_root_f32({0})"
     if (
         node.op == "multiply"
         and node.kind == "f32"
@@ -97,7 +100,7 @@ def _form(node: Node) -> str:
     return (_ANY_KIND | _BY_KIND[last.kind]).get(node.op, f"{node.op}_{last.kind}({fields})")
 
 
-def _is_number(node: Node, value: int) -> bool:
+def _is_number(node: Node, value: float) -> bool:
     return node.op == "constant" and node.detail.value == value
 
 

@@ -3,14 +3,18 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import groupby, islice
 
-from opgauge.base.errors import BadInput
 from opgauge.formula.formulas import Formula
-from opgauge.formula.graph import NOT_ELEMENTWISE, Node, Shape, broadcast, reachable, shape_text
+from opgauge.formula.graph import Node, Shape, broadcast
+from opgauge.formula.rows import VIEWS, Rows, is_leaf, needed, refusal, rows_of
 from opgauge.tensor.spec import TensorSpec
 
-VIEWS = frozenset({"slice", "transpose", "reshape"})
+Run = tuple[list[Node], int]
+"""Neighbouring axes as one: the operands that vary along it, and its size."""
+
+# Vulkan promises room for only 32 arguments.
+_MOST_NUMBERS = 8
 
 
 @dataclass(frozen=True)
@@ -23,37 +27,39 @@ class Traversal:
     views: Mapping[Node, tuple[int, ...]]
     """Where each view starts in its tensor, and then its stride along each of those axes."""
     arguments: dict[str, int]
-    """The kernel's, by name."""
+    """The kernel's sizes and strides, by name."""
+    numbers: Mapping[Node, str]
+    """The constants that are the case's fields and sizes. They are arguments too."""
+    rows: Rows | None
+    outer: int
+    """How many of the axes count rows."""
 
-    def variables(self, specs: Mapping[str, TensorSpec]) -> dict[str, int]:
+    def variables(self, specs: Mapping[str, TensorSpec]) -> dict[str, float]:
         """What the manifest reads. No tensor can hide a name that begins with an underscore."""
         named = self.arguments | {"largest": max(spec.size for spec in specs.values())}
+        named |= {name: node.detail.value.item() for node, name in self.numbers.items()}
         return {f"_{name}": value for name, value in named.items()}
 
 
-def leaves(roots: Sequence[Node]) -> list[Node]:
-    return [node for node in reachable(roots, VIEWS) if node.op in ("tensor", "index", *VIEWS)]
-
-
 def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Traversal:
-    """Raises BadInput for references that one element-wise kernel cannot compute."""
-    if any(spec.layout for spec in specs.values()):
-        raise _refusal("a generated kernel takes only the plain layout")
-    for formula in formulas:
-        _require_elementwise(formula, formulas[0])
-    frame = broadcast((), *(formula.frame for formula in formulas))
-    operands = leaves([formula.node for formula in formulas])
-
-    def varying(axis: int) -> tuple[list[Node], int]:
-        found = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] > 1]
-        return found, axis if any(x.op in VIEWS for x in found) else 0
-
-    long_axes = [axis for axis in range(-len(frame), 0) if frame[axis] > 1]
-    runs = [(xs, math.prod(frame[a] for a in run)) for (xs, _), run in groupby(long_axes, varying)]
-    runs = runs or [([x for x in operands if x.op not in VIEWS], 1)]
+    """Raises BadInput for references that one generated kernel cannot compute."""
+    if any(spec.layout or spec.block_type for spec in specs.values()):
+        raise refusal("a generated kernel takes only the plain layout, and no blocks")
+    rows = rows_of(formulas)
+    nodes = needed((formula.node for formula in formulas), is_leaf)
+    operands = list(filter(is_leaf, nodes))
+    frame = rows.frame if rows else broadcast((), *(formula.frame for formula in formulas))
+    cuts = [-len(frame), -rows.depth, 0] if rows else [-len(frame), 0]
+    parts = [_runs(operands, frame, range(*ends)) for ends in zip(cuts, cuts[1:], strict=False)]
+    whole = [x for x in operands if all(x in xs for part in parts for xs, _ in part)]
+    parts = [part or [([x for x in whole if x.op not in VIEWS], 1)] for part in parts]
+    runs, outer = [run for part in parts for run in part], len(parts[0]) if rows else 0
     sizes = tuple(size for _, size in runs)
     axes = {x: tuple(axis for axis, (xs, _) in enumerate(runs) if x in xs) for x in operands}
-    arguments = {"size": math.prod(sizes)} | {f"size{a}": n for a, n in enumerate(sizes) if a}
+    arguments = {"size": math.prod(sizes)}
+    if rows:
+        arguments = {"rows": math.prod(sizes[:outer]), "cols": math.prod(sizes[outer:])}
+    arguments |= {f"size{axis}": size for axis, size in enumerate(sizes) if axis}
     views = {}
     for place, x in enumerate(operands):
         if x.op in VIEWS:
@@ -61,15 +67,34 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
             views[x] = (start, *filter(None, strides))
             names = [f"start{place}", *(f"stride{place}_{axis}" for axis in axes[x])]
             arguments |= zip(names, views[x], strict=True)
-    return Traversal(sizes, axes, views, arguments)
+    return Traversal(sizes, axes, views, arguments, _numbers(formulas, nodes), rows, outer)
+
+
+def _runs(operands: Sequence[Node], frame: Shape, axes: range) -> list[Run]:
+    def varying(axis: int) -> tuple[list[Node], int]:
+        found = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] > 1]
+        return found, axis if any(x.op in VIEWS for x in found) else 0
+
+    runs = groupby((axis for axis in axes if frame[axis] > 1), varying)
+    return [(xs, math.prod(frame[axis] for axis in run)) for (xs, _), run in runs]
+
+
+def _numbers(formulas: Sequence[Formula], nodes: Sequence[Node]) -> dict[Node, str]:
+    """0 and 1 stay in the source, where the compiler can fold them."""
+    names = {abs(value): name for name, value in formulas[-1].numbers if abs(value) not in (0, 1)}
+    values = ((x, x.detail.value.item()) for x in nodes if x.op == "constant")
+    found = (
+        (x, f"{'minus_' * (value < 0)}{x.kind}_{names[abs(value)].lstrip('_')}")
+        for x, value in values
+        if abs(value) in names
+    )
+    return dict(islice(found, _MOST_NUMBERS))
 
 
 def _placement(x: Node) -> tuple[int, list[int]]:
     """The start and the strides of a view. An axis of one element has stride 0."""
     if x.op == "tensor":
         return 0, [math.prod(x.shape[axis + 1 :]) * (n > 1) for axis, n in enumerate(x.shape)]
-    if x.op not in VIEWS:
-        raise _refusal("a generated kernel can slice, transpose and reshape only its inputs")
     start, strides = _placement(x.operands[0])
     if x.op == "transpose":
         return start, [strides[axis] for axis in x.detail]
@@ -78,25 +103,10 @@ def _placement(x: Node) -> tuple[int, list[int]]:
         start += sum(cut.start * stride for cut, stride in cuts)
         return start, [cut.step * stride * (len(cut) > 1) for cut, stride in cuts]
     if _long(x.shape) != _long(x.operands[0].shape):
-        raise _refusal("a generated kernel can reshape a tensor only before it is cut or turned")
+        raise refusal("a generated kernel can reshape a tensor only before it is cut or turned")
     remaining = filter(None, strides)
     return start, [next(remaining) if size > 1 else 0 for size in x.shape]
 
 
-def _require_elementwise(formula: Formula, first: Formula) -> None:
-    field = f"reference.{formula.name}"
-    for node in reachable([formula.node]):
-        if node.op in NOT_ELEMENTWISE - VIEWS:
-            cause = "a kernel is generated only for an element-wise reference"
-            raise _refusal(f"it takes a {node.op}, and {cause}", field)
-    if (1,) * len(first.frame) + formula.frame != (1,) * len(formula.frame) + first.frame:
-        shapes = f"{shape_text(formula.frame)} and {first.name} gives {shape_text(first.frame)}"
-        raise _refusal(f"it gives {shapes}, but a generated kernel's outputs have one shape", field)
-
-
 def _long(shape: Shape) -> list[int]:
     return [size for size in shape if size > 1]
-
-
-def _refusal(cause: str, field: str = "reference") -> BadInput:
-    return BadInput(f"{cause}; give the case a program, or the job a kernel", field)
