@@ -59,6 +59,7 @@ class Computation:
             raise BadInput('must name each output, as in y = "x * 2"', "reference")
         self._seen = {name: self._as_formulas_see(name, x) for name, x in self._tensors.items()}
         self.specs = {name: self._spec(name, name in written) for name in self._tensors}
+        self._tops = {n: self._top(n, x.max) for n, x in self._tensors.items() if x.max is not None}
 
     @cached_property
     def formulas(self) -> Formulas:
@@ -71,8 +72,8 @@ class Computation:
         views |= {formula.name: formula.frame for formula in self.formulas.outputs}
         own = {name: x.data for name, x in self._tensors.items() if x.data}
         along = {name: x.along for name, x in self._tensors.items() if x.along is not None}
-        is_named = bool(self._op.axes)
-        return Data(self.formulas, self.specs, views, own, is_named, self._op.patterns, along, {})
+        is_named, recipes = bool(self._op.axes), self._op.patterns
+        return Data(self.formulas, self.specs, views, own, is_named, recipes, along, self._tops)
 
     def dtype_of(self, tensor: str) -> str:
         """Also of a tensor that this case lacks."""
@@ -92,6 +93,13 @@ class Computation:
         if not isinstance(value, int if wanted == "int" else int | float):
             raise BadInput(f"gives {value!r:.60}, which is no {wanted}", path)
         return value if wanted == "int" else float(value)
+
+    def _top(self, name: str, given: int | str) -> int:
+        field, spec = f"tensors.{name}.max", self.specs[name]
+        top = self._scope.evaluate(given, field)
+        if type(top) is not int or not (spec.is_float or 0 <= top <= spec.value_type.range[1]):
+            raise BadInput(f"gives {top!r:.60}, not a whole number that {spec.dtype} holds", field)
+        return top
 
     def _whole_numbers(self, sizes: tuple[int | str, ...] | str, field: str) -> Shape:
         if isinstance(sizes, str):

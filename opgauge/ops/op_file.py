@@ -78,6 +78,8 @@ class Tensor(Request):
     """The cases in which `dtypes` may give this input a block type."""
     along: Annotated[int, Field(ge=-limits.RANK, lt=limits.RANK)] | None = None
     """The axis along which its patterns' rows run."""
+    max: int | str | None = None
+    """It holds whole numbers from 0 up to this, whatever the pattern."""
 
 
 class Requirement(Request):

@@ -23,7 +23,7 @@ def failures(worker, device, cases):
     found = []
     for case, outcome in zip(cases, run_cases(worker, device, cases, shrink=False), strict=True):
         if outcome.verdict != "pass":
-            wrong = [f"{case.references.get(p.tensor)}: {p.message}" for p in outcome.problems]
+            wrong = [f"{case.reference.get(p.tensor)}: {p.message}" for p in outcome.problems]
             found += wrong or [f"{outcome.verdict}: {outcome.reason}"]
     return found
 
