@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import Node, Shape, broadcast
@@ -50,7 +50,7 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
     operands = list(filter(is_leaf, nodes))
     frame = rows.frame if rows else broadcast((), *(formula.frame for formula in formulas))
     cuts = [-len(frame), -rows.depth, 0] if rows else [-len(frame), 0]
-    parts = [_runs(operands, frame, range(*ends)) for ends in zip(cuts, cuts[1:], strict=False)]
+    parts = [_runs(operands, frame, range(*ends)) for ends in pairwise(cuts)]
     whole = [x for x in operands if all(x in xs for part in parts for xs, _ in part)]
     parts = [part or [([x for x in whole if x.op not in VIEWS], 1)] for part in parts]
     runs, outer = [run for part in parts for run in part], len(parts[0]) if rows else 0

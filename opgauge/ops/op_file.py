@@ -97,6 +97,8 @@ class Suites(Request):
     smoke: Entries = ()
     conformance: Entries = ()
     """Added to the cases that follow from the op."""
+    derived: bool = True
+    """False leaves those out, for an op that takes only large shapes or few."""
     models: Entries = ()
     huge: Entries = ()
     forms: Entries = ()

@@ -73,7 +73,8 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
     cases: list[Case] = []
     refusals: list[ValidationError] = []
     try:
-        if op.reference and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
+        derives = op.reference and op.suites.derived
+        if derives and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
             cases += _derived(name, op, OpCases(op, make, settings), builtin)
         listed = _listed(getattr(op.suites, name), name == "conformance")
         if len(entries := list(itertools.islice(listed, _MOST_LISTED + 1))) > _MOST_LISTED:

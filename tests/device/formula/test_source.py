@@ -86,9 +86,15 @@ def test_a_job_with_programs_only_has_no_source():
     ("fields", "words"),
     [
         (
-            {"reference": {"y": "softmax(x)"}},
-            r"reference\.y: it takes a max, and a kernel is generated only",
+            {"reference": {"y": "argmax(x, 1)"}},
+            r"reference\.y: it takes a search, and a kernel is generated only",
         ),
+        ({"reference": {"y": "softmax(x, 0)"}}, "only along the last axes"),
+        ({"reference": {"y": "softmax(x) / sum(x)"}}, "all along the same rows"),
+        ({"reference": {"y": "sum(x > 0, 1)"}}, "only floats"),
+        # Without keepdims, a square's sums are broadcast along its columns.
+        ({"shape": [3, 3], "reference": {"y": "x - sum(x, 1)"}}, "only its inputs"),
+        ({"shape": [3, 3], "reference": {"y": "x[0] - sum(x, 1)"}}, "only its inputs"),
         ({"reference": {"y": "cumsum(x, 0)"}}, "cumsum.*give the case a program"),
         (
             {"reference": {"y": "x", "z": "1"}, "tensors": {"x": {}, "z": {"shape": [3]}}},

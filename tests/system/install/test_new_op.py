@@ -1,4 +1,4 @@
-"""A built-in op is an op file, and a folder of kernels unless it is element-wise."""
+"""A built-in op is an op file, and a folder of kernels unless one can be generated."""
 
 import json
 import os

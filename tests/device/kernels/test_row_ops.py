@@ -1,0 +1,100 @@
+"""The built-in kernels of softmax, glu, groupnorm, rope and topk, and generated row reductions."""
+
+import numpy as np
+import pytest
+
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import builtin_kernel
+from opgauge.ops import parse_case
+from opgauge.suite import suites
+from tests.device.kernels.paths import path
+from tests.device.kernels.test_builtins import run_paths, run_sanitized
+from tests.support.devices import failures, find_device, run_cases
+
+OPS = ["softmax", "glu", "groupnorm", "rope", "topk"]
+CASES_ON_A_CPU = 12
+
+
+def fused(shape, variant, config, formulas, dtype="f32", **tensors):
+    fields = {"reference": formulas, "tensors": {"x": {}} | tensors, "dtype": dtype}
+    return path("extra-fuse", shape, variant, config, **fields)
+
+
+def held(team):
+    return "held", {"TEAM": team, "LOCAL": 128}
+
+
+SPLIT = "split", {"LOCAL": 128, "HELD": 1}
+MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "logsumexp(x, -1)"}
+BAR = "bar", {"LOCAL": 32, "DEPTH": 4}
+
+PATHS = [
+    # Rows that end inside a vector, in a tensor that does too.
+    path("softmax", [3, 7, 37], *held(4), dtype="f16", mask=True, data="large_rows"),
+    path("softmax", [5, 2101], *SPLIT, log=True),
+    path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True),
+    fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
+    path("rope", [5, 3, 48], "pairs", {"LOCAL": 128, "HEADS": 2}, rotary_dim=32, interleaved=True),
+    path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
+]
+
+FURTHER_PATHS = [
+    path("softmax", [9, 1000], *held(128), dtype="bf16", scale=0.3, causal=True),
+    path("groupnorm", [2, 6, 23, 31], *SPLIT, groups=2),
+    path(
+        "groupnorm", [2, 24, 5, 7], "slabs", {"SLAB": 16, "DEPTH": 4, "LOCAL": 128},
+        groups=4, layout="nhwc", dtype="f16", dtypes={"gamma": "f32"},
+    ),
+    fused(
+        [7, 2100], "streamed", {"TEAM": 128}, {"y": "softmax(x[:, ::2] / std(x[:, 1::2], 1, True))"}
+    ),
+    fused([5, 3, 13], *held(2), {"y": "x * q / prod(1 + x * x, (1, 2), True)"}, q={"dtype": "i8"}),
+    path("topk", [3, 300], "rounds", {"TEAM": 128}, k=40, largest=False),
+]  # fmt: skip
+
+CLUSTER_PATHS = [
+    path("softmax", [3, 20001], "cluster", {"LOCAL": 128}, dtype="f16"),
+    path("groupnorm", [1, 8, 64, 64], "cluster", {"LOCAL": 256}, groups=2),
+]
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_conformance(worker, device, op):
+    """A CPU's time goes into compiling, so it takes a sample of the cases that share a program."""
+    cases = suites.expand("conformance", op)
+    if device.kind == "cpu":
+        plain = [x for x in cases if x.brief().keys() <= {"op", "shape", "data"}]
+        cases = plain[:: max(len(plain) // CASES_ON_A_CPU, 1)]
+    assert failures(cases, run_cases(worker, device, cases)) == []
+
+
+def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
+    run_sanitized(worker, device, PATHS)
+
+
+def test_every_path_is_right_on_hip(hip_shim):
+    run_paths(*hip_shim, PATHS + FURTHER_PATHS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["opencl", "vulkan", "hip"])
+def test_the_further_paths_on_a_gpu(worker, backend):
+    device = find_device(worker, backend, "gpu")
+    run_paths(worker, device, FURTHER_PATHS + CLUSTER_PATHS * ("clusters" in device.features))
+
+
+def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
+    """All the large values belong to one thread, so the others' winners set a low bar."""
+    column = np.arange(16384)
+    x = np.where(column // 4 % 32 == 5, 1.0 + column, -1.0 * column)
+    run_paths(*hip_shim, [path("topk", [16384], *BAR, inputs={"x": x.tolist()})])
+
+
+def test_sizes_and_fields_do_not_make_another_program(opencl):
+    def programs(cols, queries, scale):
+        fields = {"shape": [3, queries, cols], "scale": scale, "causal": True}
+        case = parse_case({"op": "softmax", **fields})
+        planner = Planner(kernel := builtin_kernel(case, "opencl"), case, opencl)
+        return kernel.hash, [step.program for step in planner.plan(planner.default()).steps]
+
+    assert programs(64, 5, 0.125) == programs(4096, 9, 0.3)
