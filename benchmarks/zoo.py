@@ -30,7 +30,8 @@ def main() -> int:
                 kernel = animal.manifest(Path(folder))
             selector = DeviceSelector(backend=kernel.backend, kind=args.kind)
             device = next(filter(selector.matches, worker.devices()))
-            suite = [case for case in conformance(kernel.op) if size(case) <= args.most_elements]
+            every = conformance(kernel.op, kernel.set)
+            suite = [case for case in every if size(case) <= args.most_elements]
             cases = [seeded(case, seed) for seed in seeds for case in suite]
             outcomes, lines = blame(worker, device, kernel, cases)
             summary = f"{animal.name} on {device.name}: {len(lines)} of {len(outcomes)} runs failed"

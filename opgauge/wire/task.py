@@ -25,6 +25,8 @@ class StoredWinner(Choice):
 class TaskCase(Answer):
     index: int
     case: AnyCase
+    is_own: bool = False
+    """The job names this case itself. It is no part of a suite."""
     winners: list[StoredWinner] = Field(default_factory=list)
     """For this work on this model of device, the most trusted first. A kernel takes its own
     version's, or else the first of its name that is still one of its candidates."""

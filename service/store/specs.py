@@ -50,6 +50,11 @@ def options(connection: Connection, job: int) -> RunOptions:
     return RunOptions.model_validate(_with_kernels(connection, wanted))
 
 
+def own_case_keys(connection: Connection, job: int) -> set[str]:
+    """Of the cases that the job names itself."""
+    return set(connection.execute(select(specs.c.cases).where(specs.c.job == job)).scalar_one())
+
+
 def selector(connection: Connection, job: int) -> DeviceSelector:
     """The devices that the job asked for, which a kernel narrows to its own back end."""
     given = connection.execute(_SETTINGS, {"job": job}).scalar_one()["devices"]

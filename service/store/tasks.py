@@ -187,7 +187,7 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
     options = specs.options(connection, task.job)
     by_key = cases.load(connection, (slot.case_key for slot in slots))
     stored = winners.for_cases(connection, device, progress.job.labels, options, by_key)
-    model = devices.model_of(device)
+    model, own = devices.model_of(device), specs.own_case_keys(connection, task.job)
     return Task(
         id=task.id,
         job_id=progress.job.id,
@@ -198,6 +198,7 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
             TaskCase(
                 index=slot.case_index,
                 case=by_key[slot.case_key],
+                is_own=slot.case_key in own,
                 winners=stored[slot.case_key],
             )
             for slot in slots

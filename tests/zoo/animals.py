@@ -7,7 +7,7 @@ from pathlib import Path
 from opgauge.files import load_manifest
 
 KERNELS = Path(__file__).parent / "kernels"
-LARGE = "large"
+LARGE, SPARSE = "large", "sparse"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Animal:
     """The kind of problem that the suite must report."""
     large: bool = False
     """Only a large case shows it, so the search need not try the small ones."""
+    sparse: bool = False
+    """Only sparse data shows it."""
 
     def manifest(self, folder):
         shutil.copytree(KERNELS, folder, dirs_exist_ok=True)
@@ -32,7 +34,9 @@ class Animal:
 
 def _bugs(base, *rows):
     return [
-        Animal(f"{base}: {name}", base, {old: new}, kind, large=LARGE in marks)
+        Animal(
+            f"{base}: {name}", base, {old: new}, kind, large=LARGE in marks, sparse=SPARSE in marks
+        )
         for name, kind, old, new, *marks in rows
     ]
 
@@ -58,6 +62,23 @@ CORRECT = [
             '#include "storage.h"': '#include "storage.h"\n#define vstore_half vstore_half_rtz\n'
             "#define tanh(t) (1 - native_divide(2, native_exp(2 * fmin(t, 20)) + 1))",
             "dtype != 'bf16'": "dtype != 'bf16' and gelu == 'tanh'",
+            "[[variant]]": 'set = { rounding = "any" }\n[[variant]]',
+        },
+    ),
+    Animal(
+        "quotient_tanh_gelu",
+        "polynomial_gelu",
+        {
+            "return e / (1 + e)": "return 0.5 + 0.5 * (sinh(t) / cosh(t))",
+            "not has_bias": "not has_bias and gelu == 'tanh'",
+        },
+    ),
+    Animal(
+        "mediump_gelu",
+        "polynomial_gelu",
+        {
+            "return e / (1 + e);": "mediump float a = e / (1 + e); return as_f16(a + a) / 2;",
+            "not has_bias": "not has_bias and gelu == 'tanh'",
         },
     ),
     Animal(
@@ -105,6 +126,13 @@ BUGS = [
         ("sum kept in f16", "mismatch", "mean += LOAD(x, c);", "mean = as_f16(mean + LOAD(x, c));"),
         ("no row check", "out_of_bounds", "if (row >= rows) return;", "if (row > rows) return;"),
         ("16-bit row index", "unwritten", "int row = get", "ushort row = get", LARGE),
+        ("n - 1 in wide rows", "mismatch", "sqrt(moments.y",
+         "sqrt(moments.y * cols / (cols - (cols > 30000))", SPARSE),
+        ("one square lost far into a row", "mismatch", "c++) squares += (LOAD",
+         "c++) if (c != 250001) squares += (LOAD", SPARSE),
+        ("wide mean of values in f16", "mismatch", "mean += LOAD(x, c);",
+         "mean += cols > 5000 ? as_f16(LOAD(x, c)) : LOAD(x, c);", SPARSE),
+        ("NaN taken for 0", "mismatch", "z * LOAD(gamma, c)", "(z == z ? z : 0) * LOAD(gamma, c)"),
     ),
     Animal(
         "serial_norm: work counter never reset", "serial_norm",
@@ -143,6 +171,11 @@ BUGS = [
         ("cubic term wrong in the fifth digit", "mismatch", "0.044715f", "0.044716f"),
         ("second half aligned down", "mismatch", "second_half = cols", "second_half = cols & ~3"),
         ("left bias on both halves", "mismatch", "LOAD(bias, cols + c)", "LOAD(bias, c)"),
+        ("NaN lost in a clamp", "mismatch", "gelu(right, use", "gelu(fmax(right, -1e5f), use"),
+        ("stores truncate", "mismatch", "float gelu(",
+         "#define vstore_half vstore_half_rtz\nfloat gelu("),
+        ("f16 denormals read as 0", "mismatch", "        if (has_bias) {",
+         "if (sizeof(STORED) == 2 && fabs(left) < 0x1p-14f) left = 0;\nif (has_bias) {"),
         ("no tail check", "out_of_bounds", "min(first + 4, cols)", "first + 4"),
         ("odd tail dropped", "unwritten", "cdiv(cols, 4)", "max(cols // 4, 1)"),
         ("bias added in place", "input_modified", "left += LOAD(bias, c);",
@@ -151,6 +184,7 @@ BUGS = [
     *_bugs(
         "polynomial_gelu",
         ("exponential overflows", "nonfinite", "-30, 30)", "-30, 300)"),
+        ("NaN dropped", "mismatch", "STORED(left *", "STORED((isnan(left) ? 0 : left) *"),
         ("tanh clamped too early", "mismatch", "-30, 30)", "-5, 5)"),
         ("gate computed in f16", "mismatch", "return e / (1 + e)", "return as_f16(e / (1 + e))"),
         ("halves swapped", "mismatch", "left = float(x[at]), right =",

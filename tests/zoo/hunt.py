@@ -16,9 +16,9 @@ def size(case):
     return math.prod(case.shape)
 
 
-def conformance(op):
+def conformance(op, settings=None):
     """The cheap cases first, and f32 before f16, which is another program to compile."""
-    cases = suites.expand("conformance", op)
+    cases = suites.expand("conformance", op, settings)
     return sorted(cases, key=lambda case: (size(case) > SMALL, case.dtype != "f32", size(case)))
 
 
@@ -39,7 +39,7 @@ def first_case(worker, device, kernel, cases, found, sanitize=False):
     return next((pair for pair in zip(cases, link.outcomes, strict=False) if found(pair[1])), None)
 
 
-def catch(worker, device, kernel, kind, large):
+def catch(worker, device, kernel, kind, large, sparse=False):
     """The first case of the suite, with its outcome, whose leading problem is of this kind. A race
     may also corrupt the output, and so need not lead."""
 
@@ -47,7 +47,9 @@ def catch(worker, device, kernel, kind, large):
         kinds = [problem.kind for problem in outcome.problems]
         return kind in (kinds if kind == "race" else kinds[:1])
 
-    cases = conformance(kernel.op)
+    cases = conformance(kernel.op, kernel.set)
+    if sparse:
+        cases = [case for case in cases if case.data == "sparse"]
     if large:
         cases = [case for case in cases if size(case) > SMALL]
     if kind == "race":

@@ -20,7 +20,7 @@ def test_a_planted_bug_is_caught_under_its_name(animal, worker, request, tmp_pat
         require("oclgrind")
     kernel = animal.manifest(tmp_path)
     device = request.getfixturevalue(kernel.backend)
-    assert catch(worker, device, kernel, animal.problem, animal.large)
+    assert catch(worker, device, kernel, animal.problem, animal.large, animal.sparse)
 
 
 @each(CORRECT)
@@ -30,7 +30,7 @@ def test_a_correct_kernel_never_fails(animal, worker, request, tmp_path):
     device = request.getfixturevalue(kernel.backend)
     taken = [
         case
-        for index, case in enumerate(conformance(kernel.op))
+        for index, case in enumerate(conformance(kernel.op, kernel.set))
         if size(case) <= SMALL or index % LARGE_CASES_APART == 0
         if takes(kernel, case, device)
     ]

@@ -117,7 +117,7 @@ def test_the_runs_give_every_column_a_term(rows, cols):
 def test_a_row_too_long_for_that_says_so():
     assert shortfall(further_cases(LayerNorm(shape=(262_144,)), is_own=True)[0]) == []
     (note,) = shortfall(further_cases(LayerNorm(shape=(1 << 21,)), is_own=True)[0])
-    assert "about 1% of a row's 2,097,152 places" in note
+    assert "about 2% of a row's 2,097,152 places" in note
 
 
 @pytest.mark.parametrize(
