@@ -48,6 +48,10 @@ class Term:
     fields: Names
     sizes: tuple[str, ...]
     """The op's sizes that it reads."""
+    places: tuple[int, ...] | None
+    """The shape's sizes that it reads, counted from the end. None if that may be any of them."""
+    folds: bool
+    """It also reads the op's first axis, which holds all the leading sizes."""
     cost: int
     op: OpFile
     allowance: Allowance
@@ -55,10 +59,18 @@ class Term:
 
     def at(self, shape: Shape) -> Any:
         """None where it cannot be worked out."""
-        if shape not in self._values:
+        key = shape
+        if self.places is not None and len(shape) >= len(self.op.axes):
+            leading = shape[: len(shape) - len(self.op.axes) + 1] if self.folds else ()
+            key = (*leading, *(shape[place] for place in self.places))
+        if key not in self._values:
             self.allowance.spend(self.cost)
-            self._values[shape] = self._evaluate(shape)
-        return self._values[shape]
+            self._values[key] = self._evaluate(shape)
+        return self._values[key]
+
+    def moves_with(self, axis: int, rank: int) -> bool:
+        is_leading = axis <= rank - len(self.op.axes)
+        return self.places is None or (self.folds if is_leading else axis - rank in self.places)
 
     def _evaluate(self, shape: Shape) -> Any:
         try:
@@ -155,7 +167,11 @@ class Reader:
         fields = {n: names[FIELDS][n] for n in reads if n in names[FIELDS] and n != "shape"}
         key = text, repr([fields, *(value for name, value in fixed.items() if name != "device")])
         self._allowance.spend(len(reads))
-        made = Term(text, self._lets, fixed, fields, sizes, cost, self.op, self._allowance)
+        axes, places = self.op.axes, None
+        if "shape" not in reads and not self.op.sizes.keys() >= set(axes):
+            places = tuple(n - len(axes) for n, name in enumerate(axes) if n and name in reads)
+        read = (sizes, places, any(name in reads for name in axes[:1]))
+        made = Term(text, self._lets, fixed, fields, *read, cost, self.op, self._allowance)
         return self._terms.setdefault(key, made)
 
     def reads(self, text: str) -> tuple[list[str], int]:

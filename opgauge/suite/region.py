@@ -51,7 +51,9 @@ class Region:
         """Along one axis, to the nearest size at which the fewest tests fail."""
         if shape not in self and (shape, axis, side) not in self._moves:
             size, best, fewest = shape[axis], shape, misses(self.condition, shape)
-            sizes = self._likely_sizes(shape, axis)
+            tests = [test for test in self.tests if test.holds.moves_with(axis, len(shape))]
+            may_help = any(test.holds.at(shape) is False for test in tests)
+            sizes = _likely_sizes(tests, shape, axis) if may_help else set()
             for other in sorted(sizes, key=lambda n: ((n - size) * side < 0, abs(n - size), n)):
                 if (count := misses(self.condition, resized(shape, axis, other))) < fewest:
                     best, fewest = resized(shape, axis, other), count
@@ -60,22 +62,23 @@ class Region:
             self._moves[shape, axis, side] = best
         return self._moves.get((shape, axis, side), shape)
 
-    def _likely_sizes(self, shape: Shape, axis: int) -> set[int]:
-        size = shape[axis]
-        marks = {size, *turns(self.tests, shape, axis)}
-        divisors = whole_values((term for test in self.tests for term in test.divisors), shape)
-        # A size may be scaled before it is divided, as in `cols * itemsize % 16`.
-        steps = {*divisors, math.lcm(*divisors), math.prod(divisors)}
-        steps |= {step * factor // 4 for step in steps for factor in (1, 2, 8, 16)} | {1}
-        sizes = {1 << power for power in range(LARGEST.bit_length())}
-        for mark in marks:
-            for step in steps - {0}:
-                sizes.update((mark // step + turn) * step for turn in (-1, 0, 1))
-            sizes.update(range(mark - _NEIGHBOURS, mark + _NEIGHBOURS))
-        for test in self.tests:
-            if test.divisors and test.holds.at(shape) is False:
-                sizes.update(_passing_nearby(test, shape, axis, marks))
-        return {each for each in sizes if 1 <= each <= LARGEST}
+
+def _likely_sizes(tests: list[Test], shape: Shape, axis: int) -> set[int]:
+    size = shape[axis]
+    marks = {size, *turns(tests, shape, axis)}
+    divisors = whole_values((term for test in tests for term in test.divisors), shape)
+    # A size may be scaled before it is divided, as in `cols * itemsize % 16`.
+    steps = {*divisors, math.lcm(*divisors), math.prod(divisors)}
+    steps |= {step * factor // 4 for step in steps for factor in (1, 2, 8, 16)} | {1}
+    sizes = {1 << power for power in range(LARGEST.bit_length())}
+    for mark in marks:
+        for step in steps - {0}:
+            sizes.update((mark // step + turn) * step for turn in (-1, 0, 1))
+        sizes.update(range(mark - _NEIGHBOURS, mark + _NEIGHBOURS))
+    for test in tests:
+        if test.divisors and test.holds.at(shape) is False:
+            sizes.update(_passing_nearby(test, shape, axis, marks))
+    return {each for each in sizes if 1 <= each <= LARGEST}
 
 
 def _passing_nearby(test: Test, shape: Shape, axis: int, marks: Iterable[int]) -> Iterator[int]:
