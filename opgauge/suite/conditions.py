@@ -189,6 +189,9 @@ class Reader:
         given = {"shape", *self.op.axes} - self.op.sizes.keys()
         return not given.isdisjoint(self.reads(text)[0])
 
+    def reads_the_shape_itself(self, text: str) -> bool:
+        return any(getattr(node, "id", None) == "shape" for node in self._nodes(text, {}))
+
     def divisors(self, text: str, names: Names) -> tuple[Term, ...]:
         found = dict.fromkeys(filter(None, map(_divisor, self._nodes(text, {}))))
         return tuple(self.term(each, names) for each in found)

@@ -79,6 +79,8 @@ class Part:
     """Where each launch with a `when` of its own runs, and where it does not."""
     recompiles: bool
     """Another shape may be another program."""
+    minds_the_rank: bool
+    """Its expressions read `shape` itself, and so may treat each leading size apart."""
 
     @property
     def base(self) -> Shape:
@@ -165,7 +167,7 @@ class Domain:
         condition, base = all_of([condition, sizes.region.condition]), sizes.base
         place = (form, name, self._region(condition), sizes, _long_axes(form, base))
         if name not in self._variants:
-            return Part(*place, (), (), (), False)
+            return Part(*place, (), (), (), False, False)
         return Part(*place, *self._hints(name, names, condition, base))
 
     def _sizes_of(self, form: Fields, fields: Fields, rank: int) -> OpSizes | None:
@@ -179,7 +181,7 @@ class Domain:
 
     def _hints(
         self, name: str, names: Names, condition: Condition, shape: Shape
-    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], bool]:
+    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], bool, bool]:
         variant, reader = self._variants[name], self._readers[name]
         names = {**names, **{tunable: values[0] for tunable, values in variant.tune.items()}}
         launches = variant.launch
@@ -199,11 +201,15 @@ class Domain:
         branches = dict.fromkeys(test for x in texts for test in reader.comparisons(x, names))
         sides = itertools.product((x.when for x in launches if x.when is not True), (True, False))
         regions = (all_of([condition, reader.condition(x, names, way)]) for x, way in sides)
+        # OpenCL then picks a work group's size by the grid, and a CPU driver compiles for each.
+        is_opencl = self._kernel is not None and self._kernel.backend == "opencl"
+        is_left_to_the_driver = is_opencl and not all(x.local for x in launches)
         return (
             tuple(dict.fromkeys(tiles))[: 2 * _MOST_HINTS],
             tuple(branches)[: 2 * _MOST_HINTS],
             tuple(map(self._region, dict.fromkeys(regions)))[:_MOST_HINTS],
-            any(map(reader.follows_the_shape, built_texts)) or not all(x.local for x in launches),
+            any(map(reader.follows_the_shape, built_texts)) or is_left_to_the_driver,
+            any(map(reader.reads_the_shape_itself, texts)),
         )
 
     def _names_of(self, case: Case) -> Names:

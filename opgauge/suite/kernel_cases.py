@@ -159,6 +159,7 @@ class _Builder:
         self._add_long_sums(parts)
         for part in parts:
             self._add_widths(part)
+            self._add_other_ranks(part)
             self._add_patterns(part)
         for case in declined:
             self._add_nearest(case, parts)
@@ -173,11 +174,19 @@ class _Builder:
         known = {long_sizes(case.shape) for case in self._members(part)}
         most = max(_WIDTHS_IF_RECOMPILED, len(known) + 6) if part.recompiles else math.inf
         for shape in wishes.widths(part):
-            if long_sizes(shape) not in known and len(known) < most:
+            is_needed = len(known) < most or shape[part.long_axes[0]] in wishes.HIDDEN_SIZES
+            if is_needed and long_sizes(shape) not in known:
                 known.add(long_sizes(shape))
                 self._add(part.form, shape, data="mixed")
         for shape in itertools.chain(wishes.row_counts(part), wishes.crossed(part)):
             self._add(part.form, shape, data="mixed")
+
+    def _add_other_ranks(self, part: Part) -> None:
+        for wish in wishes.other_ranks(part):
+            if case := case_of(part.form, wish):
+                shape = self._domain.shapes_of(case).nearest(wish, wish.index(max(wish)))
+                if shape and math.prod(shape) <= wishes.USUAL_MOST:
+                    self._add(part.form, shape, data="mixed")
 
     def _add_patterns(self, part: Part) -> None:
         """Each at a narrow, a middling and a wide row, and then with new seeds where the domain is

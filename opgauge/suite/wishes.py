@@ -8,9 +8,12 @@ from opgauge.formula.graph import Shape
 from opgauge.suite.domain import Part
 from opgauge.suite.region import DOWN, UP, Region, resized, turns
 
+# From BERT-base to Llama 405B, the most common first.
+HIDDEN_SIZES = (
+    4096, 768, 5120, 8192, 1024, 2048, 3072, 1280, 7168, 2560, 1536, 3584, 6144, 12288, 16384,
+)  # fmt: skip
 MODEL_WIDTHS = (
-    # Hidden sizes, from BERT-base to Llama 405B, the most common first.
-    *(4096, 768, 5120, 8192, 1024, 2048, 3072, 1280, 7168, 2560, 1536, 3584, 6144, 12288, 16384),
+    *HIDDEN_SIZES,
     # Heads, image models, feed-forward layers and vocabularies.
     *(128, 64, 320, 384, 896, 1152, 2304, 2880, 11008, 14336, 28672, 32000, 128256),
 )
@@ -76,6 +79,18 @@ def crossed(part: Part) -> list[Shape]:
     wished = part.sizes.crossed(_CROSSED, part.tiles)
     shapes = (part.region.nearest(shape, part.long_axes[0]) for shape in wished)
     return [shape for shape in dict.fromkeys(shapes) if shape and math.prod(shape) <= most(part)]
+
+
+def other_ranks(part: Part) -> Iterator[Shape]:
+    """Wishes with one dimension less and up to two more. Where the kernel minds them, each of the
+    leading ones is also 1, and past a grid."""
+    usual = [fitted(part, part.long_axes[0], size, UP) for size in (8, 301)]
+    for shape in (resized(each, 0, 5) for each in usual if each):
+        yield from (shape[1:], (3, *shape), (2, 3, *shape))
+    for shape in filter(None, usual[: part.minds_the_rank]):
+        for axis in range(3):
+            yield resized((2, 3, 5, *shape[1:]), axis, 1)
+            yield resized((1, 1, 1, *shape[1:]), axis, PAST_A_GRID[0])
 
 
 def spread(part: Part, shapes: Sequence[Shape]) -> list[Shape]:

@@ -1,0 +1,163 @@
+"""The suite that follows from a manifest, on a device that exists only as its limits."""
+
+import math
+from collections import Counter
+
+import pytest
+
+from opgauge import make_job
+from opgauge.ops import OPS, parse_case
+from opgauge.suite import shrinking, suites, wishes
+from opgauge.suite.domain import Domain, form_of, patterns_of
+from tests.support.services import fake_device
+
+DEVICE = fake_device()
+RMS = "dtype == 'f32' and layout == 'plain' and rms and not affine and not residual"
+BY_THREAD = {"global": ["min(shape[0], 4096)"], "local": [8]}
+
+
+def job_for(*variants, op="layernorm", fields=None, **job):
+    whole = [{"source": "{}", "launch": [BY_THREAD]} | variant for variant in variants]
+    kernel = {"name": "k", "op": op, "backend": "opencl", "variant": whole, "set": fields or {}}
+    return make_job({"kernel": kernel, "suite": "conformance"} | job)
+
+
+def cases_for(when, *, op="layernorm", fields=None, device=DEVICE, **variant):
+    return job_for({"when": when} | variant, op=op, fields=fields).followed_suite(device).cases
+
+
+def sizes(cases, name):
+    return {case.variables()[name] for case in cases}
+
+
+@pytest.mark.parametrize(
+    ("op", "when", "fields"),
+    [
+        ("layernorm", RMS, {}),
+        ("layernorm", f"{RMS} and cols % 1024 == 0", {}),
+        ("layernorm", f"{RMS} and cols == 5000 and rows == 1", {}),
+        ("layernorm", f"{RMS} and len(shape) == 4 and cols * itemsize % 64 == 0", {}),
+        ("layernorm", f"{RMS} and cols in (896, 1152) and (rows < 4 or rows % 512 == 0)", {}),
+        ("layernorm", f"{RMS} and cols % 96 == 5 and 1000 < cols < 3000", {}),
+        (
+            "splitgelu",
+            "dtype == 'bf16' and not has_bias and gelu == 'tanh' and cols & 127 == 0",
+            {},
+        ),
+        ("argmax", "dtype == 'f16' and mode == 'min' and nan == 'skip' and inner % 16 == 0", {}),
+        ("matmul", "dtype == 'f16' and m % 64 == 0 and n % 64 == 0 and k % 32 == 0", {}),
+        ("matmul", "dtype == 'f32' and m == 1", {"transpose_b": True, "dtypes": {"b": "q8_0"}}),
+        ("attention", "dtype == 'f16' and v_dim == 80 and kv_heads == heads", {}),
+    ],
+)
+def test_one_form_and_type_meets_many_cases_with_every_pattern(op, when, fields):
+    job = job_for({"when": when}, op=op, fields=fields)
+    found = job.followed_suite(DEVICE)
+    domain = Domain(OPS[op].definition, job.kernel, DEVICE)
+    assert len({case.key() for case in found.cases}) == len(found.cases) >= 60
+    assert [case.title() for case in found.cases if domain.declines(case)] == []
+    assert {case.data for case in found.cases} >= set(patterns_of(found.cases[0]))
+    assert any(case.sanitize for case in found.cases)
+    assert found.declined.total() > 100
+    assert not found.is_cut_short
+
+
+def test_both_ends_of_a_range_and_real_widths_are_met():
+    widths = sizes(cases_for(f"{RMS} and cols % 8 == 0 and 100 < cols <= 9001"), "cols")
+    assert widths >= {104, 112, 8992, 9000, *(n for n in wishes.MODEL_WIDTHS if 100 < n <= 9001)}
+
+
+def test_a_kernel_that_is_built_for_each_width_still_meets_the_hidden_sizes():
+    widths = sizes(cases_for(RMS, defines={"COLS": "cols"}), "cols")
+    assert widths >= set(wishes.HIDDEN_SIZES)
+    assert len(widths) < 45
+
+
+def test_tunables_branches_and_launches_get_their_edges():
+    launches = [BY_THREAD, BY_THREAD | {"when": "cols > 7000"}]
+    variant = {"tune": {"TILE": [48, 160]}, "defines": {"WIDE": "cols >= 777"}, "launch": launches}
+    widths = sizes(cases_for(RMS, **variant), "cols")
+    assert widths >= {47, 48, 49, 159, 160, 161, 776, 777, 7000, 7001}
+
+
+def test_each_variant_gets_its_own_cases_and_a_hidden_one_is_named():
+    whens = {"tiled": f"{RMS} and cols % 640 == 0", "any": RMS, "hidden": f"{RMS} and cols == 8"}
+    job = job_for(*({"name": name, "when": when} for name, when in whens.items()))
+    found = job.followed_suite(DEVICE)
+    assert min(Counter(case.shape[-1] % 640 == 0 for case in found.cases).values()) >= 60
+    assert found.unmet_variants == ["hidden"]
+
+
+def test_the_axes_of_a_product_are_past_a_tile_together():
+    launch = {"groups": ["cdiv(n, 48)", "cdiv(m, 48)"], "local": [16]}
+    cases = cases_for("dtype == 'f32'", op="matmul", launch=[launch])
+    assert any(all(size > 48 and size % 48 for size in case.shape) for case in cases)
+
+
+def test_rows_go_past_23_bits_where_the_device_has_the_time():
+    def tallest(threads, kind):
+        device = fake_device(kind=kind)
+        endless = device.limits.model_copy(update={"max_groups": (2**31,) * 3})
+        device = device.model_copy(update={"limits": endless})
+        launch = {"groups": ["rows"], "local": [threads]}
+        return max(sizes(cases_for(RMS, launch=[launch], device=device), "rows"))
+
+    assert tallest(32, "cpu") == tallest(256, "gpu") > 2**23
+    assert 2**20 < tallest(256, "cpu") < 2**23
+
+
+def test_a_launch_past_the_grid_is_found_even_with_wide_rows():
+    when = f"{RMS} and cols % 2048 == 0"
+    assert max(sizes(cases_for(when, launch=[{"groups": ["rows"], "local": [64]}]), "rows")) > 65535
+    assert max(math.prod(case.shape) for case in cases_for(when)) <= wishes.MOST
+
+
+def test_each_leading_size_goes_past_the_grid_where_a_launch_tells_them_apart():
+    launch = {"groups": ["[1, 1, shape][-2]", "[1, 1, 1, shape][-3]"], "local": [8]}
+    shapes = {case.shape for case in cases_for(RMS, launch=[launch])}
+    assert {(1, 65537, 1, 8), (1, 1, 65537, 8), (2, 3, 5, 301)} <= shapes
+
+
+def test_every_layout_and_type_has_a_case_under_the_sanitizer():
+    cases = cases_for("rms and not residual and affine")
+    watched = {(case.dtype, case.layout) for case in cases if case.sanitize}
+    assert watched == {(case.dtype, case.layout) for case in cases}
+    assert len(watched) == 6
+
+
+@pytest.mark.parametrize("op", sorted(OPS.keys() - {"layernorm", "splitgelu", "argmax"}))
+def test_a_users_kernel_meets_no_field_that_its_author_did_not_name(op):
+    if OPS[op].definition.reference:
+        cases = [c for name in suites.DESCRIPTIONS for c in suites.expand(name, op, builtin=False)]
+        assert {name for case in cases for name in form_of(case)} <= {"op", "dtype"}
+
+
+def test_the_suite_is_the_same_each_time_and_for_any_source():
+    when = f"{RMS} and cols % 4 == 0"
+    first, second = cases_for(when), cases_for(when, source="{ /* another version */ }")
+    assert [case.key() for case in first] == [case.key() for case in second]
+
+
+def test_smoke_reaches_a_kernel_that_takes_none_of_its_usual_cases():
+    job = job_for({"when": f"{RMS} and cols % 1000 == 0"}, suite="smoke")
+    assert sizes(job.followed_suite(DEVICE).cases, "cols") == {1000}
+
+
+def test_draws_are_seeded_varied_and_all_taken():
+    variant = {"when": f"{RMS} and cols % 24 == 0 and rows % 2 == 1"}
+    job = job_for(variant, explore_s=1)
+    drawn = job.drawn_cases(DEVICE, range(60))
+    assert len(drawn) == 60
+    assert {n % 24 for n in sizes(drawn, "cols")} == {0}
+    assert {n % 2 for n in sizes(drawn, "rows")} == {1}
+    assert len(sizes(drawn, "cols")) > 15
+    assert job.drawn_cases(DEVICE, range(20, 30)) == drawn[20:30]
+    other = job_for(variant, explore_s=1, set={"seed": 1}).drawn_cases(DEVICE, range(10))
+    assert [case.shape for case in other] != [case.shape for case in drawn[:10]]
+
+
+def test_shrinking_keeps_to_the_sizes_that_the_kernel_takes():
+    kernel = job_for({"when": "cols % 1024 == 0 and cols > 1024"}).kernel
+    case = parse_case({"op": "layernorm", "shape": [5, 5120]})
+    smaller = shrinking.smaller(Domain(case.definition, kernel, DEVICE), case, 1)
+    assert [each.shape[1] for each in smaller] == [2048, 3072, 4096]
