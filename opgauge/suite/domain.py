@@ -24,6 +24,7 @@ from opgauge.suite.conditions import (
     Condition,
     Names,
     Reader,
+    Term,
     Test,
     all_of,
     any_of,
@@ -77,8 +78,8 @@ class Part:
     """The comparisons that decide what is compiled or launched."""
     launches: tuple[Region, ...]
     """Where each launch with a `when` of its own runs, and where it does not."""
-    recompiles: bool
-    """Another shape may be another program."""
+    compiled_in: tuple[Term, ...]
+    """Two shapes are two programs if these differ."""
     minds_the_rank: bool
     """Its expressions read `shape` itself, and so may treat each leading size apart."""
 
@@ -167,7 +168,7 @@ class Domain:
         condition, base = all_of([condition, sizes.region.condition]), sizes.base
         place = (form, name, self._region(condition), sizes, _long_axes(form, base))
         if name not in self._variants:
-            return Part(*place, (), (), (), False, False)
+            return Part(*place, (), (), (), (), False)
         return Part(*place, *self._hints(name, names, condition, base))
 
     def _sizes_of(self, form: Fields, fields: Fields, rank: int) -> OpSizes | None:
@@ -181,7 +182,7 @@ class Domain:
 
     def _hints(
         self, name: str, names: Names, condition: Condition, shape: Shape
-    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], bool, bool]:
+    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], tuple[Term, ...], bool]:
         variant, reader = self._variants[name], self._readers[name]
         names = {**names, **{tunable: values[0] for tunable, values in variant.tune.items()}}
         launches = variant.launch
@@ -203,12 +204,13 @@ class Domain:
         regions = (all_of([condition, reader.condition(x, names, way)]) for x, way in sides)
         # OpenCL then picks a work group's size by the grid, and a CPU driver compiles for each.
         is_opencl = self._kernel is not None and self._kernel.backend == "opencl"
-        is_left_to_the_driver = is_opencl and not all(x.local for x in launches)
+        if is_opencl and not all(x.local for x in launches):
+            built_texts.append("shape[-1]")
         return (
             tuple(dict.fromkeys(tiles))[: 2 * _MOST_HINTS],
             tuple(branches)[: 2 * _MOST_HINTS],
             tuple(map(self._region, dict.fromkeys(regions)))[:_MOST_HINTS],
-            any(map(reader.follows_the_shape, built_texts)) or is_left_to_the_driver,
+            tuple(reader.term(x, names) for x in built_texts if reader.follows_the_shape(x)),
             any(map(reader.reads_the_shape_itself, texts)),
         )
 

@@ -35,7 +35,7 @@ LEAST_CASES = 64
 _PLANNING_SECONDS = 10
 _MOST_ADDED = limits.CASES_PER_JOB // 4
 # Each new width costs a compilation where a kernel is built for its sizes.
-_WIDTHS_IF_RECOMPILED = 24
+_MOST_PROGRAMS = 24
 _WIDEST_SUMS = 4
 _SHARED_FROM = 1 << 20
 _WATCHED_ELEMENTS = 5000
@@ -171,12 +171,18 @@ class _Builder:
         def long_sizes(shape: Shape) -> Shape:
             return tuple(shape[axis] for axis in part.long_axes)
 
+        def program(shape: Shape) -> str:
+            return repr([term.at(shape) for term in part.compiled_in])
+
         known = {long_sizes(case.shape) for case in self._members(part)}
-        most = max(_WIDTHS_IF_RECOMPILED, len(known) + 6) if part.recompiles else math.inf
+        programs = {program(case.shape) for case in self._members(part)}
+        most = max(_MOST_PROGRAMS, len(programs) + 6)
         for shape in wishes.widths(part):
-            is_needed = len(known) < most or shape[part.long_axes[0]] in wishes.HIDDEN_SIZES
+            is_cheap = len(programs | {program(shape)}) <= most or program(shape) in programs
+            is_needed = is_cheap or shape[part.long_axes[0]] in wishes.HIDDEN_SIZES
             if is_needed and long_sizes(shape) not in known:
                 known.add(long_sizes(shape))
+                programs.add(program(shape))
                 self._add(part.form, shape, data="mixed")
         for shape in itertools.chain(wishes.row_counts(part), wishes.crossed(part)):
             self._add(part.form, shape, data="mixed")

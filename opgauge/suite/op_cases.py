@@ -98,7 +98,8 @@ class OpCases:
             with suppress(ValueError):
                 self._of_form[key] = self._sizes_of(form, len(shape))
         sizes = self._of_form[key]
-        near = sizes and sizes.region.nearest(shape, shape.index(max(shape)))
+        widest = max(range(len(shape)), key=lambda axis: (axis > 0, shape[axis]))
+        near = sizes and sizes.region.nearest(shape, widest)
         with suppress(ValueError):
             if near and math.prod(near) <= 2 * max(math.prod(shape), _ELEMENTS):
                 return self._make(near, fields)

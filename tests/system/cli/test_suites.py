@@ -45,7 +45,9 @@ def run(when, *flags, old="", new=""):
     assert old in SOURCE
     Path("norm.cl").write_text(SOURCE.replace(old, new))
     Path("norm.toml").write_text(MANIFEST.format(when=when))
-    return opgauge("run", "--kernel", "norm.toml", "--kind", "cpu", "--json", *flags)
+    return opgauge(
+        "run", "--kernel", "norm.toml", "--dtype", "f32", "--kind", "cpu", "--json", *flags
+    )
 
 
 @pytest.mark.parametrize(
@@ -77,9 +79,9 @@ def test_a_missing_sanitizer_is_reported_and_fails_nothing(monkeypatch):
         assert "Oclgrind is missing" in report
 
 
-def test_exploring_finds_a_rare_width_and_shrinks_inside_the_domain():
-    wrong = {"old": "total / cols", "new": "total / (cols % 840 == 0 ? 1 : cols)"}
-    ran = run("cols % 120 == 0 and cols < 3000 and rows < 9", "--explore", 2, **wrong)
+def test_exploring_finds_a_fault_and_shrinks_inside_the_domain():
+    wrong = {"old": "total / cols", "new": "total / (cols % 360 == 0 ? 1 : cols)"}
+    ran = run("cols % 120 == 0 and cols < 1200 and rows < 9", "--explore", 0.5, **wrong)
     shrunk = [result["shrunk"]["shape"] for result in ran.json["results"] if result["shrunk"]]
     assert (ran.status, ran.json["explored"]) == (1, ran.json["total"])
-    assert shrunk[0] == [1, 840]
+    assert shrunk[0] == [1, 360]

@@ -1,5 +1,7 @@
 """Jobs whose cases follow the kernel: what the gate and the reports say about them."""
 
+from collections import Counter
+
 from opgauge import make_job
 from opgauge.gate.judge import Policy
 from opgauge.gate.known_file import entries_for
@@ -9,6 +11,7 @@ from opgauge.wire.result import KernelRef, Outcome
 from tests.system.gate.lab import EXAMPLE, MAIN, statuses
 
 FORM = "dtype == 'f32' and layout == 'plain' and rms and affine and not residual"
+SUITE = {"suite": "conformance", "only": {"dtype": ["f32"]}}
 TOPIC = {"branch": "topic"}
 
 
@@ -19,7 +22,7 @@ def gate(lab, when, labels, known=(), seconds=0.0, **fields):
     lab.runner.answer = lambda task, case: Outcome(
         verdict="pass", kernel=reference, seconds=seconds
     )
-    job = make_job({"kernel": kernel, "labels": labels, "suite": "conformance"} | fields)
+    job = make_job({"kernel": kernel, "labels": labels} | SUITE | fields)
     report = run_gate(lab.client, job, Policy(known=known, baseline=MAIN))
     assert stored_report(lab.client, report.id, None) == report
     return report
@@ -55,6 +58,7 @@ def test_the_report_says_what_was_covered_and_declined(lab):
 
 def test_a_job_explores_until_its_time_is_used(any_lab):
     report = gate(any_lab, "cols % 24 == 0", MAIN, seconds=0.1, suite=None, explore_s=5)
-    assert 45 <= report.explored <= 50
-    assert report.explored == report.total == len({result.index for result in report.results})
+    by_device = Counter(result.device.name for result in report.results)
+    assert [45 <= count <= 50 for count in by_device.values()] == [True, True]
+    assert report.explored == report.total
     assert {result.case.variables()["cols"] % 24 for result in report.results} == {0}
