@@ -104,6 +104,9 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
 def cumulative_sum(node: Node, x: Estimate, arithmetic: Arithmetic) -> Estimate:
     (axis,) = node.axes
     counts = np.arange(1, node.shape[axis] + 1).reshape(-1, *[1] * (-1 - axis))
+    if sum_key(node) in arithmetic.sparse_sums:
+        x, is_term = _terms(x)
+        counts = np.minimum(np.cumsum(is_term, axis) + _BESIDES_THE_SUM, counts)
     parts = (x.value, x.size * 1.0, np.broadcast_to(x.error, x.value.shape))
     value, mass, carried = (np.cumsum(part, axis) for part in parts)
     # A parallel scan may get a prefix by subtracting an element from the next one.

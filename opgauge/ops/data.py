@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
-from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
+from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
 from opgauge.formula.parser import Use
 from opgauge.ops import sparse, traps
 from opgauge.ops.patterns import (
@@ -72,6 +72,7 @@ class Data:
     ) -> None:
         self._recipes, self._along, self._tops = recipes, along, tops
         self._is_named = is_named
+        self._in_blocks = {name for name, spec in specs.items() if spec.block_type}
         self._gates: dict[str, range] = {}
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
@@ -122,7 +123,7 @@ class Data:
     @cached_property
     def sparse(self) -> SparsePlan:
         floats = {name for name in _tensors(self._outputs) if self._specs[name].is_float}
-        return SparsePlan(self._outputs, floats, floats - self._own.keys())
+        return SparsePlan(self._outputs, floats, floats - self._own.keys() - self._in_blocks)
 
     def is_confined_to(self, name: str) -> bool:
         """Whether a case may have chosen this pattern to keep a root or a logarithm defined."""
@@ -139,7 +140,7 @@ class Data:
 
     @property
     def longest_sum(self) -> int:
-        sums = (node for node in self._nodes if node.op in (*SUMS, "matmul"))
+        sums = (node for node in self._nodes if node.op in sparse.ADDING)
         return max(map(length_of, sums), default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
@@ -200,7 +201,7 @@ class Data:
             names = {node.detail for node in nodes if node.op == "tensor"}
             if names & self._own.keys() or any(node.op == "where" for node in nodes):
                 masked |= names
-        largest = self._largest(_tensors(self._outputs))
+        largest = self._largest(_tensors(self._outputs) - self._in_blocks)
         nans = largest - masked if self._ranking is None else set()
         self._aimed_at |= {p: x for p, x in ((stray_nans, nans), (denormals, largest)) if x}
 

@@ -17,6 +17,7 @@ from opgauge.ops.patterns import Patch, Pattern, zeros
 from opgauge.tensor.spec import Array
 
 NAME = "sparse"
+ADDING = SUMS | {"cumsum", "matmul"}
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
@@ -104,7 +105,7 @@ def _near_one(patch: Patch) -> Array:
 
 
 class SparsePlan:
-    """What each input holds, so that the op's longest sums get such rows. `floats` are the float
+    """What each input holds, so that the op's sums get such rows. `floats` are the float
     inputs, and `free` those of them that may take any values."""
 
     def __init__(
@@ -118,11 +119,10 @@ class SparsePlan:
         self._factors: set[str] = set()
         self._searched: dict[tuple[Node, Rows], bool] = {}
         self.sums: set[object] = set()
-        nodes = [n for n in reachable(outputs) if n.op in (*SUMS, "matmul") and n.kind == "f32"]
-        longest = max(map(length_of, nodes), default=0)
+        nodes = [node for node in reachable(outputs) if node.op in ADDING and node.kind == "f32"]
         # The most demanding go first, since an input can serve only one layout of rows.
-        for node in sorted(nodes, key=lambda node: (node.op != "var", node.op != "mean")):
-            if length_of(node) == longest and self._serves(node):
+        for node in sorted(nodes, key=lambda n: (-length_of(n), n.op != "var", n.op != "mean")):
+            if self._serves(node):
                 self.sums.add(sum_key(node))
 
     def pattern_for(self, tensor: str) -> Pattern | None:
@@ -142,7 +142,7 @@ class SparsePlan:
         if sorted(node.axes) != list(range(min(node.axes), max(node.axes) + 1)):
             return False
         rows = _rows(node.operands[0], node.axes)
-        moments = replace(rows, has_mean=node.op != "sum", has_variance=node.op == "var")
+        moments = replace(rows, has_mean=node.op in ("mean", "var"), has_variance=node.op == "var")
         return self._carry(node.operands[0], moments)
 
     def _carry(self, node: Node, rows: Rows) -> bool:
@@ -156,6 +156,8 @@ class SparsePlan:
 
     def _search(self, node: Node, rows: Rows) -> bool:
         if node.op == "tensor" and node.detail in self._free:
+            if node.detail in self._factors - self.carriers.keys():
+                return False
             known = self.carriers.setdefault(node.detail, rows)
             return len({(x.length, x.inner, x.is_exponent) for x in (known, rows)}) == 1
         if node.op in ("add", "where"):

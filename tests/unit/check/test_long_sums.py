@@ -76,6 +76,16 @@ def test_a_sum_that_is_off_by_one_part_in_its_length_shows(formula):
     assert problem_of(formula, lambda x: exact(x) * F(COLS / (COLS - 1)), VULKAN)
 
 
+def test_a_scan_that_skips_a_term_fails():
+    case = fused([20, 30_000], "cumsum(x, -1)", x={})
+
+    def kernel(kept):
+        return lambda memory: store(memory, "y", (load(memory, "x") * kept).cumsum(-1, F))
+
+    assert first_problem(case, kernel(F(1))) is None
+    assert first_problem(case, kernel(np.arange(30_000) != 28_000))
+
+
 def as_moments(function):
     return lambda x: tuple(each[..., None] for each in function(x[..., 0]))
 
