@@ -17,7 +17,11 @@ _OPS_NAMED = 3
 
 def import_model(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="MNN's JSON dump of a model, or an ONNX model.")
+        Path,
+        typer.Argument(
+            metavar="MODEL",
+            help="An ONNX model, a GGUF file, a Hugging Face config.json, or MNN's JSON dump.",
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -27,7 +31,8 @@ def import_model(
     ] = None,
     force: Annotated[bool, options.option("Output", "Replace existing files.", "--force")] = False,
     dim: Annotated[
-        list[str] | None, options.option("Cases", "A symbolic size of ONNX.", metavar="NAME=N")
+        list[str] | None,
+        options.option("Cases", "A size that the model leaves open.", metavar="NAME=N"),
     ] = None,
     shape: Annotated[
         list[str] | None, options.option("Cases", "A tensor's shape.", metavar="TENSOR=1x8x64")
@@ -73,10 +78,15 @@ def import_model(
 def _summary(draft: "Draft") -> list[str]:
     lines = []
     for index, entry in enumerate(draft.entries):
-        case, others = entry.case, len(entry.ops) - _OPS_NAMED
-        ops = ", ".join(entry.ops[:_OPS_NAMED]) + (f" and {others} more" if others > 0 else "")
-        shape = "x".join(map(str, case["shape"])) or "?"
-        lines.append(f"cases.{index}: {case['op']} {shape} {case['dtype']}, from {ops}")
+        case, names = entry.case, entry.ops
+        others = len(names) - _OPS_NAMED
+        ops = ", ".join(names[:_OPS_NAMED]) + (f" and {others} more" if others > 0 else "")
+        words = [case["op"], "x".join(map(str, case["shape"])), case["dtype"]]
+        words += filter(None, case.get("reference", {}).values())
+        lines.append(f"cases.{index}: {' '.join(words)}, from {ops}")
         lines += [f"  yours to supply: {item}" for item in entry.to_supply]
-    lines += [f"skipped: {count} x {reason}" for reason, count in draft.skipped.most_common()]
+    skipped = [f"{count} x {what}" for what, count in draft.skipped.most_common()]
+    without_op = ", ".join(item for item in skipped if ": " not in item)
+    with_reason = [item for item in skipped if ": " in item]
+    lines += [f"skipped: {item}" for item in (without_op, *with_reason) if item]
     return lines + [f"note: {note}" for note in draft.notes]

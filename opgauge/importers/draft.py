@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,15 +20,17 @@ from opgauge.ops import OPS
 from opgauge.tensor.dtypes import FloatType
 
 Fields = dict[str, Any]
-
+FLOAT_TYPES = ("f32", "f16", "bf16")
 
 Size = Annotated[int, Field(ge=1, le=limits.TENSOR_ELEMENTS)]
+# A prompt begins with an empty cache.
+Length = Annotated[int, Field(ge=0, le=limits.TENSOR_ELEMENTS)]
 
 
 class Choices(Request):
     """What a model does not say, or what its user wants otherwise. Errors name the flags."""
 
-    dims: dict[str, Size] = Field(default_factory=dict, alias="--dim")
+    dims: dict[str, Length] = Field(default_factory=dict, alias="--dim")
     shapes: dict[str, Annotated[list[Size], Field(min_length=1, max_length=limits.RANK)]] = Field(
         default_factory=dict, alias="--shape"
     )
@@ -54,20 +57,31 @@ class Draft:
     skipped: Counter[str] = field(default_factory=Counter)
     """How many ops were left out, by their type and the reason."""
     notes: list[str] = field(default_factory=list)
+    open_sizes: dict[str, None] = field(default_factory=dict)
+    """What --dim may name, in order."""
     _entries: dict[str, Entry] = field(default_factory=dict)
 
     @property
     def entries(self) -> list[Entry]:
         return list(self._entries.values())
 
-    def add(self, op_name: str, case: Fields, to_supply: Sequence[str] = ()) -> None:
+    def add(self, ops: Sequence[str], case: Fields, to_supply: Sequence[str] = ()) -> None:
         """Ops that give the same case share it. Raises Skip for a case that could never run."""
-        case = case | {"dtype": self.choices.dtype or case["dtype"]}
-        shapes = [owner.get("shape", [1]) for owner in (case, *case.get("tensors", {}).values())]
-        if all(shape and all(isinstance(size, int) for size in shape) for shape in shapes):
+        if self.choices.dtype:
+            case = _with_float_type(case, self.choices.dtype)
+        case = _without_defaults(case)
+        key = json.dumps([case, to_supply], sort_keys=True)
+        if key not in self._entries:
             _check(case)
-        key = json.dumps([case, to_supply])
-        self._entries.setdefault(key, Entry(case, [], to_supply)).ops.append(op_name)
+            self._entries[key] = Entry(case, [], to_supply)
+        self._entries[key].ops += ops
+
+    def size(self, name: str, default: int, meaning: str) -> int:
+        """A size that the model leaves open. Its default is reported."""
+        self.open_sizes[name] = None
+        if name not in self.choices.dims:
+            self.note(f"{meaning} is taken as {default}; --dim {shlex.quote(f'{name}=N')} sets it")
+        return self.choices.dims.get(name, default)
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -87,15 +101,38 @@ class Draft:
         return {job_file: ("\n".join(_lines({"cases": cases})) + "\n").encode()} | files
 
 
+def _with_float_type(case: Fields, dtype: str) -> Fields:
+    def kept(own: str) -> bool:
+        return own not in FLOAT_TYPES
+
+    case = case | {"dtype": dtype}
+    case["dtypes"] = {name: own for name, own in case.get("dtypes", {}).items() if kept(own)}
+    if "tensors" in case:
+        case["tensors"] = {
+            name: {key: value for key, value in tensor.items() if key != "dtype" or kept(value)}
+            for name, tensor in case["tensors"].items()
+        }
+    return case
+
+
+def _without_defaults(case: Fields) -> Fields:
+    fields = OPS[case["op"]].model_fields
+    return {
+        name: value
+        for name, value in case.items()
+        if name in ("op", "dtype") or value not in (fields[name].default, {})
+    }
+
+
 def _check(case: Fields) -> None:
-    """A fault of the model skips its op. One in a reference is the user's, and stops the import."""
+    """A fault of the model skips its op. A program's reference is the user's: a fault stops all."""
     references = case.get("reference", {})
-    blank = {"reference": dict.fromkeys(references, "0")} if references else {}
+    blank = {"reference": dict.fromkeys(references, "0")} if "program" in case else {}
     try:
-        validate(OPS[case["op"]], case | blank)
+        validate(OPS[case["op"]], case | blank).check_own_kernel()
     except BadInput as error:
         raise Skip(str(error)) from None
-    if given := {name: text for name, text in references.items() if text}:
+    if blank and (given := {name: text for name, text in references.items() if text}):
         validate(OPS[case["op"]], case | {"reference": blank["reference"] | given})
 
 

@@ -42,15 +42,15 @@ def attribute(dump, key, place=0):
 def test_the_example_gives_the_job_that_one_would_write():
     ran = opgauge("import", EXAMPLE, *REFERENCES)
     assert ran.status == 0
-    assert "skipped: 1 x Softmax" in ran.out
     assert "six decimals" in ran.out
     assert "yours to supply" not in ran.out
-    extra, norm, search = load_job("model.job.json").cases
+    extra, norm, softmax, search = load_job("model.job.json").cases
     (written,) = load_job(EXAMPLES / "gated_residual.toml").cases
     assert extra.tensor_specs() == written.tensor_specs()
     assert extra.program.bindings == written.program.bindings
     assert extra.program.global_size == (100, 37, 1)
     assert norm.brief() == {"op": "layernorm", "shape": [37, 100], "rms": True, "affine": False}
+    assert softmax.brief() == {"op": "softmax", "shape": [37, 100]}
     assert search.brief() == {"op": "argmax", "shape": [37, 100]}
 
 
@@ -94,7 +94,7 @@ def test_a_broken_extra_op_is_skipped_with_the_reason(dump, key, change, words):
     change(attribute(dump, key))
     ran, cases = imported(dump)
     assert words in next(line for line in ran.out.splitlines() if "1 x Extra" in line)
-    assert [case["op"] for case in cases] == ["layernorm", "argmax"]
+    assert [case["op"] for case in cases] == ["layernorm", "softmax", "argmax"]
 
 
 @pytest.mark.parametrize(
@@ -115,17 +115,64 @@ def test_a_broken_extra_op_is_skipped_with_the_reason(dump, key, change, words):
             {"dformat": "NC4HW4"},
             {"op": "layernorm", "layout": "nc4hw4", "affine": False, "residual": True},
         ),
+        (
+            {"type": "LayerNorm", "main": {"epsilon": 1e-5, "axis": [1], "gamma": [1] * 8}},
+            {},
+            {"op": "layernorm", "shape": [2, 6, 8]},
+        ),
+        (
+            {"type": "LayerNorm", "defaultDimentionFormat": "NC4HW4"}
+            | {"main": {"epsilon": 1e-5, "axis": [-1], "group": 2, "gamma": [1] * 8}},
+            {},
+            {"op": "layernorm", "layout": "nc4hw4"},
+        ),
+        (
+            {"type": "GroupNorm", "main": {"epsilon": 1e-5, "group": 4, "bSwish": 1}},
+            {},
+            {"op": "groupnorm", "groups": 4, "affine": False, "silu": True},
+        ),
+        (
+            {"type": "BatchMatMul", "inputIndexes": [0, 0], "main": {"adjY": True}},
+            {},
+            {"op": "matmul", "shape": [8, 8, 6], "batch": 2, "transpose_b": True},
+        ),
+        (
+            {"type": "UnaryOp", "main": {"opType": "GELU"}},
+            {},
+            {"op": "extra-fuse", "tensors": {"x": {}}, "reference": {"y": "gelu_tanh(x)"}},
+        ),
         ({"type": "SplitGeLU", "inputIndexes": [0, 0]}, {}, {"op": "splitgelu", "bias": True}),
         ({"type": "ArgMin", "main": {"topK": 1}}, {}, {"op": "argmax", "axis": 0, "mode": "min"}),
     ],
 )
 def test_fields_of_the_fixed_ops(op, declared, fields):
     imported(net(op, **declared))
-    assert load_job("net.job.json").cases[0].brief() == fields | {"shape": [2, 8, 6]}
+    assert load_job("net.job.json").cases[0].brief() == {"shape": [2, 8, 6]} | fields
+
+
+@pytest.mark.parametrize(
+    ("op", "words"),
+    [
+        ({"type": "LayerNorm", "main": {"axis": [0, 2]}}, "not neighbours"),
+        ({"type": "LayerNorm", "main": {"axis": [-1], "gamma": [1] * 8}}, "a row has 6"),
+        ({"type": "LayerNorm", "main": {"axis": [-1]}, "inputIndexes": [0, 0]}, "only in NC4HW4"),
+        ({"type": "Softmax", "main": {"axis": 1}}, "along axis 1 of 3"),
+    ],
+)
+def test_another_problem_is_skipped_with_the_reason(op, words):
+    ran, cases = imported(net(op))
+    assert (cases, words in ran.out) == (None, True)
+
+
+def test_top_k_takes_its_k_from_a_constant():
+    k = {"type": "Const", "main": {"dataType": "DT_INT32", "int32s": [3]}}
+    imported(net(k, {"type": "TopKV2", "inputIndexes": [0, 1]}))
+    assert load_job("net.job.json").cases[0].brief() == {"op": "topk", "shape": [2, 8, 6], "k": 3}
 
 
 def test_an_eps_that_the_dump_lost_is_asked_for():
-    assert "yours to supply: eps" in imported(net({"type": "LayerNorm"}))[0].out
+    norm = {"type": "LayerNorm", "main": {"axis": [-1]}}
+    assert "yours to supply: eps" in imported(net(norm))[0].out
 
 
 def test_equal_ops_share_a_case_and_the_rest_are_counted():
@@ -138,14 +185,13 @@ def test_equal_ops_share_a_case_and_the_rest_are_counted():
 
 def test_shapes_come_from_the_flag_or_from_a_static_model():
     dump = net({"type": "Convolution"}, {"type": "SplitGeLU", "inputIndexes": [1]})
-    assert "yours to supply: the shape of t1" in imported(dump)[0].out
+    assert "the dump lacks the shape of t1" in imported(dump)[0].out
     assert imported(dump, "--shape", "t1=3x10")[1][0]["shape"] == [3, 10]
     dump["extraTensorDescribe"] = [{"index": 1, "blob": {"dims": [5, 4]}}]
     assert imported(dump, "--dtype", "half")[1][0] == {
         "op": "splitgelu",
         "shape": [5, 4],
         "dtype": "f16",
-        "bias": False,
     }
 
 
@@ -186,9 +232,9 @@ def test_a_wrong_flag_is_named(dump, flags, words):
 @pytest.mark.parametrize(
     ("name", "text", "words"),
     [
-        ("net.json", '{"oplists": [', "is not JSON"),
-        ("net.json", "[" * 100_000, "is not JSON"),
-        ("net.json", '{"cases": []}', "it has no oplists"),
+        ("net.json", '{"oplists": [', "line 1, column"),
+        ("net.json", "[" * 100_000, "nested deeper"),
+        ("net.json", '{"cases": []}', "no oplists"),
         ("net.json", '{"oplists": [{"inputIndexes": 3}]}', "oplists.0.inputIndexes"),
         ("net.json", '{"oplists": [{"type": "Input", "main": {"dims": 3}}]}', "op 0: dims"),
         ("net.json", '{"oplists": [{"type": "Pooling"}]}', "no op that gives a case"),

@@ -5,15 +5,25 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from opgauge.base.models import Answer
+
+ROUNDING = "the dump rounds floats to six decimals: compare f32 constants and eps with the model's"
 
 
 class Description(Answer):
     dims: list[int] | None = None
     data_type: str = Field(default="DT_FLOAT", alias="dataType")
     data_format: str = Field(default="NCHW", alias="dataFormat")
+
+
+class Constant(Description):
+    int32s: list[int] = []
+
+
+class Conversion(Answer):
+    dest: str = "NCHW"
 
 
 class Blob(Answer):
@@ -44,14 +54,39 @@ class Extra(Answer):
     attr: list[Attribute] = []
 
 
-class LayerNorm(Answer):
-    axis: list[int] = []
+class Norm(Answer):
     epsilon: float = 0.0
     group: int = 1
-    rms: bool = Field(default=False, alias="useRMSNorm")
     gamma: list[Any] = []
     external: list[int] = []
     """Where the weights are in a file of their own: the offset, then gamma's and beta's bytes."""
+
+    @property
+    def weights(self) -> int:
+        """How many values gamma has."""
+        return len(self.gamma) or sum(self.external[1:2]) // 4
+
+
+class LayerNorm(Norm):
+    axis: list[int] = []
+    rms: bool = Field(default=False, alias="useRMSNorm")
+
+
+class GroupNorm(Norm):
+    swish: int = Field(default=0, alias="bSwish")
+
+
+class Options(Answer):
+    """The parameters of the simpler ops."""
+
+    axis: int = 0
+    function: str = Field(default="ABS", alias="opType")
+    slope: float = 0
+    low: float = Field(default=0, alias="minValue")
+    high: float = Field(default=6, alias="maxValue")
+    largest: bool = True
+    transpose_a: bool = Field(default=False, validation_alias=AliasChoices("transposeA", "adjX"))
+    transpose_b: bool = Field(default=False, validation_alias=AliasChoices("transposeB", "adjY"))
 
 
 class ArgMax(Answer):
@@ -65,6 +100,7 @@ class Op(Answer):
     name: str = ""
     inputs: list[int] = Field(default=[], alias="inputIndexes")
     outputs: list[int] = Field(default=[], alias="outputIndexes")
+    data_format: str = Field(default="NHWC", alias="defaultDimentionFormat")
     main: dict[str, Any] = {}
 
 

@@ -1,0 +1,1 @@
+"""Cases from MNN's JSON dump of a model."""

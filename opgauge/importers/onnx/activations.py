@@ -1,0 +1,58 @@
+"""Activations, and the gated units that they are part of."""
+
+from opgauge.importers import forms
+from opgauge.importers.onnx.graph import Match, Node, Value
+from opgauge.importers.onnx.regions import lone_activation
+
+_GATES = {f"{name}(x)": name for name in forms.GATES}
+
+
+def activation(node: Node) -> list[Match]:
+    return [gated(lone_activation(node))]
+
+
+def split_gelu(node: Node) -> list[Match]:
+    case = {"op": "splitgelu", "shape": [*node.x.shape], "bias": True}
+    return [Match([node], case, {"x": node.x, "bias": node.input(1), "y": node.y})]
+
+
+def gated(match: Match) -> Match:
+    """A glu, if the match is an activation that only multiplies a tensor of its own shape."""
+    name = _GATES.get(match.fields.get("reference", {}).get("y"))
+    gate, activated = match.tensors["x"], match.tensors["y"]
+    if not name or not (times := activated.only_reader("Mul")):
+        return match
+    up = times.other(activated)
+    if up.sizes != gate.sizes or up.is_fixed or up is gate or not gate.sizes:
+        return match
+    nodes, case = [*match.nodes, times], {"op": "glu", "activation": name}
+    whole, gate_columns = columns_of(gate, nodes)
+    other, up_columns = columns_of(up, nodes)
+    if whole and whole is other and gate.producer and up.producer:
+        width = whole.shape[-1]
+        left, right = range(width // 2), range(width // 2, width)
+        splits = {(left, right): "halves", (right, left): "swapped"}
+        splits[range(0, width, 2), range(1, width, 2)] = "interleaved"
+        if split := splits.get((gate_columns, up_columns)):
+            nodes = [*dict.fromkeys([gate.producer, up.producer]), *nodes]
+            case |= {"split": split}
+            return Match(nodes, case | {"shape": [*whole.shape]}, {"x": whole, "y": times.y})
+    tensors = {"x": gate, "up": up, "y": times.y}
+    return Match(nodes, case | {"shape": [*gate.shape], "split": "separate"}, tensors)
+
+
+def columns_of(part: Value, readers: list[Node]) -> tuple[Value | None, range]:
+    """The tensor of which this is some columns, if only `readers` need them."""
+    node = part.producer
+    if not node or node.op not in ("Split", "Slice") or node.is_taken or not node.x.sizes:
+        return None, range(0)
+    if part.is_output or set(part.readers) - set(readers) or part.shape[:-1] != node.x.shape[:-1]:
+        return None, range(0)
+    columns = range(node.x.shape[-1])
+    if node.op == "Split":
+        start = sum(x.shape[-1] for x in node.outputs[: node.outputs.index(part)] if x)
+        return node.x, columns[start : start + part.shape[-1]]
+    starts, ends = node.integers("starts", 1) or [], node.integers("ends", 2) or []
+    if len(starts) != 1 or node.integers("axes", 3) not in ([-1], [len(part.shape) - 1]):
+        return None, range(0)
+    return node.x, columns[starts[0] : ends[0] : (node.integers("steps", 4) or [1])[0]]

@@ -1,0 +1,154 @@
+"""Attention."""
+
+from opgauge.importers import forms
+from opgauge.importers.draft import Fields, Skip
+from opgauge.importers.onnx.graph import Match, Node, Value
+from opgauge.importers.onnx.rope import ROPE_NOTE, by_heads, rope_case
+from opgauge.importers.onnx.rows import unscaled
+
+_CORE = (
+    "an attention case has whole tensors with the heads second, and an additive mask with a row "
+    "for each query; splitting heads, adding biases and joining a cache are not part of it"
+)
+
+
+def _length(cache: Value | None, axis: int = 2) -> int:
+    """A cache may be empty."""
+    return (cache.sizes or cache.shape)[axis] if cache else 0
+
+
+def _mask(shape: tuple[int, ...] | None) -> Fields:
+    if shape is None:
+        return {}
+    batch, heads = (1, 1, *shape[:-2])[-2:]
+    return {"mask": True, "mask_per": "head" if heads > 1 else "batch" if batch > 1 else "all"}
+
+
+def _causal(is_causal: int, queries: int, past: int, keys: int) -> Fields:
+    """Query i sees the keys up to i + past."""
+    if is_causal and past and past + queries != keys:
+        raise Skip("its causal queries belong neither to the first keys nor to the last")
+    align = "last" if past + queries == keys else "first"
+    return {"causal": True, "causal_align": align} if is_causal else {}
+
+
+def _refuse_unknown(node: Node, *known: str) -> None:
+    """These ops gain attributes with every release."""
+    for name, value in node.attributes.items():
+        if name not in known and value not in (0, -1, b"NONE"):
+            raise Skip(f"the op attention has nothing for its {name}")
+
+
+def attention(node: Node) -> list[Match]:
+    """ONNX's own op."""
+    _refuse_unknown(
+        node,
+        *("is_causal", "q_num_heads", "kv_num_heads", "scale", "softcap"),
+        *("softmax_precision", "qk_matmul_output_mode"),
+    )
+    if node.used_output(3) or node.optional(6):
+        raise Skip("it gives its scores, or takes the keys' lengths")
+    q = by_heads(node.x, node.get("q_num_heads"))
+    _, kv_heads, new, v_dim = by_heads(node.input(2), node.get("kv_num_heads"))
+    past, mask = _length(node.optional(4)), node.optional(3)
+    case = forms.attention(q, kv_heads, past + new, v_dim, node.get("scale"))
+    case |= _causal(node.get("is_causal", 0), q[2], past, past + new)
+    case |= _mask(mask.shape if mask else None) | {"softcap": forms.short(node.get("softcap", 0))}
+    tensors = {"q": node.x, "k": node.input(1), "v": node.input(2), "y": node.y}
+    return [Match([node], case, tensors | ({"mask": mask} if mask else {}), _CORE)]
+
+
+def _runtime_mask(padding: Value | None, bias: Value | None, batch: int) -> Fields:
+    if not padding and not bias:
+        return {}
+    sizes = bias.shape if bias else (1, 1, 1, 1)
+    return _mask((batch, *sizes[1:]) if padding else sizes)
+
+
+def multi_head_attention(node: Node) -> list[Match]:
+    _refuse_unknown(node, "num_heads", "scale", "unidirectional", "mask_filter_value")
+    if node.optional(8) or node.used_output(3):
+        raise Skip("its cache's length comes from the data, or it gives its scores")
+    q = by_heads(node.x, node.get("num_heads"))
+    _, _, new, v_dim = by_heads(node.input(2), q[1])
+    past = _length(node.optional(6))
+    case = forms.attention(q, q[1], past + new, v_dim, node.get("scale") or None)
+    case |= _causal(node.get("unidirectional", 0), q[2], past, past + new)
+    case |= _runtime_mask(node.optional(4), node.optional(5), q[0])
+    tensors = {"q": node.x, "k": node.input(1), "v": node.input(2), "y": node.y}
+    return [Match([node], case, tensors, _CORE)]
+
+
+def packed_attention(node: Node) -> list[Match]:
+    """ONNX Runtime's Attention projects its input to q, k and v first."""
+    known = ("num_heads", "scale", "unidirectional", "mask_filter_value", "qkv_hidden_sizes")
+    _refuse_unknown(node, *known)
+    (batch, tokens, _), weights, bias = node.x.shape, node.input(1), node.optional(2)
+    heads, past = node.get("num_heads"), _length(node.optional(4), 3)
+    width, _, v_width = node.get("qkv_hidden_sizes") or [weights.shape[1] // 3] * 3
+    joined = Value(f"{node.name} qkv", node.x.element, (batch, tokens, weights.shape[1]))
+    operands = {"a": node.x, "b": weights} | ({"bias": bias} if bias else {})
+    product = forms.matmul(node.x.shape, weights.shape) | {"bias": bool(bias)}
+    q = batch, heads, tokens, width // heads
+    case = forms.attention(q, heads, past + tokens, v_width // heads, node.get("scale") or None)
+    case |= _causal(node.get("unidirectional", 0), tokens, past, past + tokens)
+    case |= _runtime_mask(node.optional(3), node.optional(5), batch)
+    return [
+        Match([node], product, operands | {"y": joined}),
+        Match([node], case, {"q": joined, "y": node.y}, _CORE),
+    ]
+
+
+def grouped_attention(node: Node) -> list[Match]:
+    known = ("num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "causal")
+    _refuse_unknown(node, *known, "do_rotary", "rotary_interleaved")
+    if any(node.inputs[11:]):
+        raise Skip("it has sinks or further inputs, which the op attention lacks")
+    q = batch, heads, queries, dim = by_heads(node.y, node.get("num_heads"))
+    kv_heads, bias = node.get("kv_num_heads"), node.optional(10)
+    keys = _length(node.optional(3)) + queries
+    case = forms.attention(q, kv_heads, keys, dim, node.get("scale") or None)
+    case |= {"causal": bool(node.get("causal", 1)), "softcap": forms.short(node.get("softcap", 0))}
+    case |= {"window": max(node.get("local_window_size", 0), 0)} | _runtime_mask(None, bias, batch)
+    tensors = {k: v for k, v in zip("qkv", node.inputs, strict=False) if v} | {"y": node.y}
+    matches = [Match([node], case, tensors, _CORE)]
+    for count in (heads, kv_heads) if node.get("do_rotary") else ():
+        turn = rope_case(
+            [batch, queries, count, dim], node.input(7), node.get("rotary_interleaved")
+        )
+        matches.append(Match([node], turn, {"x": node.x}, ROPE_NOTE))
+    return matches
+
+
+def spelled_out_attention(node: Node) -> Match | None:
+    """The attention around a Softmax, for engines that fuse it. Its parts keep their own cases."""
+    scores, weights, mask = node.x, node.y, None
+    if len(scores.shape) != 4 or node.get("axis", -1 if node.opset >= 13 else 1) not in (-1, 3):
+        return None
+    while cast := weights.only_reader("Cast", "Identity"):
+        weights = cast.y
+    if cast := scores.only_from("Cast"):
+        scores = cast.x
+    if plus := scores.only_from("Add"):
+        scores, mask = sorted(plus.operands, key=lambda value: not _is_product(value))
+    scores, scale, _ = unscaled(scores)
+    first, second = scores.producer, weights.only_reader("MatMul")
+    if not first or first.op != "MatMul" or not second or second.x is not weights:
+        return None
+    (q, q_scale, _), (k, k_scale, _), v = (
+        unscaled(first.x),
+        unscaled(first.input(1)),
+        second.input(1),
+    )
+    if len(scores.readers) > 1 or scores.shape != node.x.shape:
+        return None
+    if any(len(x.shape) != 4 or x.shape[:2] != scores.shape[:2] for x in (q, k, v)):
+        return None
+    case = forms.attention(q.shape, v.shape[1], v.shape[2], v.shape[3], scale * q_scale * k_scale)
+    tensors = {"q": q, "k": k, "v": v, "y": second.y} | ({"mask": mask} if mask else {})
+    return Match([first, node, second], case | _mask(mask.shape if mask else None), tensors, _CORE)
+
+
+def _is_product(value: Value) -> bool:
+    maker = unscaled(value)[0].producer
+    return maker is not None and maker.op == "MatMul"

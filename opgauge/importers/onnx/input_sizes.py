@@ -1,0 +1,66 @@
+"""Numbers for the sizes that a model's inputs give only by name."""
+
+import re
+
+from onnx import GraphProto, ValueInfoProto
+
+from opgauge.importers.draft import Draft
+
+_LENGTH = 128
+_BY_NAME = (("batch|^[nb]$", 1), ("channel", 3), ("height|width|^[hw]$", 224))
+_PAST, _NEW = "past_sequence_length", "sequence_length"
+# Optimum writes "+ 1" however many tokens are new.
+_TOTAL = ("total_sequence_length", f"{_PAST} + 1")
+
+
+def input_shapes(graph: GraphProto, draft: Draft) -> tuple[dict[str, list[int]], dict[str, int]]:
+    """The shape of each input that has a rank, and the value of each named size."""
+    weights = {weight.name for weight in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    shapes = dict(draft.choices.shapes)
+    named = dict(draft.choices.dims)
+    for value in inputs:
+        for size, given in zip(declared_sizes(value), shapes.get(value.name, ()), strict=False):
+            if isinstance(size, str):
+                named.setdefault(size, given)
+    has_cache = any(_PAST in declared_sizes(value) for value in inputs)
+
+    def number(size: int | str, is_first: bool = False) -> int:
+        if isinstance(size, int):
+            return size
+        if size not in named:
+            terms = [_PAST, _NEW] if has_cache and size in _TOTAL else re.split(r"\s*\+\s*", size)
+            if len(terms) > 1:
+                named[size] = sum(number(int(x) if x.isdecimal() else x) for x in terms)
+            else:
+                default = _default(size, is_first, has_cache)
+                named[size] = draft.size(size, default, f"the size {size}")
+        return named[size]
+
+    for value in inputs:
+        if value.name not in shapes and value.type.tensor_type.HasField("shape"):
+            sizes = declared_sizes(value)
+            shapes[value.name] = [
+                number(size, axis == 0 and len(sizes) > 1) for axis, size in enumerate(sizes)
+            ]
+    return shapes, named
+
+
+def declared_sizes(value: ValueInfoProto) -> list[int | str]:
+    """A size without a name is called after its place, as in `x.0`."""
+    return [
+        size.dim_value
+        if size.HasField("dim_value") and size.dim_value >= 0
+        else str(size.dim_param).strip("?") or f"{value.name}.{axis}"
+        for axis, size in enumerate(value.type.tensor_type.shape.dim)
+    ]
+
+
+def _default(name: str, is_first: bool, has_cache: bool) -> int:
+    """A model with a cache gets one step of decoding."""
+    if has_cache and name in (_PAST, _NEW):
+        return _LENGTH - 1 if name == _PAST else 1
+    for pattern, size in _BY_NAME:
+        if re.search(pattern, name.lower()):
+            return size
+    return 1 if is_first else _LENGTH

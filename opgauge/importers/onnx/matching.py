@@ -1,0 +1,110 @@
+"""Goes through a traced graph, and gives each node to the matcher for its type."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from opgauge.importers.draft import Draft, Skip
+from opgauge.importers.onnx import activations, attention, norms, products, rope, rows
+from opgauge.importers.onnx.formulas import ACTIVATIONS
+from opgauge.importers.onnx.graph import Match, Node, Value
+from opgauge.importers.onnx.regions import match_region
+from opgauge.importers.onnx.runtime_shapes import MS
+
+_ROW_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+_QUANTISED = ("MatMulNBits", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
+_MATCHERS: dict[str, Callable[[Node], list[Match]]] = {
+    **dict.fromkeys(ACTIVATIONS, activations.activation),
+    MS + "BiasSplitGelu": activations.split_gelu,
+    **dict.fromkeys(_ROW_NORMS, norms.layer_norm),
+    MS + "SkipLayerNormalization": norms.skip_norm,
+    MS + "SkipSimplifiedLayerNormalization": norms.skip_norm,
+    "GroupNormalization": norms.group_norm,
+    MS + "GroupNorm": norms.runtime_group_norm,
+    "InstanceNormalization": norms.instance_norm,
+    "BatchNormalization": norms.batch_norm,
+    **dict.fromkeys(("Softmax", "LogSoftmax"), rows.softmax),
+    **dict.fromkeys(("ArgMax", "ArgMin"), rows.argmax),
+    "TopK": rows.topk,
+    **dict.fromkeys(("MatMul", "Gemm", MS + "FusedMatMul"), products.matmul),
+    **dict.fromkeys(("MatMulInteger", "QLinearMatMul"), products.quantised),
+    **dict.fromkeys((MS + op for op in _QUANTISED), products.quantised),
+    "Attention": attention.attention,
+    MS + "Attention": attention.packed_attention,
+    MS + "MultiHeadAttention": attention.multi_head_attention,
+    MS + "GroupQueryAttention": attention.grouped_attention,
+    **dict.fromkeys(("RotaryEmbedding", MS + "RotaryEmbedding"), rope.rotary_embedding),
+    "Neg": rope.spelled_out_rope,
+}
+# What an attribute of the wrong type or a tensor of the wrong rank leads to.
+_MALFORMED = (TypeError, ValueError, IndexError, ZeroDivisionError)
+
+
+def add_cases(nodes: list[Node], draft: Draft) -> list[Match]:
+    """Adds a case for all that has one, and lists the rest as skipped."""
+    matcher = _Matcher(draft)
+    for node in nodes:
+        if node.op == "Softmax":
+            matcher.add_fusion(node)
+    for node in nodes:
+        for value in node.operands:
+            matcher.add_region(value)
+        if node.op in _MATCHERS and not node.is_taken:
+            matcher.add_node(node)
+    for node in nodes:
+        if not node.is_taken:
+            reason = matcher.reasons.get(node) or _unresolved(node)
+            draft.skipped[f"{node.proto.op_type}: {reason}".removesuffix(": ")] += 1
+    return matcher.matches
+
+
+class _Matcher:
+    def __init__(self, draft: Draft) -> None:
+        self.matches: list[Match] = []
+        self.reasons: dict[Node, str] = {}
+        self._draft = draft
+        self._seen: set[Value] = set()
+
+    def add_fusion(self, node: Node) -> None:
+        with suppress(Skip, *_MALFORMED):
+            if match := attention.spelled_out_attention(node):
+                self._add(match)
+
+    def add_region(self, x: Value) -> None:
+        if x.is_fixed or x in self._seen:
+            return
+        self._seen.add(x)
+        with suppress(Skip, *_MALFORMED):
+            if match := match_region(x):
+                self._take([activations.gated(match)])
+
+    def add_node(self, node: Node) -> None:
+        try:
+            self._take(_MATCHERS[node.op](node))
+        except Skip as reason:
+            self.reasons[node] = str(reason)
+        except _MALFORMED:
+            self.reasons[node] = "its attributes or shapes are not what its type needs"
+
+    def _take(self, matches: list[Match]) -> None:
+        nodes = [node for match in matches for node in match.nodes]
+        try:
+            for match in matches:
+                self._add(match)
+        except Skip as reason:
+            self.reasons |= dict.fromkeys(nodes, str(reason))
+            return
+        for node in nodes:
+            node.is_taken = True
+
+    def _add(self, match: Match) -> None:
+        if any(value.sizes is None for value in match.tensors.values()):
+            raise Skip(next(x.why_unknown for x in match.tensors.values() if x.sizes is None))
+        self._draft.add([node.name for node in match.nodes], match.case)
+        self.matches.append(match)
+        if match.note:
+            self._draft.note(match.note)
+
+
+def _unresolved(node: Node) -> str:
+    """A mean may be part of a norm, so its user should hear where the shapes were lost."""
+    return node.x.why_unknown if node.op == "ReduceMean" and node.operands else ""

@@ -1,0 +1,189 @@
+"""A transformer's sizes and types from a GGUF file, as llama.cpp runs it."""
+
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from opgauge.base.errors import BadInput
+from opgauge.base.models import Answer
+from opgauge.base.validation import validate
+from opgauge.files.documents import blaming, check_size
+from opgauge.importers.draft import FLOAT_TYPES, Draft, Fields
+from opgauge.importers.forms import short
+from opgauge.importers.transformer.gguf_header import Header, Tensor, read_header
+from opgauge.importers.transformer.steps import Layer, Projection, Transformer, add_steps, rope
+from opgauge.tensor.quantized import BLOCK_TYPES
+
+_Size = Annotated[int, Field(ge=1)]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_PROJECTION = re.compile(
+    r"blk\.\d+\.(attn_(q|k|v|qkv|output)|ffn_(gate|up|down)(_exps|_shexp)?|ffn_gate_inp)\.weight"
+)
+_PART = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.gguf)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Architecture:
+    activation: str = "silu"
+    pairs: str | None = "halves"
+    """How its rope pairs values, if it has one."""
+    alternates: bool = False
+    """Whether layers without the sliding window stand between those with it."""
+    largest: int = 0
+    """The count of layers at which the scores are scaled by the width for each head."""
+
+
+_ARCHITECTURES = {
+    "llama": _Architecture(pairs="neighbours"),
+    **dict.fromkeys(("qwen2", "qwen2moe", "qwen3", "qwen3moe", "phi3"), _Architecture()),
+    **dict.fromkeys(("gemma", "phi2"), _Architecture("gelu_tanh")),
+    "gemma2": _Architecture("gelu_tanh", alternates=True, largest=46),
+    "gemma3": _Architecture("gelu_tanh", alternates=True, largest=62),
+    "gpt2": _Architecture("gelu_tanh", pairs=None),
+    "bert": _Architecture("gelu", pairs=None),
+}
+
+
+class _Routing(Answer):
+    """The settings that any architecture's projections need."""
+
+    context_length: _Size = 2048
+    expert_count: Annotated[int, Field(ge=0)] = 0
+    expert_used_count: Annotated[int, Field(ge=0)] = 0
+    is_causal: bool = Field(default=True, alias="attention.causal")
+
+
+class _Settings(Answer):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    embedding_length: _Size
+    block_count: _Size = 1
+    heads: _Size = Field(alias="attention.head_count")
+    kv_heads: _Size = Field(default=0, alias="attention.head_count_kv")
+    head_size: _Size = Field(default=0, alias="attention.key_length")
+    rms_eps: _Positive | None = Field(default=None, alias="attention.layer_norm_rms_epsilon")
+    eps: _Positive | None = Field(default=None, alias="attention.layer_norm_epsilon")
+    window: int = Field(default=0, alias="attention.sliding_window")
+    attn_logit_softcapping: float = 0
+    turned: _Size = Field(default=0, alias="rope.dimension_count")
+    theta: _Positive = Field(default=1e4, alias="rope.freq_base")
+    local_theta: _Positive = Field(default=1e4, alias="rope.freq_base_swa")
+    scaling: str | None = Field(default=None, alias="rope.scaling.type")
+    scaling_factor: float = Field(default=1, alias="rope.scaling.factor")
+    linear_scale: float = Field(default=1, alias="rope.scale_linear")
+
+
+def read_gguf(path: Path, draft: Draft) -> None:
+    header = _all_parts(path)
+    name, tensors = header.settings.get("general.architecture"), header.tensors
+    if not isinstance(name, str):
+        raise BadInput("is required", "general.architecture")
+    own = {key.removeprefix(f"{name}."): value for key, value in header.settings.items()}
+    routing = validate(_Routing, own)
+    is_decoder = routing.is_causal and name != "bert"
+    layers, experts = [], routing.expert_count
+    if name in _ARCHITECTURES:
+        layers = list(_layers(name, validate(_Settings, own), tensors))
+        draft.note("activations are f32 and the cache is f16, as in llama.cpp")
+    else:
+        known = ", ".join(_ARCHITECTURES)
+        draft.skipped[f"all but matmul: the architecture {name} is none of {known}"] += 1
+    projections = [
+        _projection(found[1], found[0], tensors)
+        for found in filter(None, map(_PROJECTION.fullmatch, tensors))
+    ]
+    if not projections:
+        raise BadInput("holds no layer's weights")
+    logits = [key for key in ("output.weight", "token_embd.weight") if key in tensors]
+    model = Transformer(
+        dtype="f32",
+        positions=routing.context_length,
+        is_decoder=is_decoder,
+        projections=list({repr(each): each for each in projections}.values()),
+        layers=layers,
+        logits=_projection("output", logits[0], tensors) if logits and is_decoder else None,
+        experts=experts,
+        experts_used=routing.expert_used_count,
+    )
+    add_steps(model, draft)
+
+
+def _all_parts(path: Path) -> Header:
+    """A large model is split into numbered files, each with some of the tensors."""
+    check_size(path, sys.maxsize)
+    header = read_header(path)
+    if header.settings.get("split.count", 1) in (0, 1):
+        return header
+    if not (named := _PART.fullmatch(path.name)):
+        raise BadInput("is one part of a model, so its name must end like -00001-of-00003.gguf")
+    header = Header({}, {})
+    for number in range(1, int(named[3]) + 1):
+        part = path.with_name(f"{named[1]}{number:05}{named[2]}")
+        with blaming(part):
+            check_size(part, sys.maxsize)
+            found = read_header(part)
+        header.settings |= found.settings
+        header.tensors |= found.tensors
+    return header
+
+
+def _projection(name: str, key: str, tensors: dict[str, Tensor]) -> Projection:
+    weights, bias = tensors[key], tensors.get(key.removesuffix("weight") + "bias")
+    inputs, outputs, *_ = *weights.sizes, 1, 1
+    dtypes = {"b": weights.type} | ({"bias": bias.type} if bias else {})
+    found = Projection(name, outputs, inputs, bool(bias), _other_than_f32(dtypes))
+    if weights.type not in (*FLOAT_TYPES, *BLOCK_TYPES):
+        known = " and ".join(BLOCK_TYPES)
+        return replace(found, why_skipped=f"its weights are {weights.type}, and matmul has {known}")
+    return replace(found, is_expert=name.endswith("_exps"))
+
+
+def _other_than_f32(dtypes: Fields) -> Fields:
+    return {name: dtype for name, dtype in dtypes.items() if dtype != "f32"}
+
+
+def _layers(name: str, settings: _Settings, tensors: dict[str, Tensor]) -> Iterator[Layer]:
+    def inner_sizes(pattern: str) -> list[int]:
+        found = [x for key, x in tensors.items() if re.fullmatch(rf"blk\.\d+\.{pattern}", key)]
+        return sorted({size for tensor in found for size in tensor.sizes[:1]})
+
+    kind, eps = _ARCHITECTURES[name], settings.rms_eps or settings.eps
+    if not eps:
+        raise BadInput("is required", "attention.layer_norm_rms_epsilon")
+    is_rms, plain_size = bool(settings.rms_eps), settings.embedding_length // settings.heads or 1
+    has_gate = any(".ffn_gate" in key for key in tensors)
+    layer = Layer(
+        width=settings.embedding_length,
+        heads=settings.heads,
+        kv_heads=settings.kv_heads or settings.heads,
+        head_size=settings.head_size or plain_size,
+        # Gemma's gamma is stored with its 1 added.
+        norm={"rms": is_rms, "beta": not is_rms, "eps": short(eps)},
+        activation=kind.activation,
+        inner_sizes=inner_sizes(r"ffn_down(_shexp)?\.weight"),
+        split="separate" if has_gate else "halves" if name == "phi3" else None,
+        expert_size=max(inner_sizes(r"ffn_down_exps\.weight"), default=0),
+        scale=plain_size**-0.5 if settings.block_count == kind.largest else None,
+        attention={"softcap": settings.attn_logit_softcapping, "dtypes": {"k": "f16", "v": "f16"}},
+        has_head_norms="blk.0.attn_q_norm.weight" in tensors,
+    )
+    has_factor = {settings.scaling_factor, settings.linear_scale} - {0, 1}
+    is_scaled = any(key.startswith(("rope_", "blk.0.rope_")) for key in tensors) or (
+        settings.scaling != "none" and bool(has_factor)
+    )
+    window = max(settings.window, 0)
+    for own_window in sorted({window, 0} if kind.alternates else {window}):
+        is_local = name == "gemma3" and own_window > 0
+        turn = rope(
+            layer.head_size,
+            settings.turned or layer.head_size,
+            settings.local_theta if is_local else settings.theta,
+            is_scaled and not is_local,
+            kind.pairs == "neighbours",
+        )
+        yield replace(layer, window=own_window, rope=turn if kind.pairs else None)

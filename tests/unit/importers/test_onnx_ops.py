@@ -1,0 +1,288 @@
+"""An imported case computes what its nodes compute, or the nodes are skipped with the reason."""
+
+import numpy as np
+import pytest
+
+from tests.support.onnx_models import matches_of, model_of, proven_cases, random
+
+X = (2, 3, 8)
+MEAN = "ReduceMean<axes=[-1]>"
+CENTRED = f"m = {MEAN}(x) d = Sub(x, m) "
+NORMAL = CENTRED + f"s = Pow(d, Two) v = {MEAN}(s) e = Add(v, Eps) r = Sqrt(e) n = Div(d, r) "
+ERF = "a = Div(x, Root) b = Erf(a) c = Add(b, One) d = Mul(x, c) "
+CONSTANTS = {"Two": 2.0, "One": 1.0, "Half": 0.5, "Root": 2**0.5, "Eps": 1e-3, "G": (8,)}
+CONSTANTS |= {"B": random(16)[:8]}
+
+
+def cases(text, opset=17, **tensors):
+    return proven_cases(text, opset, **{"x": X} | CONSTANTS | tensors)
+
+
+def norm(**fields):
+    return {"op": "layernorm", "shape": [*X], "eps": 1e-3} | fields
+
+
+def formulas(found):
+    return [case["reference"]["y"] for case in found]
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        (NORMAL + "g = Mul(n, G) y = Add(g, B)", {}),
+        (NORMAL + "g = Mul(G, n) y = Add(B, g)", {}),
+        (NORMAL + "y = Mul(n, G)", {"beta": False}),
+        (NORMAL + "y = Identity(n)", {"affine": False}),
+        # Another reader of the plain norm keeps gamma out of the case.
+        (NORMAL + "g = Mul(n, G) y = Concat<axis=0>(g, n)", {"affine": False}),
+        (
+            # TensorFlow folds gamma into the inverse root.
+            CENTRED + f"s = Mul(d, d) v = {MEAN}(s) e = Add(v, Eps) r = Sqrt(e) i = Reciprocal(r) "
+            "k = Mul(i, G) p = Mul(m, k) o = Sub(B, p) z = Mul(x, k) y = Add(z, o)",
+            {},
+        ),
+        (
+            f"s = Pow(x, Two) v = {MEAN}(s) e = Add(v, Eps) r = Sqrt(e) i = Div(One, r) "
+            "n = Mul(x, i) y = Mul(G, n)",
+            {"rms": True, "beta": False},
+        ),
+    ],
+)
+def test_a_norm_of_separate_nodes(text, fields):
+    assert cases(text) == [norm(**fields)]
+
+
+def test_a_norm_that_widens_its_input():
+    text = (
+        f"w = Cast<to=1>(x) s = Mul(w, w) v = {MEAN}(s) e = Add(v, Eps) r = Sqrt(e) n = Div(w, r) "
+        "h = Cast<to=10>(n) y = Mul(h, G)"
+    )
+    found = cases(text, x=random(*X).astype(np.float16), G=random(8).astype(np.float16))
+    assert found == [norm(rms=True, beta=False, dtype="f16")]
+
+
+def test_a_norm_with_weights_for_each_channel_is_a_group_norm():
+    found = cases(NORMAL + "g = Mul(n, gain) y = Add(g, B)", gain=(1, 3, 1), B=(3, 1))
+    assert found == [{"op": "groupnorm", "shape": [*X], "eps": 1e-3, "groups": 3}]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CENTRED + f"s = Pow(d, Two) v = {MEAN}(s) r = Sqrt(v) e = Add(r, Eps) y = Div(d, e)",
+        NORMAL.replace("e = Add(v,", "u = Mul(v, Unbiased) e = Add(u,") + "y = Identity(n)",
+        NORMAL.replace("[-1]", "[1]") + "y = Identity(n)",
+    ],
+)
+def test_what_only_resembles_a_norm_is_none(text):
+    assert "layernorm" not in [case["op"] for case in cases(text, Unbiased=4096 / 4095)]
+
+
+@pytest.mark.parametrize(
+    ("text", "formula"),
+    [
+        (ERF + "y = Mul(d, Half)", "gelu(x)"),
+        ("h = Mul(x, Half) a = Div(x, Root) b = Erf(a) c = Add(One, b) y = Mul(c, h)", "gelu(x)"),
+        (
+            "s = Mul(x, x) c = Mul(s, x) k = Mul(c, Cubic) i = Add(x, k) a = Mul(i, Slope) "
+            "t = Tanh(a) p = Add(t, One) h = Mul(Half, p) y = Mul(x, h)",
+            "gelu_tanh(x)",
+        ),
+        ("s = Sigmoid(x) y = Mul(s, x)", "silu(x)"),
+        ("a = Mul(x, Quick) s = Sigmoid(a) y = Mul(x, s)", "quick_gelu(x)"),
+        ("p = Softplus(x) t = Tanh(p) y = Mul(x, t)", "mish(x)"),
+        ("a = Mul(x, Two) s = Sigmoid(a) y = Mul(x, s)", "x * sigmoid((x * 2.0))"),
+        (ERF + "y = Mul(d, Two)", "x * (erf((x / 1.4142135)) + 1.0)"),
+        ("a = Mul(G, x) s = Sin(a) q = Pow(s, Two) y = Add(x, q)", "x + square(sin((w1 * x)))"),
+        ('y = Gelu<approximate="tanh">(x)', "gelu_tanh(x)"),
+        ("y = com.microsoft.FastGelu(x, B)", "gelu_tanh(x + w1)"),
+        ("y = com.microsoft.BiasGelu(x, B)", "gelu(x + w1)"),
+        ("y = com.microsoft.QuickGelu<alpha=1.0>(x)", "silu(x)"),
+        ("y = com.microsoft.QuickGelu(x)", "quick_gelu(x)"),
+    ],
+)
+def test_an_activation_by_any_spelling(text, formula):
+    assert formulas(cases(text, 20, Cubic=0.044715, Slope=0.7978845608, Quick=1.702)) == [formula]
+
+
+def test_a_clip_far_out_is_no_part_of_a_gelu():
+    found = cases(ERF + "g = Mul(d, Half) y = Clip(g, , Top)", Top=65504.0)
+    assert formulas(found) == ["gelu(x)", "clip(x, (-inf), 65504.0)"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"{op}(x)" for op in ("Relu", "Sigmoid", "Tanh", "Erf", "Mish", "Softplus", "Softsign")),
+        *(f"{op}(x)" for op in ("HardSwish", "HardSigmoid", "Selu", "Gelu", "LeakyRelu", "Swish")),
+        *(f"{op}<alpha=0.7>(x)" for op in ("Elu", "Celu", "ThresholdedRelu", "LeakyRelu", "Swish")),
+        "PRelu(x, G)",
+        "Clip(x, Half, Two)",
+        "BatchNormalization(x, C, C, C, C)",
+    ],
+)
+def test_a_lone_activation(call):
+    (case,) = cases(f"y = {call}", 24, C=np.float32([0.5, 1, 3]))
+    assert case["op"] == "extra-fuse"
+
+
+@pytest.mark.parametrize(
+    ("parts", "split"),
+    [
+        ("g, u = Split<axis=-1>(x)", "halves"),
+        ("u, g = Split<axis=-1>(x)", "swapped"),
+        ("g = Slice(x, Zero, End, Last, Step) u = Slice(x, First, End, Last, Step)", "interleaved"),
+        ("g, u = Split<axis=0>(x)", "separate"),
+    ],
+)
+def test_a_gated_unit(parts, split):
+    places = {"Zero": [0], "First": [1], "End": [99], "Last": [-1], "Step": [2]}
+    (case,) = cases(parts + " s = Sigmoid(g) a = Mul(g, s) y = Mul(u, a)", **places)
+    assert (case["op"], case.get("split", "halves")) == ("glu", split)
+
+
+@pytest.mark.parametrize(
+    ("text", "tensors", "fields"),
+    [
+        ("y = LayerNormalization(x, G)", {}, {"beta": False}),
+        ("y, mu = LayerNormalization<axis=1>(x, G, G)", {"G": (3, 8)}, {"axes": 2}),
+        ("y = RMSNormalization(x, G)", {}, {"rms": True, "beta": False}),
+        ("y = SimplifiedLayerNormalization(x, G)", {}, {"rms": True, "beta": False}),
+        (
+            "y = com.microsoft.SkipLayerNormalization(x, r, G, B)",
+            {"r": random(48).reshape(X)},
+            {"residual": True, "eps": 1e-12},
+        ),
+        (
+            'n, "", "", s = com.microsoft.SkipSimplifiedLayerNormalization<epsilon=0.5>(x, r, G) '
+            "y = Add(n, s)",
+            {"r": random(48).reshape(X)},
+            {"residual": True, "eps": 0.5, "rms": True, "beta": False},
+        ),
+    ],
+)
+def test_a_norm_of_one_node(text, tensors, fields):
+    assert cases(text, 23, **tensors) == [{"op": "layernorm", "shape": [*X]} | fields]
+
+
+def test_a_scale_keeps_its_own_type():
+    model, _ = model_of("y = RMSNormalization(x, G)", x=X, G=np.ones(8, np.float16))
+    assert matches_of(model)[0][0].case["dtypes"]["gamma"] == "f16"
+
+
+@pytest.mark.parametrize(
+    ("text", "ops"),
+    [
+        ("y = com.microsoft.SkipLayerNormalization(x, x, G, B, G)", ["extra-fuse", "layernorm"]),
+        ("f = Flatten<axis=2>(x) y = Gemm<alpha=0.5>(f, W, G)", ["matmul", "extra-fuse"]),
+    ],
+)
+def test_a_node_may_be_two_cases(text, ops):
+    assert [case["op"] for case in cases(text, W=(8, 8))] == ops
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ("y = GroupNormalization<num_groups=2>(x, G, B)", {"groups": 2}),
+        (
+            "n = InstanceNormalization(x, G, B) s = Sigmoid(n) y = Mul(n, s)",
+            {"groups": 8, "silu": True},
+        ),
+        (
+            "r = Reshape(x, Groups) n = InstanceNormalization(r, Ones, Zeros) s = Shape(x) "
+            "b = Reshape(n, s) g = Mul(b, C) y = Add(g, C)",
+            {"groups": 4},
+        ),
+    ],
+)
+def test_a_group_norm(text, fields):
+    weights = {"Ones": np.ones(4, np.float32), "Zeros": np.zeros(4, np.float32), "C": (8, 1, 1)}
+    found = cases(text, 21, x=(2, 8, 3, 5), Groups=[0, 4, -1], **weights)
+    assert found == [{"op": "groupnorm", "shape": [2, 8, 3, 5]} | fields]
+
+
+@pytest.mark.parametrize(
+    ("text", "opset", "fields"),
+    [
+        ("y = Softmax(x)", 11, {"shape": [2, 24]}),
+        ("y = LogSoftmax(x)", 13, {"log": True}),
+        ("s = Div(x, Two) a = Add(mask, s) y = Softmax(a)", 13, {"scale": 0.5, "mask": True}),
+        ("s = Div(x, Two) a = Add(s, G) y = Softmax(a)", 13, {}),
+        (
+            "m = ReduceMax<axes=[2]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum<axes=[2]>(e) "
+            "y = Div(e, s)",
+            11,
+            {},
+        ),
+        (
+            "m = ReduceMax<axes=[1, 2]>(x) d = Sub(x, m) e = Exp(d) s = ReduceSum<axes=[1, 2]>(e) "
+            "l = Log(s) y = Sub(d, l)",
+            11,
+            {"shape": [2, 24], "log": True},
+        ),
+        ("y, i = TopK<largest=0>(x, K)", 13, {"op": "topk", "k": 3, "largest": False}),
+        ("y = ArgMin(x)", 13, {"op": "argmax", "axis": 0, "mode": "min"}),
+    ],
+)
+def test_an_op_on_rows(text, opset, fields):
+    found = cases(text, opset, mask=(1, 3, 8), K=[3])
+    assert found == [{"op": "softmax", "shape": [*X]} | fields]
+
+
+def test_the_last_index_of_a_tie():
+    (case,) = cases("y = ArgMax<axis=1, select_last_index=1>(x)", x=np.ones(X, np.float32))
+    assert case["ties"] == "last"
+
+
+@pytest.mark.parametrize(
+    ("text", "a", "b", "fields"),
+    [
+        ("p = MatMul(a, b) y = Add(G, p)", (2, 3, 5), (5, 8), {"shape": [6, 8, 5], "bias": True}),
+        ("y = MatMul(a, b)", (5,), (5, 4), {"shape": [1, 4, 5]}),
+        ("y = MatMul(a, b)", (2, 3, 5), (5,), {"shape": [6, 1, 5]}),
+        ("y = MatMul(a, b)", (2, 3, 4, 5), (2, 1, 5, 7), {"batch": 6, "b_batch": 2}),
+        (
+            "t = Transpose<perm=[0, 2, 1]>(b) y = MatMul(a, t)",
+            (2, 4, 5),
+            (2, 7, 5),
+            {"batch": 2, "transpose_b": True},
+        ),
+        (
+            "y = com.microsoft.FusedMatMul<transA=1>(a, b)",
+            (2, 5, 4),
+            (5, 7),
+            {"batch": 2, "b_batch": 1, "transpose_a": True},
+        ),
+        (
+            "y = Gemm<transA=1, transB=1>(a, b, G)",
+            (5, 4),
+            (8, 5),
+            {"shape": [4, 8, 5], "transpose_a": True, "transpose_b": True, "bias": True},
+        ),
+    ],
+)
+def test_a_product(text, a, b, fields):
+    assert cases(text, a=a, b=b) == [{"op": "matmul", "shape": [4, 7, 5]} | fields]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("y = LayerNormalization<axis=1>(x, G)", "scale or bias is broadcast"),
+        ("n, y = LayerNormalization(x, G)", "uses its mean"),
+        ("y = LayerNormalization<stash_type=16>(x, G)", "stash_type is 16"),
+        ("y = LayerNormalization<axis=7>(x, G)", "axis 7 is outside"),
+        ('y = LayerNormalization<epsilon="small">(x, G)', "not what its type needs"),
+        ("y = LayerNormalization(x)", "lacks input 1"),
+        ("y = Softmax<axis=1>(x)", "along axis 1 of 3"),
+        ("y, i = TopK<sorted=0>(x, K)", "any order"),
+        ("y = MatMul(W, b)", "batches broadcast"),
+        ("y = com.microsoft.MatMulNBits<N=4, K=8>(x, W, W)", "quantisation"),
+    ],
+)
+def test_another_problem_is_skipped_with_the_reason(text, words):
+    model, _ = model_of(text, x=X, G=(8,), K=[2], W=(3, 8), b=(2, 8, 3))
+    matches, draft = matches_of(model)
+    assert matches == []
+    assert words in " ".join(draft.skipped)

@@ -1,0 +1,221 @@
+"""`opgauge import` on a Hugging Face config.json and on a GGUF file."""
+
+import codecs
+import json
+from pathlib import Path
+
+import gguf
+import numpy as np
+import pytest
+
+from opgauge.files import load_job
+from tests.support.commands import opgauge
+
+SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "vocab_size": 320}
+LLAMA = SIZES | {"model_type": "llama", "num_key_value_heads": 2, "torch_dtype": "bfloat16"}
+LENGTHS = ["--dim", "batch=1", "--dim", "tokens=20", "--dim", "context=50"]
+
+
+def imported(name, *flags):
+    ran = opgauge("import", name, "-o", "job.json", "--force", *flags)
+    return ran, [case.title() for case in load_job("job.json").cases] if ran.status == 0 else None
+
+
+def from_config(config, flags=LENGTHS):
+    Path("config.json").write_text(json.dumps(config))
+    return imported("config.json", *flags)
+
+
+def holds(titles, *words):
+    return any(set(words) <= set(title.split()) for title in titles)
+
+
+def test_a_llama_decodes_and_prefills():
+    ran, titles = from_config(LLAMA)
+    assert titles[:10] == [
+        "layernorm 1x64 bf16 eps=1e-06 rms=true beta=false",
+        "rope 1x4x16 bf16 max_position=2047",
+        "rope 1x2x16 bf16 max_position=2047",
+        "attention 1x4x1x50x16 bf16 kv_heads=2",
+        "glu 1x96 bf16 split=separate",
+        *(f"matmul 1x{n} bf16 transpose_b=true" for n in ("64x64", "32x64", "96x64", "64x96")),
+        "matmul 1x320x64 bf16 transpose_b=true",
+    ]
+    assert "attention 1x4x20x20x16 bf16 kv_heads=2 causal=true" in titles
+    assert "matmul 20x96x64 bf16 transpose_b=true" in titles
+    assert "note:" not in ran.out
+
+
+def test_default_lengths_are_reported_and_fit_the_model():
+    ran, titles = from_config(LLAMA | {"max_position_embeddings": 1000}, [])
+    assert "taken as 1000; --dim context=N" in ran.out
+    assert holds(titles, "1x4x512x512x16")
+
+
+@pytest.mark.parametrize(
+    ("family", "fields", "wanted"),
+    [
+        ("llama", {"rope_scaling": {"rope_type": "llama3"}}, ["rope tables=true"]),
+        ("llama", {"rope_parameters": {"rope_theta": 5e5}}, ["rope theta=500000.0"]),
+        ("mistral", {"sliding_window": 32}, ["1x4x1x50x16 causal=true window=32"]),
+        ("mixtral", {"num_local_experts": 8}, ["topk 20x8 k=2", "matmul 5x96x64", "glu 5x96"]),
+        ("qwen2", {}, ["matmul 1x32x64 bias=true"]),
+        ("qwen3", {"head_dim": 32}, ["layernorm 1x2x32", "matmul 1x64x128"]),
+        ("gemma", {"hidden_act": "gelu"}, ["one_plus_gamma=true", "activation=gelu_tanh"]),
+        ("gemma2", {"query_pre_attn_scalar": 16}, ["1x4x1x50x256 scale=0.25 softcap=50.0"]),
+        ("phi", {}, ["rope rotary_dim=8", "gelu_tanh(x)", "1x320x64 bias=true"]),
+        ("phi3", {}, ["matmul 1x128x64", "matmul 1x192x64", "glu 1x192"]),
+    ],
+)
+def test_what_sets_a_family_apart(family, fields, wanted):
+    titles = from_config(LLAMA | {"model_type": family} | fields)[1]
+    assert [words for words in wanted if not holds(titles, *words.split())] == []
+
+
+def test_gpt2_has_its_own_names_and_untransposed_weights():
+    config = {"model_type": "gpt2", "n_embd": 64, "n_head": 4, "n_inner": None, "vocab_size": 99}
+    titles = from_config(config)[1]
+    assert {"matmul 1x192x64 f32 bias=true", "matmul 20x64x256 f32 bias=true"} <= set(titles)
+    assert not holds(titles, "rope")
+
+
+def test_an_encoder_has_no_decoding():
+    titles = from_config(SIZES | {"model_type": "bert"}, LENGTHS[:4])[1]
+    assert titles[:2] == [
+        "layernorm 20x64 f32 eps=1e-12",
+        "attention 1x4x20x20x16 f32 mask=true mask_per=batch",
+    ]
+
+
+def test_a_nested_text_model_takes_its_family_defaults():
+    text = {"model_type": "gemma3_text", "hidden_size": 64, "sliding_window": 32}
+    text["rope_scaling"] = {"rope_type": "linear", "factor": 8}
+    ran, titles = from_config({"model_type": "gemma3", "dtype": "float16", "text_config": text})
+    assert "num_attention_heads = 8" in ran.out
+    assert {"rope 1x8x256 f16 tables=true", "rope 1x8x256 f16 max_position=131071"} <= set(titles)
+    assert "attention 1x8x1x50x256 f16 kv_heads=4" in titles
+    assert holds(titles, "window=32")
+
+
+def test_quantised_projections_are_skipped_with_the_reason():
+    ran, titles = from_config(LLAMA | {"quantization_config": {"quant_method": "awq"}})
+    assert "q_proj: its weights are quantised with awq" in ran.out
+    assert [title.split()[1] for title in titles if "matmul" in title] == ["1x320x64"]
+
+
+def test_a_model_folder_stands_for_its_config():
+    titles = from_config(LLAMA)[1]
+    assert imported(".", *LENGTHS)[1] == titles
+
+
+def test_a_config_as_windows_saves_it():
+    text = json.dumps(LLAMA, indent=2).replace("\n", "\r\n")
+    Path("Saved.JSON").write_bytes(codecs.BOM_UTF8 + text.encode())
+    assert imported("Saved.JSON", *LENGTHS)[1] == from_config(LLAMA)[1]
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({"model_type": "mamba"}, "model_type: 'mamba' is none of llama"),
+        ({"hidden_size": None}, "hidden_size"),
+        ({"num_attention_heads": 0}, "num_attention_heads"),
+        ({"num_attention_heads": 6}, "does not divide the width 64"),
+        ({"hidden_act": "relu2"}, "'relu2' is none of"),
+        ({"torch_dtype": "float64"}, "choose with --dtype"),
+        ({"position_embedding_type": "relative_key"}, "changes the family's attention"),
+    ],
+)
+def test_a_wrong_config_is_named(fields, words):
+    ran = from_config(LLAMA | fields)[0]
+    assert (ran.status, "config.json" in ran.err, words in ran.err) == (2, True, True)
+
+
+def write_gguf(architecture="llama", **options):
+    """Two layers, whose weights have types of their own."""
+    writer = gguf.GGUFWriter("net.gguf", architecture, **options)
+    writer.add_embedding_length(256)
+    writer.add_context_length(4096)
+    writer.add_head_count(4)
+    writer.add_head_count_kv(2)
+    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_freq_base(5e5)
+    writer.add_token_list(["a", "bb", "ccc"])
+    writer.add_token_scores([0.0, 1.0, 2.0])
+    for name, (rows, kind) in {
+        "token_embd": (3, "Q8_0"),
+        "blk.0.attn_q": (256, "Q4_0"),
+        "blk.0.attn_k": (128, "F16"),
+        "blk.0.ffn_gate": (256, "Q6_K"),
+        "blk.0.ffn_down": (256, "Q4_0"),
+        "blk.1.ffn_down": (256, "Q8_0"),
+    }.items():
+        raw_type = gguf.GGMLQuantizationType[kind]
+        shape = gguf.quant_shape_to_byte_shape((rows, 256), raw_type)
+        writer.add_tensor(f"{name}.weight", np.zeros(shape, np.uint8), raw_dtype=raw_type)
+    writer.add_tensor("blk.0.attn_k.bias", np.zeros(128, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return Path("net.gguf")
+
+
+def test_a_gguf_file_gives_each_weight_its_type():
+    ran, titles = imported(write_gguf(), *LENGTHS)
+    assert titles[:9] == [
+        "layernorm 1x256 f32 rms=true beta=false",
+        "rope 1x4x64 f32 theta=500000.0 interleaved=true max_position=4095",
+        "rope 1x2x64 f32 theta=500000.0 interleaved=true max_position=4095",
+        "attention 1x4x1x50x64 f32 dtypes.k=f16 dtypes.v=f16 kv_heads=2",
+        "glu 1x256 f32 split=separate",
+        "matmul 1x256x256 f32 dtypes.b=q4_0 transpose_b=true",
+        "matmul 1x128x256 f32 dtypes.b=f16 transpose_b=true bias=true",
+        "matmul 1x256x256 f32 dtypes.b=q8_0 transpose_b=true",
+        "matmul 1x3x256 f32 dtypes.b=q8_0 transpose_b=true",
+    ]
+    assert "ffn_gate: its weights are q6_k" in ran.out
+
+
+def test_another_float_type_leaves_the_blocks():
+    titles = imported(write_gguf(), "--dtype", "bf16")[1]
+    assert holds(titles, "matmul", "bf16", "dtypes.b=q4_0")
+    assert not any("=f16" in title for title in titles)
+
+
+def test_an_unknown_architecture_gives_its_products():
+    ran, titles = imported(write_gguf("olmo"))
+    assert {title.split()[0] for title in titles} == {"matmul", "argmax"}
+    assert "the architecture olmo" in ran.out
+
+
+def test_the_header_is_enough():
+    whole = imported(write_gguf())[1]
+    Path("head.gguf").write_bytes(Path("net.gguf").read_bytes()[:2000])
+    assert imported("head.gguf")[1] == whole
+
+
+def test_a_split_model_is_read_from_all_its_parts():
+    whole = imported(write_gguf())[1]
+    write_gguf(split_max_tensors=4)
+    assert imported("net-00002-of-00002.gguf")[1] == whole
+    Path("net-00002-of-00002.gguf").unlink()
+    assert "net-00002-of-00002.gguf: cannot be read" in imported("net-00001-of-00002.gguf")[0].err
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda data: b"", "is not a GGUF file"),
+        (lambda data: data[:5], "is truncated"),
+        (lambda data: data[:600], "is truncated"),
+        (lambda data: data[:4] + b"\x09" + data[5:], "version 9"),
+        (lambda data: data[:8] + b"\xff" * 8 + data[16:], "is damaged"),
+        (lambda data: data.replace(b"head_count\4", b"head_xxxxx\4"), "attention.head_count"),
+    ],
+)
+def test_a_damaged_gguf_file_is_named(damage, words):
+    path = write_gguf()
+    path.write_bytes(damage(path.read_bytes()))
+    ran = imported(path)[0]
+    assert (ran.status, "net.gguf" in ran.err, words in ran.err) == (2, True, True)
