@@ -14,7 +14,7 @@ run: setup
 	-$(BIN)/opgauge run --suite smoke
 	$(BIN)/opgauge serve $(SERVE_FLAGS)
 
-setup: $(call with_extras,onnx)
+setup: $(call with_extras,gguf$(comma)onnx)
 	@scripts/system-packages run
 
 test: $(call with_extras,dev)
