@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
@@ -18,6 +18,7 @@ from opgauge.files import LocalJob, make_job
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.jobs import parse_shape
 from opgauge.files.ops import with_op_file
+from opgauge.files.root import reading_in
 from opgauge.gate.ci import ci_labels
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import OPS, op_of
@@ -88,8 +89,11 @@ class JobFlags:
         )
         if self.assignments and not self.shapes:
             fields["set"] = _laid_over(fields.get("set") or {}, case_fields(self.assignments))
-        with blaming(path) if path else nullcontext():
-            job = make_job(fields, path.parent if path else ".")
+        if path:
+            with blaming(path), reading_in(path.parent):
+                job = make_job(fields, path.parent)
+        else:
+            job = make_job(fields)
         if not (self.op or self.dtypes or self.shapes):
             return job
         return self._narrowed(job, named or self._named_op([*job.manifests, *job.cases], True))

@@ -20,9 +20,10 @@ _MOST_LOG_LINES = 30
 @pytest.fixture(scope="session")
 def opgauge_client() -> Iterator[Client]:
     """A client for OPGAUGE_SERVER, or else for the embedded store and this host's devices."""
+    from opgauge.base.secrets import secret
     from opgauge.cli.connect import connect
 
-    server, token = os.environ.get("OPGAUGE_SERVER"), os.environ.get("OPGAUGE_TOKEN")
+    server, token = os.environ.get("OPGAUGE_SERVER"), secret("OPGAUGE_TOKEN")
     with connect(server, token, with_devices=True, patience_s=120) as client:
         yield client
 
@@ -35,6 +36,7 @@ def check_kernel(opgauge_client: Client, request: pytest.FixtureRequest) -> Call
     """
     from opgauge.base.errors import OpgaugeError
     from opgauge.files import make_job
+    from opgauge.files.root import source_root
     from opgauge.gate.judge import Policy
     from opgauge.gate.known_file import load_known_failures
     from opgauge.gate.run import run_gate
@@ -46,7 +48,8 @@ def check_kernel(opgauge_client: Client, request: pytest.FixtureRequest) -> Call
     ) -> Report:
         try:
             known = load_known_failures(folder / known_failures) if known_failures else ()
-            spec = make_job({"kernel": kernel, **fields}, folder)
+            with source_root(None, is_for_a_service=bool(os.environ.get("OPGAUGE_SERVER"))):
+                spec = make_job({"kernel": kernel, **fields}, folder)
             report = run_gate(opgauge_client, spec, Policy(known=known))
         except OpgaugeError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None

@@ -51,6 +51,12 @@ def run(
         str | None,
         option("Kernel", "Time in turns with `builtin`, or with this one.", metavar="MANIFEST"),
     ] = None,
+    source_root: Annotated[
+        Path | None,
+        option(
+            "Kernel", "Holds every file to be sent. Left out, the repository.", metavar="FOLDER"
+        ),
+    ] = None,
     backend: options.Backend = None,
     device: options.DeviceName = None,
     device_id: options.DeviceId = None,
@@ -125,6 +131,7 @@ def run(
     from opgauge.cli.job_flags import JobFlags, required_device
     from opgauge.cli.outputs import ReportFiles, deliver
     from opgauge.cli.progress import job_progress
+    from opgauge.files import root
     from opgauge.gate.judge import Policy
     from opgauge.gate.known_file import load_known_failures
     from opgauge.gate.run import run_gate
@@ -148,7 +155,8 @@ def run(
         | given(shrink=shrink, timeout_s=timeout, deadline_s=deadline, priority=priority)
         | given(explore_s=explore),
     )
-    spec = None if job else flags.over_file(job_file)
+    with root.source_root(source_root, is_for_a_service=bool(server)):
+        spec = None if job else flags.over_file(job_file)
     policy = Policy(
         known=load_known_failures(known_failures) if known_failures else (),
         required=tuple(map(required_device, require or ())),

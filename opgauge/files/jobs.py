@@ -15,9 +15,11 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, check_size, read_document, tables
-from opgauge.files.kernels import load_manifest, whole_manifest, whole_program
+from opgauge.files.kernels import load_manifest, read_manifest, whole_manifest, whole_program
 from opgauge.files.ops import with_op_file
+from opgauge.files.root import reading_in, require_inside, source_root
 from opgauge.files.sources import locate
+from opgauge.kernel.manifest import Manifest
 from opgauge.wire.job import JobSpec
 
 Blobs = dict[str, Path | bytes]
@@ -34,10 +36,11 @@ class LocalJob(JobSpec):
         return self._blobs
 
 
-def load_job(path: str | Path) -> LocalJob:
-    """Read a job from JSON, TOML or YAML. Paths in it are relative to the file."""
+def load_job(path: str | Path, *, root: str | Path | None = None) -> LocalJob:
+    """Read a job from JSON, TOML or YAML. Paths in it are relative to the file. Only files under
+    `root` are read; left out, that is the file's repository."""
     path = Path(path)
-    with blaming(path):
+    with source_root(root), reading_in(path.parent, for_caller=True), blaming(path):
         return make_job(read_document(path), path.parent)
 
 
@@ -51,7 +54,7 @@ def make_job(fields: Mapping[str, Any], folder: str | Path = ".") -> LocalJob:
         if isinstance(kernel, dict):
             fields[name] = whole_manifest(kernel, folder, f"{name}.")
         elif isinstance(kernel, str | Path) and (name, kernel) != ("against", "builtin"):
-            fields[name] = load_manifest(locate(folder, str(kernel)), backend)
+            fields[name] = _manifest_at(kernel, folder, backend, name)
             backend = fields[name].backend
     if isinstance(fields.get("only"), dict):
         fields["only"] = with_op_file(fields["only"], folder)
@@ -80,11 +83,21 @@ def parse_shape(text: str, field: str = "shape") -> list[int]:
     return [int(size) for size in sizes]
 
 
+def _manifest_at(name: str | Path, folder: Path, backend: str | None, field: str) -> Manifest:
+    """No file holds a Path, so one comes from the caller."""
+    path = locate(folder, str(name))
+    if isinstance(name, Path):
+        return load_manifest(path, backend)
+    require_inside(path, field, is_parsed=True)
+    return read_manifest(path, backend)
+
+
 def _whole_case(case: dict[str, Any], folder: Path, blobs: Blobs, field: str) -> dict[str, Any]:
     if isinstance(case.get("shape"), str):
         case["shape"] = parse_shape(case["shape"], f"{field}.shape")
     if isinstance(case.get("program"), dict):
-        case["program"] = whole_program(case["program"], folder, f"{field}.program")
+        with reading_in(folder):
+            case["program"] = whole_program(case["program"], folder, f"{field}.program")
     for side in ("inputs", "expected"):
         if isinstance(case.get(side), dict):
             case[side] = {
@@ -97,6 +110,7 @@ def _whole_case(case: dict[str, Any], folder: Path, blobs: Blobs, field: str) ->
 def _as_sent(tensor: object, folder: Path, blobs: Blobs, field: str) -> object:
     if isinstance(tensor, str | Path):
         path = locate(folder, str(tensor))
+        require_inside(path, field)
         check_size(path, limits.BLOB_BYTES, field)
         with path.open("rb") as file:
             digest = hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,16 +7,25 @@ from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, read_document
 from opgauge.files.manifest_sources import with_sources, with_spirv
 from opgauge.files.ops import with_op_file
+from opgauge.files.root import reading_in, source_root
 from opgauge.files.sources import SourceTree, locate, read_source
 from opgauge.kernel.manifest import Manifest, is_source_text
 
 
-def load_manifest(path: str | Path, backend: str | None = None) -> Manifest:
+def load_manifest(
+    path: str | Path, backend: str | None = None, *, root: str | Path | None = None
+) -> Manifest:
     """Read a manifest from JSON, TOML or YAML, with its sources and the headers beside them.
 
-    `backend` serves a portable manifest, which names none itself.
+    `backend` serves a portable manifest, which names none itself. Only files under `root` are read;
+    left out, that is the manifest's repository.
     """
     path = Path(path)
+    with source_root(root), reading_in(path.parent, for_caller=True):
+        return read_manifest(path, backend)
+
+
+def read_manifest(path: Path, backend: str | None) -> Manifest:
     with blaming(path):
         fields = read_document(path)
         if backend and fields.get("backend") is None:
@@ -25,7 +34,8 @@ def load_manifest(path: str | Path, backend: str | None = None) -> Manifest:
 
 
 def whole_manifest(fields: dict[str, Any], folder: Path, prefix: str = "") -> dict[str, Any]:
-    return with_sources(with_op_file(fields, folder), folder, prefix)
+    with reading_in(folder):
+        return with_sources(with_op_file(fields, folder), folder, prefix)
 
 
 def whole_program(program: dict[str, Any], folder: Path, field: str) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import blaming, read_document
+from opgauge.files.root import require_inside
 from opgauge.files.sources import locate
 from opgauge.ops import op_of
 from opgauge.suite import suites
@@ -19,7 +20,9 @@ def with_op_file(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
         return fields
     if not str(op).strip().lower().endswith(_SUFFIXES):
         return fields | {"op": str(op).strip().lower()}
-    return fields | load_op(locate(folder, str(op).strip()))
+    path = locate(folder, str(op).strip())
+    require_inside(path, "op", is_parsed=True)
+    return fields | load_op(path)
 
 
 def load_op(path: Path) -> dict[str, Any]:

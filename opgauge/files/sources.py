@@ -9,6 +9,7 @@ from pathlib import Path
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import check_size
+from opgauge.files.root import require_inside
 from opgauge.kernel.source_tree import INCLUDE
 
 _SPIRV_MAGIC_IN_BASE64 = "AwIjB"
@@ -20,6 +21,7 @@ def locate(folder: Path, name: str) -> Path:
 
 
 def read_source(path: Path, field: str) -> str:
+    require_inside(path, field)
     check_size(path, limits.SOURCE_BYTES, field)
     # A comment in another encoding means nothing to a compiler.
     return path.read_text(encoding="utf-8-sig", errors="replace")
@@ -31,6 +33,7 @@ def spirv_as_base64(value: str, folder: Path, field: str) -> str:
     if re.fullmatch(r"[A-Za-z0-9+/]{256,}=*|", value):
         raise BadInput("is neither a path nor a SPIR-V binary in base64", field)
     path = locate(folder, value)
+    require_inside(path, field)
     check_size(path, limits.SOURCE_BYTES, field)
     encoded = base64.b64encode(path.read_bytes()).decode()
     if not encoded.startswith(_SPIRV_MAGIC_IN_BASE64):

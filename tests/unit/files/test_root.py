@@ -1,0 +1,100 @@
+"""A manifest or a job file gets no file sent that lies outside the caller's root."""
+
+import re
+
+import pytest
+
+from opgauge import BadInput, load_job, load_manifest, make_job
+from opgauge.files.root import source_root
+
+MANIFEST = """name = "k"
+op = "argmax"
+backend = "opencl"
+{top}
+[[variant]]
+source = "{source}"
+args = ["x", "y"]
+launch = [{{ entry = "k", global = ["1"] }}]
+"""
+
+
+@pytest.fixture
+def repo(tmp_path):
+    for folder in ("repo/.git", "repo/kernels", "repo/common", "other"):
+        (tmp_path / folder).mkdir(parents=True)
+    for name in ("repo/.env", "repo/.git/config", "repo/common/a.h", "other/b.h", "other/key"):
+        (tmp_path / name).write_text("// words\n")
+    (tmp_path / "repo/kernels/link.h").symlink_to(tmp_path / "other/key")
+    return tmp_path / "repo"
+
+
+def manifest(folder, header="", source="k.cl", top=""):
+    (folder / "k.cl").write_text(f'#if 0\n#include "{header}"\n#endif\n')
+    (folder / "k.toml").write_text(MANIFEST.format(source=source, top=top))
+    return folder / "k.toml"
+
+
+@pytest.mark.parametrize(
+    ("fields", "refusal"),
+    [
+        ({"header": "../../other/b.h"}, "other/b.h lies outside"),
+        ({"header": "../.env"}, ".env is hidden"),
+        ({"header": "../.git/config"}, "config is hidden"),
+        ({"header": "link.h"}, "other/key, lies outside"),
+        ({"header": "key", "top": 'include = ["../../other"]'}, "other/key lies outside"),
+        ({"source": "../../other/key"}, "other/key lies outside"),
+        ({"top": 'preamble = "../../other/b.h"'}, "other/b.h lies outside"),
+    ],
+)
+def test_a_manifest_reaches_only_its_repository(repo, fields, refusal):
+    path = manifest(repo / "kernels", **fields)
+    for load in (load_manifest, lambda path: make_job({"suite": "smoke", "kernel": str(path)})):
+        with pytest.raises(BadInput, match=re.escape(refusal)):
+            load(path)
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        'suite = "smoke"\nkernel = "../other/k.toml"',
+        'cases = [{ op = "argmax", shape = [1, 4], inputs = { x = "../other/key" } }]',
+        'cases = [{ op = "extra-fuse", shape = [4], program = { opencl = "../other/b.h" } }]',
+        'cases = [{ op = "extra-fuse", shape = [4], program = { spirv = "../other/key" } }]',
+        'cases = [{ op = "../other/k.toml", shape = [4] }]',
+    ],
+)
+def test_a_job_file_reaches_only_its_repository(repo, job):
+    manifest(repo.parent / "other")
+    (repo / "job.toml").write_text(job)
+    with pytest.raises(BadInput, match="lies outside"):
+        load_job(repo / "job.toml")
+
+
+def test_the_caller_sets_the_root(repo, monkeypatch):
+    near = manifest(repo / "kernels", "../common/a.h")
+    assert "common/a.h" in load_manifest(near).files
+    with pytest.raises(BadInput, match="lies outside"):
+        load_manifest(near, root=repo / "kernels")
+    far = manifest(repo / "kernels", "../../other/b.h")
+    assert "other/b.h" in load_manifest(far, root=repo.parent).files
+    monkeypatch.setenv("OPGAUGE_SOURCE_ROOT", str(repo.parent))
+    assert "other/b.h" in load_manifest(far).files
+
+
+def test_a_manifest_may_lie_in_a_hidden_folder(repo):
+    (repo / ".ci").mkdir()
+    assert ".ci/k.cl" in load_manifest(manifest(repo / ".ci", "../common/a.h")).files
+
+
+def test_outside_a_repository_only_the_manifests_folder_goes_to_a_service(repo):
+    (repo / ".git").rename(repo / "git")
+    with pytest.raises(BadInput, match="lies outside"):
+        load_manifest(manifest(repo / "kernels", "../../other/key"))
+    path = manifest(repo / "kernels", "../common/a.h")
+    assert "common/a.h" in load_manifest(path).files
+    (repo / "common/job.toml").write_text('suite = "smoke"\nkernel = "../kernels/k.toml"')
+    with source_root(None, is_for_a_service=True):
+        with pytest.raises(BadInput, match="--source-root"):
+            load_manifest(path)
+        manifest(repo / "kernels")
+        assert list(load_job(repo / "common/job.toml").kernel.files) == ["k.cl"]
