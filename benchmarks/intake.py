@@ -58,9 +58,9 @@ def measure(stack, replica_count, seconds, bench):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     postgres, rabbitmq = (stack.enter_context(each) for each in (Postgres(True), RabbitMQ(60)))
     database = postgres.new_database()
-    flags = ("--database", database, "--broker", rabbitmq.url)
+    lab = {"database": database, "broker": rabbitmq.url}
     replicas = [
-        stack.enter_context(Replica(folder / f"replica{n}", *flags)) for n in range(replica_count)
+        stack.enter_context(Replica(folder / f"replica{n}", **lab)) for n in range(replica_count)
     ]
     urls = [replica.ready().url for replica in replicas]
     api = Api(stack.enter_context(httpx.Client(base_url=urls[0], timeout=120)))

@@ -143,7 +143,7 @@ def main(urls):
         ):
             service = stack.enter_context(service_with(Settings(database=url)))
             prepare(service.db, size)
-            address = stack.enter_context(serving("--database", url))
+            address = stack.enter_context(serving(OPGAUGE_DATABASE=url))
             http = stack.enter_context(httpx.Client(base_url=address, timeout=60))
             stores.append((service.db, http, size))
         figures = measure(stores)

@@ -33,6 +33,8 @@ class RunnerSettings(BaseSettings):
     """Confine the code that comes through a service."""
     sandbox_read: Annotated[list[Path], NoDecode, BeforeValidator(_folders)] = []
     """Further folders that such code may read, separated as in PATH."""
+    sandbox_hide: Annotated[list[Path], NoDecode, BeforeValidator(_folders)] = []
+    """Files and folders that it may not read, although they lie in a folder that it may."""
     executor_memory_mb: int = Field(default_factory=_most_of_memory_mb, gt=0)
     compile_timeout_s: float = Field(default=180, gt=0)
     vulkan_validation: bool = False

@@ -1,6 +1,5 @@
 """Who is asking, and what they may do."""
 
-import ipaddress
 from dataclasses import dataclass
 
 from opgauge.service.errors import Forbidden
@@ -39,10 +38,3 @@ class Caller:
     def require(self, scope: Scope) -> None:
         if not self.may(scope):
             raise Forbidden(f"this needs a token with the scope {scope}")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

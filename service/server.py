@@ -8,7 +8,7 @@ import httpx
 from anyio.from_thread import start_blocking_portal
 
 from opgauge.base.errors import BadInput
-from opgauge.service.access import is_loopback
+from opgauge.base.network import is_loopback
 from opgauge.service.app import create_app
 from opgauge.service.dispatch.base import Dispatcher
 from opgauge.service.dispatch.embedded.dispatcher import EmbeddedDispatcher
@@ -40,14 +40,16 @@ def serve(
         return Dispatcher(db) if runner is None else EmbeddedDispatcher(db, settings, runner)
 
     logs.configure(settings)
+    tls = listener.tls_context(settings.tls_cert, settings.tls_key)
     if not is_loopback(settings.host):
         _require_token(settings)
     with (
         listener.bound(settings.host, settings.port) as port,
         open_service(settings, dispatch) as service,
     ):
-        ready = partial(on_ready, listener.url_of(port))
-        listener.Listener(create_app(service), ready, service.db.watch.close).run_until_signal(port)
+        ready = partial(on_ready, listener.url_of(port, "https" if tls else "http"))
+        server = listener.Listener(create_app(service), ready, service.db.watch.close, tls)
+        server.run_until_signal(port)
 
 
 def _require_token(settings: Settings) -> None:

@@ -1,11 +1,14 @@
 """`opgauge serve`, `token`, `label` and `prune`."""
 
+import re
 from contextlib import closing, nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from opgauge.base.notation import pairs
+from opgauge.base.secrets import shown_to_everyone
 from opgauge.cli import options
 
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
@@ -24,11 +27,15 @@ def serve(
     ] = None,
     port: Annotated[int | None, _flag("Left out, 8642. 0 takes a free one.", "NUMBER")] = None,
     database: Annotated[
-        str | None, _flag("postgresql://... Left out, the embedded store.", "URL")
+        str | None, _flag("Left out, the embedded store. With a password: OPGAUGE_DATABASE.", "URL")
     ] = None,
     broker: Annotated[
-        str | None, _flag("amqp://... for remote workers. Left out, this host runs jobs.", "URL")
+        str | None, _flag("RabbitMQ, for remote workers. With a password: OPGAUGE_BROKER.", "URL")
     ] = None,
+    tls_cert: Annotated[
+        Path | None, _flag("Serve HTTPS, with this certificate chain in PEM.", "FILE")
+    ] = None,
+    tls_key: Annotated[Path | None, _flag("Its key, unless that file holds it.", "FILE")] = None,
     allow_custom_code: Annotated[
         bool | None, _flag("Run users' kernels on this host, even once there are tokens.")
     ] = None,
@@ -39,15 +46,21 @@ def serve(
     from opgauge.service import server
     from opgauge.service.settings import Settings
 
+    for name, url in (("database", database), ("broker", broker)):
+        if re.search(r"://[^/]*:.+@|[?&]password=", url or ""):
+            raise shown_to_everyone(f"--{name}", f"OPGAUGE_{name.upper()}")
     chosen = settings(
         Settings,
         host=host,
         port=port,
         database=database,
         broker=broker,
+        tls_cert=tls_cert,
+        tls_key=tls_key,
         allow_custom_code=allow_custom_code,
     )
-    with nullcontext() if chosen.broker else closing(service_worker(sandbox)) as runner:
+    keys = [path for path in (chosen.tls_cert, chosen.tls_key) if path]
+    with nullcontext() if chosen.broker else closing(service_worker(sandbox, keys)) as runner:
         server.serve(chosen, runner, lambda url: print(f"opgauge is serving at {url}", flush=True))
 
 

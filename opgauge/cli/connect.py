@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -41,11 +42,13 @@ def local_worker() -> TaskRunner:
     return Worker()
 
 
-def service_worker(sandbox: bool | None) -> TaskRunner:
+def service_worker(sandbox: bool | None, secrets: list[Path]) -> TaskRunner:
     from opgauge.runners.settings import RunnerSettings
     from opgauge.runners.worker import Worker
 
-    return Worker(settings=settings(RunnerSettings, sandbox=sandbox), serves_others=True)
+    chosen = settings(RunnerSettings, sandbox=sandbox)
+    hidden = {"sandbox_hide": [*chosen.sandbox_hide, *secrets]}
+    return Worker(settings=chosen.model_copy(update=hidden), serves_others=True)
 
 
 def settings(kind: type[SomeSettings], **flags: object) -> SomeSettings:

@@ -9,10 +9,17 @@ from typer import Argument, Option
 
 from opgauge.base.errors import BadInput
 from opgauge.base.notation import pairs
+from opgauge.base.secrets import blank_in_command_line, secret
 
 
 def option(panel: str, text: str, *names: str, metavar: str = "", **more: Any) -> Any:
     return Option(*names, help=text, metavar=metavar, rich_help_panel=panel, **more)
+
+
+def _token(given: str | None) -> str | None:
+    if given:
+        blank_in_command_line(given)
+    return given or secret("OPGAUGE_TOKEN")
 
 
 JobFile = Annotated[Path | None, Argument(metavar="JOB_FILE", help="A job in JSON, TOML or YAML.")]
@@ -25,10 +32,10 @@ Token = Annotated[
     str | None,
     option(
         "Service",
-        "For a service that needs one.",
+        "Better left out, for OPGAUGE_TOKEN or OPGAUGE_TOKEN_FILE: the shell's history keeps it.",
         "--token",
         metavar="SECRET",
-        envvar="OPGAUGE_TOKEN",
+        callback=_token,
     ),
 ]
 

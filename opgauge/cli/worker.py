@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from opgauge.base.errors import BadInput, NothingToRun
+from opgauge.base.secrets import secret, shown_to_everyone
 from opgauge.cli import options
 
 
@@ -13,12 +14,7 @@ def worker(
     server: Annotated[
         str, typer.Option(help="The lab's service.", metavar="URL", envvar="OPGAUGE_SERVER")
     ],
-    token: Annotated[
-        str | None,
-        typer.Option(
-            "--token", help="With the scope worker.", metavar="SECRET", envvar="OPGAUGE_TOKEN"
-        ),
-    ] = None,
+    token: Annotated[str | None, typer.Option("--token", hidden=True)] = None,
     tag: Annotated[
         list[str] | None,
         typer.Option(
@@ -39,7 +35,14 @@ def worker(
         bool | None, typer.Option(help="Confine users' kernels. Left out, it does.")
     ] = None,
 ) -> None:
-    """Lend this host's devices to a lab's service, until SIGTERM or Ctrl-C."""
+    """Lend this host's devices to a lab's service, until SIGTERM or Ctrl-C.
+
+    Its token is in OPGAUGE_TOKEN, or in the file that OPGAUGE_TOKEN_FILE names.
+    """
+    if token is not None:
+        raise shown_to_everyone("--token", "OPGAUGE_TOKEN")
+    token = secret("OPGAUGE_TOKEN")
+
     from opgauge.runners.lab.worker import LabWorker  # Says what to install, so it comes first.
 
     # isort: split

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -12,11 +13,13 @@ from pydantic import ValidationError
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun, ServiceError
+from opgauge.base.network import is_loopback
 from opgauge.wire.api import ErrorBody
 
 log = logging.getLogger(__name__)
 
 _API = "/api/v1"
+_PLAIN_HTTP = "OPGAUGE_ALLOW_PLAIN_HTTP"
 _TRY_AGAIN = frozenset({429, 502, 503, 504})
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 2.0
@@ -33,7 +36,24 @@ class Away(ServiceError):
 
 
 def http_client(server: str) -> httpx.Client:
-    return httpx.Client(base_url=root_of(server), timeout=_TIMEOUT)
+    url = root_of(server)
+    # A proxy from the environment would carry even a request to this host over the network.
+    direct = {"http://": None} if _is_this_host(url) else None
+    return httpx.Client(base_url=url, timeout=_TIMEOUT, mounts=direct)
+
+
+def _is_this_host(url: httpx.URL) -> bool:
+    return is_loopback(url.host) or url.host in ("0.0.0.0", "::")
+
+
+def _require_encryption(url: httpx.URL) -> None:
+    is_allowed = os.environ.get(_PLAIN_HTTP, "").strip().lower() in ("1", "true", "yes", "on")
+    if url.scheme == "http" and not (is_allowed or _is_this_host(url)):
+        raise BadInput(
+            f"{shown(url)} would get the token unencrypted. Use https://, which `opgauge serve "
+            f"--tls-cert` serves; or, on a network that you trust, set {_PLAIN_HTTP}=true",
+            "server",
+        )
 
 
 def root_of(server: str) -> httpx.URL:
@@ -58,6 +78,8 @@ class Connection:
         token = (token or "").strip()
         if not re.fullmatch(r"[!-~]*", token):
             raise BadInput("holds a space or a character that no token has", "token")
+        if token:
+            _require_encryption(http.base_url)
         self._http = http
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self.patience_s = patience_s
@@ -94,6 +116,8 @@ class Connection:
                 )
             except httpx.TransportError as error:
                 trouble = f"cannot be reached: {str(error) or type(error).__name__}"
+                if "CERTIFICATE_VERIFY_FAILED" in trouble:
+                    trouble += "; to trust a lab's own certificate, name it in SSL_CERT_FILE"
             else:
                 if response.status_code not in _TRY_AGAIN:
                     return self._accepted(response)

@@ -70,9 +70,9 @@ def _private(settings: RunnerSettings) -> list[Path]:
     named = [
         Path(value)
         for name, value in os.environ.items()
-        if name.startswith("OPGAUGE_") and name.endswith(("_FILE", "_DIR", "_KEY")) and value
+        if name.startswith("OPGAUGE_") and name.endswith(("_FILE", "_DIR")) and value
     ]
-    return [settings.cache_dir, user_data_path("opgauge"), *named]
+    return [settings.cache_dir, user_data_path("opgauge"), *named, *settings.sandbox_hide]
 
 
 def _held(folder: Path, how: int) -> int:

@@ -12,8 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, OpgaugeError
+from opgauge.base.network import is_loopback
 from opgauge.files.documents import parse_document, parse_json
-from opgauge.service.access import TOKEN_COOKIE, Caller, is_loopback
+from opgauge.service.access import TOKEN_COOKIE, Caller
 from opgauge.service.errors import Forbidden, TooLarge, Unauthorized
 from opgauge.service.service import Service
 from opgauge.service.store import tokens
@@ -21,6 +22,7 @@ from opgauge.service.web.error_bodies import answer_error
 
 API = "/api/v1"
 
+_SCHEMA = "/openapi.json"
 _STRANGER_BYTES = limits.MIB
 
 
@@ -49,10 +51,12 @@ class Guard:
         path = request.scope["path"]
         caller = Caller() if self._private else await run_in_threadpool(self._identify, request)
         request.state.caller = caller
-        if not path.startswith(API):
+        if not path.startswith((API, _SCHEMA)):
             return _limited(request, limits.BODY_BYTES if caller else _STRANGER_BYTES)
         if caller is None:
             raise Unauthorized("this service needs a token: send Authorization: Bearer TOKEN")
+        if path == _SCHEMA:
+            caller.require("read")
         if path == f"{API}/blobs":
             return _limited(request, limits.BLOB_BYTES)
         receive = _limited(request, limits.BODY_BYTES)

@@ -3,8 +3,10 @@
 import gc
 import signal
 import socket
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 
 import uvicorn
 from fastapi import FastAPI
@@ -30,9 +32,27 @@ def bound(host: str, number: int) -> socket.socket:
     return port
 
 
-def url_of(port: socket.socket) -> str:
+def url_of(port: socket.socket, scheme: str = "http") -> str:
     host, number = port.getsockname()[:2]
-    return f"http://[{host}]:{number}" if ":" in host else f"http://{host}:{number}"
+    return f"{scheme}://[{host}]:{number}" if ":" in host else f"{scheme}://{host}:{number}"
+
+
+def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | None:
+    if certificate is None:
+        if key is not None:
+            raise BadInput("needs --tls-cert too", "--tls-key")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # Without a password, OpenSSL would ask the terminal for one.
+        context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise BadInput(
+            f"{certificate} and {key or 'the key in it'} must be a certificate and its key, in PEM "
+            f"and with no passphrase: {error.strerror}",
+            "--tls-cert",
+        ) from None
+    return context
 
 
 def collect_garbage_rarely() -> None:
@@ -47,6 +67,7 @@ class Listener(uvicorn.Server):
         app: FastAPI,
         on_ready: Callable[[], object] = lambda: None,
         on_stop: Callable[[], object] = lambda: None,
+        tls: ssl.SSLContext | None = None,
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -58,6 +79,8 @@ class Listener(uvicorn.Server):
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=_DRAIN_SECONDS,
         )
+        config.load()
+        config.ssl = tls
         super().__init__(config)
         self._on_ready = on_ready
         self._on_stop = on_stop

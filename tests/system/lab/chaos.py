@@ -170,8 +170,8 @@ class Chaos(ExitStack):
 def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
     """Two replicas, and two workers for each of OpenCL and Vulkan. Gives the figures."""
     settings = Settings(database=postgres.new_database())
-    flags = ("--database", settings.database, "--broker", rabbitmq.url)
-    with Chaos(settings, [Replica(folder / f"replica{n}.log", *flags) for n in range(2)]) as chaos:
+    urls = {"database": settings.database, "broker": rabbitmq.url}
+    with Chaos(settings, [Replica(folder / f"replica{n}.log", **urls) for n in range(2)]) as chaos:
         chaos.open()
         workers = [
             chaos.hire(

@@ -78,8 +78,8 @@ class Lab(ExitStack):
         (self._folder / name).mkdir()
         if token is None:
             token = self.api.post("tokens", {"name": name, "scopes": ["worker"]})["secret"]
-        flags = ("--server", self.url, "--token", token, *flags)
-        worker = ScriptedWorker(self._folder / name, *flags, **variables)
+        flags = ("--server", self.url, *flags)
+        worker = ScriptedWorker(self._folder / name, *flags, token=token, **variables)
         worker.describe(devices or [self.device(name)])
         self.workers.append(worker)
         return self.enter_context(worker)

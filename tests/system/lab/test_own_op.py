@@ -18,7 +18,7 @@ def test_a_users_op_is_checked_tuned_gated_and_listed_in_a_lab(lab, opencl, tmp_
     kernel, source = tmp_path / "op/cross_entropy.toml", tmp_path / "op/cross_entropy.cl"
     run = ("run", "--kernel", kernel, "--device-id", opencl.id, *service)
 
-    with Program(tmp_path / "log", "worker", *flags, *service) as worker:
+    with Program(tmp_path / "log", "worker", *flags, server=lab.url, token=token) as worker:
         worker.wait_for("connected to the broker")
         assert opgauge(*run, "--suite", "smoke", "--label", "branch=main").status == 0
         assert (

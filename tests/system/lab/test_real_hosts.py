@@ -30,8 +30,10 @@ HELD = "is held by another run"
 
 def real_worker(lab, log, **options):
     token = lab.api.post("tokens", {"name": log.name, "scopes": ["worker"]})["secret"]
-    flags = ("--server", lab.url, "--token", token, "--backend", "opencl", "--allow-custom-code")
-    worker = lab.enter_context(Program(log, "worker", *flags, host_name=log.name, **options))
+    flags = ("--server", lab.url, "--backend", "opencl", "--allow-custom-code")
+    worker = lab.enter_context(
+        Program(log, "worker", *flags, token=token, host_name=log.name, **options)
+    )
     return worker.wait_for("connected to the broker")
 
 

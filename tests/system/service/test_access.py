@@ -23,7 +23,7 @@ def admitted(method, path):
         return {None, *SCOPES}
     if path.startswith("/api/v1/worker/"):
         return {"worker", "admin"}
-    if path.startswith(("/api/v1/tokens", "/api/v1/prune")):
+    if path.startswith(("/api/v1/tokens", "/api/v1/prune", "/api/v1/reservations")):
         return {"admin"}
     return READERS if method in ("get", "head") else SUBMITTERS
 
@@ -31,7 +31,7 @@ def admitted(method, path):
 def test_every_route_with_every_scope_and_with_none(start):
     nobody = start(broker=BROKER)
     callers = {None: nobody} | {scope: nobody.holding(scope) for scope in SCOPES}
-    paths = nobody.get("/openapi.json")["paths"]
+    paths = callers["read"].get("/openapi.json")["paths"] | {"/openapi.json": ["get"]}
     routes = [(method, path) for path in paths for method in paths[path]]
     assert len(routes) > 30
     for method, path in routes:
