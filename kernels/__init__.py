@@ -11,7 +11,7 @@ from opgauge.formula.generate import SOURCE_NAME, generate
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import case_model
 from opgauge.ops.case import Case
-from opgauge.ops.op_file import OpFile, Tensor
+from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
 # A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those.
@@ -26,6 +26,15 @@ Copy = case_model(
     )
 )
 """The yardstick of every timing. It is no op that a job can name."""
+
+Peak = case_model(
+    OpFile(
+        name="peak",
+        fields={"factors": OpField(default="f32", values=["f32", "tf32", "f16", "bf16"])},
+        reference={"y": "0.0"},
+    )
+)
+"""The second yardstick, for cases that arithmetic binds."""
 
 
 def builtin_kernel(case: Case, backend: Backend) -> Manifest:

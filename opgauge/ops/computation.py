@@ -9,6 +9,7 @@ from typing import Any
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.formula.evaluate import require_bounded_cost
+from opgauge.formula.flops import count_flops, factor_type
 from opgauge.formula.formulas import Declared, Formulas
 from opgauge.formula.graph import Shape
 from opgauge.kernel.expressions import Scope
@@ -74,6 +75,17 @@ class Computation:
         along = {name: x.along for name, x in self._tensors.items() if x.along is not None}
         is_named, recipes = bool(self._op.axes), self._op.patterns
         return Data(self.formulas, self.specs, views, own, is_named, recipes, along, self._tops)
+
+    @cached_property
+    def flops(self) -> int:
+        """The size `_flop_share` says how much of the formulas' work a kernel cannot skip."""
+        share = self.sizes.get("_flop_share", 1)
+        whole = count_flops(formula.node for formula in self.formulas.outputs)
+        return round(whole * share) if isinstance(share, int | float) and 0 <= share < 1 else whole
+
+    def factor_type(self, arithmetic: str) -> str:
+        dtypes = {name: spec.dtype for name, spec in self.specs.items()}
+        return factor_type((formula.node for formula in self.formulas.outputs), dtypes, arithmetic)
 
     def dtype_of(self, tensor: str) -> str:
         """Also of a tensor that this case lacks."""

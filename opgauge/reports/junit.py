@@ -106,10 +106,9 @@ def _remarks(result: JudgedResult) -> list[str]:
     if result.standing == "unexpected_pass":
         remarks.append(f"passed, but is listed as a known failure: {result.known_reason}")
     if timing := result.timing:
-        remarks.append(
-            f"{wording.duration(timing.median_us)}, {timing.gbps:.1f} GB/s, "
-            f"{timing.ceiling_fraction:.0%} of a copy"
-        )
+        rates = (f"{timing.gbps:.1f} GB/s", wording.flop_rate(timing.gflops))
+        figures = (wording.duration(timing.median_us), *rates, wording.roofline_share(timing))
+        remarks.append(", ".join(filter(None, figures)))
     if result.effect:
         remarks.append(f"{result.change}: {wording.change_detail(result)}")
     elif result.standing == "passed" and result.explanation:

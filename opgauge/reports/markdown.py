@@ -63,13 +63,14 @@ def _blocks(report: Report) -> Iterator[str]:
     yield from _table("Devices", ("device", "driver", "verdicts"), _device_rows(report.results))
     yield from _table(
         "Timings",
-        ("case", "device", "time", "GB/s", "of a copy", "remarks"),
+        ("case", "device", "time", "GB/s", "GFLOP/s", "roofline", "remarks"),
         [
             (
                 *_subject(r),
                 wording.duration(r.timing.median_us),
                 f"{r.timing.gbps:.1f}",
-                f"{r.timing.ceiling_fraction:.0%}",
+                f"{r.timing.gflops:.1f}" if r.timing.gflops else "",
+                wording.roofline_share(r.timing),
                 ", ".join([*([wording.rivalry(r.rival)] if r.rival else []), *r.timing.flags]),
             )
             for r in report.results

@@ -40,6 +40,10 @@ _COLUMNS: dict[str, Callable[[JudgedResult], object]] = {
     "explanation": lambda r: r.explanation,
     "not_sanitized": lambda r: r.not_sanitized and r.not_sanitized.reason,
     "wrong_candidates": wording.wrong_candidates,
+    "gflops": lambda r: r.timing and r.timing.gflops,
+    "roofline_fraction": lambda r: r.timing and r.timing.roofline and r.timing.roofline.fraction,
+    "bound_by": lambda r: r.timing and r.timing.roofline and r.timing.roofline.bound_by,
+    "peak": lambda r: r.timing and r.timing.roofline and r.timing.roofline.peak,
 }
 
 

@@ -10,6 +10,7 @@ from opgauge.wire.comparison import ChangeKind, Effect
 from opgauge.wire.device import Device
 from opgauge.wire.report import JudgedResult, Report, Standing
 from opgauge.wire.result import Outcome, Rival
+from opgauge.wire.timing import Timing
 from opgauge.wire.verdict import HARMLESS, Element, ErrorMap, Problem
 
 # What a terminal would obey, what reorders text, and what XML cannot hold.
@@ -36,6 +37,19 @@ def headline(report: Report) -> str:
         report.gate.exit_status
     ]
     return f"{word}: {report.gate.summary}"
+
+
+def flop_rate(gflops: float | None) -> str:
+    if not gflops:
+        return ""
+    return f"{gflops / 1e3:,.1f} TFLOP/s" if gflops >= 1e4 else f"{gflops:,.1f} GFLOP/s"
+
+
+def roofline_share(timing: Timing) -> str:
+    """Such as `97% of copy` or `41% of f32 fma`."""
+    if (roofline := timing.roofline) and roofline.bound_by == "arithmetic":
+        return f"{roofline.fraction:.0%} of {roofline.peak}"
+    return f"{timing.ceiling_fraction:.0%} of copy"
 
 
 def device_title(device: Device) -> str:

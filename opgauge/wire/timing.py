@@ -13,6 +13,17 @@ TuneLevel = Annotated[Literal["none", "fast", "normal", "wide", "heavy"], AnyLet
 TimingFlag = Literal["disturbed", "throttled", "noisy", "implausible", "cache_resident", "not_hot"]
 
 
+class Roofline(Answer):
+    """The least time that a case allows: that of the copy, or of its FLOPs at the peak."""
+
+    bound_by: Literal["copy", "arithmetic"]
+    fraction: float
+    """That time over the kernel's."""
+    peak: str | None = None
+    """The type and the instruction, such as `f32 fma`. None where no peak could bind."""
+    peak_gflops: float | None = None
+
+
 class Timing(Answer):
     """The time of one run of the kernel, all its launches together, by the device's clock."""
 
@@ -31,6 +42,10 @@ class Timing(Answer):
     ceiling_fraction: float
     ceiling_build: str = ""
     """The same for timings whose copy has the same source and work sizes."""
+    flops: int = 0
+    """The floating-point operations in the op's formulas."""
+    gflops: float | None = None
+    roofline: Roofline | None = None
     over_copy: tuple[float, float] | None = None
     """The quicker half of the samples over the copy's, and the relative standard error of that.
     Where other work interrupts both, it moves less between runs than the medians do."""

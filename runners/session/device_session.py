@@ -9,6 +9,7 @@ from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.sandbox import Sandbox
 from opgauge.runners.session.sanitizing import Sanitizing
 from opgauge.runners.timing.bench import Bench
+from opgauge.runners.timing.roofline import Rooflines
 from opgauge.wire.device import Device
 
 _FAULTS_KEPT = 256
@@ -21,6 +22,7 @@ class DeviceSession:
         self.executor = executor
         self.sanitizing = Sanitizing(device, executor)
         self.bench = Bench()
+        self.rooflines = Rooflines()
         self.confirmed_faults: deque[object] = deque(maxlen=_FAULTS_KEPT)
         """Crashes and compile errors that were found to be no fault of this host."""
         self._sandbox: Sandbox | None = None

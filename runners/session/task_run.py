@@ -120,7 +120,7 @@ class TaskRun:
             results.append(self._check(loaded, rival) if isinstance(rival, Planned) else rival)
         times = options.bench or against is not None
         if times:
-            results = self._time(loaded, results)
+            results = self._time(item.case, loaded, results)
         if times or tunes:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
@@ -142,7 +142,9 @@ class TaskRun:
             failure = evidence_of(fault, self._executor)
             return default if default.evidence.is_wrong else replace(default, evidence=failure)
 
-    def _time(self, loaded: LoadedCase, results: list[KernelResult]) -> list[KernelResult]:
+    def _time(
+        self, case: AnyCase, loaded: LoadedCase, results: list[KernelResult]
+    ) -> list[KernelResult]:
         """The first passes, and the rival is timed only if it does too."""
         plans = [plan for each in results if (plan := each.passing_plan)]
         try:
@@ -150,8 +152,11 @@ class TaskRun:
             found = self._session.bench.time(self._timer, loaded, plans, ceiling)
         except FAULTS as fault:
             found = [evidence_of(fault, self._executor)]
+        rooflines = self._session.rooflines
         timed = [
-            result.adding(own) if isinstance(own, Evidence) else replace(result, timing=own)
+            result.adding(own)
+            if isinstance(own, Evidence)
+            else replace(result, timing=rooflines.added_to(own, case, self._timer))
             for result, own in zip(results, found, strict=False)
         ]
         return timed + results[len(timed) :]
