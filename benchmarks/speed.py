@@ -18,6 +18,7 @@ from statistics import geometric_mean
 from benchmarks.serving import serving
 from opgauge.base.limits import MIB
 from opgauge.client.api import Client
+from opgauge.reports import wording
 from opgauge.runners.timing.timer import METHODS
 from opgauge.suite import suites
 
@@ -25,6 +26,11 @@ from opgauge.suite import suites
 HEADLINE = [
     case
     for op, count in (("layernorm", 8), ("splitgelu", 2), ("argmax", 4))
+    for case in suites.expand("models", op)[:count]
+]
+TRANSFORMER = [
+    case
+    for op, count in (("matmul", 6), ("attention", 1))
     for case in suites.expand("models", op)[:count]
 ]
 LARGE_BYTES = 32 * MIB
@@ -82,20 +88,22 @@ def run(client, cases, devices, tune):
 def report(results, peers):
     device = results[0].device
     print(f"\n{device.backend}: {device.name}, {device.driver}\n")
-    print("| case | us | of copy | untuned us | eager us | compile us | speed-up | work sizes |")
+    print("| case | us | roofline | untuned us | eager us | compile us | speed-up | work sizes |")
     print("|---" * 8 + "|")
     speedups, shares = [], []
     for result in results:
         timing, peer = result.timing, peers[result.case.key()]
         speedup = min(peer.values()) / timing.median_us
         times = [result.tuning and result.tuning.default_us, peer["eager"], peer.get("compile")]
-        cells = [result.case.title(), f"{timing.median_us:.1f}", f"{timing.ceiling_fraction:.0%}"]
+        cells = [result.case.title(), f"{timing.median_us:.1f}", wording.roofline_share(timing)]
         cells += [f"{us:.1f}" if us else "" for us in times]
         cells += [f"{speedup:.2f}", " ".join([result.variant, str(result.config), *timing.flags])]
         print(f"| {' | '.join(cells)} |")
         if result.case in HEADLINE:
             speedups.append(speedup)
             shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
+    if not shares:
+        return
     print(
         f"\nover the faster peer: geometric mean {geometric_mean(speedups):.3f}, least "
         f"{min(speedups):.3f}; of the copy on {len(shares)} large cases, least {min(shares):.0%}",
@@ -107,13 +115,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
     parser.add_argument("--backend")
+    parser.add_argument("--op", action="append", help="only this op's cases; may be repeated")
     parser.add_argument("--tune", default="fast")
     parser.add_argument("--server", help="a running service, in place of a private one")
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
     options = parser.parse_args()
-    cases = [*HEADLINE, suites.expand("models", "extra-fuse")[0]]
+    cases = [*HEADLINE, suites.expand("models", "extra-fuse")[0], *TRANSFORMER]
     if options.kind == "cpu":
         cases = [case for case in HEADLINE if case.dtype == "f32"]
+    cases = [case for case in cases if not options.op or case.op in options.op]
 
     with ExitStack() as stack:
         client = stack.enter_context(Client(options.server or stack.enter_context(serving())))

@@ -42,7 +42,25 @@ def splitgelu(case):
     return gate
 
 
+def matmul(case):
+    """PyTorch has no ggml blocks, so it gets such weights in the case's own type."""
+    return lambda a, b: a @ (b.mT if case["transpose_b"] else b)
+
+
+def attention(case):
+    def attend(q, k, v, mask=None):
+        return functional.scaled_dot_product_attention(
+            q, k, v, mask, is_causal=case["causal"], enable_gqa=case["group"] > 1
+        )
+
+    return attend
+
+
+# These are one call of a library, which compiling leaves as it is.
+NOT_COMPILED = ("matmul", "attention")
 OPS = {
+    "matmul": matmul,
+    "attention": attention,
     "layernorm": layernorm,
     "splitgelu": splitgelu,
     "argmax": lambda case: lambda x: x.argmax(case["axis"]),
@@ -92,8 +110,9 @@ def main():
     peers = [{"eager": OPS[case["op"]](case)} for case in cases]
     if device == "cuda":
         for case, own in zip(cases, peers, strict=True):
-            own["compile"] = torch.compile(own["eager"], dynamic=False, fullgraph=True)
-            own["compile"](**inputs_of(case, device))
+            if case["op"] not in NOT_COMPILED:
+                own["compile"] = torch.compile(own["eager"], dynamic=False, fullgraph=True)
+                own["compile"](**inputs_of(case, device))
         torch.cuda.synchronize()
     print("ready", flush=True)
     input()

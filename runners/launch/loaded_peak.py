@@ -3,6 +3,7 @@
 import numpy as np
 
 from opgauge.check.memory import Memory
+from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import Peak, builtin_kernel
 from opgauge.runners.executor.handle import Executor
@@ -30,6 +31,9 @@ class LoadedPeak:
         self.flops = 0.0
         """Of the run that was checked last."""
 
+    def tensors_for(self, plan: Plan) -> "LoadedPeak":
+        return self
+
     def inspect(self, run: Memory) -> list[Problem]:
         counts = np.empty((2, _READ_AT_EACH_END), np.float32)
         for offset, end in zip((0, self.workspace.nbytes - counts[0].nbytes), counts, strict=True):
@@ -39,4 +43,5 @@ class LoadedPeak:
             return []
         return [Problem(kind="mismatch", message="y: the threads' counts differ", tensor="y")]
 
-    spot_check = inspect
+    def spot_check(self, run: Memory) -> list[Problem]:
+        return self.inspect(run)

@@ -7,7 +7,7 @@ from tests.support.devices import run_cases
 
 
 def test_a_product_is_bound_by_a_peak_that_is_measured_once(worker, device):
-    size = 1024 if device.kind == "gpu" else 192
+    size = 1024 if device.kind == "gpu" else 96
     cases = [{"op": "matmul", "shape": [size, size, k]} for k in (size, size // 2)]
     timing, other = (each.timing for each in run_cases(worker, device, cases, bench=True))
     roofline = timing.roofline
