@@ -11,7 +11,7 @@ from opgauge.wire.timing import Roofline, Timing
 
 # Any device does this many operations in the time that it takes to move a byte.
 _LEAST_FLOPS_A_BYTE = 2
-_SAMPLES = 20
+_SAMPLES = 10
 
 
 class _Peak(NamedTuple):

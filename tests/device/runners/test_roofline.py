@@ -5,8 +5,13 @@ import pytest
 from opgauge.reports import wording
 from tests.support.devices import run_cases
 
+ON_A_GPU = [
+    pytest.param(f"{name}-gpu", marks=pytest.mark.gpu) for name in ("opencl", "vulkan", "hip")
+]
 
-def test_a_product_is_bound_by_a_peak_that_is_measured_once(worker, device):
+
+@pytest.mark.parametrize("device", ["opencl-cpu", *ON_A_GPU], indirect=True)
+def test_a_product_is_held_against_a_peak_that_is_measured_once(worker, device):
     size = 1024 if device.kind == "gpu" else 96
     cases = [{"op": "matmul", "shape": [size, size, k]} for k in (size, size // 2)]
     timing, other = (each.timing for each in run_cases(worker, device, cases, bench=True))
