@@ -75,7 +75,7 @@ class CaseCheck:
     def hints(self, passed: Collection[str]) -> list[str]:
         """After a failure: under which other declarations the outputs at hand would be right.
         `passed` are the tensors that the kernel was given."""
-        return hints(self._case, passed, self._judge.passes_as)
+        return hints(self._case, passed, self._judge.is_explained_by)
 
     def examine(self, memory: Memory, launch: Launch, runs: int = 2) -> Findings:
         """Run the kernel on what `load` wrote. Inputs that it damages are written again."""

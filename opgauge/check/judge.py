@@ -5,12 +5,20 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 
 from opgauge.base.parallel import spread
 from opgauge.check.allowance import arithmetic_of
-from opgauge.check.compare import BlockErrors, Intervals, compare, printing_error, with_expected
+from opgauge.check.compare import (
+    BlockErrors,
+    Intervals,
+    compare,
+    looks_like_16_bits,
+    printing_error,
+    with_expected,
+)
 from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.reference import Expectation, Piece, reference
 from opgauge.check.surroundings import padding_problem
@@ -100,20 +108,32 @@ class Judge:
         is_vacuous = all(self._unbounded[name] == x.spec.size for name, x in self._outputs.items())
         return Findings(problems, max(shares) if rounded else None, notes, is_vacuous)
 
-    def passes_as(self, other: Case) -> bool:
+    def is_explained_by(self, other: Case) -> bool:
         """Whether the outputs are right for a case that has the same ones. Most are not, which
         the piece that was worst shows soonest."""
-        arithmetic, is_bounded = arithmetic_of(other, self._promises), False
+        arithmetic = arithmetic_of(other, self._promises)
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
         pieces = list(reference(other, tensors, self._promises))
-        with np.errstate(all="ignore"):
-            for piece in pieces[self._worst_piece :] + pieces[: self._worst_piece]:
-                for expectation in (each for each in piece() if not each.is_copy):
-                    _, _, comparison = self._compared(expectation, arithmetic)
-                    if comparison.share.max() > 1:
-                        return False
-                    is_bounded = is_bounded or bool((comparison.bound < np.inf).any())
-        return is_bounded
+        is_coarser = other.arithmetic != self._case.arithmetic
+        own = list(reference(self._case, self._tensors, self._promises)) if is_coarser else []
+        looks_coarse = False
+        for place in np.roll(range(len(pieces)), -self._worst_piece):
+            theirs = self._errors(pieces[place], arithmetic)
+            if any(errors.share.max() > 1 for _, errors in theirs):
+                return False
+            looks_coarse = looks_coarse or any(starmap(looks_like_16_bits, theirs))
+            # A wrong element is not explained by an arithmetic that gives it no bound at all.
+            if own and any(np.isinf(errors.bound).any() for _, errors in theirs):
+                pairs = zip(theirs, self._errors(own[place], self._arithmetic), strict=True)
+                if any((np.isinf(a.bound) & (b.share > 1)).any() for (_, a), (_, b) in pairs):
+                    return False
+        return looks_coarse or not is_coarser
+
+    @np.errstate(all="ignore")
+    def _errors(
+        self, piece: Piece, arithmetic: Arithmetic
+    ) -> list[tuple[Expectation, BlockErrors]]:
+        return [self._compared(each, arithmetic)[::2] for each in piece() if not each.is_copy]
 
     def _is_within_intervals(self, output: HostBuffer) -> bool:
         values = np.atleast_1d(output.values)

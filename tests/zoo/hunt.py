@@ -18,7 +18,7 @@ def size(case):
 
 def conformance(op, settings=None):
     """The cheap cases first, and f32 before f16, which is another program to compile."""
-    cases = suites.expand("conformance", op, settings)
+    cases = suites.expand("conformance", op, settings, builtin=False)
     return sorted(cases, key=lambda case: (size(case) > SMALL, case.dtype != "f32", size(case)))
 
 

@@ -232,6 +232,21 @@ def test_a_failure_names_the_declarations_that_it_would_pass_under():
     assert hints_for(ArgMax(shape=(20, 33), data="ties"), last) == ["passes with ties = last"]
 
 
+def test_an_arithmetic_that_would_only_overflow_is_no_hint():
+    case = LayerNorm(shape=(6, 40), data="large_values")
+    assert hints_for(case, kernel_for(case, moments=lambda x: (F(0), F(np.nan)))) == []
+
+
+def test_an_error_far_below_f16_s_is_not_put_down_to_f16():
+    case = LayerNorm(shape=(20, 8192), data="sparse")
+    unbiased = kernel_for(
+        case, moments=lambda x: (x.mean(1, keepdims=True), x.var(1, ddof=1, keepdims=True))
+    )
+    assert hints_for(case, unbiased) == []
+    halved = kernel_for(case, store=lambda memory, name, y: store(memory, name, half(y)))
+    assert hints_for(case, halved) == ["passes with arithmetic = f16"]
+
+
 def test_a_tensor_that_is_never_passed_names_the_field_that_drops_it():
     case = parse_case(NORM | {"beta": True})
     hints = hints_for(case, lambda memory: rms_norm(memory, full_sum, full), ["x", "gamma", "y"])
