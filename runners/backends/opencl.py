@@ -256,7 +256,9 @@ class OpenCL(base.Context):
     def _call(self, dispatch: base.Dispatch, own: Mapping[object, Any]) -> _Call:
         kernel: _Kernel = dispatch.kernel
         grid = dispatch.grid
-        values = [self._value(*each, own) for each in _passed(dispatch)]
+        # A tensor that is passed twice gets one sub-buffer: overlapping ones are undefined.
+        sub_buffers: dict[tuple[int, int], Any] = {}
+        values = [self._value(*each, own, sub_buffers) for each in _passed(dispatch)]
         if grid.local is None and not any(kernel.fixed_size):
             return _Call(kernel.native, values, grid.size[: grid.dimensions], None)
         local = resized(grid.local or (1, 1, 1), kernel.fixed_size)
@@ -271,6 +273,7 @@ class OpenCL(base.Context):
         argument: Argument,
         use: images.Use | None,
         own: Mapping[object, Any],
+        sub_buffers: dict[tuple[int, int], Any],
     ) -> Any:
         if parameter.kind == "local":
             return cl.LocalMemory(argument.nbytes)
@@ -284,7 +287,9 @@ class OpenCL(base.Context):
             return self._images.over_buffer(use, parameter.image.kind)
         if (region := use.region).offset == 0:
             return region.buffer
-        return region.buffer.get_sub_region(region.offset, region.nbytes)
+        if use.place not in sub_buffers:
+            sub_buffers[use.place] = region.buffer.get_sub_region(region.offset, region.nbytes)
+        return sub_buffers[use.place]
 
     def _require_room(self, kernel: _Kernel, dispatch: base.Dispatch, local: Extent) -> None:
         dispatch.grid.require_room(local, self._limits)

@@ -37,7 +37,6 @@ VK_FETCH = "if (inside) imageStore(y, at, texelFetch(x, at, 0) + 1);"
 
 
 def case(rows=6, cols=20, dtype="f32"):
-    """`rounding` is open, since an image may cut a float to a half."""
     tensors = {"tensors": {"x": {}}, "reference": {"y": "x + 1"}}
     return {"op": "extra-fuse", "shape": [rows, cols], "dtype": dtype, **tensors}
 

@@ -1,8 +1,11 @@
 """Each kind of image on real drivers: right kernels pass, and wrong ones fail under their name."""
 
+from pathlib import Path
+
 import pytest
 
 from opgauge.base.errors import Unsupported
+from opgauge.files import load_manifest
 from opgauge.kernel.planner import Planner
 from opgauge.ops import parse_case
 from tests.support.devices import run_cases
@@ -22,7 +25,9 @@ from tests.support.image_kernels import (
     launch,
 )
 from tests.support.system import require
+from tests.zoo.hunt import SMALL, blame, conformance, size
 
+EXAMPLES = Path(__file__).parents[3] / "examples/images"
 SCRATCH = {"scratch": {"t": "prod(shape) * itemsize"}}
 
 
@@ -137,6 +142,14 @@ def test_right_kernels_pass(with_images):
 
 def test_wrong_kernels_fail(with_images):
     assert_wrong_kernels_fail(*with_images)
+
+
+def test_the_example_passes_conformance(with_images):
+    worker, device = with_images
+    example = load_manifest(EXAMPLES / f"geglu_{device.backend}.toml")
+    cases = [each for each in conformance(example.op) if size(each) <= SMALL]
+    outcomes, lines = blame(worker, device, example, cases)
+    assert (lines, len(outcomes) > 5) == ([], True)
 
 
 def test_on_intels_driver(intel):
