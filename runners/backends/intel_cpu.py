@@ -21,6 +21,11 @@ _ABILITIES: dict[str, tuple[str, str | tuple[str, ...]]] = {
     "half arithmetic": (r"cl_khr_fp16|'[^'\n]*\bhalf\d*\b[^'\n]*'|convert_half", "cl_khr_fp16"),
     "subgroups": (r"sub_?group", ("cl_khr_subgroup", "cl_intel_subgroups")),
 }
+_MISSING_RELAXED_FUNCTION = re.compile(r"Symbols not found: .*Dh\b")
+_RELAXING_FUNCTIONS = re.compile("-cl-fast-relaxed-math|-cl-unsafe-math-optimizations")
+BUILT_WITH_EXACT_FUNCTIONS = (
+    "note: this driver lacks the relaxed forms of functions of halves, so it was given exact ones"
+)
 
 
 def offer_to_loader() -> None:
@@ -50,6 +55,14 @@ def library() -> str | None:
 
 def is_its_platform(name: str) -> bool:
     return name == _PLATFORM
+
+
+def flags_that_link(log: str, flags: Sequence[str]) -> tuple[str, ...]:
+    """Under fast math it calls functions of halves that its library lacks. Those flags only
+    allow things, so a build may do without them. Empty for any other failure."""
+    if not _MISSING_RELAXED_FUNCTION.search(log):
+        return ()
+    return tuple(_RELAXING_FUNCTIONS.sub("-cl-mad-enable", flag) for flag in flags)
 
 
 def with_advice(log: str, device: Device) -> str:

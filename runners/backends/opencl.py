@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -184,6 +184,16 @@ class OpenCL(base.Context):
         ).wait()
 
     def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
+        try:
+            return self._compile(folder, program)
+        except base.CompileError as error:
+            if not (flags := intel_cpu.flags_that_link(str(error), program.flags)):
+                raise
+        kernel = self._compile(folder, replace(program, flags=flags))
+        kernel.log = f"{intel_cpu.BUILT_WITH_EXACT_FUNCTIONS}\n{kernel.log}"
+        return kernel
+
+    def _compile(self, folder: Path, program: Program) -> base.Kernel:
         beside = str((folder / program.source).parent)
         include = f'-I"{beside}"' if " " in beside else f"-I{beside}"
         options = " ".join(["-cl-kernel-arg-info", include, *program.flags])

@@ -34,6 +34,13 @@ def test_pocls_compile_error_points_to_it(worker, opencl, ability):
     assert f"lacks {ability}; the extra `intel`" in outcome.reason
 
 
+def test_a_half_function_builds_under_fast_math(intel):
+    body = "if (i < n) y[i] = x[i] + (float)exp((half)(n - 1000));"
+    kernel = increment(body=body, prelude=HALF, flags=["-cl-fast-relaxed-math"])
+    (outcome,) = run_cases(*intel, [CASE], kernel=kernel)
+    assert outcome.verdict == "pass", outcome.reason
+
+
 def test_another_error_does_not(opencl):
     log = "error: k.cl:3:1: use of undeclared identifier 'second_half'"
     assert intel_cpu.with_advice(log, opencl) == log
