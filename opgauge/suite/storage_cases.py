@@ -32,13 +32,14 @@ def stored_otherwise(
         if math.prod(case.shape) <= _MOST_ELEMENTS:
             forms[key_of(form_of(case))].append(case)
     for variant in _distinct_ways(kernel, settings):
-        total = sum(map(len, forms.values()))
+        total, turns = sum(map(len, forms.values())), itertools.count()
         for cases in forms.values():
             share = _CASES[suite] * len(cases) // total
             count = min(max(share, _FEWEST_OF_A_FORM[suite]), _MOST_OF_A_FORM, 2 * len(cases))
             chance = Random(len(cases))
             models = itertools.cycle(chance.sample(cases, len(cases)))
-            tries = (_restored(next(models), variant, n) for n in range(_TRIES_A_CASE * count))
+            own_turns = itertools.islice(turns, _TRIES_A_CASE * count)
+            tries = (_restored(next(models), variant, turn) for turn in own_turns)
             taken = ((case, _taker(kernel, device, case)) for case in filter(None, tries))
             yield from itertools.islice(((case, name) for case, name in taken if name), count)
 
@@ -62,7 +63,9 @@ def _distinct_ways(kernel: Manifest, settings: Fields) -> list[Variant]:
 
 def _taker(kernel: Manifest, device: Device, case: Case) -> str | None:
     with suppress(Unsupported, BadInput):
-        return Planner(kernel, case, device).default().variant
+        planner = Planner(kernel, case, device)
+        planner.plan(default := planner.default())
+        return default.variant
     return None
 
 
