@@ -37,7 +37,7 @@ BUGS = [
         ("packed_norm", "padded columns left out", "unwritten", {"c < pitch": "c < cols"}),
         ("packed_norm", "padded columns summed", "nonfinite",
          {"c < cols; c++) squares": "c < pitch; c++) squares"}),
-        ("packed_norm", "lanes in the other order", "mismatch", {"* scale :": "* scale.wzyx :"}),
+        ("packed_norm", "lanes in the other order", "nonfinite", {"* scale :": "* scale.wzyx :"}),
     ]
 ]
 # fmt: on
