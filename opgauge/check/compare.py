@@ -78,11 +78,11 @@ def compare(
 
 @np.errstate(all="ignore")
 def looks_like_16_bits(expectation: Expectation, errors: BlockErrors) -> bool:
-    """Whether some error is as large, for its row, as a rounding to a narrow type. Those that are
+    """Whether some error is as large, for its block, as a rounding to a narrow type. Those that are
     all smaller have another cause."""
     is_bounded = np.isfinite(errors.bound) & np.isfinite(expectation.wanted)
-    sizes = np.abs(expectation.wanted).max(-1, where=is_bounded, initial=0, keepdims=True)
-    return bool((errors.share * errors.bound > _LEAST_16_BIT_ERROR * sizes).any(where=is_bounded))
+    size = np.abs(expectation.wanted).max(where=is_bounded, initial=0)
+    return bool((errors.share * errors.bound > _LEAST_16_BIT_ERROR * size).any(where=is_bounded))
 
 
 def _total_bound(
