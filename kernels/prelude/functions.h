@@ -9,7 +9,10 @@
 #define REAL float
 #include "gelu.h"
 
-FUNCTION float where_f32(bool condition, float a, float b) {
+// As a function it works out both sides, where the operator would branch.
+FUNCTION float where_f32(bool condition, float a, float b) { return condition ? a : b; }
+
+FUNCTION float where_ordered_f32(bool condition, float a, float b) {
 #ifdef VULKAN
     // NVIDIA turns `a > b ? a : b` into a max, which passes over a NaN, even where it is precise.
     if (condition ? isnan(a) : isnan(b)) return F32_NAN;

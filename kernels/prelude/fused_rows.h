@@ -83,7 +83,11 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
 #define WRITE_OWN(type, tensor, values) \
     if (VECTOR(v) < own.end) WRITE(type, tensor, own.first + VECTOR(v), values)
 #else
-#define IS_IN_ROW(v, k) (COLUMN(v, k) < to_uint(cols))
+// A held row fills each thread's first FILLED vectors, but for where it begins.
+#ifndef FILLED
+#define FILLED 0
+#endif
+#define IS_IN_ROW(v, k) (((v) > 0u && to_int(v) < FILLED) || COLUMN(v, k) < to_uint(cols))
 // The tensor's last few elements come one by one, after all other loads have been issued.
 #define FINISH(type, tensor) \
     if (own.whole < own.end) EACH(v, HELD) if (VECTOR(v) == own.whole) EACH(k, LANES - 1u) \
@@ -105,6 +109,19 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
         within = k == 0u ? next : merged_in(stage, within, next); \
     } \
     total = merged_in(stage, total, VECTOR(v) < own.end ? within : neutral); \
+}
+
+// The same for an extreme. It is quicker to look for a NaN apart, which fmax and fmin may drop.
+#define SEARCH(stage, total, neutral, extreme, term) EACH(v, HELD) { \
+    float within = neutral; \
+    bool has_nan = false; \
+    EACH(k, LANES) { \
+        float next = term; \
+        next = IS_IN_ROW(v, k) ? next : neutral; \
+        within = k == 0u ? next : extreme(within, next); \
+        has_nan = isnan(next) || has_nan; \
+    } \
+    total = merged_in(stage, total, VECTOR(v) < own.end ? (has_nan ? F32_NAN : within) : neutral); \
 }
 
 // Each part leaves its stages' results, and then its count of elements.

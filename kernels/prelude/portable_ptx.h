@@ -52,3 +52,13 @@ FUNCTION uint pack_f16(float low, float high) {
         : "f"(low), "f"(high));
     return word;
 }
+
+// From Ampere on. OpenCL does not say which architecture it compiles for.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+#define ENCODE_bf16 pack_bf16
+FUNCTION uint pack_bf16(float low, float high) {
+    uint word;
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(word) : "f"(low), "f"(high));
+    return word;
+}
+#endif

@@ -58,7 +58,9 @@ FUNCTION uint16 narrow_f16(float16 values) {
 // bf16
 #define BYTES_bf16 2
 #define DECODE_bf16(word, place) as_float((place) == 0u ? (word) << 16 : (word) & 0xFFFF0000u)
+#ifndef ENCODE_bf16
 #define ENCODE_bf16(a, b) ((rounded_to_bf16(a) >> 16) | (rounded_to_bf16(b) & 0xFFFF0000u))
+#endif
 
 // To nearest even, in the upper half of the word. Rounding up would turn some NaNs into zero.
 FUNCTION uint rounded_to_bf16(float value) {

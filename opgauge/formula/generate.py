@@ -69,7 +69,8 @@ def _by_rows(
     formulas: Sequence[Formula], traversal: Traversal, operands: Operands
 ) -> tuple[str, Fields]:
     assert traversal.rows
-    stages, known = stages_of(traversal.rows.reductions, operands.given)
+    roots = [formula.node for formula in formulas]
+    stages, known = stages_of(traversal.rows.reductions, roots, operands.given)
     outputs = [output_of(formula, known) for formula in formulas]
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
     source = _source("rows", traversal, operands, outputs, stages=stages, per_row=per_row)

@@ -1,11 +1,11 @@
 """A row's reductions as the stages of a kernel. Each stage gives one number for the row."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from opgauge.formula.graph import Node
 from opgauge.formula.operands import Function, Operand, Value, function_of
-from opgauge.formula.rows import ALONG_ROWS, sources
+from opgauge.formula.rows import ALONG_ROWS, is_leaf, needed, sources
 
 # How two terms are merged, and the term that changes nothing.
 _SUM = ("{0} + {1}", "0.0f")
@@ -25,6 +25,8 @@ class Stage:
     """The stage that gives a variance its mean, or a softmax's sum its maximum."""
     can_be_split: bool
     """The row's result follows from those of its parts."""
+    then: dict[str, Function] = field(default_factory=dict)
+    """What follows from it once for the whole row, such as the inverse of a deviation."""
 
     @property
     def merge(self) -> str:
@@ -36,7 +38,7 @@ class Stage:
 
 
 def stages_of(
-    reductions: Sequence[Node], given: Mapping[Node, Operand | Value]
+    reductions: Sequence[Node], outputs: Sequence[Node], given: Mapping[Node, Operand | Value]
 ) -> tuple[list[Stage], dict[Node, Operand | Value]]:
     """Also what is given once they have run."""
     known, stages = dict(given), list[Stage]()
@@ -54,9 +56,26 @@ def stages_of(
             stages.append(Stage(name, op, function, about, is_alone))
         return places[op, terms]
 
+    waiting = _once_a_row(needed(outputs, is_leaf), given)
     for node in reductions:
         known[node] = Value(stages[place_of(node.op, node.operands[0])].name, "float")
+        for x in waiting:
+            if x not in known and all(source in known for source in sources(x)):
+                name = f"row{len(known)}"
+                stages[-1].then[name] = function = function_of(f"value_of_{name}", x, known)
+                known[x] = Value(name, function.c_type)
     return stages, known
+
+
+def _once_a_row(nodes: Sequence[Node], given: Mapping[Node, Operand | Value]) -> list[Node]:
+    """The steps from reductions alone that elements use. A compiler may repeat them for each."""
+    varying = {n for n, x in given.items() if isinstance(x, Operand) and x.access != "row"}
+    for node in nodes:
+        if node.op not in ALONG_ROWS and varying.intersection(node.operands):
+            varying.add(node)
+    used = {x for node in varying if not is_leaf(node) for x in node.operands} - varying
+    used = {x.operands[0] if x.op == "negative" else x for x in used}
+    return [x for x in nodes if x in used and not _is_independent(x)]
 
 
 def _is_independent(terms: Node) -> bool:

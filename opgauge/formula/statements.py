@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opgauge.formula.graph import Node
+from opgauge.formula.graph import Node, reachable
 from opgauge.formula.rows import needed
 
 C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
@@ -84,6 +84,8 @@ def _form(node: Node) -> str:
     if node.op == "cast":
         whole = "{0}" if first.kind == node.kind else _conversion(first.kind, node.kind)
         return f"to_{node.detail}({whole})" if node.detail else whole
+    if (node.op, node.kind) == ("where", "f32") and any(map(_orders_floats, reachable([first]))):
+        return "where_ordered_f32({0}, {1}, {2})"
     if node.op == "divide" and _is_number(first, 1):
         return "fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):
@@ -98,6 +100,10 @@ def _form(node: Node) -> str:
         return "times_zero_f32({0}, {1})"
     fields = ", ".join(f"{{{place}}}" for place in range(len(node.operands)))
     return (_ANY_KIND | _BY_KIND[last.kind]).get(node.op, f"{node.op}_{last.kind}({fields})")
+
+
+def _orders_floats(node: Node) -> bool:
+    return node.op in ("less", "less_equal") and node.operands[0].kind == "f32"
 
 
 def _is_number(node: Node, value: float) -> bool:

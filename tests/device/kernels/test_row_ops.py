@@ -30,7 +30,7 @@ BAR = "bar", {"LOCAL": 32, "DEPTH": 4}
 
 PATHS = [
     # Rows that end inside a vector, in a tensor that does too.
-    path("softmax", [3, 7, 37], *held(4), dtype="f16", mask=True, data="large_rows"),
+    path("softmax", [3, 7, 93], *held(4), dtype="f16", mask=True, data="large_rows"),
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
