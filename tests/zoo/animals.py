@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opgauge.files import load_manifest
+from tests.zoo.row_bugs import ROW_BUGS
 
 KERNELS = Path(__file__).parent / "kernels"
 LARGE, SPARSE = "large", "sparse"
@@ -214,5 +215,6 @@ BUGS = [
         ("4-wide path on any inner", "out_of_bounds", "inner % 4 == 0", "inner >= 4"),
         ("reads one past the axis", "out_of_bounds", "d < dim", "d <= dim"),
     ),
+    *(bug for base, rows in ROW_BUGS.items() for bug in _bugs(base, *rows)),
 ]
 # fmt: on

@@ -32,7 +32,7 @@ ROW_BUGS = {
         ("padding is counted", "mismatch", "mean /= cols;",
          "mean /= cols / area * ((area + 31) / 32 * 32);"),
         # tenstorrent/tt-metal#57223
-        ("samples a group apart", "mismatch", "(row / groups * area + (c) % area) * channels",
+        ("samples a group apart", "unwritten", "(row / groups * area + (c) % area) * channels",
          "row / groups * cols + (c) % area * channels"),
         # tile-ai/tilelang-mlir-ascend#105
         ("gamma of the first group", "mismatch", "gamma[CHANNEL(c)]", "gamma[c / area]"),

@@ -26,6 +26,7 @@ def held(team):
 
 SPLIT = "split", {"LOCAL": 128, "HELD": 1}
 MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "logsumexp(x, -1)"}
+PAIRS = "pairs", {"LOCAL": 128, "HEADS": 2}
 BAR = "bar", {"LOCAL": 32, "DEPTH": 4}
 
 PATHS = [
@@ -34,7 +35,7 @@ PATHS = [
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
-    path("rope", [5, 3, 48], "pairs", {"LOCAL": 128, "HEADS": 2}, rotary_dim=32, interleaved=True),
+    path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
 ]
 
