@@ -30,7 +30,15 @@ HEADLINE = [
 ]
 TRANSFORMER = [
     case
-    for op, count in (("matmul", 6), ("attention", 1))
+    for op, count in {
+        "softmax": 5,
+        "glu": 2,
+        "groupnorm": 4,
+        "rope": 3,
+        "topk": 3,
+        "matmul": 6,
+        "attention": 1,
+    }.items()
     for case in suites.expand("models", op)[:count]
 ]
 LARGE_BYTES = 32 * MIB

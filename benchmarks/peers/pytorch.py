@@ -56,9 +56,68 @@ def attention(case):
     return attend
 
 
-# These are one call of a library, which compiling leaves as it is.
-NOT_COMPILED = ("matmul", "attention")
+def softmax(case):
+    function = torch.log_softmax if case["log"] else torch.softmax
+    size = (case["queries"], case["cols"])
+
+    def normalise(x, mask=None):
+        x = x if case["scale"] == 1 else x * case["scale"]
+        x = x if mask is None else x + mask
+        if case["causal"]:
+            hidden = torch.ones(size, dtype=torch.bool, device=x.device).triu(case["past"] + 1)
+            x = x.masked_fill(hidden, -math.inf)
+        return function(x, dim=-1)
+
+    return normalise
+
+
+def glu(case):
+    """Only SiLU, of halves or of two tensors."""
+
+    def gate(x, up=None):
+        x, up = x.chunk(2, dim=-1) if up is None else (x, up)
+        return functional.silu(x) * up
+
+    return gate
+
+
+def groupnorm(case):
+    def normalise(x, gamma=None, beta=None):
+        if case["layout"] == "nhwc":
+            x = x.view(x.shape[0], *x.shape[2:], x.shape[1]).movedim(-1, 1)
+        y = functional.group_norm(x, case["groups"], gamma, beta, case["eps"])
+        return functional.silu(y) if case["silu"] else y
+
+    return normalise
+
+
+def rope(case):
+    pairs = case["pairs"]
+
+    def turn(x, positions):
+        frequencies = case["ratio"] ** torch.arange(pairs, device=x.device, dtype=torch.float32)
+        angles = positions.float()[:, None, None] * frequencies
+        c, s = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        if case["interleaved"]:
+            a, b = x[..., : 2 * pairs : 2], x[..., 1 : 2 * pairs : 2]
+            parts = [torch.stack([a * c - b * s, b * c + a * s], -1).flatten(-2)]
+        else:
+            a, b = x[..., :pairs], x[..., pairs : 2 * pairs]
+            parts = [a * c - b * s, b * c + a * s]
+        if 2 * pairs < case["dim"]:
+            parts.append(x[..., 2 * pairs :])
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    return turn
+
+
+COMPILED = ("layernorm", "splitgelu", "argmax", "extra-fuse")
 OPS = {
+    "softmax": softmax,
+    "glu": glu,
+    "groupnorm": groupnorm,
+    "rope": rope,
+    "topk": lambda case: lambda x: x.topk(case["k"], largest=case["largest"]),
     "matmul": matmul,
     "attention": attention,
     "layernorm": layernorm,
@@ -110,7 +169,7 @@ def main():
     peers = [{"eager": OPS[case["op"]](case)} for case in cases]
     if device == "cuda":
         for case, own in zip(cases, peers, strict=True):
-            if case["op"] not in NOT_COMPILED:
+            if case["op"] in COMPILED:
                 own["compile"] = torch.compile(own["eager"], dynamic=False, fullgraph=True)
                 own["compile"](**inputs_of(case, device))
         torch.cuda.synchronize()
