@@ -226,7 +226,7 @@ class _Builder:
             had = {c.computation.data.longest_sum for c in members if c.data == sparse.NAME}
             sizes = (*SPARSE_WIDTHS, *[WIDEST_SPARSE][: widest < _WIDEST_SUMS])
             for axis, size in itertools.product(part.long_axes, sizes):
-                shape = wishes.fitted(part, axis, part.sizes.stretched(axis, size))
+                shape = wishes.for_long_sums(part, axis, size)
                 if (case := shape and case_of(part.form, shape)) and has_long_sums(case, 256):
                     length = case.computation.data.longest_sum
                     widest += 2 * length > WIDEST_SPARSE

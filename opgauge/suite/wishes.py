@@ -32,6 +32,7 @@ MOST = 5 << 23
 """Elements in any case that runs."""
 _ELEMENTS = 40_000
 _WATCHED_ELEMENTS = 20_000
+_SPARSE_ROWS = 16
 _CROSSED = 24
 
 
@@ -101,6 +102,15 @@ def spread(part: Part, shapes: Sequence[Shape]) -> list[Shape]:
     sizes = sorted({shape[width] for shape in shapes})
     usual = [size for size in sizes if 8 <= size <= 16_500] or sizes
     return list(_all_fitted(part, width, ((size, 0) for size in usual))) or list(shapes)
+
+
+def for_long_sums(part: Part, axis: int, size: int) -> Shape | None:
+    """With more rows where there is room, so that fewer runs give each column a term."""
+    shape, rows = fitted(part, axis, part.sizes.stretched(axis, size)), row_axis(part)
+    if shape is None or axis == rows or shape[rows] >= _SPARSE_ROWS:
+        return shape
+    taller = resized(shape, rows, part.sizes.stretched(rows, _SPARSE_ROWS))
+    return taller if taller in part.region and math.prod(taller) <= USUAL_MOST else shape
 
 
 def small_shapes(part: Part) -> Iterator[Shape]:
