@@ -115,7 +115,7 @@ def test_a_row_that_spans_tiles_has_one_winner():
     assert ((values_of(case) == 10).sum(axis=1) == 1).all()
 
 
-@each_op
+@pytest.mark.parametrize("op", [*FORM_FIELDS, "softmax", "glu", "groupnorm", "rope", "topk"])
 def test_the_manual_names_every_field_and_pattern(op):
     manual = (Path(__file__).parents[3] / "docs" / "ops.md").read_text()
     names = [*OPS[op].model_fields, *patterns_of(op)]
