@@ -37,6 +37,8 @@ _MOST_TUNINGS = 24
 _MOST_HINTS = 8
 # For one case. An ordinary manifest takes a thousandth of this.
 _PLANNING_SECONDS = 5
+# Of the processor's time, so that a busy host builds the same suite as an idle one.
+_SECONDS_IN_ALL = 10
 _OTHER_RANKS = (1, 2, -1, 3)
 
 
@@ -101,6 +103,7 @@ class Domain:
         self._variants = kernel.whole_variants() if kernel else {}
         self._readers = {n: Reader(op, v.let, allowance) for n, v in self._variants.items()}
         self._of_op = Reader(op, {}, allowance)
+        self._give_up_at = time.thread_time() + _SECONDS_IN_ALL
         self._region = cache(Region)
         self._names: dict[str, Names] = {}
         self._taken: dict[str, Region] = {}
@@ -110,10 +113,14 @@ class Domain:
         """Raises Unsupported if the kernel declines the case. None if that is not known: the
         time is up, or the manifest has a mistake, which is reported elsewhere."""
         with suppress(BadInput):
-            if self._kernel is not None:
+            if self._kernel is not None and not self.is_out_of_time:
                 planner = Planner(self._kernel, case, self._device)
                 return planner.plan_by(time.monotonic() + _PLANNING_SECONDS)
         return None
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.thread_time() >= self._give_up_at
 
     def declines(self, case: Case) -> str | None:
         """The reason."""

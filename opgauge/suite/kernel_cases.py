@@ -3,17 +3,13 @@ them, and more at the edges of what it takes."""
 
 import itertools
 import math
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from opgauge.base import limits
-from opgauge.base.errors import Unsupported
 from opgauge.formula.graph import Shape
 from opgauge.kernel.manifest import Manifest
-from opgauge.kernel.plan import PastGridLimit, Plan
 from opgauge.kernel.planner import Device
 from opgauge.ops import op_of, sparse
 from opgauge.ops.case import Case
@@ -21,8 +17,8 @@ from opgauge.ops.op_file import Fields
 from opgauge.suite import wishes
 from opgauge.suite.conditions import Spent
 from opgauge.suite.domain import Domain, Part, case_of, form_of, key_of, patterns_of
+from opgauge.suite.launch_limits import LaunchLimits
 from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
-from opgauge.suite.region import resized
 from opgauge.suite.storage_cases import stored_otherwise
 from opgauge.suite.suites import combinations
 
@@ -31,18 +27,11 @@ FOLLOWING = ("smoke", "conformance")
 LEAST_CASES = 64
 """Of each form, type and variant."""
 
-# Of the processor's time, so that a busy host builds the same suite as an idle one.
-_PLANNING_SECONDS = 10
 _MOST_ADDED = limits.CASES_PER_JOB // 4
 # Each new width costs a compilation where a kernel is built for its sizes.
 _MOST_PROGRAMS = 24
 _WIDEST_SUMS = 4
-_SHARED_FROM = 1 << 20
 _WATCHED_ELEMENTS = 5000
-# A launch that is past the grid never runs, so its case may be larger than others.
-_MOST_PAST_THE_GRID = 5 << 25
-# A CPU runs threads one after another, and must not be kept past the kernel's time limit.
-_MOST_THREADS = {"cpu": 5 << 26, "gpu": math.inf}
 
 
 @dataclass
@@ -88,7 +77,7 @@ def _follow_densely(
     if not op.reference or "shape" in settings:
         found.cases += watched_copies(found.cases) if suite == "conformance" else []
         return found
-    builder = _Builder(domain, device, found.cases, settings)
+    builder = _Builder(domain, kernel, device, found.cases, settings)
     try:
         parts = list(domain.parts(forms, settings))
         met = {part.variant for part in parts}
@@ -99,6 +88,7 @@ def _follow_densely(
             builder.add_conformance(parts, [case for case in of_op if case.key() in reasons])
     except Spent:
         found.is_cut_short = True
+    found.is_cut_short |= domain.is_out_of_time
     found.cases = list(builder.cases.values())
     return found
 
@@ -108,8 +98,7 @@ def declined_among(
 ) -> Iterator[tuple[Case, str]]:
     """Each with the reason. What there is no time for counts as taken, and a worker decides."""
     domain = Domain(op_of(kernel.op, kernel.op_file), kernel, device)
-    give_up_at = time.thread_time() + _PLANNING_SECONDS
-    for case in itertools.takewhile(lambda _: time.thread_time() < give_up_at, cases):
+    for case in cases:
         if reason := domain.declines(case):
             yield case, reason
 
@@ -129,10 +118,15 @@ def _switches(case: Case) -> Fields:
 
 class _Builder:
     def __init__(
-        self, domain: Domain, device: Device, taken: Sequence[Case], settings: Fields
+        self,
+        domain: Domain,
+        kernel: Manifest,
+        device: Device,
+        taken: Sequence[Case],
+        settings: Fields,
     ) -> None:
         self._domain, self._device, self._settings = domain, device, settings
-        self._give_up_at = time.thread_time() + _PLANNING_SECONDS
+        self._limits = LaunchLimits(domain, kernel, device)
         self.cases = {case.key(): case for case in taken}
         self._most = len(taken) + _MOST_ADDED
         self._of_form: dict[str, list[Case]] = defaultdict(list)
@@ -155,7 +149,8 @@ class _Builder:
                 self._add(part.form, shape, data="mixed", sanitize=True)
             for shape in wishes.edges(part):
                 self._add(part.form, shape, data="mixed")
-        self._add_launch_limits(parts)
+        for part, shape in self._limits.shapes(parts):
+            self._add(part.form, shape, data="uniform")
         self._add_long_sums(parts)
         for part in parts:
             self._add_widths(part)
@@ -243,56 +238,6 @@ class _Builder:
         shape = None if case.shape in region else region.nearest(case.shape, len(case.shape) - 1)
         if shape and math.prod(shape) <= wishes.USUAL_MOST:
             self._add(form, shape, data=case.data)
-
-    def _add_launch_limits(self, parts: Sequence[Part]) -> None:
-        """Past one grid along each axis, and the tallest case that can run. Forms that are
-        launched alike share those that are large."""
-        launched = set()
-        for part in parts:
-            ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
-            for axis, sizes in [*ways, (wishes.row_axis(part), wishes.TALLEST)]:
-                if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
-                    shape, way = found[0], (part.variant, *found)
-                    if way not in launched or math.prod(shape) < _SHARED_FROM:
-                        self._add(part.form, shape, data="uniform")
-                    launched.add(way)
-                    if found[1] is None:
-                        break
-
-    def _tall(self, part: Part, axis: int, count: int, size: int) -> tuple[Shape, object] | None:
-        """A shape, with its launches unless they are past the grid. None if it is too much for the
-        device."""
-        shape = wishes.tall(part, axis, count, size, _MOST_PAST_THE_GRID)
-        if shape is None or (plan := self._plan(part, shape)) is None:
-            return None
-        if self._is_past_the_grid(plan):
-            return shape, None
-        # Few rows show how many threads each one keeps busy, even where a grid is capped.
-        few = part.region.nearest(resized(shape, axis, 4096), axis) or shape
-        steps = (self._plan(part, few) or plan).steps
-        grids = [(step.grid, step.grid.local or (1, 1, 1)) for step in steps]
-        threads = sum(math.prod((*grid.groups(local), *local)) for grid, local in grids)
-        is_quick = threads * shape[axis] // few[axis] <= _MOST_THREADS[self._device.kind]
-        if is_quick and math.prod(shape) <= wishes.MOST:
-            return shape, tuple((step.program.entry, step.grid) for step in steps)
-        return None
-
-    def _plan(self, part: Part, shape: Shape) -> Plan | None:
-        if time.thread_time() > self._give_up_at:
-            raise Spent
-        with suppress(Unsupported):
-            if case := case_of(part.form, shape):
-                return self._domain.plan(case)
-        return None
-
-    def _is_past_the_grid(self, plan: Plan) -> bool:
-        try:
-            for grid in (step.grid for step in plan.steps):
-                if grid.local or grid.unit == "groups":
-                    grid.require_room(grid.local or (1, 1, 1), self._device.limits)
-        except Unsupported as error:
-            return isinstance(error, PastGridLimit)
-        return False
 
     def _holds(self, case: Case) -> bool:
         return all(x.nbytes <= self._device.limits.max_buffer for x in case.tensor_specs().values())

@@ -22,9 +22,6 @@ _OTHER_WIDTHS = (33, 1025, 65545, 7, 255, 4097, 16, 100, 513, 2050, 16388, 32771
 _ROW_COUNTS = (1, 2, 3, 8, 64, 257, 1025)
 PAST_A_GRID = (65_537, 8)
 """Rows and their width: past the 65,535 groups of one grid dimension."""
-# Past 2^23, or 65,535 groups of 128, and past as many of 16. Rows of one element look all alike
-# once they are normalised or searched, so two come first.
-TALLEST = ((8_388_675, 2), (8_388_675, 1), (1_048_583, 2))
 
 USUAL_MOST = 1 << 22
 """Elements in a case, unless the kernel takes none that small."""

@@ -106,6 +106,19 @@ def test_rows_go_past_23_bits_where_the_device_has_the_time():
     assert 2**20 < tallest(256, "cpu") < 2**23
 
 
+@pytest.mark.parametrize(
+    ("threads", "groups", "power"),
+    [("8", 65535, 23), ("64", 65535, 20), ("BLOCK", 65535, 16), ("8", 1000, 20)],
+)
+def test_lavapipe_gets_no_more_rows_than_it_can_loop_over(threads, groups, power):
+    variant = {"source": "a.comp", "when": RMS, "launch": [{"groups": [f"min(rows, {groups})"]}]}
+    files = {"a.comp": f"layout(local_size_x = {threads}) in;"}
+    kernel = {"name": "k", "op": "layernorm", "backend": "vulkan", "variant": [variant]}
+    job = make_job({"kernel": kernel | {"files": files}, "suite": "conformance"})
+    cases = job.followed_suite(fake_device(backend="vulkan", kind="cpu")).cases
+    assert int(math.log2(max(sizes(cases, "rows")))) == power
+
+
 def test_a_launch_past_the_grid_is_found_even_with_wide_rows():
     when = f"{RMS} and cols % 2048 == 0"
     assert max(sizes(cases_for(when, launch=[{"groups": ["rows"], "local": [64]}]), "rows")) > 65535

@@ -1,0 +1,105 @@
+"""The tall cases of a kernel: past what a grid holds, and past 2^23 rows."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from opgauge.base.errors import Unsupported
+from opgauge.formula.graph import Shape
+from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.plan import PastGridLimit, Plan, Step
+from opgauge.kernel.planner import Device
+from opgauge.suite import wishes
+from opgauge.suite.domain import Domain, Part, case_of
+from opgauge.suite.region import resized
+
+# Past 2^23, or 65,535 groups of 128, and past as many of 16. Rows of one element look all alike
+# once they are normalised or searched, so two come first.
+_TALLEST = ((8_388_675, 2), (8_388_675, 1), (1_048_583, 2))
+_SHARED_FROM = 1 << 20
+# A launch that is past the grid never runs, so its case may be larger than others.
+_MOST_PAST_THE_GRID = 5 << 25
+_FEW_ROWS = 512
+# A CPU runs threads one after another, and must not be kept past the kernel's time limit.
+_MOST_CPU_THREADS, _MOST_LAVAPIPE_THREADS = 5 << 26, 5 << 24
+# lavapipe ends a thread's loops after 65,535 rounds in all, which is no fault of the kernel.
+_MOST_LAVAPIPE_ROWS_A_THREAD = 1100
+_ASSUMED_GROUP = 512
+
+Launches = tuple[object, ...]
+
+
+class LaunchLimits:
+    def __init__(self, domain: Domain, kernel: Manifest, device: Device) -> None:
+        self._domain, self._kernel, self._device = domain, kernel, device
+
+    def shapes(self, parts: Sequence[Part]) -> Iterator[tuple[Part, Shape]]:
+        """Past one grid along each axis, and the tallest that can run. Forms that are launched
+        alike share those that are large."""
+        launched = set()
+        for part in parts:
+            ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
+            for axis, sizes in [*ways, (wishes.row_axis(part), _TALLEST)]:
+                if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
+                    shape, launches = found
+                    if (part.variant, found) not in launched or math.prod(shape) < _SHARED_FROM:
+                        yield part, shape
+                    launched.add((part.variant, found))
+                    if not launches:
+                        break
+
+    def _tall(self, part: Part, axis: int, count: int, size: int) -> tuple[Shape, Launches] | None:
+        """A shape, with its launches unless they are past the grid. None if it is too much for the
+        device."""
+        shape = wishes.tall(part, axis, count, size, _MOST_PAST_THE_GRID)
+        if shape is None or (plan := self._plan(part, shape)) is None:
+            return None
+        if self._is_past_the_grid(plan):
+            return shape, ()
+        # Few rows show how many threads each one keeps busy, even where a grid is capped.
+        few = part.region.nearest(resized(shape, axis, _FEW_ROWS), axis) or shape
+        sample = self._plan(part, few) or plan
+        busy = self._threads(sample) * shape[axis] // few[axis]
+        if math.prod(shape) <= wishes.MOST and self._can_run(busy, self._threads(plan)):
+            return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
+        return None
+
+    def _can_run(self, busy: int, launched: int) -> bool:
+        if self._device.kind != "cpu":
+            return True
+        if self._kernel.backend == "vulkan":
+            return busy <= min(_MOST_LAVAPIPE_THREADS, launched * _MOST_LAVAPIPE_ROWS_A_THREAD)
+        return busy <= _MOST_CPU_THREADS
+
+    def _threads(self, plan: Plan) -> int:
+        return sum(
+            math.prod(step.grid.size) * (self._group(step) if step.grid.unit == "groups" else 1)
+            for step in plan.steps
+        )
+
+    def _group(self, step: Step) -> int:
+        """A shader that fixes its own size mostly says so in plain numbers."""
+        if step.grid.local:
+            return math.prod(step.grid.local)
+        source = self._kernel.files.get(step.program.source, "")
+        sizes = re.findall(r"local_size_[xyz](?:_id)?\s*=\s*\w+", source)[:3]
+        numbers = [re.fullmatch(r"local_size_.\s*=\s*(\d{1,4})", each) for each in sizes]
+        if numbers and all(numbers):
+            return math.prod(int(each[1]) for each in numbers if each)
+        return _ASSUMED_GROUP
+
+    def _plan(self, part: Part, shape: Shape) -> Plan | None:
+        with suppress(Unsupported):
+            if case := case_of(part.form, shape):
+                return self._domain.plan(case)
+        return None
+
+    def _is_past_the_grid(self, plan: Plan) -> bool:
+        try:
+            for grid in (step.grid for step in plan.steps):
+                if grid.local or grid.unit == "groups":
+                    grid.require_room(grid.local or (1, 1, 1), self._device.limits)
+        except Unsupported as error:
+            return isinstance(error, PastGridLimit)
+        return False
