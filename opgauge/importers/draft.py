@@ -129,9 +129,14 @@ def _check(case: Fields) -> None:
     references = case.get("reference", {})
     blank = {"reference": dict.fromkeys(references, "0")} if "program" in case else {}
     try:
-        validate(OPS[case["op"]], case | blank).check_own_kernel()
+        valid = validate(OPS[case["op"]], case | blank)
     except BadInput as error:
         raise Skip(str(error)) from None
+    try:
+        valid.check_own_kernel()
+    except BadInput as error:
+        # What follows the cause is advice for whoever wrote the case.
+        raise Skip(error.message.partition(";")[0]) from None
     if blank and (given := {name: text for name, text in references.items() if text}):
         validate(OPS[case["op"]], case | {"reference": blank["reference"] | given})
 

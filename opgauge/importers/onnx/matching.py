@@ -47,7 +47,7 @@ def add_cases(nodes: list[Node], draft: Draft) -> list[Match]:
             matcher.add_fusion(node)
     for node in nodes:
         for value in node.operands:
-            matcher.add_region(value)
+            matcher.add_regions(value)
         if node.op in _MATCHERS and not node.is_taken:
             matcher.add_node(node)
     for node in nodes:
@@ -69,13 +69,13 @@ class _Matcher:
             if match := attention.spelled_out_attention(node):
                 self._add(match)
 
-    def add_region(self, x: Value) -> None:
+    def add_regions(self, x: Value) -> None:
         if x.is_fixed or x in self._seen:
             return
         self._seen.add(x)
         with suppress(Skip, *_MALFORMED):
-            if match := match_region(x):
-                self._take([activations.gated(match)])
+            while (match := match_region(x)) and self._take([activations.gated(match)]):
+                pass
 
     def add_node(self, node: Node) -> None:
         try:
@@ -85,16 +85,17 @@ class _Matcher:
         except _MALFORMED:
             self.reasons[node] = "its attributes or shapes are not what its type needs"
 
-    def _take(self, matches: list[Match]) -> None:
+    def _take(self, matches: list[Match]) -> bool:
         nodes = [node for match in matches for node in match.nodes]
         try:
             for match in matches:
                 self._add(match)
         except Skip as reason:
             self.reasons |= dict.fromkeys(nodes, str(reason))
-            return
+            return False
         for node in nodes:
             node.is_taken = True
+        return True
 
     def _add(self, match: Match) -> None:
         if any(value.sizes is None for value in match.tensors.values()):

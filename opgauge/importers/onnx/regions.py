@@ -23,7 +23,7 @@ from opgauge.importers.onnx.formulas import (
 )
 from opgauge.importers.onnx.graph import DTYPES, Match, Node, Value
 
-_MOST_NODES = 24
+_MOST_NODES = 40
 _PASSING = ("Cast", "Identity")
 
 

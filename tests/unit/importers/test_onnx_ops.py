@@ -1,5 +1,6 @@
 """An imported case computes what its nodes compute, or the nodes are skipped with the reason."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -10,6 +11,10 @@ MEAN = "ReduceMean<axes=[-1]>"
 CENTRED = f"m = {MEAN}(x) d = Sub(x, m) "
 NORMAL = CENTRED + f"s = Pow(d, Two) v = {MEAN}(s) e = Add(v, Eps) r = Sqrt(e) n = Div(d, r) "
 ERF = "a = Div(x, Root) b = Erf(a) c = Add(b, One) d = Mul(x, c) "
+TANH = (
+    "s = Mul(x, x) q = Mul(s, x) k = Mul(q, Cubic) i = Add(x, k) j = Mul(i, Slope) "
+    "t = Tanh(j) p = Add(t, One) h = Mul(Half, p) y = Mul(x, h)"
+)
 CONSTANTS = {"Two": 2.0, "One": 1.0, "Half": 0.5, "Root": 2**0.5, "Eps": 1e-3, "G": (8,)}
 CONSTANTS |= {"B": random(16)[:8]}
 
@@ -71,11 +76,10 @@ def test_a_norm_with_weights_for_each_channel_is_a_group_norm():
     [
         CENTRED + f"s = Pow(d, Two) v = {MEAN}(s) r = Sqrt(v) e = Add(r, Eps) y = Div(d, e)",
         NORMAL.replace("e = Add(v,", "u = Mul(v, Unbiased) e = Add(u,") + "y = Identity(n)",
-        NORMAL.replace("[-1]", "[1]") + "y = Identity(n)",
     ],
 )
-def test_what_only_resembles_a_norm_is_none(text):
-    assert "layernorm" not in [case["op"] for case in cases(text, Unbiased=4096 / 4095)]
+def test_what_only_resembles_a_norm_keeps_its_own_formula(text):
+    assert [case["op"] for case in cases(text, Unbiased=4096 / 4095)] == ["extra-fuse"]
 
 
 @pytest.mark.parametrize(
@@ -83,11 +87,7 @@ def test_what_only_resembles_a_norm_is_none(text):
     [
         (ERF + "y = Mul(d, Half)", "gelu(x)"),
         ("h = Mul(x, Half) a = Div(x, Root) b = Erf(a) c = Add(One, b) y = Mul(c, h)", "gelu(x)"),
-        (
-            "s = Mul(x, x) c = Mul(s, x) k = Mul(c, Cubic) i = Add(x, k) a = Mul(i, Slope) "
-            "t = Tanh(a) p = Add(t, One) h = Mul(Half, p) y = Mul(x, h)",
-            "gelu_tanh(x)",
-        ),
+        (TANH, "gelu_tanh(x)"),
         ("s = Sigmoid(x) y = Mul(s, x)", "silu(x)"),
         ("a = Mul(x, Quick) s = Sigmoid(a) y = Mul(x, s)", "quick_gelu(x)"),
         ("p = Softplus(x) t = Tanh(p) y = Mul(x, t)", "mish(x)"),
@@ -103,6 +103,15 @@ def test_what_only_resembles_a_norm_is_none(text):
 )
 def test_an_activation_by_any_spelling(text, formula):
     assert formulas(cases(text, 20, Cubic=0.044715, Slope=0.7978845608, Quick=1.702)) == [formula]
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_the_two_gelus_are_told_apart_with_rounded_constants(dtype):
+    numbers = {"Root": 2**0.5, "One": 1, "Half": 0.5, "Cubic": 0.044715, "Slope": 0.79788456}
+    tensors = {name: np.array(number, dtype) for name, number in numbers.items()}
+    model, _ = model_of(f"{ERF} g = Mul(d, Half) {TANH}", x=np.ones(X, dtype), **tensors)
+    found = {match.tensors["y"].name: match.case["reference"] for match in matches_of(model)[0]}
+    assert found == {"g": {"y": "gelu(x)"}, "y": {"y": "gelu_tanh(x)"}}
 
 
 def test_a_clip_far_out_is_no_part_of_a_gelu():
@@ -163,6 +172,14 @@ def test_a_gated_unit(parts, split):
 )
 def test_a_norm_of_one_node(text, tensors, fields):
     assert cases(text, 23, **tensors) == [{"op": "layernorm", "shape": [*X]} | fields]
+
+
+def test_a_group_norm_with_its_channels_last():
+    text = "y = com.microsoft.GroupNorm<groups=4, activation=1>(x, G, G)"
+    model, _ = model_of(text, x=np.ones((2, 3, 5, 8), np.float16), G=(8,))
+    case = matches_of(model)[1].entries[0].case
+    assert (case["shape"], case["layout"], case["silu"]) == ([2, 8, 3, 5], "nhwc", True)
+    assert case["dtypes"] == {"gamma": "f32", "beta": "f32"}
 
 
 def test_a_scale_keeps_its_own_type():
@@ -275,6 +292,7 @@ def test_a_product(text, a, b, fields):
         ("y = LayerNormalization<axis=7>(x, G)", "axis 7 is outside"),
         ('y = LayerNormalization<epsilon="small">(x, G)', "not what its type needs"),
         ("y = LayerNormalization(x)", "lacks input 1"),
+        (NORMAL.replace("[-1]", "[1]") + "y = Identity(n)", "only along the last axes"),
         ("y = Softmax<axis=1>(x)", "along axis 1 of 3"),
         ("y, i = TopK<sorted=0>(x, K)", "any order"),
         ("y = MatMul(W, b)", "batches broadcast"),
@@ -282,7 +300,7 @@ def test_a_product(text, a, b, fields):
     ],
 )
 def test_another_problem_is_skipped_with_the_reason(text, words):
-    model, _ = model_of(text, x=X, G=(8,), K=[2], W=(3, 8), b=(2, 8, 3))
+    model, _ = model_of(text, x=X, **CONSTANTS, K=[2], W=(3, 8), b=(2, 8, 3))
     matches, draft = matches_of(model)
     assert matches == []
     assert words in " ".join(draft.skipped)

@@ -4,12 +4,11 @@ import codecs
 import json
 from pathlib import Path
 
-import gguf
-import numpy as np
 import pytest
 
 from opgauge.files import load_job
 from tests.support.commands import opgauge
+from tests.support.gguf_files import write_gguf
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "vocab_size": 320}
 LLAMA = SIZES | {"model_type": "llama", "num_key_value_heads": 2, "torch_dtype": "bfloat16"}
@@ -129,36 +128,6 @@ def test_a_config_as_windows_saves_it():
 def test_a_wrong_config_is_named(fields, words):
     ran = from_config(LLAMA | fields)[0]
     assert (ran.status, "config.json" in ran.err, words in ran.err) == (2, True, True)
-
-
-def write_gguf(architecture="llama", **options):
-    """Two layers, whose weights have types of their own."""
-    writer = gguf.GGUFWriter("net.gguf", architecture, **options)
-    writer.add_embedding_length(256)
-    writer.add_context_length(4096)
-    writer.add_head_count(4)
-    writer.add_head_count_kv(2)
-    writer.add_layer_norm_rms_eps(1e-5)
-    writer.add_rope_freq_base(5e5)
-    writer.add_token_list(["a", "bb", "ccc"])
-    writer.add_token_scores([0.0, 1.0, 2.0])
-    for name, (rows, kind) in {
-        "token_embd": (3, "Q8_0"),
-        "blk.0.attn_q": (256, "Q4_0"),
-        "blk.0.attn_k": (128, "F16"),
-        "blk.0.ffn_gate": (256, "Q6_K"),
-        "blk.0.ffn_down": (256, "Q4_0"),
-        "blk.1.ffn_down": (256, "Q8_0"),
-    }.items():
-        raw_type = gguf.GGMLQuantizationType[kind]
-        shape = gguf.quant_shape_to_byte_shape((rows, 256), raw_type)
-        writer.add_tensor(f"{name}.weight", np.zeros(shape, np.uint8), raw_dtype=raw_type)
-    writer.add_tensor("blk.0.attn_k.bias", np.zeros(128, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return Path("net.gguf")
 
 
 def test_a_gguf_file_gives_each_weight_its_type():
