@@ -1,0 +1,62 @@
+"""The built-in kernels of matmul and attention."""
+
+import pytest
+
+from opgauge.kernel.planner import Planner
+from opgauge.kernels import builtin_kernel
+from opgauge.suite import suites
+from tests.device.kernels.paths import path
+from tests.device.kernels.test_builtins import run_paths, run_sanitized
+from tests.support.devices import failures, run_cases
+from tests.zoo.hunt import size
+
+OPS = ["matmul", "attention"]
+CASES_ON_A_CPU = 20
+SMALL = 100_000
+
+SHARED = {"batch": 4, "b_batch": 2, "bias": True}
+Q8, Q4 = ({"transpose_b": True, "dtypes": {"b": blocks}} for blocks in ("q8_0", "q4_0"))
+TILES = {"SIDE": 8, "HELD": 2, "SLICES": 2}
+
+PATHS = [
+    # Rows of blocks that begin inside a vector, and take a second stretch.
+    path("matmul", [2, 6, 2112], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4, **SHARED),
+    path("matmul", [1, 7, 1032], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
+    path("matmul", [2, 36, 77], "columns", {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}, **SHARED),
+]
+
+FURTHER_PATHS = [
+    path("matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "ROWS": 32}, dtype="bf16", **Q8),
+    path("matmul", [35, 37, 19], "tiled", {"SIDE": 8, "HELD": 4}, transpose_a=True, **SHARED),
+    path("matmul", [5, 9, 96], "tiled", {"SIDE": 8, "HELD": 4}, **Q4),
+    path(
+        "attention", [2, 4, 11, 37, 32], "tiled", TILES, kv_heads=2, v_dim=40, causal=True,
+        window=20, mask=True, mask_per="head", softcap=3.0, dtypes={"k": "q8_0", "y": "f16"},
+    ),
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_conformance(worker, device, op):
+    """A CPU's time goes into compiling, so it takes a sample of the cases that share a program."""
+    cases = suites.expand("conformance", op)
+    if device.kind == "cpu":
+        cases = [x for x in cases if x.dtype == "f32" and not x.dtypes and size(x) < SMALL]
+        cases = [x for x in cases if op == "attention" or x.shape[0] > 4]
+        cases = cases[:: len(cases) // CASES_ON_A_CPU]
+    assert failures(cases, run_cases(worker, device, cases, shrink=False)) == []
+
+
+def test_every_path_of_one_row_is_right_and_clean_under_the_sanitizer(worker, device):
+    run_sanitized(worker, device, PATHS + FURTHER_PATHS * (device.kind == "gpu"))
+
+
+def test_every_path_is_right_on_hip(hip_shim):
+    run_paths(*hip_shim, PATHS + FURTHER_PATHS)
+
+
+def test_one_row_of_a_model_never_takes_the_tiled_baseline(hip_shim):
+    _, device = hip_shim
+    cases = [case for case in suites.expand("models", "matmul") if case.shape[0] == 1]
+    planners = (Planner(builtin_kernel(case, "hip"), case, device) for case in cases)
+    assert {planner.default().variant for planner in planners} == {"rows", "columns", "blocks"}
