@@ -33,6 +33,7 @@ _BLOCK_ELEMENTS = 1 << 16
 _VALUES_IN_A_BLOCK = 1 << 21
 # Elements that lie side by side are taken together, or each would drag in a cache line.
 _SIDE_BY_SIDE = 256
+_LEAST_ROWS = 16
 _FACTOR_ELEMENTS = 1 << 19
 # BLAS does this many multiplications in the time of one element-wise operation with its error.
 _BLAS_SPEED = 64
@@ -73,7 +74,10 @@ def _cut(frame: Shape, size: Shape, nodes: list[Node], room: int) -> Iterator[Wh
     if len(frame) > 1 and any(node.op == "matmul" for node in nodes):
         # Near to square, so that each factor is loaded as seldom as can be.
         wide = min(size[-1], max(room // size[-2], _SIDE_BY_SIDE))
-        rows = tiles(size[:-1], 2 * room // wide)
+        # Rows that are reduced on the way, as attention's scores are, should fit in a block too.
+        reduced = [x.operands[0].shape[-1] for x in nodes if x.op in REDUCTIONS and -1 in x.axes]
+        height = max(2 * room // max(reduced, default=1), _LEAST_ROWS)
+        rows = tiles(size[:-1], min(2 * room // wide, height))
         return ((*row, cols) for row, cols in itertools.product(rows, spans(size[-1], wide)))
     for node in (node for node in nodes if node.op in REDUCTIONS and node.axes):
         shape = node.operands[0].shape
@@ -140,7 +144,10 @@ class _Evaluator:
             case "gather":
                 return self._indexed(node, block, done)
             case "matmul":
-                found = self._once((node, block), partial(self._multiplied, node, block))
+                multiply = partial(self._multiplied, node, block)
+                # Keeping large blocks would come to holding a whole product.
+                is_small = math.prod(extent(block)) <= self.room // 4
+                found = self._once((node, block), multiply) if is_small else multiply()
                 return reductions.matrix_product(node, found, self._arithmetic)
             case move if move in SOURCES:
                 return self._picked(node.operands[0], SOURCES[move](node, block), done)

@@ -20,12 +20,13 @@ TILES = {"SIDE": 8, "HELD": 2, "SLICES": 2}
 
 PATHS = [
     # Rows of blocks that begin inside a vector, and take a second stretch.
-    path("matmul", [2, 6, 2112], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4, **SHARED),
+    path("matmul", [1, 4, 2112], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4),
     path("matmul", [1, 7, 1032], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
-    path("matmul", [2, 36, 77], "columns", {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}, **SHARED),
+    path("matmul", [2, 12, 37], "columns", {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}, **SHARED),
 ]
 
 FURTHER_PATHS = [
+    path("matmul", [2, 6, 192], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4, **SHARED),
     path("matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "ROWS": 32}, dtype="bf16", **Q8),
     path("matmul", [35, 37, 19], "tiled", {"SIDE": 8, "HELD": 4}, transpose_a=True, **SHARED),
     path("matmul", [5, 9, 96], "tiled", {"SIDE": 8, "HELD": 4}, **Q4),
