@@ -5,7 +5,11 @@ import shlex
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
+from opgauge.check.inputs import generate
 from opgauge.ops.case import Case
+from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
 from opgauge.wire.job import RunOptions
 from opgauge.wire.job_cases import as_sent
@@ -13,6 +17,7 @@ from opgauge.wire.verdict import Problem
 
 SHRINK_TRIES = 40
 _TRIED_IN_TURN = 12
+_MOST_SHOWN = 128
 
 
 def fault_signature(case: Case, problems: Sequence[Problem]) -> str:
@@ -52,6 +57,20 @@ def shrink(
             case = simpler
         if case == before:
             return case
+
+
+def few_inputs(case: Case, read_blob: ReadBlob) -> dict[str, list[list[float]]]:
+    """Each input's rows, with the digits that its type needs. Nothing, unless they are few."""
+    specs = {name: spec for name, spec in case.tensor_specs().items() if spec.role == "input"}
+    if sum(spec.size for spec in specs.values()) > _MOST_SHOWN:
+        return {}
+    given, shown = case.given_tensors(read_blob), {}
+    for name, spec in specs.items():
+        kept = given[name] if name in given else generate(case, name, spec, case.seed)
+        rows = spec.decoded(kept).reshape(-1, spec.shape[-1])
+        exact = rows.astype(np.float32) if spec.is_float else rows
+        shown[name] = [[float(str(value)) for value in row] for row in exact]
+    return shown
 
 
 def reproduce_command(

@@ -177,6 +177,15 @@ def marks(result: JudgedResult) -> list[str]:
     return [word for word in words if word]
 
 
+def inputs(outcome: Outcome) -> str:
+    """A line for each row."""
+    lines = []
+    for name, rows in outcome.inputs.items():
+        texts = [" ".join(f"{value!r}".removesuffix(".0") for value in row) for row in rows]
+        lines.append(f"{name} = " + ("\n" + " " * (len(name) + 3)).join(texts))
+    return "\n".join(lines)
+
+
 def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
     """What is known of a failure, as (heading, text)."""
     yield "case", result.case.title()
@@ -196,6 +205,8 @@ def failure_facts(result: JudgedResult) -> Iterator[tuple[str, str]]:
         "note": "\n".join(result.notes),
         "also wrong": wrong_candidates(result),
         "shrunk to": result.shrunk and result.shrunk.title(),
+        "there": result.shrunk_reason,
+        "inputs": inputs(result),
         "reproduce": result.reproduce,
         "log": result.log,
         "sanitizer": result.sanitizer_log,
@@ -240,17 +251,27 @@ def _problem_facts(problem: Problem) -> Iterator[tuple[str, str]]:
     if problem.location:
         yield "source", problem.location
     if problem.first:
-        yield "first", _element(problem.tensor, problem.first)
+        yield "first", _element(problem, problem.first)
     if problem.worst and (not problem.first or problem.worst.index != problem.first.index):
-        yield "worst", _element(problem.tensor, problem.worst)
+        yield "worst", _element(problem, problem.worst)
     if problem.error_map:
         yield "map", _drawn(problem.error_map)
 
 
-def _element(tensor: str | None, element: Element) -> str:
+def found(problem: Problem, element: Element) -> str:
+    """What an element holds. The poison's own value would mean nothing to a reader."""
+    return "unwritten" if problem.kind == "unwritten" else _number(element.got)
+
+
+def _number(value: float) -> str:
+    return f"{value:.0f}" if value.is_integer() and abs(value) <= 1 << 32 else f"{value:.9g}"
+
+
+def _element(problem: Problem, element: Element) -> str:
+    within = f" within {element.bound:.3g}" if element.bound else ""
     return (
-        f"{tensor or ''}{element.index} is {element.got:.9g}, "
-        f"wanted {element.wanted:.9g} within {element.bound:.3g}"
+        f"{problem.tensor or ''}{element.index} is {found(problem, element)}, "
+        f"wanted {_number(element.wanted)}{within}"
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from opgauge.base.models import Answer, Config
+from opgauge.base.models import Answer, Config, Number
 from opgauge.ops import AnyCase
 from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
@@ -73,6 +73,10 @@ class Outcome(Answer):
     """The same for failures that look like one fault; for grouping."""
     shrunk: AnyCase | None = None
     """A small case that still fails, on the first result of each fault."""
+    shrunk_reason: str | None = None
+    """What is wrong on that small case."""
+    inputs: dict[str, list[list[Number]]] = Field(default_factory=dict)
+    """The input values, row by row, of the case that `reproduce` runs, where they are few."""
     reproduce: str | None = None
     """A command that runs the failing case again."""
     notes: list[str] = Field(default_factory=list)

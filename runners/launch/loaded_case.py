@@ -92,7 +92,7 @@ class LoadedCase:
     def check(self, plan: Plan, runs: int = 2, timeout_s: float | None = None) -> Evidence:
         overrun: set[str] = set()
         try:
-            log = self._prepare(plan)
+            log = f"{self._prepare(plan)}\n{self.executor.take_output()}"
             tensors = self.tensors_for(plan)
             findings = tensors.check.examine(
                 tensors.workspace, lambda: overrun.update(self._launch(plan, timeout_s)), runs
@@ -100,12 +100,14 @@ class LoadedCase:
         except FAULTS as fault:
             return evidence_of(fault, self.executor)
         problems = (*map(_overrun, sorted(overrun)), *findings.problems)
+        # What a compiler said of a kernel that it built would bury what is wrong with it.
+        log = ("" if problems else f"{log.strip()}\n") + self.executor.take_output()
         return Evidence(
             stop=_NOTHING_COMPARED if findings.is_vacuous and not problems else None,
             problems=problems,
             bound_used=findings.bound_used,
             notes=tuple(findings.notes),
-            log=readable(f"{log}\n{self.executor.take_output()}".strip(), self.executor),
+            log=readable(log.strip(), self.executor),
         )
 
     def hints(self, plan: Plan, evidence: Evidence) -> Evidence:

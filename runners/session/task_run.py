@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from opgauge.check import fault_signature, reproduce_command, shrink
+from opgauge.check.faults import few_inputs
 from opgauge.check.further_runs import further_cases
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
@@ -74,7 +75,8 @@ class TaskRun:
         own, rival = results[0], results[1] if len(results) > 1 else None
         sanitized = self._sanitize(case, own)
         evidence = own.evidence + sanitized.evidence + self._validation(own.evidence)
-        fault = shrunk = command = None
+        fault = shrunk = shrunk_reason = command = None
+        inputs = {}
         if evidence.is_wrong:
             case = own.failed_on or case
             fault = f"{case.op}:{evidence.verdict}"
@@ -82,7 +84,10 @@ class TaskRun:
                 fault = fault_signature(case, evidence.problems)
             # Only a sanitizer sees some faults, and it is too slow to search with.
             if own.evidence.verdict == "fail":
-                shrunk = self._shrink(case, fault)
+                shrunk, shrunk_reason = self._shrink(case, fault)
+                # The check after timing has other values than the case's own.
+                if shrunk or own.failed_on or not (own.timing or own.tuning):
+                    inputs = few_inputs(shrunk or case, self._read_blob)
             command = reproduce_command(
                 shrunk or case, self._session.device, self._options, self._task.job_id, item.index
             )
@@ -94,6 +99,8 @@ class TaskRun:
             not_sanitized=sanitized.not_sanitized,
             fault=fault,
             shrunk=shrunk,
+            shrunk_reason=shrunk_reason,
+            inputs=inputs,
             reproduce=command,
             seconds=time.monotonic() - started,
         )
@@ -125,7 +132,7 @@ class TaskRun:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
         del loaded  # Its tensors would stay in memory beside the next ones.
-        further = further_cases(item.case, is_own=False)
+        further = further_cases(item.case, item.is_own)
         return [kernel_steps.check_further(each, further, self._load) for each in results]
 
     def _load(self, case: AnyCase, explains: bool = True) -> LoadedCase:
@@ -203,9 +210,11 @@ class TaskRun:
             return Evidence(problems=tuple(read_validation(evidence.log)))
         return Evidence()
 
-    def _shrink(self, case: AnyCase, fault: str) -> AnyCase | None:
+    def _shrink(self, case: AnyCase, fault: str) -> tuple[AnyCase | None, str | None]:
+        """A smaller case with the same fault, and what is wrong there."""
         if not self._options.shrink or fault in self._shrunk:
-            return None
+            return None, None
+        reasons: dict[str, str] = {}
         self._shrunk.add(fault)
         deadline = time.monotonic() + _SHRINK_SECONDS
 
@@ -216,10 +225,12 @@ class TaskRun:
                 return False
             loaded = self._load(smaller, explains=False)
             problems = kernel_steps.check_default(loaded, planned).evidence.problems
-            return bool(problems) and fault_signature(smaller, problems) == fault
+            if problems and fault_signature(smaller, problems) == fault:
+                reasons[smaller.key()] = problems[0].message
+            return smaller.key() in reasons
 
         with suppress(*FAULTS):
             self._executor.release_workspaces()
         domain = Domain(case.definition, self._options.kernel, self._session.device)
         smallest = shrink(case, still_fails, partial(shrinking.smaller, domain))
-        return None if smallest == case else smallest
+        return (None, None) if smallest == case else (smallest, reasons.get(smallest.key()))

@@ -22,7 +22,7 @@ def test_a_shrunk_case_shows_its_inputs_and_the_compiler_is_left_out(worker, ope
     ((value,),) = outcome.inputs["x"]
     assert facts["inputs"] == f"x = {value}"
     assert f"got {value:.5f}"[:-1] in facts["there"]
-    assert ("chatter" in outcome.log, set(facts["log"].split())) == (True, {"seen"})
+    assert set(facts["log"].split()) == {"seen"}
 
 
 def test_an_unwritten_index_is_not_shown_as_a_number(worker, opencl):
