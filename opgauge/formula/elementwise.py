@@ -153,6 +153,10 @@ def _add(arithmetic: Arithmetic, a: Estimate, b: Estimate) -> Estimate:
     value = a.value + b.value
     left, right = (x.terms or Terms(1, x.size, x.error) for x in (a, b))
     terms = Terms(left.count + right.count, left.mass + right.mass, left.error + right.error)
+    for product, other in ((left, right), (right, left)):
+        if product.drift is not None:
+            terms.error = terms.error + product.drift * (other.mass + other.error)
+            terms.drift = product.drift + (0 if terms.drift is None else terms.drift)
     if terms.count == 2:
         result = rounded(value, terms.error)
         result.terms = terms

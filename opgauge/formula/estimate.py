@@ -25,6 +25,9 @@ class Terms:
     count: int
     mass: Array
     error: Any
+    drift: Any = None
+    """A matrix product's sum may begin from a later term, which then goes through all of its
+    roundings. This is their relative cost."""
 
 
 @dataclass

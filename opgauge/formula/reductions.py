@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.formula.arithmetic import TINY, ULP, Arithmetic
-from opgauge.formula.estimate import Estimate, Kind, distance, wrapped
+from opgauge.formula.estimate import Estimate, Kind, Terms, distance, wrapped
 from opgauge.formula.graph import SUMS, Node
 from opgauge.tensor.dtypes import F32
 from opgauge.tensor.spec import Array
@@ -146,7 +146,10 @@ def matrix_product(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimat
         carried = carried + (ULP + arithmetic.narrowing + 2 * arithmetic.factor_error) * mass
     # Tensor cores truncate their additions.
     truncating = replace(arithmetic, truncated=frozenset(("f32", *arithmetic.kept_in)))
-    return _sum(node.kind, terms, value, mass, carried, truncating)
+    product = _sum(node.kind, terms, value, mass, carried, truncating)
+    if node.kind == "f32":
+        product.terms = Terms(2, product.size, product.error, terms * truncating.adding)
+    return product
 
 
 def _sum(
