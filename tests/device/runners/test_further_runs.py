@@ -1,0 +1,62 @@
+"""What a job's own case is run on besides its data, and what a device's promises change."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.commands import opgauge
+from tests.support.devices import run_cases
+from tests.support.fused import fused
+
+ROW_SUMS = """
+__kernel void sums(__global const float *x, __global float *y) {
+    float total = 0;
+    for (int c = 0; c < 50000; c++) total += c == SKIPPED ? 0 : x[get_global_id(0) * 50000 + c];
+    y[get_global_id(0)] = total;
+}"""
+RELU = """#version 450
+layout(local_size_x = 64) in;
+layout(binding = 0) readonly buffer X { float x[]; };
+layout(binding = 1) writeonly buffer Y { float y[]; };
+void main() {
+    PRECISION float value = x[gl_GlobalInvocationID.x] * 3;
+    y[gl_GlobalInvocationID.x] = isnan(value) || value < 0 ? 0 : value;
+}"""
+BINDINGS = [{"binding": 0, "tensor": "x"}, {"binding": 1, "tensor": "y"}]
+
+
+def test_a_job_s_own_sum_fails_for_one_lost_term(opencl, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cases = []
+    for skipped in (-1, 20_000):
+        Path(source := f"sums{skipped}.cl").write_text(ROW_SUMS.replace("SKIPPED", str(skipped)))
+        program = {"opencl": source, "entry": "sums", "bindings": BINDINGS}
+        program |= {"group_count": [4], "local_size": [1]}
+        case = {"op": "extra-fuse", "shape": [4, 50_000], "tensors": {"x": {}}}
+        cases.append(case | {"reference": {"y": "sum(x, -1)"}, "program": program})
+    Path("job.json").write_text(json.dumps({"cases": cases}))
+    right, wrong = opgauge("run", "job.json", "--device-id", opencl.id, "--json").json["results"]
+    assert (right["verdict"], wrong["verdict"]) == ("pass", "fail")
+    assert "failed with data = sparse, seed = 6" in wrong["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("precision", "verdict", "note"),
+    [("highp", "fail", "passes with nonfinite = any"), ("mediump", "pass", "RelaxedPrecision")],
+)
+def test_a_shader_must_keep_nans_unless_it_relaxes_its_precision(
+    worker, vulkan, precision, verdict, note
+):
+    program = {"glsl": RELU.replace("PRECISION", precision), "bindings": BINDINGS}
+    fields = {"data": "stray_nans", "program": program | {"group_count": [6]}}
+    (outcome,) = run_cases(worker, vulkan, [fused([6, 64], "relu(x * 3)", fields, x={})])
+    assert outcome.verdict == verdict
+    assert note in outcome.notes[-1]
+
+
+def test_a_case_in_which_nothing_can_be_compared_is_no_pass(worker, opencl):
+    case = {"op": "layernorm", "shape": [2], "inputs": {"x": [1e30, -1e30]}}
+    (outcome,) = run_cases(worker, opencl, [case])
+    assert outcome.verdict == "unsupported"
+    assert "nothing could be compared" in outcome.reason
