@@ -26,7 +26,7 @@ class ExtraFuse(Case):
     reference: dict[Name, Text] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
     """A NumPy-style expression for each output."""
     program: CaseProgram | None = None
-    """Left out, the kernel is generated from an element-wise `reference`."""
+    """Left out, the kernel is generated from `reference`."""
 
     @property
     def computation(self) -> Computation:

@@ -14,6 +14,7 @@ from opgauge.base.errors import BadInput
 from opgauge.files import load_job, load_manifest, make_job
 from opgauge.kernels import generated_kernel
 from opgauge.service.settings import Settings
+from opgauge.suite import suites
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
 from tests.support.fused import EXAMPLES, fused
@@ -50,7 +51,8 @@ def test_a_failure_is_shrunk_with_its_operands_and_its_command_reproduces_that(v
 
 
 def test_a_stored_jobs_source(tmp_path):
-    job = {"cases": [{"op": "argmax", "shape": [4]}], "suite": "smoke"}
+    generated = [case.brief() for case in suites.expand("smoke", "extra-fuse")]
+    job = {"cases": [{"op": "argmax", "shape": [4]}, *generated]}
     with (
         service_with(Settings(data_dir=tmp_path), FakeRunner()) as service,
         client_of(service) as http,
