@@ -5,6 +5,8 @@ share each case's inputs and reference. One that does not compile is not counted
 
 import argparse
 import json
+import math
+import os
 import resource
 import sys
 import tempfile
@@ -42,7 +44,9 @@ KERNELS = (
 SURVIVED, UNCOMPILED = "survived", "compile_error"
 
 # A hang is told by the processor's time, since on a busy host the clock would kill right kernels.
-_HANG_SECONDS, _HANG_SECONDS_AN_ELEMENT = 2.5, 5e-6
+# A mutant gets this much beyond what its kernel took to start, compile and run its first case.
+_HANG_SECONDS, _HANG_SECONDS_AN_ELEMENT = 1.5, 5e-6
+_CACHES = ("OPGAUGE_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
 _NO_BLOBS = dict[str, bytes]().__getitem__
 
 Fates = dict[str, str]
@@ -56,6 +60,11 @@ class Mutant:
     change: Mutation
 
 
+def _changed(kernel: Manifest, **fields: object) -> Manifest:
+    """A copy would keep the hash."""
+    return Manifest.model_validate(dict(kernel) | fields)
+
+
 def family(name: str) -> tuple[Manifest, list[Mutant]]:
     animal = next(each for each in CORRECT if each.name == name)
     with tempfile.TemporaryDirectory() as folder:
@@ -65,7 +74,7 @@ def family(name: str) -> tuple[Manifest, list[Mutant]]:
     shared = {x.change.before for x in family(animal.base)[1]} if animal.edits else set()
     for change in (each for each in mutations(source) if each.before not in shared):
         files = kernel.files | {file: change.applied_to(source)}
-        changed = Manifest.model_validate(dict(kernel) | {"files": files})
+        changed = _changed(kernel, files=files)
         mutants.append(Mutant(f"{name}:{change.line}: {change.after.strip()}", changed, change))
     return kernel, mutants
 
@@ -79,16 +88,24 @@ class Hunt:
         self._session = DeviceSession(device, self._executor)
         job = JobSpec(kernel=kernel, suite="conformance", only=SuitePart(dtype=["f32"]))
         self._cases = sorted(job.followed_suite(device).cases, key=size)
+        self._patience, first = math.inf, self._cases[0]
+        self._require_a_pass(first, self._load(first))
+        self._patience = _HANG_SECONDS + sum(_cpu_of_children().values())
 
     def close(self) -> None:
         self._session.close()
 
     def opening(self, mutants: Sequence[Mutant]) -> Iterator[tuple[Mutant, str]]:
-        """A small case of each form, which is the end of most mutants."""
+        """A small case of each form, which is the end of most mutants. PoCL builds them four times
+        as fast without optimising."""
+        flags = ["-cl-opt-disable"] if self._kernel.backend == "opencl" else []
         cases = [x.model_copy(update={"sanitize": False}) for x in watched_copies(self._cases)]
         loaded = [(case, self._load(case)) for case in cases]
+        for each in loaded:
+            self._require_a_pass(*each, _changed(self._kernel, flags=flags))
         for mutant in mutants:
-            if fate := next(filter(None, (self._fate(mutant.kernel, *x) for x in loaded)), None):
+            kernel = _changed(mutant.kernel, flags=flags)
+            if fate := next(filter(None, (self._fate(kernel, *each) for each in loaded)), None):
                 yield mutant, fate
 
     def whole_suite(self, mutants: Sequence[Mutant]) -> Iterator[tuple[Mutant, str]]:
@@ -98,13 +115,18 @@ class Hunt:
             if not alive:
                 break
             loaded = self._load(case)
-            if fate := self._fate(self._kernel, case, loaded):
-                raise SystemExit(f"{self._kernel.name} itself fails: {fate}")
+            self._require_a_pass(case, loaded)
             for mutant in list(alive):
                 if fate := self._fate(mutant.kernel, case, loaded):
                     alive.remove(mutant)
                     yield mutant, fate
         yield from ((mutant, SURVIVED) for mutant in alive)
+
+    def _require_a_pass(
+        self, case: Case, loaded: LoadedCase, kernel: Manifest | None = None
+    ) -> None:
+        if fate := self._fate(kernel or self._kernel, case, loaded):
+            raise SystemExit(f"{self._kernel.name} itself fails: {fate}")
 
     def _load(self, case: Case) -> LoadedCase:
         return LoadedCase(self._executor, case, _NO_BLOBS, 600, reuse=True, explains=False)
@@ -130,10 +152,16 @@ class Hunt:
         planned = plan_kernel(self._executor, self._session.device, case, kernel)
         if not isinstance(planned, Planned):
             return planned.evidence
-        limit = _HANG_SECONDS + _HANG_SECONDS_AN_ELEMENT * size(case)
+        limit = self._patience + _HANG_SECONDS_AN_ELEMENT * size(case)
         with suppress(Interrupted), _cpu_limit(self._executor, limit):
             return check_default(loaded, planned).evidence
         return Evidence(Stop("timeout", "it hangs"))
+
+
+def _cpu_of_children() -> dict[int, float]:
+    with suppress(psutil.NoSuchProcess):
+        return {child.pid: sum(child.cpu_times()[:2]) for child in psutil.Process().children()}
+    return {}
 
 
 @contextmanager
@@ -143,11 +171,9 @@ def _cpu_limit(executor: Executor, seconds: float) -> Iterator[None]:
     def watch() -> None:
         first: dict[int, float] = {}
         while not has_ended.wait(0.25):
-            with suppress(psutil.NoSuchProcess):
-                for child in psutil.Process().children():
-                    used = sum(child.cpu_times()[:2])
-                    if used - first.setdefault(child.pid, used) > seconds:
-                        executor.interrupt()
+            for pid, used in _cpu_of_children().items():
+                if used - first.setdefault(pid, used) > seconds:
+                    executor.interrupt()
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -159,9 +185,16 @@ def _cpu_limit(executor: Executor, seconds: float) -> Iterator[None]:
         executor.revive()
 
 
+@contextmanager
+def _empty_caches() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update({name: f"{folder}/{name}" for name in _CACHES})
+        yield
+
+
 def hunt(kernel: Manifest, mutants: Sequence[Mutant], fates: Fates, state: Path | None) -> None:
     """Of those that have no fate yet."""
-    with closing(Hunt(kernel)) as own:
+    with _empty_caches(), closing(Hunt(kernel)) as own:
         for stage in (own.opening, own.whole_suite):
             for mutant, fate in stage([each for each in mutants if each.name not in fates]):
                 fates[mutant.name] = fate
