@@ -7,16 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
 from opgauge.base.models import Backend
-from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.executor.sandbox import why_unavailable
 from opgauge.runners.launch.evidence import FAULTS
-from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import locks
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.discovery import REMEDIES, discover
-from opgauge.runners.session.kernel_steps import Planned, check_default, plan_kernel
+from opgauge.runners.session.readiness import problem_with
 from opgauge.runners.session.sanitizers import VALIDATION
 from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
@@ -24,9 +22,6 @@ from opgauge.wire.device import NO_SANDBOX, BackendStatus, Device
 from opgauge.wire.task import HostFault, Task, TaskLink
 
 log = logging.getLogger(__name__)
-
-_HEALTH_CASE = parse_case({"op": "argmax", "shape": [8, 100]})
-_HEALTH_SECONDS = 30.0
 
 
 class Worker:
@@ -80,12 +75,8 @@ class Worker:
                     session.executor.close()
 
     def is_healthy(self, device_id: str) -> bool:
-        with suppress(Interrupted, HostFault, OSError), self._using(device_id) as session:
-            executor, no_blobs = session.executor, dict[str, bytes]()
-            planned = plan_kernel(executor, session.device, _HEALTH_CASE, None)
-            loaded = LoadedCase(executor, _HEALTH_CASE, no_blobs.__getitem__, _HEALTH_SECONDS)
-            return isinstance(planned, Planned) and check_default(loaded, planned).evidence.passes
-        return False
+        self.backends()
+        return problem_with(self, self._sessions[device_id].device) is None
 
     def interrupt(self, device_id: str) -> None:
         self._sessions[device_id].interrupt()
@@ -95,7 +86,7 @@ class Worker:
             session.close()
 
     @contextmanager
-    def _using(self, device_id: str, link: TaskLink | None = None) -> Iterator[DeviceSession]:
+    def _using(self, device_id: str, link: TaskLink) -> Iterator[DeviceSession]:
         self.backends()
         session = self._sessions[device_id]
         executor = session.executor
@@ -103,9 +94,8 @@ class Worker:
         device = session.device
 
         def on_wait(is_waiting: bool) -> None:
-            if link is not None:
-                cause = f"the processor of {device.name} on {device.host} is held by another run"
-                link.waiting(cause if is_waiting else None)
+            cause = f"the processor of {device.name} on {device.host} is held by another run"
+            link.waiting(cause if is_waiting else None)
 
         with locks.holding(
             self._settings.lock_dir, device.processor, executor.interrupted, on_wait

@@ -11,13 +11,32 @@ from opgauge.base.models import Answer
 from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
 
+PROTOCOL = 2
+"""Raise it whenever a worker of the release before could misread a task, or the other way round.
+Both sides pass over fields that they do not know, so the result would be a wrong verdict."""
+
+
+class Versioned(Answer):
+    protocol: int = 1
+    """The sender's. The first release did not state it."""
+
+
+def mismatch(*, worker: int, service: int) -> str | None:
+    if worker == service:
+        return None
+    older = "this worker" if worker < service else "the service"
+    return (
+        f"this worker and the service are of different releases (protocols {worker} and "
+        f"{service}), and would misread each other. Upgrade opgauge on {older}; open jobs wait"
+    )
+
 
 def _require_short(name: str, field: str) -> None:
     if len(name) > limits.NAME_CHARS:
         raise BadInput(f"is longer than the limit of {limits.NAME_CHARS} characters", field)
 
 
-class Presence(Answer):
+class Presence(Versioned):
     """A worker's devices. It is sent at the start, then as a sign of life, and on any change."""
 
     devices: list[Device] = Field(max_length=limits.DEVICES_PER_WORKER)
@@ -36,7 +55,7 @@ class Presence(Answer):
         return self
 
 
-class Orders(Answer):
+class Orders(Versioned):
     broker_url: str
     queues: dict[str, list[str]]
     """By device id, the queues whose tasks it may start. New ones appear as jobs pin tags."""
@@ -44,7 +63,7 @@ class Orders(Answer):
     """When to send the presence again."""
 
 
-class TaskStart(Answer):
+class TaskStart(Versioned):
     device_id: str = Field(max_length=limits.NAME_CHARS)
     message: str | None = Field(default=None, max_length=limits.NAME_CHARS)
     """The broker's message. Only the one that began a running attempt can take the task over."""

@@ -1,42 +1,33 @@
-"""The Celery worker, which runs the task whose turn it is on a thread of its own."""
+"""A worker's connection to the broker. Each task that it picks runs on a thread of its own."""
 
 import logging
-import os
+import select
 import threading
-import warnings
+from collections import deque
+from contextlib import suppress
 from typing import Any
 
-from opgauge.wire.delivery import PATIENCE_SECONDS, RUN_TASK, celery_app
-
-# isort: split
-from celery import bootsteps
-from celery.exceptions import CPendingDeprecationWarning, Reject
-from celery.worker import state
-
 from opgauge.runners.lab.host_devices import Delivery, HostDevices
-from opgauge.runners.lab.task_picker import TaskPicker
+from opgauge.runners.lab.task_picker import Offer, TaskPicker
+from opgauge.wire.delivery import BROKER_ERRORS, PATIENCE_SECONDS, broker_at
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.025
-# Threads are made on demand: one for each running task.
-_MOST_THREADS = 4_096
+# For heartbeats, and for devices that have rested. All else wakes the thread at once.
+_TICK_SECONDS = 1.0
+_RECONNECT_SECONDS = 1.0
 
 
 class BrokerConsumer:
-    """Celery allows one at a time in a process."""
+    """It connects again whenever the connection is lost."""
 
     def __init__(self, broker_url: str, host: HostDevices) -> None:
         self.broker_url = broker_url
+        self._broker = broker_at(broker_url, heartbeats=True)
         self._host = host
-        self._app = celery_app(broker_url)
-        self._picker: TaskPicker | None = None
-        # Another application's settings would win over ours.
-        for name in [name for name in os.environ if name.startswith("CELERY_")]:
-            del os.environ[name]
-        warnings.filterwarnings("ignore", category=CPendingDeprecationWarning)
-        state.should_stop = None
-        self._thread = threading.Thread(target=self._worker().start, name="celery", daemon=True)
+        self._stopping = threading.Event()
+        self._trouble: str | None = None
+        self._thread = threading.Thread(target=self._run, name="broker", daemon=True)
         self._thread.start()
 
     def is_alive(self) -> bool:
@@ -44,69 +35,67 @@ class BrokerConsumer:
 
     def stop(self) -> bool:
         """Running tasks are given back. False if it has not ended yet."""
-        if self._picker is not None:
-            self._picker.disconnected.set()
-        state.should_stop = 0
+        self._stopping.set()
+        self._host.takers_changed.ring()
         self._thread.join(PATIENCE_SECONDS)
         return not self._thread.is_alive()
 
-    def _worker(self) -> Any:
-        app = self._app
-        # The pool's threads look the task up in the default application.
-        app.set_default()
-        app.conf.update(
-            broker_connection_retry_on_startup=True,
-            broker_connection_max_retries=None,
-            broker_channel_error_retry=True,
-            worker_prefetch_multiplier=0,
-            worker_enable_prefetch_count_reduction=False,
-            worker_detect_quorum_queues=False,
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            connection, orphaned = self._broker.clone(), threading.Event()
+            try:
+                self._consume(connection, orphaned)
+                connection.release()
+            except BROKER_ERRORS as error:
+                if self._trouble != repr(error):
+                    log.warning("the broker at %s: %r; trying again", connection.as_uri(), error)
+                self._trouble = repr(error)
+            finally:
+                orphaned.set()
+                connection.collect(socket_timeout=0)
+            self._stopping.wait(_RECONNECT_SECONDS)
+
+    def _consume(self, connection: Any, orphaned: threading.Event) -> None:
+        connection.connect()
+        picker = TaskPicker(connection, self._host.takers)
+        log.info("connected to the broker at %s", connection.as_uri())
+        self._trouble = None
+        # A connection serves one thread, so the tasks' threads leave their answers here.
+        ended: deque[tuple[Offer, bool]] = deque()
+        while True:
+            is_last = self._stopping.is_set()
+            while ended:
+                offer, is_done = ended.popleft()
+                picker.settle(offer, is_done=is_done)
+            if is_last:
+                return
+            if picked := picker.pick():
+                self._start(picked, orphaned, ended)
+            else:
+                self._wait(connection)
+            connection.heartbeat_check()
+
+    def _start(
+        self, offer: Offer, orphaned: threading.Event, ended: deque[tuple[Offer, bool]]
+    ) -> None:
+        ticket = offer.ticket
+        delivery = Delivery(
+            ticket.task_id, ticket.message_id, orphaned, lambda done: ended.append((offer, done))
         )
-        broker_consumer = self
+        if device := self._host.claim(offer.queue):
+            threading.Thread(target=self._host.run, args=(delivery, device), daemon=True).start()
+        else:
+            delivery.settle(False)
 
-        @app.task(name=RUN_TASK, bind=True, shared=False)  # type: ignore[untyped-decorator]
-        def run(task: Any, task_id: str) -> None:
-            broker_consumer._take(task_id, task.request)
-
-        class Subscriptions(bootsteps.StartStopStep):  # type: ignore[misc]
-            requires = ("celery.worker.consumer.tasks:Tasks",)
-            timer: Any = None
-
-            def start(self, consumer: Any) -> None:
-                log.info("connected to the broker at %s", consumer.connection.as_uri())
-                broker_consumer._picker = TaskPicker(
-                    consumer.task_consumer, app.amqp.queues, broker_consumer._host.takers
-                )
-                self.timer = consumer.timer.call_repeatedly(
-                    _TICK_SECONDS, broker_consumer._picker.tick
-                )
-
-            def stop(self, consumer: Any) -> None:
-                if broker_consumer._picker is not None:
-                    broker_consumer._picker.disconnected.set()
-                    self.timer.cancel()
-
-        app.steps["consumer"].add(Subscriptions)
-        return app.WorkController(
-            pool="threads",
-            concurrency=_MOST_THREADS,
-            exclude_queues=[app.conf.task_default_queue],
-            without_mingle=True,
-            without_gossip=True,
-            without_heartbeat=True,
-        )
-
-    def _take(self, task_id: str, request: Any) -> None:
-        picker = self._picker
-        assert picker is not None
-        device = self._host.claim(request.delivery_info["routing_key"])
-        picker.started()
-        delivery = Delivery(task_id, request.id, picker.disconnected)
-        try:
-            is_settled = device is not None and self._host.run(delivery, device)
-        except Exception:
-            # Celery would acknowledge it, and the task would wait for its deadline.
-            log.exception("task %s goes back to the broker", task_id)
-            is_settled = False
-        if not is_settled:
-            raise Reject(requeue=True)
+    def _wait(self, connection: Any) -> None:
+        """Until the broker says something, or a device has become free."""
+        bell, socket = self._host.takers_changed, connection.connection.sock
+        # TLS may hold what it has read already, of which the socket no longer tells.
+        if not (connection.ssl and socket.pending()):
+            poll = select.poll()
+            for source in (bell, socket):
+                poll.register(source, select.POLLIN)
+            poll.poll(_TICK_SECONDS * 1000)
+        bell.clear()
+        with suppress(TimeoutError):
+            connection.drain_events(timeout=0)

@@ -4,21 +4,21 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opgauge.base.errors import BadInput, OpgaugeError
 from opgauge.runners.lab.attempt import Attempt, WorkerContext
+from opgauge.runners.lab.bell import Bell
 from opgauge.runners.lab.uplink import read, task_route
 from opgauge.wire import worker as wire
 from opgauge.wire.device import Device, can_confine
+from opgauge.wire.health import DeviceHealth
 
 log = logging.getLogger(__name__)
 
 # After a refusal or a fault of the host. Meanwhile the task is there for a like device to take.
 _REST_SECONDS = 1.0
-_FIRST_RECHECK_SECONDS = 2.0
-_LONGEST_RECHECK_SECONDS = 120.0
 
 
 @dataclass(frozen=True)
@@ -27,31 +27,36 @@ class Delivery:
     message_id: str
     orphaned: threading.Event
     """The connection that brought it is gone, so the broker will deliver it again."""
+    settle: Callable[[bool], object]
+    """With False, the broker must deliver it again."""
 
 
 class HostDevices:
     def __init__(self, context: WorkerContext, devices: Sequence[Device]) -> None:
         self.presence_changed = threading.Event()
         """The service should get the presence now."""
+        self.takers_changed = Bell()
         self._context = context
         self._devices = list(devices)
         self._queues: Mapping[str, Sequence[str]] = {}
         self._busy: set[str] = set()
-        self._set_aside: set[str] = set()
+        self._health = DeviceHealth(context.runner, context.draining.is_set)
         self._resting_until: dict[str, float] = {}
         self._state = threading.Condition()
 
     def presence(self) -> wire.Presence:
         return wire.Presence(
+            protocol=wire.PROTOCOL,
             devices=self._devices,
             custom_code=self._context.settings.allow_custom_code and can_confine(self._devices),
-            unhealthy=sorted(self._set_aside),
+            unhealthy=sorted(self._health.failures),
             leaving=self._context.draining.is_set(),
         )
 
     def serve(self, queues: Mapping[str, Sequence[str]]) -> None:
         """By device id."""
         self._queues = queues
+        self.takers_changed.ring()
 
     def takers(self) -> dict[str, list[Device]]:
         """By queue, the devices that could start one of its tasks now."""
@@ -71,21 +76,25 @@ class HostDevices:
                 return device
         return None
 
-    def run(self, delivery: Delivery, device: Device) -> bool:
-        """On the caller's thread. False: the broker must deliver it again."""
+    def run(self, delivery: Delivery, device: Device) -> None:
+        """On the caller's thread."""
+        is_done = False
         try:
-            return self._run(delivery, device)
-        except OpgaugeError as error:
-            log.warning("task %s goes back to the broker: %s", delivery.task_id, error)
+            is_done = self._run(delivery, device)
+        except Exception as error:
+            is_expected = isinstance(error, OpgaugeError)
+            task_id, trace = delivery.task_id, not is_expected
+            log.warning("task %s goes back to the broker: %s", task_id, error, exc_info=trace)
+            self._rest(device)
             if isinstance(error, BadInput):
                 # The device's queues have changed, another is to try, or the token is revoked.
                 self.presence_changed.set()
-                self._rest(device)
-            return False
         finally:
+            delivery.settle(is_done)
             with self._state:
                 self._busy.remove(device.processor)
                 self._state.notify_all()
+            self.takers_changed.ring()
 
     def wait_until_idle(self) -> None:
         with self._state:
@@ -93,7 +102,8 @@ class HostDevices:
 
     def _is_free(self, device: Device) -> bool:
         is_rested = time.monotonic() >= self._resting_until.get(device.id, 0.0)
-        return is_rested and device.processor not in self._busy and device.id not in self._set_aside
+        is_sound = device.id not in self._health.failures
+        return is_rested and is_sound and device.processor not in self._busy
 
     def _rest(self, device: Device) -> None:
         self._resting_until[device.id] = time.monotonic() + _REST_SECONDS
@@ -103,7 +113,10 @@ class HostDevices:
         started = context.uplink.post(
             task_route(task_id, "start"),
             wire.TaskStart(
-                device_id=device.id, nonce=secrets.token_hex(8), message=delivery.message_id
+                protocol=wire.PROTOCOL,
+                device_id=device.id,
+                nonce=secrets.token_hex(8),
+                message=delivery.message_id,
             ),
             lambda: context.draining.is_set() or delivery.orphaned.is_set(),
         )
@@ -121,25 +134,14 @@ class HostDevices:
                 self._examine(device)
 
     def _examine(self, device: Device) -> None:
-        if not self._is_healthy(device):
-            log.warning("device %s failed its health check, and is set aside", device.id)
-            self._set_aside.add(device.id)
+        if not self._health.check(device.id):
             self.presence_changed.set()
             threading.Thread(target=self._nurse, args=(device,), name="nurse", daemon=True).start()
 
     def _nurse(self, device: Device) -> None:
-        pause_s = _FIRST_RECHECK_SECONDS
-        while not self._context.draining.wait(pause_s):
-            if self._is_healthy(device):
-                log.info("device %s passes its health check again", device.id)
-                self._set_aside.remove(device.id)
+        health, draining = self._health, self._context.draining
+        while not (draining.is_set() or draining.wait(health.seconds_to_check(device.id))):
+            if health.check(device.id):
                 self.presence_changed.set()
+                self.takers_changed.ring()
                 return
-            pause_s = min(2 * pause_s, _LONGEST_RECHECK_SECONDS)
-
-    def _is_healthy(self, device: Device) -> bool:
-        try:
-            return self._context.runner.is_healthy(device.id)
-        except Exception:
-            log.exception("the health check of device %s broke", device.id)
-            return False

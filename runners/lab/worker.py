@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import httpx
 
-from opgauge.base.errors import OpgaugeError, ServiceError
+from opgauge.base.errors import BadInput, OpgaugeError, ServiceError
 from opgauge.runners.lab.attempt import WorkerContext
 from opgauge.runners.lab.consumer import BrokerConsumer
 from opgauge.runners.lab.host_devices import HostDevices
@@ -18,7 +18,7 @@ from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import Uplink, at_once, read
 from opgauge.wire.device import Device
 from opgauge.wire.task import TaskRunner
-from opgauge.wire.worker import Orders
+from opgauge.wire.worker import PROTOCOL, Orders, Versioned, mismatch
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +42,7 @@ class LabWorker:
         self._context = WorkerContext(runner, Uplink(http, token), settings)
         self._host = HostDevices(self._context, devices)
         self._consumer: BrokerConsumer | None = None
+        self._is_announced = False
 
     def run_until_signal(self) -> None:
         """Raises BadInput, after draining, if the service refuses this worker."""
@@ -77,6 +78,9 @@ class LabWorker:
             answer = self._context.uplink.post("presence", self._host.presence(), at_once)
         except ServiceError:
             return _RETRY_SECONDS
+        self._is_announced = True
+        if refusal := mismatch(worker=PROTOCOL, service=read(Versioned, answer).protocol):
+            raise BadInput(refusal)
         orders = read(Orders, answer)
         self._host.serve(orders.queues)
         if (old := self._consumer) is not None:
@@ -89,10 +93,11 @@ class LabWorker:
 
     def _drain(self) -> None:
         self._context.draining.set()
-        if self._consumer is None:
+        if not self._is_announced:
             return
         log.info("stopping after the running cases; a second signal interrupts them")
         with suppress(OpgaugeError):
             self._context.uplink.post("presence", self._host.presence(), at_once)
         self._host.wait_until_idle()
-        self._consumer.stop()
+        if self._consumer is not None:
+            self._consumer.stop()

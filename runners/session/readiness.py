@@ -1,4 +1,4 @@
-"""Whether a device that a driver lists can also compile and run a kernel."""
+"""The health check: whether a device can compile and run a kernel now."""
 
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
@@ -8,6 +8,7 @@ from opgauge.wire.result import Outcome
 from opgauge.wire.task import HostFault, Task, TaskCase, TaskRunner
 
 _CASE = {"op": "argmax", "shape": [8, 100]}
+_PATIENCE_SECONDS = 30
 
 
 class _Link:
@@ -31,7 +32,7 @@ def problem_with(runner: TaskRunner, device: Device, *, as_submitted: bool = Fal
     case = parse_case(_CASE)
     kernel = builtin_kernel(case, device.backend) if as_submitted else None
     cases = [TaskCase(index=0, case=case)]
-    options, link = RunOptions(kernel=kernel, shrink=False), _Link()
+    options, link = RunOptions(kernel=kernel, shrink=False, timeout_s=_PATIENCE_SECONDS), _Link()
     task = Task(id="", job_id="", attempt=1, device_id=device.id, options=options, cases=cases)
     try:
         runner.run(task, link)

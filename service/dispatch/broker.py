@@ -5,17 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from opgauge.wire.delivery import (
-    BROKER_ERRORS,
-    PATIENCE_SECONDS,
-    PUBLISHED_AT,
-    RUN_TASK,
-    celery_app,
-)
-
-# isort: split
-from amqp.exceptions import NotFound
-
 from opgauge.service.dispatch.base import Dispatcher
 from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Unavailable
@@ -23,6 +12,14 @@ from opgauge.service.settings import Settings
 from opgauge.service.store import queue
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
+from opgauge.wire.delivery import (
+    BROKER_ERRORS,
+    PATIENCE_SECONDS,
+    broker_at,
+    ensure_queue,
+    has_queue,
+    message_for,
+)
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +36,8 @@ class BrokerDispatcher(Dispatcher):
         assert settings.broker is not None
         if settings.worker_broker is not None:
             # A bad one is refused here, rather than by every worker.
-            celery_app(settings.worker_broker)
-        self._app = celery_app(settings.broker)
-        self._unopened = self._app.connection_for_write(
-            settings.broker, transport_options={"read_timeout": PATIENCE_SECONDS}
-        )
+            broker_at(settings.worker_broker)
+        self._unopened = broker_at(settings.broker)
         self._connection: Any = None
         self._has_unblocked = False
         self._publisher = Periodic("publisher", self._publish, _POLL_SECONDS)
@@ -78,28 +72,20 @@ class BrokerDispatcher(Dispatcher):
             raise Unavailable(f"the broker at {self._unopened.as_uri()}: {error!r}") from error
 
     def _refill_if_empty(self, channel: Any) -> None:
-        try:
-            channel.queue_declare(MARKER_QUEUE, passive=True)
-        except NotFound:
+        if not has_queue(channel, MARKER_QUEUE):
             if count := queue.unpublish(self.db):
                 log.warning("the broker is new, so %d tasks are published again", count)
-            channel.queue_declare(MARKER_QUEUE, durable=True, auto_delete=False)
+            ensure_queue(channel, MARKER_QUEUE)
 
     def _send(self, messages: Sequence[queue.Message]) -> None:
         """Returns once the broker has confirmed that it has them all on disk."""
-        producer = self._app.amqp.Producer(self._connection, auto_declare=False)
+        channel = self._connection.default_channel
         # Each time: the broker would confirm and drop a message for a deleted queue.
         for name in {message.queue for message in messages}:
-            self._app.amqp.queues[name](producer.channel).declare()
+            ensure_queue(channel, name)
         for message in messages:
-            self._app.send_task(
-                RUN_TASK,
-                [message.task_id],
-                queue=message.queue,
-                priority=message.priority,
-                headers={PUBLISHED_AT: now().timestamp()},
-                producer=producer,
-                declare=[],
-                ignore_result=True,
+            channel.basic_publish(
+                message_for(message.task_id, message.priority, now().timestamp()),
+                routing_key=message.queue,
                 confirm_timeout=PATIENCE_SECONDS,
             )

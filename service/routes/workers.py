@@ -10,21 +10,41 @@ from opgauge.service.routes.blobs import BINARY, stream_blob
 from opgauge.service.routes.common import Running, Store, needs
 from opgauge.service.store import devices, pools, tasks
 from opgauge.wire.task import Task
-from opgauge.wire.worker import Orders, Presence, Receipt, Release, ResultBatch, TaskStart
+from opgauge.wire.worker import (
+    PROTOCOL,
+    Orders,
+    Presence,
+    Receipt,
+    Release,
+    ResultBatch,
+    TaskStart,
+    Versioned,
+    mismatch,
+)
 
 router = APIRouter(prefix="/worker", tags=["worker"])
 
 Worker = Annotated[Caller, Depends(needs("worker"))]
 
 
+def _require_our_protocol(request: Versioned) -> None:
+    """Not for results, so that a task which began before an upgrade still hands in its own."""
+    if refusal := mismatch(worker=request.protocol, service=PROTOCOL):
+        raise Conflict(refusal)
+
+
 @router.post("/presence")
 def announce_devices(presence: Presence, service: Running, worker: Worker) -> Orders:
     """Register devices, or say that they are still there, and learn where their tasks wait."""
+    _require_our_protocol(presence)
     settings, db = service.settings, service.db
     if settings.broker is None:
-        raise Conflict("this service takes no remote workers; start it with --broker")
+        raise Conflict(
+            "this service takes no remote workers; start it with OPGAUGE_BROKER or --broker"
+        )
     devices.announce(db, presence, worker.token_id)
     return Orders(
+        protocol=PROTOCOL,
         broker_url=settings.worker_broker or settings.broker,
         queues=pools.queues_for(db, presence),
         repeat_s=devices.ANNOUNCE_SECONDS,
@@ -34,6 +54,7 @@ def announce_devices(presence: Presence, service: Running, worker: Worker) -> Or
 @router.post("/tasks/{task_id}/start")
 def start_task(task_id: str, start: TaskStart, db: Store, worker: Worker) -> Task | None:
     """Begin an attempt, which makes any earlier one stale. Null when nothing is left to do."""
+    _require_our_protocol(start)
     device = devices.announced_by(db, start.device_id, worker.token_id)
     return tasks.start(db, task_id, device, worker.name, message=start.message, nonce=start.nonce)
 

@@ -80,7 +80,7 @@ class EmbeddedDispatcher(Dispatcher):
             DeviceStatus(
                 **dict(device),
                 online=True,
-                healthy=device.id not in self._processors[device.processor].failed_checks,
+                healthy=device.id not in self._processors[device.processor].health.failures,
                 custom_code=custom_code,
                 last_seen=now(),
             )

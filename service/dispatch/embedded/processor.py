@@ -3,7 +3,6 @@
 import logging
 import secrets
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +14,7 @@ from opgauge.service.errors import Conflict, Unavailable
 from opgauge.service.store import blobs, host_faults, queue, tasks
 from opgauge.service.store.database import Database
 from opgauge.wire.api import DeviceStatus
+from opgauge.wire.health import DeviceHealth
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import HostFault, Task, TaskRunner
 
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 # Only for what other processes submit or release: this one's own submissions wake the thread.
 POLL_SECONDS = 0.5
-RECHECK_SECONDS = 5.0
 # A one-shot command has a user waiting, so it does not wait for a device for ever.
 ONE_SHOT_HEALTH_CHECKS = 3
 # After a fault of the host: it may pass, or be the signal that is about to stop this process too.
@@ -94,8 +93,6 @@ class Processor:
         holder: str,
         one_shot: bool,
     ) -> None:
-        self.failed_checks: dict[str, int] = {}
-        """The devices that are set aside, each with how often it has failed its health check."""
         self._link: _Link | None = None
         self._db = db
         self._runner = runner
@@ -103,8 +100,8 @@ class Processor:
         self._peers = peers
         self._holder = holder
         self._process = holder if one_shot else None
-        self._recheck_at: dict[str, float] = {}
         self._stopping = threading.Event()
+        self.health = DeviceHealth(runner, self._stopping.is_set)
         self._task_lock = threading.Lock()
         self._periodic = Periodic("task runner", self._work, POLL_SECONDS)
 
@@ -130,7 +127,7 @@ class Processor:
         while not self._periodic.stop(timeout_s=0.05):
             self.interrupt(self.task)
             # A health check may be waiting for another process to leave the processor.
-            for device_id in list(self._recheck_at):
+            for device_id in list(self.health.suspects):
                 self._runner.interrupt(device_id)
 
     def _work(self) -> None:
@@ -173,24 +170,16 @@ class Processor:
         with self._task_lock:
             self._link = None
         if link.crashed:
-            self._recheck_at[task.device_id] = 0.0
+            self.health.suspect(task.device_id)
         if not link.is_complete:
             release = partial(tasks.release, self._db, task.id, task.attempt, self._holder)
             _patiently(partial(release, lost=lost, host_fault=host_fault), "a task", self._stopping)
 
     def _check_health(self) -> None:
-        for device_id, due in list(self._recheck_at.items()):
-            if due > time.monotonic():
-                continue
-            if self._runner.is_healthy(device_id):
-                del self._recheck_at[device_id]
-                self.failed_checks.pop(device_id, None)
-            elif not self._stopping.is_set():
-                if device_id not in self.failed_checks:
-                    log.warning("device %s failed its health check, and is set aside", device_id)
-                self._recheck_at[device_id] = time.monotonic() + RECHECK_SECONDS
-                self.failed_checks[device_id] = self.failed_checks.get(device_id, 0) + 1
+        for device_id in list(self.health.suspects):
+            if not self.health.seconds_to_check(device_id):
+                self.health.check(device_id)
 
     def _is_given_up(self, device_id: str) -> bool:
-        failures = self.failed_checks.get(device_id, 0)
+        failures = self.health.failures.get(device_id, 0)
         return self._process is not None and failures >= ONE_SHOT_HEALTH_CHECKS

@@ -9,7 +9,7 @@ import pytest
 
 from opgauge.service.dispatch.broker import MARKER_QUEUE
 from opgauge.wire.delivery import PUBLISHED_AT, RUN_TASK
-from opgauge.wire.worker import Presence
+from opgauge.wire.worker import PROTOCOL, Presence
 from tests.support.processes import free_port
 from tests.support.services import eventually
 from tests.system.lab.lab import seeded
@@ -18,7 +18,7 @@ from tests.system.lab.scripted import FAILS_ONCE, HOLDS, KILLS_THE_WORKER
 
 def announce(lab, *devices):
     """Devices that no worker serves yet. Gives the first one's queue."""
-    presence = Presence(devices=devices, leaving=False)
+    presence = Presence(protocol=PROTOCOL, devices=devices)
     made = lab.api.post("tokens", {"name": "absent", "scopes": ["worker"]})
     headers = {"Authorization": f"Bearer {made['secret']}"}
     orders = lab.api.send("POST", "worker/presence", json=presence.model_dump(), headers=headers)
@@ -33,13 +33,24 @@ def test_a_message_is_a_task_id_in_json_kept_on_disk_in_its_pools_durable_queue(
     with rabbitmq.connection() as connection:
         channel = connection.channel()
         # The broker refuses a declaration that differs from the queue's own.
-        shape = {"durable": True, "auto_delete": False, "arguments": {"x-max-priority": 9}}
+        arguments = {"x-queue-type": "classic", "x-max-priority": 9}
+        shape = {"durable": True, "auto_delete": False, "arguments": arguments}
         assert channel.queue_declare(queue, **shape).message_count == 1
         message = channel.basic_get(queue)
     assert (message.content_type, message.delivery_mode) == ("application/json", 2)
     assert (message.headers["task"], message.priority) == (RUN_TASK, 7)
     (task_id,), keywords, _ = json.loads(message.body)
     assert (len(task_id), keywords) == (24, {})
+
+
+def test_a_queue_that_the_first_release_made_still_serves(lab, rabbitmq):
+    queue = announce(lab, lab.device("absent"))
+    with rabbitmq.connection() as connection:
+        untyped = {"durable": True, "auto_delete": False, "arguments": {"x-max-priority": 9}}
+        connection.channel().queue_declare(queue, **untyped)
+    job_id = lab.api.submit()
+    lab.worker()
+    assert lab.api.finished(job_id)["passed"]
 
 
 def test_a_task_that_was_stored_while_the_broker_was_away_is_published_later(lab):
@@ -97,7 +108,7 @@ def test_a_case_that_takes_three_workers_down_is_lost_and_spares_the_fourth(lab)
         assert worker.process.wait(120) == -signal.SIGKILL
         worker.start()
     assert lab.api.finished(job_id)["counts"] == {"fail": 1, "lost": 2}
-    assert lab.api.results(job_id)[1]["reason"] == "its worker was lost 3 times"
+    assert lab.api.results(job_id)[1]["reason"].startswith("its worker was lost 3 times")
     assert lab.api.run()["passed"]
 
 

@@ -5,6 +5,7 @@ import signal
 
 import numpy as np
 
+from opgauge.service.routes import workers
 from tests.support.services import eventually
 from tests.system.lab.lab import seeded
 from tests.system.lab.scripted import CRASHES, FAILS_ONCE, HOLDS, READS_ITS_UPLOAD
@@ -151,6 +152,16 @@ def test_a_worker_whose_token_is_revoked_says_so_and_its_task_goes_to_another(la
     assert worker.process.wait(60) == 2
     assert "unknown or revoked" in worker.output()
     assert lab.api.finished(job_id)["passed"]
+
+
+def test_a_worker_leaves_a_service_of_an_earlier_release(lab, monkeypatch):
+    # Such a service accepts any worker, and states no protocol.
+    monkeypatch.setattr(workers, "_require_our_protocol", lambda request: None)
+    monkeypatch.setattr(workers, "PROTOCOL", 1)
+    worker = lab.worker()
+    assert worker.process.wait(60) == 2
+    assert "Upgrade opgauge on the service" in worker.output()
+    assert not lab.status_of("worker0")["online"]
 
 
 def test_after_a_hosts_fault_the_task_waits_for_a_busy_twin(lab):

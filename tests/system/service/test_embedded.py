@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from opgauge.service import server
-from opgauge.service.dispatch.embedded import processor
+from opgauge.wire import health
 from opgauge.wire.result import NotSanitized, Outcome
 from tests.support.services import FakeRunner, client_of, eventually, fake_device, service_with
 from tests.system.service.api import CASE, Api, cases, refusal
@@ -103,7 +103,7 @@ def test_crashes_cost_their_own_cases_however_many(start):
 
 
 def test_a_device_that_a_crash_wedged_is_set_aside_until_it_passes(start, monkeypatch):
-    monkeypatch.setattr(processor, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(health, "FIRST_RECHECK_SECONDS", 0)
     runner = FakeRunner(answer=lambda _, case: PASS if case.index else Outcome(verdict="timeout"))
     runner.healthy = False
     api = start(runner)
@@ -118,7 +118,7 @@ def test_a_device_that_a_crash_wedged_is_set_aside_until_it_passes(start, monkey
 
 
 def test_a_command_does_not_wait_for_ever_on_a_wedged_device(settings, monkeypatch):
-    monkeypatch.setattr(processor, "RECHECK_SECONDS", 0)
+    monkeypatch.setattr(health, "FIRST_RECHECK_SECONDS", 0)
     runner = FakeRunner(answer=lambda *_: Outcome(verdict="crash"))
     runner.healthy = False
     with server.embedded(settings, runner) as http:

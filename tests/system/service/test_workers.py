@@ -8,6 +8,7 @@ import pytest
 
 from opgauge.base import limits
 from opgauge.service.store import devices, queue
+from opgauge.wire.worker import PROTOCOL
 from tests.support.services import fake_device, timed
 from tests.system.service.api import BROKER, CASE, Api, cases, kernel, refusal
 
@@ -18,13 +19,14 @@ class Worker:
     device: object
 
     def announce(self, **presence):
-        body = {"devices": [self.device.model_dump()]} | presence
+        body = {"protocol": PROTOCOL, "devices": [self.device.model_dump()]} | presence
         return self.api.send("POST", "worker/presence", json=body)
 
     def queues(self, **presence):
         return self.announce(**presence).json()["queues"][self.device.id]
 
     def call(self, task_id, verb, **body):
+        body = {"protocol": PROTOCOL} | body
         return self.api.send("POST", f"worker/tasks/{task_id}/{verb}", json=body)
 
     def start(self, task_id, **more):
@@ -257,3 +259,14 @@ def test_a_service_without_a_broker_says_so_to_a_worker(start_lite):
     status, detail = refusal(Worker(start_lite(), fake_device()).announce())
     assert status == 409
     assert "--broker" in detail
+
+
+@pytest.mark.parametrize(("protocol", "older"), [(1, "this worker"), (PROTOCOL + 1, "the service")])
+def test_a_worker_of_another_release_is_refused_with_the_remedy(api, protocol, older):
+    worker = worker_for(api)
+    api.submit()
+    (message,) = published(api)
+    start = worker.call(message.task_id, "start", device_id=worker.device.id, protocol=protocol)
+    for answer in (worker.announce(protocol=protocol), start):
+        status, detail = refusal(answer)
+        assert (status, f"Upgrade opgauge on {older}" in detail) == (409, True)
