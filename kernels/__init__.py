@@ -80,4 +80,4 @@ def _written_for(case: Case) -> Path | None:
 
 @cache
 def _load(path: Path, backend: Backend) -> Manifest:
-    return load_manifest(path, backend)
+    return load_manifest(path, backend, root=_FOLDER)
