@@ -1,8 +1,9 @@
-"""Kills every part of a lab, then an embedded service, while 1,000 jobs run on CPU devices.
+"""Kills, stops and freezes every part of a lab and fills a disk, while jobs run on CPU devices.
 
-    python -m benchmarks.chaos [--jobs 1000] [--rounds 4] [--logs FOLDER]
+    python -m benchmarks.chaos [--jobs 10000] [--rounds 4] [--only lab|embedded] [--logs FOLDER]
 
-It starts its own PostgreSQL and RabbitMQ, and fails if a result is missing, doubled or wrong.
+Then it does the like to an embedded service. It starts its own PostgreSQL and RabbitMQ, and fails
+if a result is missing, doubled, lost or wrong.
 """
 
 import argparse
@@ -25,15 +26,18 @@ def show(title, run, *arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--jobs", type=int, default=1_000)
+    parser.add_argument("--jobs", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--only", choices=["lab", "embedded"])
     parser.add_argument("--logs", type=Path, help="an empty folder in which the logs stay")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         size = (options.logs or Path(scratch), options.jobs, options.rounds)
-        with Postgres(durable=True) as postgres, RabbitMQ() as rabbitmq:
-            show("A lab", chaos.in_a_lab, postgres, rabbitmq, *size)
-        show("Embedded", chaos.embedded, *size)
+        if options.only != "embedded":
+            with Postgres(durable=True) as postgres, RabbitMQ() as rabbitmq:
+                show("A lab", chaos.in_a_lab, postgres, rabbitmq, *size)
+        if options.only != "lab":
+            show("Embedded", chaos.embedded, *size)
 
 
 if __name__ == "__main__":

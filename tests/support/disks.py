@@ -15,7 +15,8 @@ class SmallDisk:
         enter = ("--target", str(keeper), "--user", "--mount", "--preserve-credentials")
         self.within = (require("nsenter"), *enter, f"--wd={Path(__file__).parents[2]}")
         """Put before a command, so that it finds this disk at `folder`."""
-        self._ballast = Path(f"/proc/{keeper}/root{folder}/ballast")
+        self.seen_from_outside = Path(f"/proc/{keeper}/root{folder}")
+        self._ballast = self.seen_from_outside / "ballast"
 
     def fill(self):
         with pytest.raises(OSError, match="No space"), self._ballast.open("ab", 0) as ballast:  # noqa: PT012

@@ -1,7 +1,8 @@
-"""Jobs on real CPU devices while processes are killed, and an audit of what became of them."""
+"""Jobs on real CPU devices while processes die and a disk fills, and an audit of their results."""
 
 import itertools
 import secrets
+import shutil
 import signal
 import time
 from collections import Counter
@@ -10,21 +11,24 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 import httpx
+import psutil
 
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.store import queue
 from opgauge.service.store.database import Database
-from tests.support.processes import is_gone
+from tests.support.disks import small_disk
+from tests.support.processes import is_gone, terminate_tree
 from tests.support.programs import Program, Replica
 from tests.support.services import eventually
 
 _PATIENCE_SECONDS = 300
 _OUTAGE_SECONDS = 1
-_BETWEEN_JOBS_SECONDS = 0.1
+_RETRY_SECONDS = 0.1
 _WRONG = {"op": "argmax", "shape": [1, 4], "inputs": {"x": [[0, 9, 1, 2]]}, "expected": {"y": [3]}}
 _VERDICTS = ["pass", "fail", "pass", "pass"]
-_GIVEN_UP = "its worker was lost 3 times"
+_HOST_FAULT = "failed by a fault of this host"
+_MOST_OPEN_JOBS = 200
 
 
 class Customer(ExitStack):
@@ -47,7 +51,7 @@ class Customer(ExitStack):
                 if response.status_code != 503:
                     assert response.is_success, response.text
                     return response.json()
-            time.sleep(_BETWEEN_JOBS_SECONDS)
+            time.sleep(_RETRY_SECONDS)
             return None
 
         return eventually(answer, _PATIENCE_SECONDS)
@@ -64,7 +68,15 @@ class Customer(ExitStack):
             job = {"cases": cases, "shrink": False}
             once = {"Idempotency-Key": secrets.token_hex()}
             self.accepted.append(self.ask("POST", "jobs", json=job, headers=once)["id"])
-            time.sleep(_BETWEEN_JOBS_SECONDS)
+            if len(self.accepted) > _MOST_OPEN_JOBS:
+                self._finished(self.accepted[-_MOST_OPEN_JOBS])
+
+    def _finished(self, job_id):
+        def if_done():
+            job = self.ask("GET", f"jobs/{job_id}", params={"wait": 10})
+            return job["status"] == "done" and job
+
+        return eventually(if_done, _PATIENCE_SECONDS)
 
     def audit(self):
         """Fails unless each job ends with one right result for each case and model of device."""
@@ -72,14 +84,13 @@ class Customer(ExitStack):
         wanted = sorted(itertools.product(range(len(_VERDICTS)), models))
         verdicts = Counter()
         for job_id in self.accepted:
-            waiting = partial(self.ask, "GET", f"jobs/{job_id}", params={"wait": 10})
-            eventually(lambda waiting=waiting: waiting()["status"] == "done", _PATIENCE_SECONDS)
+            job = self._finished(job_id)
             results = self.items(f"jobs/{job_id}/results")
             assert sorted((each["index"], _model(each["device"])) for each in results) == wanted
             for each in results:
-                assert each["verdict"] == _VERDICTS[each["index"]] or each["reason"] == _GIVEN_UP
+                assert each["verdict"] == _VERDICTS[each["index"]], each
             counts = Counter(each["verdict"] for each in results)
-            assert waiting()["counts"] == counts
+            assert job["counts"] == counts
             verdicts += counts
         assert sorted(job["id"] for job in self.items("jobs")) == sorted(self.accepted)
         return {"jobs": len(self.accepted), "models of device": len(models), **verdicts}
@@ -117,6 +128,30 @@ class Chaos(ExitStack):
         time.sleep(_OUTAGE_SECONDS)
         victim.start()
 
+    def terminate(self, victim):
+        """SIGTERM to a program and to every process under it at once, as systemd sends it."""
+        self._catch(victim)
+        victim.orphans += psutil.Process(victim.process.pid).children(recursive=True)
+        terminate_tree(victim.process)
+        victim.process.send_signal(signal.SIGCONT)
+        assert victim.process.wait(_PATIENCE_SECONDS) == 0, victim.output()
+        victim.start()
+
+    def fill(self, worker, disk):
+        """Until the worker has given a task back. Its twin, on another host, must take those."""
+        before = worker.times_said(_HOST_FAULT)
+        # Built-in kernels that are compiled already would need no disk.
+        for kept in ("sources", "made"):
+            shutil.rmtree(disk.seen_from_outside / kept, ignore_errors=True)
+        disk.fill()
+
+        def has_failed():
+            self._keep_busy()
+            return worker.times_said(_HOST_FAULT) > before
+
+        eventually(has_failed, _PATIENCE_SECONDS)
+        disk.free()
+
     def freeze(self, worker):
         """For as long as it takes the lab to give its task to another."""
         caught = self._catch(worker)
@@ -142,6 +177,11 @@ class Chaos(ExitStack):
         lost = sum(replica.times_said("attempt lost") for replica in self.replicas)
         return figures | {"attempts lost": lost, "orphans, all gone": len(orphans), **self._blows}
 
+    def _keep_busy(self):
+        with suppress(Unavailable):
+            if queue.backlog(self._db).tasks["waiting"] < len(self.programs):
+                self.customer.submit()
+
     def _running(self):
         with suppress(Unavailable):
             return set(queue.running(self._db))
@@ -156,8 +196,7 @@ class Chaos(ExitStack):
 
         def caught():
             if not its_tasks():
-                if queue.backlog(self._db).tasks["waiting"] < len(self.programs):
-                    self.customer.submit()
+                self._keep_busy()
                 return None
             if holder is None:
                 return True
@@ -173,6 +212,7 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
     urls = {"database": settings.database, "broker": rabbitmq.url}
     with Chaos(settings, [Replica(folder / f"replica{n}.log", **urls) for n in range(2)]) as chaos:
         chaos.open()
+        disk = chaos.enter_context(small_disk(folder / "small"))
         workers = [
             chaos.hire(
                 folder / f"worker{n}.log",
@@ -180,6 +220,7 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
                 *("--backend", ("opencl", "vulkan")[n % 2]),
                 host_name=f"host{n}",
                 lock_dir=folder / f"locks{n}",
+                **({"within": disk.within, "cache_dir": disk.folder} if n == 0 else {}),
             )
             for n in range(4)
         ]
@@ -193,7 +234,9 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
                 ("workers frozen", partial(chaos.freeze, workers[(turn + 1) % 4])),
                 ("brokers killed", partial(chaos.kill, rabbitmq)),
                 ("workers killed", partial(chaos.kill, workers[(turn + 3) % 4])),
+                ("disks filled", partial(chaos.fill, workers[0], disk)),
                 ("databases killed", partial(chaos.kill, postgres)),
+                ("groups terminated", partial(chaos.terminate, workers[(turn + 2) % 4])),
             ]
         return chaos.run(blows, jobs)
 
@@ -207,9 +250,15 @@ def embedded(folder, jobs, rounds):
         chaos.kill(service)
         service.ready()
 
+    def terminate():
+        chaos.terminate(service)
+        service.ready()
+
     with Chaos(settings, [service]) as chaos:
         chaos.open()
-        return chaos.run([("services killed", kill)] * rounds, jobs)
+        return chaos.run(
+            [("services killed", kill), ("groups terminated", terminate)] * rounds, jobs
+        )
 
 
 def _model(device):
