@@ -19,6 +19,7 @@ setup: $(call with_extras,gguf$(comma)onnx)
 
 test: $(call with_extras,dev)
 	@scripts/system-packages test
+	@scripts/conda-packages .venv/drivers
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(PYTEST_FLAGS)
 
 test-unit: $(call with_extras,dev)

@@ -1,6 +1,5 @@
 import os
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -8,6 +7,7 @@ from opgauge.runners.backends import intel_cpu
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
 from tests.support.devices import find_device
+from tests.support.drivers import usual_vendors
 from tests.support.hip import shim_worker
 from tests.support.postgres import Postgres, require_postgres
 
@@ -26,8 +26,7 @@ def private_folders(tmp_path_factory):
         patch.setenv("OPGAUGE_LOCK_DIR", str(root / "locks"))
         # Or every run on "all devices" would also take Intel's. The fixture `intel` has it.
         if not os.environ.get("OCL_ICD_VENDORS"):
-            vendors = Path(os.environ.get("OPENCL_VENDOR_PATH") or "/etc/OpenCL/vendors")
-            patch.setenv("OCL_ICD_VENDORS", str(vendors if vendors.is_dir() else root))
+            patch.setenv("OCL_ICD_VENDORS", str(usual_vendors(root / "vendors")))
         yield
 
 

@@ -2,9 +2,20 @@
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_16bit_storage : require
 #extension GL_EXT_shader_8bit_storage : require
+// Only in a group of whole subgroups are all lanes there.
+#if WAVE > 1
+#if LOCAL_SIZE % WAVE != 0
+#undef WAVE
+#define WAVE 1
+#endif
+#endif
 #if WAVE > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
 #define shuffle_xor subgroupShuffleXor
+// Vulkan does not promise that lanes follow the local id, so threads are numbered by their lanes.
+#define LOCAL_ID (gl_SubgroupID * uint(WAVE) + gl_SubgroupInvocationID)
+#else
+#define LOCAL_ID gl_LocalInvocationID.x
 #endif
 
 layout(local_size_x = LOCAL_SIZE) in;
@@ -43,7 +54,6 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define SHARED shared
 #define BARRIER() barrier()
 #define UNROLL [[unroll]]
-#define LOCAL_ID gl_LocalInvocationID.x
 #define GROUP_ID (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
 #define words4 uvec4
 #define words2 uvec2

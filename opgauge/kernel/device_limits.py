@@ -10,6 +10,8 @@ class Limits(Answer):
     """Threads in one work group."""
     max_local_dims: tuple[int, int, int]
     max_groups: tuple[int, int, int]
+    max_threads: int = 0
+    """Along each dimension of a grid; 0 where only the groups are limited."""
     local_memory: int
     max_buffer: int
     """Bytes in one tensor."""
@@ -22,3 +24,7 @@ class Limits(Answer):
     """The last-level cache as reported, which can be far too low; 0 where unknown."""
     max_image_size: tuple[int, int] = (0, 0)
     """The width and height of a 2D image, in texels; 0 on a device without images."""
+
+    def most_groups(self, axis: int, local_size: int) -> int:
+        groups = self.max_groups[axis]
+        return min(groups, self.max_threads // local_size) if self.max_threads else groups

@@ -22,6 +22,10 @@ class PastGridLimit(Unsupported):
     none does, the kernel took a case that it cannot run."""
 
 
+class GroupTooLarge(Unsupported):
+    """The compiled kernel allows fewer threads in a work group than its device does."""
+
+
 def resized(local: Extent, fixed: FixedSize) -> Extent:
     x, y, z = (own or asked for own, asked in zip(fixed, local, strict=True))
     return x, y, z
@@ -125,7 +129,7 @@ class Grid:
             if local[axis] > most:
                 raise Unsupported(f"local[{axis}] is {local[axis]}; the device allows {most}")
         for axis, groups in enumerate(self.groups(local)):
-            if groups > (most := limits.max_groups[axis]):
+            if groups > (most := limits.most_groups(axis, local[axis])):
                 raise PastGridLimit(
                     f"the launch asks for {groups:,} work groups in dimension {axis}, and the "
                     f"device allows {most:,}"

@@ -201,7 +201,9 @@ class Planner:
                 for path, launch, own in launches
                 for argument in self._arguments(variant, launch, own, path, specs)
             )
-            self._scratch(variant, scope, arguments)
+            # A device may lack what an image needs.
+            has_images = any(launch.images for _, launch, _ in launches)
+            self._scratch(variant, scope, list(arguments) if has_images else arguments)
             for path, launch, own in launches:
                 grid = self._grid(launch, own, path)
                 if grid.local is not None or grid.unit == "groups":
@@ -271,7 +273,7 @@ class Planner:
         if not launch.fold or grid.local is None:
             return grid
         groups = grid.groups(grid.local)[0]
-        rows = -(-groups // self._limits.max_groups[0])
+        rows = -(-groups // self._limits.most_groups(0, grid.local[0]))
         return Grid((-(-groups // rows), rows, 1), "groups", grid.local, max(grid.dimensions, 2))
 
     def _program(self, variant: Variant, launch: Launch, scope: Scope) -> Program:

@@ -14,10 +14,10 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.base.errors import InterfaceMismatch
 from opgauge.base.models import fingerprint
 from opgauge.kernel.image import ImageParameter
-from opgauge.kernel.plan import Argument, Extent, FixedSize, Grid, Program
+from opgauge.kernel.plan import Argument, Extent, FixedSize, Grid, GroupTooLarge, Program
 from opgauge.wire.device import Device
 
 Bytes = NDArray[np.uint8]
@@ -31,6 +31,8 @@ _VENDORS = {
     0x5143: "qualcomm",
     0x106B: "apple",
 }
+# Display controllers and accelerators.
+_GPU_CLASSES = ("0x03", "0x12")
 
 
 class Unavailable(Exception):
@@ -137,13 +139,31 @@ class Adapter:
 def describe(*, place: object, pci_address: str | None, **fields: Any) -> Device:
     """`place` tells apart a back end's devices of one name, and must outlive a driver update."""
     host = os.environ.get("OPGAUGE_HOST_NAME") or socket.gethostname()
-    processor = "cpu" if fields["kind"] == "cpu" else pci_address or f"{fields['name']} {place}"
-    identity = fingerprint([host, fields["backend"], fields["name"], processor, place])
+    where = "cpu" if fields["kind"] == "cpu" else pci_address or f"{fields['name']} {place}"
+    identity = fingerprint([host, fields["backend"], fields["name"], where, place])
+    processor = where if pci_address or where == "cpu" else gpu_without_address(fields["vendor"])
     return Device(id=identity, host=host, processor=processor, **fields)
 
 
 def pci_address(domain: int, bus: int, slot: int) -> str:
     return f"pci-{domain:04x}:{bus:02x}:{slot:02x}"
+
+
+def with_function(place: object, pci_function: int) -> object:
+    """The parts of a split GPU differ only in their PCI function. They share a processor."""
+    return [place, pci_function] if pci_function else place
+
+
+def gpu_without_address(vendor: str, bus: Path = Path("/sys/bus/pci/devices")) -> str:
+    """The processor of a GPU whose driver gives no PCI address. Back ends name it differently,
+    so it is the vendor's one GPU on the bus, or else all such GPUs count as one."""
+    found = {
+        f"pci-{path.name.partition('.')[0]}"
+        for path in bus.glob("*")
+        if (path / "class").read_text().startswith(_GPU_CLASSES)
+        if _VENDORS.get(int((path / "vendor").read_text(), 16)) == vendor
+    }
+    return found.pop() if len(found) == 1 else "gpu"
 
 
 def vendor_name(vendor_id: int, fallback: str) -> str:
@@ -213,4 +233,4 @@ def in_position(
 def require_threads(local: Extent, most: int, entry: str) -> None:
     """A kernel that needs many registers may allow fewer threads than the device does."""
     if (threads := local[0] * local[1] * local[2]) > most:
-        raise Unsupported(f"{entry} allows {most} threads a group on this device, not {threads}")
+        raise GroupTooLarge(f"{entry} allows {most} threads a group on this device, not {threads}")

@@ -14,14 +14,14 @@ from cupy.cuda import compiler, driver, runtime
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
-from opgauge.runners.backends import base
+from opgauge.runners.backends import base, hip_source
 from opgauge.runners.executor import cache
 from opgauge.wire.device import Device, Limits
 
-_HEADERS = Path(__file__).with_name("hip_headers")
 _MAX_THREADS_ATTRIBUTE = 0
 _DYNAMIC_SHARED_ATTRIBUTE = 8
 _CLUSTER_LAUNCH = 120
+_MOST_THREADS_ON_ROCM = (1 << 32) - 1
 _PLAIN_SHARED_BYTES = 48 << 10
 _POINTER, _FLOAT, _INTEGER = 1 << 31, 1 << 30, 1 << 29
 
@@ -42,11 +42,11 @@ def _describe(ordinal: int) -> Device:
     address = base.pci_address(facts["pciDomainID"], facts["pciBusID"], facts["pciDeviceID"])
     has_clusters = not runtime.is_hip and runtime.deviceGetAttribute(_CLUSTER_LAUNCH, ordinal)
     return base.describe(
-        place=address,
+        place=base.with_function(address, int(runtime.deviceGetPCIBusId(ordinal)[-1], 16)),
         pci_address=address,
         backend="hip",
         runtime="rocm" if runtime.is_hip else "cuda",
-        name=facts["name"].decode(),
+        name=_name(facts),
         vendor="amd" if runtime.is_hip else "nvidia",
         kind="gpu",
         driver=_driver_version(),
@@ -55,6 +55,7 @@ def _describe(ordinal: int) -> Device:
             max_local_size=facts["maxThreadsPerBlock"],
             max_local_dims=facts["maxThreadsDim"],
             max_groups=facts["maxGridSize"],
+            max_threads=_MOST_THREADS_ON_ROCM if runtime.is_hip else 0,
             local_memory=facts.get("sharedMemPerBlockOptin") or facts["sharedMemPerBlock"],
             max_buffer=facts["totalGlobalMem"],
             memory=facts["totalGlobalMem"],
@@ -63,6 +64,21 @@ def _describe(ordinal: int) -> Device:
             cache_bytes=facts["l2CacheSize"],
         ),
     )
+
+
+def _name(facts: dict[str, Any]) -> str:
+    """ROCm calls many chips "AMD Radeon Graphics", or nothing, and a name stands for a model."""
+    name: str = facts["name"].decode().strip()
+    if not runtime.is_hip:
+        return name
+    chip = facts["gcnArchName"].decode().partition(":")[0]
+    return f"{name or 'AMD GPU'} ({chip}, {facts['multiProcessorCount']} units)"
+
+
+def _toolkit_folders() -> list[str]:
+    if not (root := cupy.cuda.get_rocm_path() if runtime.is_hip else cupy.cuda.get_cuda_path()):
+        return []
+    return hip_source.rocm_folders(root) if runtime.is_hip else [f"{root}/include"]
 
 
 def _driver_version() -> str:
@@ -113,9 +129,9 @@ class Hip(base.Context):
         self._device = device
         self._cache_dir = cache_dir
         self._stream = cupy.cuda.Stream(non_blocking=True)
-        self._compiler_options = [f"-I{_HEADERS}"]
-        if not runtime.is_hip and (toolkit := cupy.cuda.get_cuda_path()):
-            self._compiler_options.append(f"-I{toolkit}/include")
+        self._toolkit_folders = _toolkit_folders()
+        # A binary for AMD also depends on the chip's modes, such as `xnack`.
+        self._target = (device.model_key, runtime.getDeviceProperties(ordinal).get("gcnArchName"))
 
     def allocate(self, nbytes: int) -> base.Region:
         try:
@@ -146,11 +162,8 @@ class Hip(base.Context):
 
     def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
         runtime.setDevice(self._ordinal)  # The current device belongs to the thread.
-        source = (
-            f'#include "{_HEADERS}/before.h"\n{base.c_source(folder, program)}'
-            f'#define OPGAUGE_ENTRY {program.entry}\n#include "{_HEADERS}/after.h"\n'
-        )
-        options = (f"-I{(folder / program.source).parent}", *self._compiler_options, *program.flags)
+        source = hip_source.text(folder, program)
+        options = hip_source.options(folder, program, self._toolkit_folders)
 
         def compile_now() -> bytes:
             log = io.StringIO()
@@ -167,8 +180,10 @@ class Hip(base.Context):
             parts = (names[program.entry], log.getvalue().replace("\0", ""))
             return b"\0".join([*map(str.encode, parts), binary])
 
-        headers = [path.read_text() for path in sorted(_HEADERS.rglob("*.h"))]
-        key = (source, options, headers, self._device.model_key, cupy.__version__)
+        headers = [
+            path.read_text() for path in sorted(hip_source.HEADERS.rglob("*")) if path.is_file()
+        ]
+        key = (source, options, headers, self._target, cupy.__version__)
         symbol, log, binary = cache.remembered(self._cache_dir, key, compile_now).split(b"\0", 2)
         module = driver.moduleLoadData(binary)
         function = driver.moduleGetFunction(module, symbol.decode())
@@ -179,14 +194,16 @@ class Hip(base.Context):
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
         batch = _Batch([self._call(dispatch) for dispatch in dispatches])
-        # Python cannot launch as fast as small kernels end. CuPy has no stream capture on ROCm.
-        if not runtime.is_hip and len(batch.calls) > 1:
+        # Python cannot launch as fast as small kernels end.
+        if len(batch.calls) > 1:
             self._stream.begin_capture()
             try:
                 self._launch(batch)
             finally:
                 batch.graph = self._stream.end_capture()
-            batch.graph.upload(self._stream)
+            # On ROCm, CuPy leaves that to the first launch, which is a warm-up.
+            if not runtime.is_hip:
+                batch.graph.upload(self._stream)
         return batch
 
     def run(self, batches: Sequence[_Batch]) -> list[float]:

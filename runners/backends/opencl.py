@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
-from opgauge.kernel.plan import Argument, Extent, Program, resized
+from opgauge.kernel.plan import Argument, Extent, GroupTooLarge, Program, resized
 from opgauge.runners.backends import base, images, intel_cpu, opencl_calls, opencl_images, pocl
 from opgauge.wire.device import Device, Limits
 
@@ -98,6 +98,7 @@ def _describe(native: Any, place: object) -> Device:
             max_local_size=native.max_work_group_size,
             max_local_dims=native.max_work_item_sizes[:3],
             max_groups=(_NO_GROUP_LIMIT,) * 3,
+            max_threads=(1 << 32) - 1 if native.address_bits == 32 else 0,
             local_memory=native.local_mem_size,
             max_buffer=native.max_mem_alloc_size,
             memory=native.global_mem_size,
@@ -257,7 +258,7 @@ class OpenCL(base.Context):
         except cl.Error as error:
             if error.code not in _GROUP_TOO_LARGE:
                 raise
-            raise Unsupported(f"the driver refuses the work group ({error})") from error
+            raise GroupTooLarge(f"the driver refuses the work group ({error})") from error
         finally:
             gate.set_status(cl.command_execution_status.COMPLETE)
         self._queue.finish()

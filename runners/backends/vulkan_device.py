@@ -96,8 +96,9 @@ def _describe(
     pci = properties.get("PCIBusInfoPropertiesEXT")
     is_cpu = basics.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
     uuid = bytes(properties["IDProperties"].deviceUUID).hex()
+    place = [named and named.driverID, None if is_cpu or pci else uuid]
     return base.describe(
-        place=[named and named.driverID, None if is_cpu or pci else uuid],
+        place=base.with_function(place, pci.pciFunction if pci else 0),
         pci_address=pci and base.pci_address(pci.pciDomain, pci.pciBus, pci.pciDevice),
         backend="vulkan",
         runtime="vulkan",

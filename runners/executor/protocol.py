@@ -12,7 +12,7 @@ import numpy as np
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.base.limits import MIB
-from opgauge.kernel.plan import PastGridLimit, Plan
+from opgauge.kernel.plan import GroupTooLarge, PastGridLimit, Plan
 from opgauge.runners.backends.base import Bytes, CompileError, Unavailable
 from opgauge.wire.task import HostFault
 
@@ -21,7 +21,14 @@ REPLY_BYTES = 4 * MIB
 
 REFUSALS: dict[str, type[Exception]] = {
     kind.__name__: kind
-    for kind in (CompileError, InterfaceMismatch, PastGridLimit, Unavailable, Unsupported)
+    for kind in (
+        CompileError,
+        GroupTooLarge,
+        InterfaceMismatch,
+        PastGridLimit,
+        Unavailable,
+        Unsupported,
+    )
 }
 """The errors after which the child is still sound."""
 _HOST_ERRORS = {

@@ -38,6 +38,8 @@ class Evidence:
     bound_used: float | None = None
     notes: tuple[str, ...] = ()
     log: str = ""
+    refusal: type[Unsupported] | None = None
+    """Why the back end would not run this plan. Another candidate may fit."""
 
     @property
     def verdict(self) -> Verdict:
@@ -71,6 +73,7 @@ class Evidence:
             max(shares, default=None),
             tuple(dict.fromkeys(self.notes + later.notes)),
             "\n".join(dict.fromkeys(filter(None, (self.log, later.log))))[: limits.LOG_CHARS],
+            self.refusal or later.refusal,
         )
 
 
@@ -81,14 +84,15 @@ def noted(note: str) -> Evidence:
 def evidence_of(fault: Exception, executor: Executor) -> Evidence:
     """`fault` is one of `FAULTS`."""
     reason, log = readable(str(fault), executor), readable(executor.take_output(), executor)
+    refusal = type(fault) if isinstance(fault, Unsupported) else None
     if isinstance(fault, PastGridLimit):
         message = f"the kernel takes this case, but {reason}; fold the grid, or narrow `when`"
-        return Evidence(problems=(Problem(kind="grid_limit", message=message),))
+        return Evidence(problems=(Problem(kind="grid_limit", message=message),), refusal=refusal)
     if isinstance(fault, CompileError):
         log, lines = reason, reason.splitlines() or ["the compiler gave no reason"]
         reason = next((line for line in lines if "error" in line.lower()), lines[0])
     verdict = next(verdict for kind, verdict in _VERDICTS.items() if isinstance(fault, kind))
-    return Evidence(Stop(verdict, " ".join(reason.split())[:500]), log=log)
+    return Evidence(Stop(verdict, " ".join(reason.split())[:500]), log=log, refusal=refusal)
 
 
 def readable(log: str, executor: Executor) -> str:

@@ -12,7 +12,8 @@ REMEDIES: dict[Backend, str] = {
     "opencl": "install your GPU's OpenCL driver, or for the CPU: apt-get install pocl-opencl-icd",
     "vulkan": "apt-get install libvulkan1 glslang-tools spirv-tools, and your GPU's Vulkan driver "
     "(mesa-vulkan-drivers has AMD's, Intel's and one for the CPU)",
-    "hip": "on a machine with a GPU, install opgauge with the extra `cuda` or `rocm`",
+    "hip": "on a machine with a GPU, install opgauge with the extra `cuda` or `rocm`; `rocm` also "
+    "needs ROCm 7 itself, with its libraries on the loader's path (LD_LIBRARY_PATH=/opt/rocm/lib)",
 }
 
 

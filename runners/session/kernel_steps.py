@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import chain
 from typing import Literal
 
-from opgauge.base.errors import BadInput
+from opgauge.base.errors import BadInput, Unsupported
 from opgauge.check.further_runs import shortfall
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan, Step, resized
@@ -17,6 +17,7 @@ from opgauge.runners.executor.handle import Executor
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
+from opgauge.runners.session.fallbacks import Fallbacks
 from opgauge.runners.timing.timer import Timer
 from opgauge.runners.tuning.tuner import Tuner
 from opgauge.wire.device import Device
@@ -26,8 +27,6 @@ from opgauge.wire.timing import Choice, Timing, TriedCandidate, TuneLevel, Tunin
 
 # A candidate that takes this much longer than one that worked is taken to hang.
 _HANG_FACTOR, _HANG_SECONDS = 100, 20.0
-# Tried in turn where only the back end can tell that a launch is past the grid.
-_MOST_DEFAULTS = 32
 
 Source = Literal["default", "stored", "tuned"]
 
@@ -91,15 +90,17 @@ def plan_kernel(
 
 
 def check_default(loaded: LoadedCase, planned: Planned) -> KernelResult:
-    first = _checked(loaded, planned, *planned.default, "default")
-    if first.evidence.is_past_grid:
-        with suppress(*FAULTS):
-            for candidate in islice(planned.planner.candidates(), 1, _MOST_DEFAULTS):
-                plan = planned.planner.plan(candidate)
-                other = _checked(loaded, planned, candidate, plan, "default")
-                if not other.evidence.is_past_grid:
-                    return other
-    return first
+    """The first candidate that the back end takes."""
+    fallbacks, refused = Fallbacks(planned.planner), []
+    with suppress(BadInput, Unsupported):
+        for candidate, plan in chain([planned.default], fallbacks):
+            result = _checked(loaded, planned, candidate, plan, "default")
+            if not result.evidence.refusal:
+                return result
+            refused.append(result)
+            fallbacks.note_refusal(candidate, plan, result.evidence)
+    # A kernel is blamed for its grid only if nothing else stood in any candidate's way.
+    return min(refused, key=lambda each: each.evidence.is_past_grid)
 
 
 def check_preferred(loaded: LoadedCase, planned: Planned) -> KernelResult:
@@ -128,6 +129,7 @@ def tune(
     candidates = _distinct_candidates(loaded, planned.planner)
     if len(candidates) < 2:
         return default
+    candidates.sort(key=lambda each: each.choice != default.choice)
     timeout_s = loaded.timeout_s
     if default.evidence.passes:
         timeout_s = min(timeout_s, _HANG_SECONDS + _HANG_FACTOR * loaded.slowest_launch_s)
@@ -138,7 +140,7 @@ def tune(
     tuner = Tuner(timer, loaded, planned.planner, candidates, check)
     search = tuner.search(level, planned.stored[0] if planned.stored else None)
     evidence = search.evidence[candidates[0]]
-    if default.evidence.is_wrong or evidence.is_past_grid:
+    if default.evidence.is_wrong or evidence.refusal:
         evidence = default.evidence
     wrong = tuple(
         each

@@ -177,7 +177,7 @@ def test_a_device_without_them_points_to_intels(worker, opencl):
     limits = opencl.limits.model_copy(update={"max_image_size": (0, 0)})
     planner = Planner(over, parse_case(case()), opencl.model_copy(update={"limits": limits}))
     with pytest.raises(Unsupported, match="extra `intel`"):
-        planner.plan(planner.default())
+        planner.default()
 
 
 @pytest.mark.parametrize("cache", ["cold", "hot"])

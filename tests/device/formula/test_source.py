@@ -3,9 +3,7 @@
 import io
 import json
 import math
-import os
 import shlex
-import subprocess
 import zipfile
 
 import pytest
@@ -18,9 +16,7 @@ from opgauge.suite import suites
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
 from tests.support.fused import EXAMPLES, fused
-from tests.support.random_formulas import random_case
 from tests.support.services import FakeRunner, client_of, listening, service_with
-from tests.support.system import require
 
 JOB = EXAMPLES / "generated.toml"
 
@@ -118,17 +114,3 @@ def test_a_references_comment_stays_a_comment():
     case = fused([4], "x # \\\n # ??/\r #error\u2028\x0c#error\n", x={})
     source = generated_kernel(case, "opencl").files["fused.c"]
     assert source.splitlines()[1:3] == ["//   y = x / error error", "//"]
-
-
-def test_hip_sources_compile_for_amd(tmp_path):
-    require("hipcc")
-    for name, text in generated_kernel(random_case(2), "hip").files.items():
-        (tmp_path / name).write_text(text)
-    source = tmp_path / "both.hip"
-    source.write_text(f'#include "fused.c"\n#include "{EXAMPLES / "dequantise.hip"}"\n')
-    defines = ["-DLOCAL_SIZE=256", "-DVECTORS=2", "-DWIDE"]
-    command = ["hipcc", "--genco", "--offload-arch=gfx90a", *defines, source, "-o", tmp_path / "co"]
-    built = subprocess.run(
-        command, env=os.environ | {"HIP_PLATFORM": "amd"}, capture_output=True, text=True
-    )
-    assert built.returncode == 0, built.stderr

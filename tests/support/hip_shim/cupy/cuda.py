@@ -9,6 +9,7 @@ from types import SimpleNamespace
 WAVE = int(os.environ["HIP_SHIM_WAVE"])
 PROPERTIES = {
     "name": f"host shim, wave {WAVE}".encode(),
+    "gcnArchName": b"gfx000:xnack-",
     **dict.fromkeys(("pciDomainID", "pciBusID", "pciDeviceID"), 0),
     "maxThreadsPerBlock": 1024,
     "maxThreadsDim": (1024, 1024, 1024),
@@ -29,11 +30,25 @@ class CompileException(Exception):
     pass
 
 
-class Stream:
-    ptr = 0
+class Graph(list):
+    """As on ROCm, it has no `upload`."""
 
+    def launch(self, stream):
+        for call in self:
+            launch(*call)
+
+
+class Stream:
     def __init__(self, non_blocking):
-        pass
+        self.ptr = self
+        self.capturing = None
+
+    def begin_capture(self):
+        self.capturing = Graph()
+
+    def end_capture(self):
+        graph, self.capturing = self.capturing, None
+        return graph
 
     def synchronize(self):
         pass
@@ -42,6 +57,10 @@ class Stream:
 class Event:
     def record(self, stream):
         self.at = time.perf_counter()
+
+
+def get_rocm_path():
+    return None
 
 
 def get_elapsed_time(start, end):
@@ -75,8 +94,11 @@ def load(binary):
 
 
 def launch(function, *geometry_and_rest):
-    *geometry, _shared, _stream, pointers, _extra = geometry_and_rest
-    function((ctypes.c_uint * 6)(*geometry), ctypes.c_void_p(pointers))
+    *geometry, _shared, stream, pointers, _extra = geometry_and_rest
+    if stream.capturing is None:
+        function((ctypes.c_uint * 6)(*geometry), ctypes.c_void_p(pointers))
+    else:
+        stream.capturing.append((function, *geometry_and_rest))
 
 
 def copy(target, source, nbytes, *_):
@@ -97,6 +119,7 @@ runtime = SimpleNamespace(
     CUDARuntimeError=MemoryError,
     getDeviceCount=lambda: 1,
     getDeviceProperties=lambda ordinal: PROPERTIES,
+    deviceGetPCIBusId=lambda ordinal: "0000:00:00.0",
     driverGetVersion=lambda: 0,
     setDevice=lambda ordinal: None,
     malloc=lambda nbytes: libc.aligned_alloc(256, nbytes + -nbytes % 256),
