@@ -8,8 +8,8 @@
 // tensors are touched in the kernel's body only, by macros that count in units of their own size:
 //
 //   LOAD16 STORE16 (Words4)    LOAD8 STORE8 (Words2)    LOAD4 STORE4 (uint)
-//   LOAD2 STORE2 (uint; 16-bit tensors only, and on Vulkan only with the `storage16` feature)
-//   LOAD1 STORE1 (uint; 8-bit tensors only, and on Vulkan only with `storage8`)
+//   LOAD2 STORE2 (uint; 16-bit tensors only)
+//   LOAD1 STORE1 (uint; 8-bit tensors only)
 //
 // types.h builds GET and PUT on these, and vectors.h READ and WRITE.
 //

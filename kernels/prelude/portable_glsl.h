@@ -4,7 +4,7 @@
 #extension GL_EXT_shader_8bit_storage : require
 // Only in a group of whole subgroups are all lanes there.
 #if WAVE > 1
-#if LOCAL_SIZE % WAVE != 0
+#if LOCAL_SIZE % WAVE != 0 || defined(DEVICE_LACKS_FULL_SUBGROUPS)
 #undef WAVE
 #define WAVE 1
 #endif
@@ -31,11 +31,9 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define VIEW(place, access, type, view) layout(binding = place) access buffer view##_block { type view[]; };
 #define VIEWS4(place, access, name) \
     VIEW(place, access, uvec4, name##_by16) VIEW(place, access, uvec2, name##_by8) VIEW(place, access, uint, name##_by4)
-#define VIEWS2(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint16_t, name##_by2)
-#define VIEWS1(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint8_t, name##_by1)
 #define VIEWS(place, access, name, type) BY_SIZE(VIEWS, type)(place, access, name)
 #define INPUT(place, name, type) VIEWS(place, restrict readonly, name, type)
-#define OUTPUT(place, name, type) VIEWS(place, restrict writeonly, name, type)
+#define OUTPUT(place, name, type) VIEWS(place, restrict OUTPUT_ACCESS, name, type)
 #define AND
 #define VALUE(type, name) type name;
 #define KERNEL(name, tensors, values) tensors layout(push_constant) uniform Values { values }; void main()
@@ -43,13 +41,41 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define LOAD16(tensor, at) tensor##_by16[at]
 #define LOAD8(tensor, at) tensor##_by8[at]
 #define LOAD4(tensor, at) tensor##_by4[at]
-#define LOAD2(tensor, at) uint(tensor##_by2[at])
-#define LOAD1(tensor, at) uint(tensor##_by1[at])
 #define STORE16(tensor, at, value) tensor##_by16[at] = (value)
 #define STORE8(tensor, at, value) tensor##_by8[at] = (value)
 #define STORE4(tensor, at, value) tensor##_by4[at] = (value)
+
+// Without narrow storage, a value is cut out of its word, and put in by atomics, since other
+// threads may be writing the rest of that word.
+#define WORD_OF(words, at, bits) words[uint(at) / (32u / bits)]
+#define SHIFT_OF(at, bits) (uint(at) * bits % 32u)
+#define LOAD_PART(words, at, bits) (WORD_OF(words, at, bits) >> SHIFT_OF(at, bits) & (1u << bits) - 1u)
+#define STORE_PART(words, at, bits, value) \
+    (atomicAnd(WORD_OF(words, at, bits), ~((1u << bits) - 1u << SHIFT_OF(at, bits))), \
+     atomicOr(WORD_OF(words, at, bits), (uint(value) & (1u << bits) - 1u) << SHIFT_OF(at, bits)))
+#ifdef DEVICE_LACKS_STORAGE16
+#define VIEWS2(place, access, name) VIEWS4(place, access, name)
+#define LOAD2(tensor, at) LOAD_PART(tensor##_by4, at, 16u)
+#define STORE2(tensor, at, value) STORE_PART(tensor##_by4, at, 16u, value)
+#else
+#define VIEWS2(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint16_t, name##_by2)
+#define LOAD2(tensor, at) uint(tensor##_by2[at])
 #define STORE2(tensor, at, value) tensor##_by2[at] = uint16_t(value)
+#endif
+#ifdef DEVICE_LACKS_STORAGE8
+#define VIEWS1(place, access, name) VIEWS4(place, access, name)
+#define LOAD1(tensor, at) LOAD_PART(tensor##_by4, at, 8u)
+#define STORE1(tensor, at, value) STORE_PART(tensor##_by4, at, 8u, value)
+#else
+#define VIEWS1(place, access, name) VIEWS4(place, access, name) VIEW(place, access, uint8_t, name##_by1)
+#define LOAD1(tensor, at) uint(tensor##_by1[at])
 #define STORE1(tensor, at, value) tensor##_by1[at] = uint8_t(value)
+#endif
+#if defined(DEVICE_LACKS_STORAGE16) || defined(DEVICE_LACKS_STORAGE8)
+#define OUTPUT_ACCESS
+#else
+#define OUTPUT_ACCESS writeonly
+#endif
 
 #define SHARED shared
 #define BARRIER() barrier()

@@ -109,6 +109,8 @@ _FEATURES: dict[str, tuple[str, tuple[int, ...]]] = {
     "robust": ("pipelineRobustness", ()),
 }
 _NEEDED_BY = {capability: name for name, (_, needs) in _FEATURES.items() for capability in needs}
+# GLSL's own macros say what the compiler has, and nothing of the device.
+_TOLD_WHEN_LACKING = ("storage8", "storage16", "full_subgroups")
 
 # Every device has these. Those of float controls are checked by their widths.
 _BASIC_CAPABILITIES = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, *range(4464, 4469)}
@@ -167,6 +169,8 @@ class Features:
             if f"shaderSignedZeroInfNanPreserveFloat{bits}" in self._present
         ]
         self.names = [name for name, (part, _) in _FEATURES.items() if part in self._present]
+        lacking = (name for name in _TOLD_WHEN_LACKING if name not in self.names)
+        self.macros = tuple((f"DEVICE_LACKS_{name.upper()}", "1") for name in lacking)
 
     def require(self, shader: Shader) -> None:
         """A driver may do anything with a shader that needs more, and seldom says so."""

@@ -1,6 +1,7 @@
 """A Vulkan compute pipeline, made only from SPIR-V that has been checked against the device."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,8 @@ class Pipeline(base.Kernel):
         if is_compiled:
             code, entry = (folder / program.source).read_bytes(), program.entry
         else:
-            code, entry = glslang.compile_glsl(folder, program, cache_dir), "main"
+            told = replace(program, defines=physical.features.macros + program.defines)
+            code, entry = glslang.compile_glsl(folder, told, cache_dir), "main"
         values = spirv.reflect(code, entry).specialization(program.spec, local)
         self.shader = spirv.reflect(code, entry, values)
         super().__init__("", self.shader.fixed_size, is_relaxed=float_controls.is_relaxed(code))
