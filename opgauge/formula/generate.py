@@ -28,7 +28,7 @@ _TEMPLATES = jinja2.Environment(
     keep_trailing_newline=True,
     auto_reload=False,
 )
-_LOCAL_SIZES = [256, 128, 512, 64, 1024]
+_LOCAL_SIZES = [256, 128, 512, 64, 1024, 32]
 # With a full multiprocessor, this many bytes a thread cover the latency of memory.
 _BYTES_IN_FLIGHT = 32
 _MOST_WORDS_HELD = 64
@@ -56,6 +56,8 @@ def _by_elements(
     outputs = [output_of(formula, operands.given) for formula in formulas]
     launch = {"entry": "fused", "groups": ["_size // tile + cdiv(_size % tile, L)"], "fold": True}
     variant = {
+        # An OpenCL driver may hold a kernel to far fewer threads than its device has.
+        "when": "L > 32 or (device.backend == 'opencl' and device.vendor != 'nvidia')",
         "tune": {"L": _LOCAL_SIZES, "VECTORS": _vector_counts(list(operands.leaves.values()))},
         "let": {"tile": f"L * VECTORS * {operands.lanes}", "wide": "_largest >= 2 ** 31"},
         "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "WIDE": "wide"},
