@@ -170,7 +170,7 @@ def places_up_to(top: int, patch: Patch) -> Array:
     """Whole numbers from 0 to `top`, such as tokens' positions: small ones, large ones, and both
     ends, in no order."""
     any_size = np.floor((top + 2.0) ** patch.uniform(0, 1)) - 1
-    kinds = [any_size, np.floor(patch.uniform(0, top + 1)), top, 0]
+    kinds = [any_size, np.floor(patch.uniform(0, top + 1)), np.array(top), np.array(0)]
     return np.choose(patch.rng.choice(4, patch.shape, p=[0.6, 0.3, 0.05, 0.05]), kinds)
 
 

@@ -96,7 +96,8 @@ class Rows:
 
 
 def _parity(numbers: Array) -> Array:
-    is_odd: Array = sum(numbers >> bit for bit in range(_LONGEST_STRETCH.bit_length())) % 2 == 1
+    shifted = [numbers >> bit for bit in range(_LONGEST_STRETCH.bit_length())]
+    is_odd: Array = np.sum(shifted, axis=0) % 2 == 1
     return is_odd
 
 
