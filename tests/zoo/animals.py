@@ -165,6 +165,19 @@ BUGS = [
         ("stale header found first", "mismatch", '"headers", "old_headers"', '"old_headers"'),
     ),
     *_bugs(
+        "image_norm",
+        ("writes one texel past the row", "out_of_bounds", "out < texels", "out <= texels"),
+        ("no row check", "out_of_bounds", "if (row >= rows) return;", "if (row > rows) return;"),
+        ("border counted in the variance", "mismatch", "t < texels; t++) {", "t <= texels; t++) {"),
+        ("weights read by row", "mismatch", "(gamma, out, 0)", "(gamma, out, row)"),
+    ),
+    *_bugs(
+        "image_argmax",
+        ("reads one texel past the row", "out_of_bounds", "t < texels", "t <= texels"),
+        ("coordinates swapped", "unwritten", "ivec2(0, row)", "ivec2(row, 0)"),
+        ("alpha left out", "mismatch", "lane < 4", "lane < 3"),
+    ),
+    *_bugs(
         "library_gelu",
         ("tanh in place of erf", "mismatch", "if (use_tanh)", "if (1)"),
         ("root of a half wrong in the fifth digit", "mismatch", "0.7071067812f", "0.70711f"),
