@@ -62,7 +62,7 @@ class Mutant:
 
 def _changed(kernel: Manifest, **fields: object) -> Manifest:
     """A copy would keep the hash."""
-    return Manifest.model_validate(dict(kernel) | fields)
+    return Manifest.model_validate({n: getattr(kernel, n) for n in Manifest.model_fields} | fields)
 
 
 def family(name: str) -> tuple[Manifest, list[Mutant]]:
