@@ -18,6 +18,11 @@ BASE_TWO = {
     "score * scale + (": "score + M_LOG2E_F * (",
     "exp(": "exp2(",
 }
+FROM_THE_MASK = {
+    "float score = 0;": "float score = LOAD(mask, query * keys + key);",
+    "+= LOAD(q, row * dim + d) *": "+= LOAD(q, row * dim + d) * scale *",
+    "score = score * scale + (has_mask ? LOAD(mask, query * keys + key) : 0);": "",
+}
 
 
 def _right(name, base, edits, **fields):
@@ -36,6 +41,7 @@ RIGHT = [
     _right("tf32 inputs", MATMUL, TF32 | TRUNCATING, arithmetic="tf32"),
     _right("online softmax", ATTENTION, {}, causal=True, kv_heads=2),
     _right("base two", ATTENTION, BASE_TWO, mask=True),
+    _right("scores that begin from the mask", ATTENTION, FROM_THE_MASK, mask=True),
     _right("weights in f16", ATTENTION, F16_WEIGHTS, dtype="f16", arithmetic="stored"),
 ]
 

@@ -157,10 +157,10 @@ def test_flops_follow_from_the_formulas():
     assert parse_case(fused | {"reference": formulas}).computation.flops == 3 * 4 * 8
 
 
-@pytest.mark.parametrize(("queries", "window", "seen"), [(8, 0, 36), (2, 0, 15), (8, 3, 21)])
+@pytest.mark.parametrize(("queries", "window", "seen"), [(80, 0, 3240), (2, 0, 159), (80, 3, 237)])
 def test_causal_attention_counts_the_scores_that_are_seen(queries, window, seen):
-    case = attention(1, 1, queries, 8, 512, causal=True, window=window)
-    assert case.computation.flops == pytest.approx(4 * seen * 512, rel=0.04)
+    case = attention(1, 1, queries, 80, 512, causal=True, window=window)
+    assert case.computation.flops == pytest.approx(4 * seen * 512, rel=0.02)
 
 
 @pytest.mark.parametrize(
