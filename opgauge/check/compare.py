@@ -102,8 +102,10 @@ def _total_bound(
         bound = TYPES[spec.dtype].spacing(size)
     else:
         # Half a step, where the kernel's own value may lie.
-        bound = TYPES[spec.dtype].spacing(np.abs(size) + expectation.bound)
-        bound /= 2
+        reach = np.abs(size)
+        reach += expectation.bound
+        bound = TYPES[spec.dtype].spacing(reach)
+        bound *= 0.5
     bound += expectation.bound
     if not finite:
         # Only the same infinity or a NaN will do there, unless the op says that anything may.
