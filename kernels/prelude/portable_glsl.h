@@ -79,7 +79,12 @@ layout(local_size_x = LOCAL_SIZE) in;
 
 #define SHARED shared
 #define BARRIER() barrier()
+#ifdef DEVICE_IS_SWIFTSHADER
+// Its compiler takes minutes and gigabytes over long unrolled code.
+#define UNROLL
+#else
 #define UNROLL [[unroll]]
+#endif
 #define GROUP_ID (gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x)
 #define words4 uvec4
 #define words2 uvec2

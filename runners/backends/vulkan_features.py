@@ -171,6 +171,8 @@ class Features:
         self.names = [name for name, (part, _) in _FEATURES.items() if part in self._present]
         lacking = (name for name in _TOLD_WHEN_LACKING if name not in self.names)
         self.macros = tuple((f"DEVICE_LACKS_{name.upper()}", "1") for name in lacking)
+        if driver and driver.driverID == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER:
+            self.macros += (("DEVICE_IS_SWIFTSHADER", "1"),)
 
     def require(self, shader: Shader) -> None:
         """A driver may do anything with a shader that needs more, and seldom says so."""
