@@ -107,5 +107,15 @@ layout(local_size_x = LOCAL_SIZE) in;
 float fast_reciprocal(float value) { return 1.0 / value; }
 float low_f16(uint word) { return unpackHalf2x16(word).x; }
 float high_f16(uint word) { return unpackHalf2x16(word).y; }
+#ifdef DEVICE_IS_SWIFTSHADER
+// Its packHalf2x16 gives stray bits for what f16 cannot hold.
+uint f16_bits(float value) {
+    if (isnan(value)) return 0x7E00u;
+    if (abs(value) >= 65520.0) return value < 0.0 ? 0xFC00u : 0x7C00u;
+    return packHalf2x16(vec2(value, 0.0));
+}
+uint pack_f16(float low, float high) { return f16_bits(low) | f16_bits(high) << 16; }
+#else
 // The driver chooses between rounding to nearest and towards zero.
 uint pack_f16(float low, float high) { return packHalf2x16(vec2(low, high)); }
+#endif

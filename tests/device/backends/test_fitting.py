@@ -9,7 +9,7 @@ from opgauge.kernel.planner import Planner
 from opgauge.ops import parse_case
 from tests.device.runners.increment import CASE, increment, sized
 from tests.support import image_kernels
-from tests.support.devices import run_cases
+from tests.support.devices import find_device, run_cases
 from tests.support.drivers import driver_worker
 
 USES_SHARED = "tile[i % TILE] = 1; barrier(); if (i < n) y[i] = x[i] + tile[i % TILE];"
@@ -71,4 +71,13 @@ def test_on_rocm_a_name_tells_the_chip_and_batches_are_graphs(hip_shim):
     twice = increment("hip").model_dump(exclude_defaults=True)
     twice["variant"][0]["launch"][0]["repeat"] = {"turn": 2}
     (outcome,) = run_cases(*hip_shim, [CASE], kernel=increment().model_validate(twice))
+    assert outcome.verdict == "pass", outcome.reason
+
+
+@pytest.mark.gpu
+def test_a_hip_source_has_the_headers_that_hipcc_has(worker):
+    prelude = "#include <cfloat>\n#include <cstdint>\n#include <stdint.h>\n"
+    body = "uint32_t at = i; if (i < n) y[at] = x[at] < FLT_MAX ? x[at] + 1 : n ? INFINITY : NAN;"
+    kernel = increment("hip", body, prelude=prelude)
+    (outcome,) = run_cases(worker, find_device(worker, "hip", "gpu"), [CASE], kernel=kernel)
     assert outcome.verdict == "pass", outcome.reason
