@@ -134,7 +134,7 @@ class Images(images.StandIns[OwnImage]):
         for origin, size, offset in made.shape.pieces:
             start = made.region.offset + offset
             # `cl.enqueue_copy` does not know 1D images.
-            copy = cl._cl._enqueue_copy_image_to_buffer
+            copy: Any = cl._cl._enqueue_copy_image_to_buffer
             if target is made.native:
                 copy = cl._cl._enqueue_copy_buffer_to_image
             copy(self._queue, source, target, offset=start, origin=origin, region=size)
@@ -151,7 +151,7 @@ class Images(images.StandIns[OwnImage]):
             raise Unsupported(f"the device starts an image over a buffer every {start} texels")
 
     def _create(self, image: Image, kind: ImageKind, size: images.Size, buffer: Any = None) -> Any:
-        description = cl.ImageDescriptor()
+        description: Any = cl.ImageDescriptor()
         suffix = "1D_BUFFER" if kind == "buffer" else kind
         description.image_type = getattr(cl.mem_object_type, f"IMAGE{suffix}")
         description.shape = size
