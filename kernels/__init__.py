@@ -52,7 +52,7 @@ def is_generated(case: Case) -> bool:
 def generated_kernel(case: Case, backend: Backend) -> Manifest:
     """Raises BadInput unless the case's formulas are element-wise, or reduce rows."""
     source, fields = generate(case.computation.formulas.outputs, case.tensor_specs())
-    files = {}
+    files: dict[str, str] = {}
     for header in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
         files |= prelude(header)
     return Manifest(
