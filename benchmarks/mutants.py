@@ -1,7 +1,8 @@
 """How many mechanical changes to the zoo's right kernels the conformance suite catches, in f32.
 
 A mutant meets its kernel's cases from the cheapest on, until one fails. The mutants of a kernel
-share each case's inputs and reference. One that does not compile is not counted."""
+share each case's inputs and reference. One that does not compile is not counted. Large cases take
+most of the time, so they are left to a second run: `--survivors --most-elements inf`."""
 
 import argparse
 import json
@@ -82,12 +83,13 @@ def family(name: str) -> tuple[Manifest, list[Mutant]]:
 class Hunt:
     """One kernel's suite, on the CPU device of its back end."""
 
-    def __init__(self, kernel: Manifest) -> None:
+    def __init__(self, kernel: Manifest, most_elements: float) -> None:
         self._kernel, self._executor = kernel, Executor(kernel.backend, RunnerSettings())
         device = next(each for each in self._executor.devices() if each.kind == "cpu")
         self._session = DeviceSession(device, self._executor)
         job = JobSpec(kernel=kernel, suite="conformance", only=SuitePart(dtype=["f32"]))
-        self._cases = sorted(job.followed_suite(device).cases, key=size)
+        cases = sorted(job.followed_suite(device).cases, key=size)
+        self._cases = [case for case in cases if size(case) <= most_elements]
         self._patience, first = math.inf, self._cases[0]
         self._require_a_pass(first, self._load(first))
         self._patience = _HANG_SECONDS + sum(_cpu_of_children().values())
@@ -192,14 +194,13 @@ def _empty_caches() -> Iterator[None]:
         yield
 
 
-def hunt(kernel: Manifest, mutants: Sequence[Mutant], fates: Fates, state: Path | None) -> None:
+def hunt(own: Hunt, mutants: Sequence[Mutant], fates: Fates, state: Path | None) -> None:
     """Of those that have no fate yet."""
-    with _empty_caches(), closing(Hunt(kernel)) as own:
-        for stage in (own.opening, own.whole_suite):
-            for mutant, fate in stage([each for each in mutants if each.name not in fates]):
-                fates[mutant.name] = fate
-                if state:
-                    state.write_text(json.dumps(fates, indent=0))
+    for stage in (own.opening, own.whole_suite):
+        for mutant, fate in stage([each for each in mutants if each.name not in fates]):
+            fates[mutant.name] = fate
+            if state:
+                state.write_text(json.dumps(fates, indent=0))
 
 
 def report(mutants: Sequence[Mutant], fates: Fates) -> None:
@@ -223,6 +224,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help=f"default: {' '.join(KERNELS)}")
     parser.add_argument("--state", type=Path, help="keeps the fates, and a later run goes on")
     parser.add_argument("--survivors", action="store_true", help="try the state's survivors again")
+    parser.add_argument("--most-elements", type=float, default=20_000, help="skip larger cases")
     args = parser.parse_args()
     if unknown := set(args.names) - set(KERNELS):
         parser.error(f"{min(unknown)} is none of {', '.join(KERNELS)}")
@@ -236,7 +238,8 @@ def main() -> int:
             if args.survivors and fates.get(each.name) == SURVIVED:
                 del fates[each.name]
         if any(each.name not in fates for each in mutants):
-            hunt(kernel, mutants, fates, args.state)
+            with _empty_caches(), closing(Hunt(kernel, args.most_elements)) as own:
+                hunt(own, mutants, fates, args.state)
         alive = sum(fates[each.name] == SURVIVED for each in mutants)
         print(f"{name}: {alive} of {len(mutants)} survive", file=sys.stderr)
         everyone += mutants
