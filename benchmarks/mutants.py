@@ -46,7 +46,9 @@ SURVIVED, UNCOMPILED = "survived", "compile_error"
 
 # A hang is told by the processor's time, since on a busy host the clock would kill right kernels.
 # A mutant gets this much beyond what its kernel took to start, compile and run its first case.
-_HANG_SECONDS, _HANG_SECONDS_AN_ELEMENT = 1.5, 5e-6
+# To that comes a multiple of what the kernel took on a large case.
+_HANG_SECONDS, _HANG_FACTOR = 1.5, 3
+_SMALL = 20_000
 _CACHES = ("OPGAUGE_CACHE_DIR", "POCL_CACHE_DIR", "XDG_CACHE_HOME")
 _NO_BLOBS = dict[str, bytes]().__getitem__
 
@@ -92,7 +94,7 @@ class Hunt:
         self._cases = [case for case in cases if size(case) <= most_elements]
         self._patience, first = math.inf, self._cases[0]
         self._require_a_pass(first, self._load(first))
-        self._patience = _HANG_SECONDS + sum(_cpu_of_children().values())
+        self._patience = self._least_patience = _HANG_SECONDS + sum(_cpu_of_children().values())
 
     def close(self) -> None:
         self._session.close()
@@ -117,7 +119,10 @@ class Hunt:
             if not alive:
                 break
             loaded = self._load(case)
+            self._patience, before = math.inf, _cpu_of_children() if size(case) > _SMALL else None
             self._require_a_pass(case, loaded)
+            took = sum(_cpu_of_children().values()) - sum(before.values()) if before else 0
+            self._patience = self._least_patience + _HANG_FACTOR * max(took, 0)
             for mutant in list(alive):
                 if fate := self._fate(mutant.kernel, case, loaded):
                     alive.remove(mutant)
@@ -154,8 +159,7 @@ class Hunt:
         planned = plan_kernel(self._executor, self._session.device, case, kernel)
         if not isinstance(planned, Planned):
             return planned.evidence
-        limit = self._patience + _HANG_SECONDS_AN_ELEMENT * size(case)
-        with suppress(Interrupted), _cpu_limit(self._executor, limit):
+        with suppress(Interrupted), _cpu_limit(self._executor, self._patience):
             return check_default(loaded, planned).evidence
         return Evidence(Stop("timeout", "it hangs"))
 
@@ -224,7 +228,7 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help=f"default: {' '.join(KERNELS)}")
     parser.add_argument("--state", type=Path, help="keeps the fates, and a later run goes on")
     parser.add_argument("--survivors", action="store_true", help="try the state's survivors again")
-    parser.add_argument("--most-elements", type=float, default=20_000, help="skip larger cases")
+    parser.add_argument("--most-elements", type=float, default=_SMALL, help="skip larger cases")
     args = parser.parse_args()
     if unknown := set(args.names) - set(KERNELS):
         parser.error(f"{min(unknown)} is none of {', '.join(KERNELS)}")
