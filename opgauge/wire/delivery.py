@@ -11,7 +11,7 @@ from opgauge.base.errors import BadInput
 try:
     from amqp import Message
     from amqp.exceptions import AMQPError, MessageNacked, NotFound
-    from kombu import Connection
+    from kombu.connection import Connection
     from kombu.exceptions import OperationalError
 except ImportError:
     raise BadInput("a lab's service and workers need: pip install 'opgauge[lab]'") from None
@@ -41,7 +41,7 @@ def broker_at(url: str, *, heartbeats: bool = False) -> Any:
     """A kombu connection that is not open yet."""
     waits = {"read_timeout": PATIENCE_SECONDS, "write_timeout": PATIENCE_SECONDS}
     tls = _tls(url)
-    return Connection(
+    return Connection(  # type: ignore[no-untyped-call]
         url,
         ssl=tls,
         heartbeat=_HEARTBEAT_SECONDS if heartbeats else 0,

@@ -12,6 +12,7 @@ import opgauge
 
 _SYSTEM = """
     usr bin sbin lib* nix/store opt/rocm* opt/amdgpu* opt/intel opt/nvidia opt/cuda*
+    usr/local/cuda* usr/local/nvidia
     etc/ld.so.* etc/OpenCL etc/vulkan etc/glvnd etc/egl etc/nvidia etc/drirc etc/localtime
     sys/devices sys/bus sys/class sys/dev sys/module sys/kernel/mm sys/fs/cgroup/cgroup.controllers
     proc/self proc/cpuinfo proc/meminfo proc/stat proc/devices proc/modules proc/filesystems
@@ -47,6 +48,7 @@ def readable() -> set[Path]:
         *_matching(Path("/"), _SYSTEM),
         *(path for prefix in prefixes for path in _matching(prefix, _INSTALLED)),
         *lists,
+        *_library_folders(),
         *programs,
         *_python_modules(),
         *_processor_limits(),
@@ -65,6 +67,12 @@ def devices() -> set[Path]:
 def _matching(folder: Path, patterns: str) -> Iterator[Path]:
     for pattern in patterns.split():
         yield from folder.glob(pattern) if "*" in pattern else [folder / pattern]
+
+
+def _library_folders() -> Iterator[Path]:
+    for file in Path("/etc/ld.so.conf.d").glob("*.conf"):
+        with suppress(OSError, ValueError):
+            yield from map(Path, re.findall(r"^/\S+", file.read_text(), re.MULTILINE))
 
 
 def _listed_drivers(lists: Iterable[Path]) -> Iterator[Path]:

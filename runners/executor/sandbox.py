@@ -7,6 +7,7 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from platformdirs import user_data_path
 
@@ -51,7 +52,8 @@ class Sandbox:
             "writable": [str(home), str(made)],
             "private": [str(path.expanduser().absolute()) for path in _private(settings)],
         }
-        self.settings = SandboxSettings(**dict(settings) | {"cache_dir": folder}, access=access)
+        own: dict[str, Any] = {**dict(settings), "cache_dir": folder, "access": access}
+        self.settings = SandboxSettings(**own)
         try:
             for path in (sources, home, made):
                 path.mkdir()
