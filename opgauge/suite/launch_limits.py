@@ -26,6 +26,8 @@ _MOST_CPU_THREADS, _MOST_LAVAPIPE_THREADS = 5 << 26, 5 << 24
 # lavapipe ends a thread's loops after 65,535 rounds in all, which is no fault of the kernel.
 _MOST_LAVAPIPE_ROWS_A_THREAD = 1100
 _ASSUMED_GROUP = 512
+# Starting a work group costs lavapipe about as much as this many threads do.
+_LEAST_VULKAN_GROUP = 64
 
 Launches = tuple[object, ...]
 
@@ -73,8 +75,10 @@ class LaunchLimits:
         return busy <= _MOST_CPU_THREADS
 
     def _threads(self, plan: Plan) -> int:
+        least = _LEAST_VULKAN_GROUP if self._kernel.backend == "vulkan" else 1
         return sum(
-            math.prod(step.grid.size) * (self._group(step) if step.grid.unit == "groups" else 1)
+            math.prod(step.grid.size)
+            * (max(self._group(step), least) if step.grid.unit == "groups" else 1)
             for step in plan.steps
         )
 

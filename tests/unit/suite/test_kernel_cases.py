@@ -108,10 +108,15 @@ def test_rows_go_past_23_bits_where_the_device_has_the_time():
 
 @pytest.mark.parametrize(
     ("threads", "groups", "power"),
-    [("8", 65535, 23), ("64", 65535, 20), ("BLOCK", 65535, 16), ("8", 1000, 20)],
+    [
+        ("256", "cdiv(rows, 256)", 23),
+        ("8", "min(rows, 65535)", 20),
+        ("BLOCK", "min(rows, 65535)", 16),
+        ("8", "min(rows, 600)", 16),
+    ],
 )
 def test_lavapipe_gets_no_more_rows_than_it_can_loop_over(threads, groups, power):
-    variant = {"source": "a.comp", "when": RMS, "launch": [{"groups": [f"min(rows, {groups})"]}]}
+    variant = {"source": "a.comp", "when": RMS, "launch": [{"groups": [groups]}]}
     files = {"a.comp": f"layout(local_size_x = {threads}) in;"}
     kernel = {"name": "k", "op": "layernorm", "backend": "vulkan", "variant": [variant]}
     job = make_job({"kernel": kernel | {"files": files}, "suite": "conformance"})
