@@ -47,7 +47,8 @@ class Method:
 
 
 METHODS = {
-    "gpu": Method(1e-3, 512 * MIB, StoppingRule(precision=0.003, seconds=1.0), 0.04),
+    # A batch also pays for writing back what the sweep left in the cache, some 15 microseconds.
+    "gpu": Method(2e-3, 512 * MIB, StoppingRule(precision=0.003, seconds=1.0), 0.04),
     # A batch well inside the scheduler's time slice is seldom interrupted.
     "cpu": Method(5e-4, 128 * MIB, StoppingRule(precision=0.02, seconds=1.5), 0.25),
 }
