@@ -44,7 +44,7 @@ ROW_BUGS = {
         # pie-project/pie#602
         ("frequencies of the whole head", "mismatch", "float(pair) / pairs", "2.0 * pair / dim"),
         # linkedin/Liger-Kernel#1451
-        ("pairs across the whole head", "mismatch", "? 1 : pairs)", "? 1 : dim / 2)"),
+        ("pairs across the whole head", "unwritten", "? 1 : pairs)", "? 1 : dim / 2)"),
         ("the rest is not copied", "unwritten", "y[first] = a, y[second] = b;", ""),
         # KellerJordan/modded-nanogpt#39
         ("sines kept in bf16", "mismatch", "s = sin(position * frequency)",
@@ -58,7 +58,7 @@ ROW_BUGS = {
         ("-inf never fills an empty slot", "mismatch", "places[rank] < 0 ||",
          "places[rank] < 0 && !(value < 0 && isinf(value)) ||"),
         # microsoft/onnxruntime-genai#2195
-        ("NaN loses every comparison", "mismatch", " || isnan(later) && !isnan(earlier)", ""),
+        ("NaN loses every comparison", "nonfinite", " || isnan(later) && !isnan(earlier)", ""),
         ("the list starts at 0", "mismatch", "places[rank] < 0 ||", ""),
         ("equals change places", "mismatch", "is_in = is_in || ", "is_in = "),
         ("compares in f16", "mismatch", "later > earlier", "as_f16(later) > as_f16(earlier)"),
