@@ -33,7 +33,7 @@ PATHS = [
     # Rows that end inside a vector, in a tensor that does too.
     path("softmax", [3, 7, 93], *held(4), dtype="f16", mask=True, data="large_rows"),
     path("softmax", [5, 2101], *SPLIT, log=True),
-    path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True),
+    path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
     path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
