@@ -5,7 +5,8 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header, Query
+from fastapi import APIRouter, Body, Depends, Header, Query
+from fastapi.openapi.models import Example
 from starlette.concurrency import run_in_threadpool
 
 from opgauge.base import limits
@@ -30,6 +31,19 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
 # For a job that another process ends. One that ends in this process wakes its waiters at once.
 _POLL_SECONDS = 0.5
 
+_FORMULA = {"tensors": {"x": {}}, "reference": {"y": "silu(x) * 2"}}
+_SAMPLES = {
+    "case": Example(
+        summary="One case, checked and timed",
+        value={"cases": [{"op": "layernorm", "shape": [64, 768], "dtype": "f16"}], "bench": True},
+    ),
+    "suite": Example(summary="A suite", value={"suite": "smoke", "labels": {"from": "api-page"}}),
+    "formula": Example(
+        summary="A kernel generated from a formula",
+        value={"cases": [{"op": "extra-fuse", "shape": [64, 100], **_FORMULA}]},
+    ),
+}
+
 IdempotencyKey = Annotated[
     str | None,
     Header(
@@ -43,7 +57,10 @@ IdempotencyKey = Annotated[
 
 @router.post("", status_code=202)
 def submit_job(
-    spec: JobSpec, service: Running, caller: Submitter, key: IdempotencyKey = None
+    spec: Annotated[JobSpec, Body(openapi_examples=_SAMPLES)],
+    service: Running,
+    caller: Submitter,
+    key: IdempotencyKey = None,
 ) -> Job:
     """Store a job. One that carries a kernel or a program needs the scope `custom-kernel`."""
     return service.submit(spec, caller, key)

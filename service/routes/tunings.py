@@ -1,12 +1,14 @@
 """Stored tunings."""
 
-import re
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 
+from opgauge.base import limits
+from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Backend
 from opgauge.base.notation import pairs
+from opgauge.files.jobs import parse_shape
 from opgauge.reports.tuning_export import Form, export
 from opgauge.service.routes.common import (
     DeviceId,
@@ -32,7 +34,14 @@ _FILES = {
     "csv": ("tunings.csv", "text/csv"),
     "c": ("opgauge_tunings.h", "text/x-c"),
 }
-_SIZE = r" *[1-9][0-9]{0,10} *"
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = parse_shape(text)
+    if len(sizes) > limits.RANK or not 0 < min(sizes) <= max(sizes) <= limits.TENSOR_ELEMENTS:
+        most = f"{limits.TENSOR_ELEMENTS:,}"
+        raise BadInput(f"may have {limits.RANK} sizes, each from 1 to {most}", "shape")
+    return tuple(sizes)
 
 
 def _filter(
@@ -41,7 +50,6 @@ def _filter(
     shape: Annotated[
         str | None,
         Query(
-            pattern=rf"^{_SIZE}([xX,]{_SIZE}){{0,7}}$",
             examples=["8192x4096"],
             description="Keeps, for each device, kernel and kind of work, only the nearest tuning.",
         ),
@@ -60,7 +68,7 @@ def _filter(
 ) -> TuningFilter:
     return TuningFilter(
         op=op,
-        shape=None if shape is None else tuple(map(int, re.findall(r"\d+", shape))),
+        shape=None if shape is None else _shape(shape),
         dtype=dtype,
         fields=pairs(fields, "set"),
         kernel=kernel,
