@@ -7,6 +7,7 @@ from typing import get_args
 
 from opgauge.base.models import Config
 from opgauge.wire.comparison import ChangeKind, Effect
+from opgauge.wire.coverage import Declined
 from opgauge.wire.device import Device
 from opgauge.wire.report import JudgedResult, Report, Standing
 from opgauge.wire.result import Outcome, Rival
@@ -74,7 +75,11 @@ def coverage(report: Report) -> Iterator[str]:
         yield f"Covered on {each.device} ({each.backend}): {'; '.join(filter(None, parts))}."
     if report.explored:
         yield f"Explored {_counted(report.explored, 'random case')}."
-    for gap in report.declined:
+    yield from declined(report.declined)
+
+
+def declined(gaps: Iterable[Declined]) -> Iterator[str]:
+    for gap in gaps:
         device = f"{gap.device} ({gap.backend})"
         if gap.count:
             yield f"Declined on {device}: {gap.count} of the op's cases, as {gap.reason}"

@@ -5,13 +5,14 @@ the result that a point leads to.
 """
 
 import html
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 from pydantic_core import to_json
 
-from opgauge.reports.wording import device_title, printable
+from opgauge.reports.wording import device_title, flop_rate, printable, roofline_share
 from opgauge.service.dashboard.formats import duration, rounded, size
 from opgauge.service.dashboard.queries.speeds import Run, Speed
 from opgauge.wire.device import Device
@@ -69,16 +70,60 @@ def bandwidth(
                     titles[speed.case_key],
                     device_title(device),
                     f"{size(speed.bytes)} at {rounded(speed.gbps)} GB/s, "
-                    f"{speed.ceiling_fraction:.0%} of the ceiling",
+                    f"{roofline_share(speed.timing)}",
+                    *speed.timing.flags,
                 )
                 for speed in own
             ],
             "mode": "markers",
         }
-        traces += [style | copy | {"showlegend": False, "hoverinfo": "skip"}, style | kernels]
+        traces.append(style | copy | {"showlegend": False, "hoverinfo": "skip"})
+        traces.append(_hollow_if_flagged(style, own) | kernels)
     sizes = [1 << bits for bits in range(2, 40, 2)]
     moved = _axis("bytes moved", type="log", tickvals=sizes, ticktext=[size(n) for n in sizes])
     return _figure(traces, moved, _spanning("GB/s", [speed.gbps for speed in speeds]))
+
+
+def roofline(
+    speeds: Sequence[Speed], models: Mapping[str, Device], titles: Mapping[str, str]
+) -> str | None:
+    """None if no case has arithmetic."""
+    speeds = [speed for speed in speeds if speed.timing.gflops]
+    if not speeds:
+        return None
+    intensity = {speed.id: speed.timing.flops / speed.bytes for speed in speeds}
+    left, right = min(intensity.values()) / 2, max(intensity.values()) * 2
+    traces = []
+    for place, (model, device) in enumerate(models.items()):
+        if not (own := [speed for speed in speeds if speed.model == model]):
+            continue
+        style = _series(place, device)
+        line = {"color": style["marker"]["color"], "dash": "dot", "width": 1}
+        copy = max(speed.copy_gbps for speed in own)
+        rooflines = filter(None, (speed.timing.roofline for speed in own))
+        peaks = {each.peak_gflops for each in rooflines if each.peak_gflops}
+        for peak in sorted(peaks) or [math.inf]:
+            across = [left, min(max(peak / copy, left), right), right]
+            roof = {"x": across, "y": [min(x * copy, peak) for x in across], "mode": "lines"}
+            traces.append(style | roof | {"line": line, "showlegend": False, "hoverinfo": "skip"})
+        kernels = {
+            "x": [intensity[speed.id] for speed in own],
+            "y": [speed.timing.gflops for speed in own],
+            "customdata": [speed.id for speed in own],
+            "hovertext": [
+                _lines(
+                    titles[speed.case_key],
+                    device_title(device),
+                    f"{flop_rate(speed.timing.gflops)}, {roofline_share(speed.timing)}",
+                    *speed.timing.flags,
+                )
+                for speed in own
+            ],
+            "mode": "markers",
+        }
+        traces.append(_hollow_if_flagged(style, own) | kernels)
+    log = {"type": "log", "dtick": "D2", "tickformat": ",~r", "minorloglabels": "complete"}
+    return _figure(traces, _axis("operations for each byte", **log), _axis("GFLOP/s", **log))
 
 
 def history(runs: Sequence[Run], models: Mapping[str, Device]) -> str:
@@ -95,7 +140,7 @@ def history(runs: Sequence[Run], models: Mapping[str, Device]) -> str:
                 )
                 new_drivers.setdefault(commits[run.commit], []).append(change)
         own.sort(key=lambda run: commits[run.commit])
-        traces.append(_series(place, device) | _course(own, commits))
+        traces.append(_hollow_if_flagged(_series(place, device), own) | _course(own, commits))
     every = -(-len(commits) // 12) or 1
     ticks = {
         "tickvals": list(commits.values())[::every],
@@ -128,7 +173,8 @@ def _course(runs: Sequence[Run], commits: Mapping[str, int]) -> Json:
         },
         "customdata": [run.result_id for run in runs],
         "hovertext": [
-            _lines(run.commit, duration(run.timing.median_us), run.driver) for run in runs
+            _lines(run.commit, duration(run.timing.median_us), run.driver, *run.timing.flags)
+            for run in runs
         ],
         "mode": "lines+markers",
         "line": {"width": 1.5},
@@ -143,6 +189,12 @@ def _series(place: int, device: Device) -> Json:
         "marker": {"color": f"--series-{place % _COLOURS}", "symbol": symbol, "size": 7},
         "hoverinfo": "text",
     }
+
+
+def _hollow_if_flagged(style: Json, points: Sequence[Run | Speed]) -> Json:
+    marker = style["marker"]
+    symbols = [marker["symbol"] + "-open" * bool(point.timing.flags) for point in points]
+    return style | {"marker": marker | {"symbol": symbols}}
 
 
 def _spanning(title: str, values: Sequence[float]) -> Json:

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from opgauge.reports import wording
 from opgauge.service.store.columns import now
+from opgauge.wire.timing import TimingFlag
 
 
 def duration(microseconds: float) -> str:
@@ -49,6 +50,15 @@ def setting(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+_FLAGS: dict[TimingFlag, str] = {
+    "noisy": "The samples vary so much that the median is unsure.",
+    "disturbed": "The device's speed changed while this was timed.",
+    "throttled": "The device was slower than it has been before.",
+    "implausible": "It is quicker than the device's memory allows.",
+    "cache_resident": "The tensors fit in the cache, so the bandwidth is not the memory's.",
+    "not_hot": "A hot cache was asked for, but a kernel that works in place is timed cold.",
+}
+
 FILTERS: dict[str, Callable[..., str]] = {
     "duration": duration,
     "span": span,
@@ -58,6 +68,7 @@ FILTERS: dict[str, Callable[..., str]] = {
     "counted": counted,
     "short_label": short_label,
     "setting": setting,
+    "meaning": _FLAGS.__getitem__,
     "number": "{:,}".format,
     "percent": "{:.0%}".format,
     "change": "{:+.1%}".format,

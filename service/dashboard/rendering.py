@@ -24,7 +24,6 @@ _HEADERS = {
     "Content-Security-Policy": _POLICY,
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
 }
 
 
@@ -42,7 +41,10 @@ def render(request: Request, template: str, status: int = 200, /, **context: obj
         here=here,
         **context,
     )
-    return HTMLResponse(page, status, _HEADERS)
+    # Back shows a stored page without asking, even after a sign-out.
+    is_open = request.state.caller is not None and request.state.caller.token is None
+    caching = {"Cache-Control": "private, no-cache" if is_open else "no-store"}
+    return HTMLResponse(page, status, _HEADERS | caching)
 
 
 def url(path: str, /, *pairs: tuple[str, str], **parameters: Any) -> str:

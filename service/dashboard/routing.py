@@ -13,9 +13,11 @@ from starlette.exceptions import HTTPException
 
 from opgauge.base.errors import OpgaugeError
 from opgauge.service.dashboard.rendering import render
+from opgauge.service.dashboard.sent_forms import fields_of
 from opgauge.service.errors import Unauthorized
 from opgauge.service.routes.common import Reads
 from opgauge.service.web.error_bodies import answer_error
+from opgauge.service.web.guard import is_from_own_page
 from opgauge.wire.api import ErrorBody
 
 PageNumber = Annotated[int, Query(ge=1, le=1_000_000)]
@@ -31,15 +33,23 @@ class PageRoute(APIRoute):
             request.scope["query_string"] = urlencode([pair for pair in given if pair[1]]).encode()
             request = Request(request.scope, request.receive)
             try:
-                return await handle(request)
-            except Unauthorized:
-                here = f"{request.url.path}?{request.url.query}".removesuffix("?")
-                then = here if request.method == "GET" else "/"
-                return see_other(f"/sign-in?{urlencode({'then': then})}")
+                try:
+                    return await handle(request)
+                except Unauthorized:
+                    return await _ask_to_sign_in(request)
             except (OpgaugeError, RequestValidationError, HTTPException) as error:
                 return await error_page(request, error)
 
         return handle_page
+
+
+async def _ask_to_sign_in(request: Request) -> Response:
+    here = f"{request.url.path}?{request.url.query}".removesuffix("?")
+    # Another site's form must not wait here for the visitor's token.
+    if request.method == "POST" and is_from_own_page(request):
+        held = await fields_of(request)
+        return render(request, "sign_in", 401, then=here, held=held, errors={})
+    return see_other(f"/sign-in?{urlencode({'then': here if request.method == 'GET' else '/'})}")
 
 
 def page_router() -> APIRouter:

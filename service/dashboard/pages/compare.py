@@ -1,15 +1,17 @@
 """A job against another, or against a baseline's history, as the gate sees it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from fastapi import Request, Response
 
-from opgauge.base.notation import pairs
-from opgauge.service.dashboard.queries import catalog, changes, summaries
+from opgauge.base.errors import BadInput
+from opgauge.service.dashboard.queries import catalog, changes, named_jobs, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
 from opgauge.service.routes.common import Store
 from opgauge.service.store import jobs
-from opgauge.service.store.database import Database
 from opgauge.service.store.paging import Window
 from opgauge.wire.comparison import ChangeKind
 
@@ -27,15 +29,24 @@ def compare_page(
     kind: ChangeKind | None = None,
     page: PageNumber = 1,
 ) -> Response:
-    by_label = base is not None and "=" in base
-    errors = _unknown(db, base=None if by_label else base, new=new)
-    found = None
-    if base and new and not errors:
-        found = changes.page_of(db, new, pairs([base], "base") if by_label else base, kind, page)
+    errors: dict[str, str] = {}
+    ids: dict[str, str] = {}
+    labels = None
     offered = [job.id for job in jobs.find(db, jobs.JobFilter(), Window(limit=_JOBS_OFFERED)).items]
     with db.read() as connection:
-        named = [*offered, *filter(None, (base, new))]
-        known = summaries.of(connection, named, catalog.models(connection))
+        with _noting(errors, "new"):
+            if new:
+                ids["new"] = named_jobs.job(connection, new)
+        with _noting(errors, "base"):
+            if base and "=" in base:
+                labels = named_jobs.labels(connection, base)
+            elif base:
+                ids["base"] = named_jobs.job(connection, base, like=ids.get("new"))
+        # The jobs are read first: a page that says they are over must hold all their results.
+        known = summaries.of(connection, [*offered, *ids.values()], catalog.models(connection))
+    found = None
+    if "new" in ids and (baseline := labels or ids.get("base")):
+        found = changes.page_of(db, ids["new"], baseline, kind, page)
     return render(
         request,
         "compare",
@@ -43,6 +54,7 @@ def compare_page(
         errors=errors,
         base=base,
         new=new,
+        sides={name: known[job_id] for name, job_id in ids.items()},
         summaries=known,
         comparison=found and found.comparison,
         kinds=choices(ChangeKind),
@@ -52,12 +64,9 @@ def compare_page(
     )
 
 
-def _unknown(db: Database, **job_ids: str | None) -> dict[str, str]:
-    errors = {}
-    for field, job_id in job_ids.items():
-        try:
-            if job_id is not None:
-                jobs.get(db, job_id)
-        except NotFound as error:
-            errors[field] = str(error)
-    return errors
+@contextmanager
+def _noting(errors: dict[str, str], field: str) -> Iterator[None]:
+    try:
+        yield
+    except (NotFound, BadInput) as error:
+        errors[field] = str(error)

@@ -1,7 +1,11 @@
 """One job: its progress, its failures by cause, and its results."""
 
-from fastapi import Request, Response
+import secrets
+from typing import Annotated
 
+from fastapi import Form, Request, Response
+
+from opgauge.base.models import fingerprint
 from opgauge.service.dashboard.queries import catalog, job_results, summaries
 from opgauge.service.dashboard.queries.job_results import Order
 from opgauge.service.dashboard.rendering import render
@@ -34,6 +38,7 @@ def job_page(
         summary = summaries.of(connection, [job_id], models)[job_id]
         counts = job_results.counts(connection, number)
         causes, cause_count = job_results.grouped(connection, number)
+        leads = [job_results.most_telling(connection, number, each.witness) for each in causes]
         results, total = job_results.listed(connection, number, equal, order, page)
     return render(
         request,
@@ -45,6 +50,8 @@ def job_page(
         models=models,
         counts=counts,
         causes=causes,
+        leads=leads,
+        visit=secrets.token_hex(8),
         cause_count=cause_count,
         results=results,
         total=total,
@@ -53,11 +60,25 @@ def job_page(
     )
 
 
+@router.get("/jobs/{job_id}/coverage")
+def coverage_page(request: Request, job_id: str, db: Store) -> Response:
+    with db.read() as connection:
+        number = jobs.row_of(connection, job_id).number
+        summary = summaries.of(connection, [job_id], catalog.models(connection))[job_id]
+        coverage, count = job_results.covered(connection, number)
+    left_out = max(sum(summary.job.counts.values()) - count, 0)
+    return render(request, "coverage", summary=summary, coverage=coverage, left_out=left_out)
+
+
 @router.post("/jobs/{job_id}/cancel")
 def cancel_button(job_id: str, service: Running, caller: Submitter) -> Response:
     return see_other(f"/jobs/{service.cancel(job_id, caller).id}")
 
 
 @router.post("/jobs/{job_id}/rerun")
-def rerun_button(job_id: str, service: Running, caller: Submitter) -> Response:
-    return see_other(f"/jobs/{service.rerun(job_id, caller).id}")
+def rerun_button(
+    job_id: str, service: Running, caller: Submitter, visit: Annotated[str, Form()] = ""
+) -> Response:
+    # A second click on the button sends the same key, and so makes no second job.
+    key = fingerprint([visit, job_id]) if visit else None
+    return see_other(f"/jobs/{service.rerun(job_id, caller, key).id}")

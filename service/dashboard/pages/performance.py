@@ -1,7 +1,6 @@
-"""One op's timings: devices side by side, bandwidth over size, and one case's history."""
+"""One op's timings: devices side by side, bandwidth, the roofline, and one case's history."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from statistics import geometric_mean
 from typing import Annotated
 
@@ -33,21 +32,24 @@ def performance_page(
     op: Op = None,
     dtype: FloatType | None = None,
     kernel: str | None = None,
-    cache: CacheMode = "cold",
+    cache: CacheMode | None = None,
     chosen: Annotated[str | None, Query(alias="case")] = None,
     page: PageNumber = 1,
 ) -> Response:
-    scope = speeds.Scope(kernel, cache, labels)
     with db.read() as connection:
         by_key = cases.load(connection, [chosen] if chosen else [])
         if chosen and not by_key:
             raise NotFound("case", chosen)
         ops = known_ops.names(connection)
-        if chosen:
-            op, kernel = by_key[chosen].op, kernel or kernel_name_for(None, by_key[chosen])
-        elif op is None:
-            op, kernel = speeds.last_timed(connection, scope) or (ops[0], kernel)
-        scope = replace(scope, kernel=kernel)
+        case = by_key.get(chosen or "")
+        # The filters send the chosen case along, and may now ask for others.
+        if case and op in (None, case.op) and dtype in (None, case.dtype):
+            subject = speeds.Subject(case.op, kernel or kernel_name_for(None, case), "cold")
+        else:
+            chosen, found_last = None, speeds.last_timed(connection, op, kernel, labels)
+            subject = found_last or speeds.Subject(op or ops[0], kernel, "cold")
+        op, kernel = subject.op, subject.kernel
+        scope = speeds.Scope(kernel, cache or subject.cache, labels)
         models, kernels = catalog.models(connection), catalog.kernel_names(connection)
         found = speeds.latest(connection, scope, op, models)
         found.sort(key=lambda speed: (-speed.bytes, speed.case_key))
@@ -66,7 +68,7 @@ def performance_page(
     ]
     timed = {speed.model for speed in found} | {run.model for run in runs}
     models = {key: device for key, device in models.items() if key in timed}
-    shares = {key: [s.ceiling_fraction for s in found if s.model == key] for key in models}
+    shares = {key: [s.share for s in found if s.model == key] for key in models}
     return render(
         request,
         "performance",
@@ -74,6 +76,7 @@ def performance_page(
         ops=ops,
         kernel=kernel,
         kernels=kernels,
+        cache=scope.cache,
         models=models,
         titles=titles,
         rows=shown[(page - 1) * _PAGE_ROWS :][:_PAGE_ROWS],
@@ -86,6 +89,7 @@ def performance_page(
         chosen=chosen,
         runs=runs,
         bandwidth=charts.bandwidth(found, models, titles),
+        roofline=charts.roofline(found, models, titles),
         history=charts.history(runs, models),
     )
 

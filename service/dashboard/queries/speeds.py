@@ -12,6 +12,7 @@ from opgauge.service.dashboard.formats import short_label
 from opgauge.service.dashboard.queries import catalog
 from opgauge.service.store import facets
 from opgauge.service.store.tables import jobs, outcomes, results, tallies
+from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
 from opgauge.wire.timing import CacheMode, Timing
@@ -32,7 +33,13 @@ class Scope:
 
     def admits(self, job: Column[Any]) -> list[ColumnElement[bool]]:
         value = catalog.unindexed(job)
-        return [catalog.may_run_kernel(value, self.kernel), *facets.labelled(value, self.labels)]
+        return [catalog.may_run_kernel(value, self.kernel), *_counting(job, self.labels)]
+
+
+def _counting(job: Column[Any], labels: Mapping[str, str]) -> list[ColumnElement[bool]]:
+    """The gate's repeats are further runs of a job, and no commits of their own."""
+    value = catalog.unindexed(job)
+    return [facets.lacks(value, REPEAT_LABEL), *facets.labelled(value, labels)]
 
 
 class Speed(NamedTuple):
@@ -42,6 +49,14 @@ class Speed(NamedTuple):
     bytes: int
     median_us: float
     ceiling_fraction: float
+    timing: Timing
+
+    @property
+    def share(self) -> float:
+        """Of the copy, or of the peak where arithmetic binds the case."""
+        roofline = self.timing.roofline
+        is_arithmetic = roofline and roofline.bound_by == "arithmetic"
+        return roofline.fraction if roofline and is_arithmetic else self.ceiling_fraction
 
     @property
     def gbps(self) -> float:
@@ -63,20 +78,34 @@ class Run(NamedTuple):
     timing: Timing
 
 
-def last_timed(connection: Connection, scope: Scope) -> tuple[str, str | None] | None:
-    """The op with the most timings in the newest job that has any, and the kernel that ran it:
-    the scope's, or else a case's own program where no built-in was timed."""
-    query = select(*tallies.c["op", "job"]).where(
-        catalog.unindexed(tallies.c.timed) > 0, *scope.admits(tallies.c.job)
-    )
-    query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc())
-    if (row := connection.execute(query.limit(1)).first()) is None:
+class Subject(NamedTuple):
+    op: str
+    kernel: str | None
+    cache: CacheMode
+
+
+def last_timed(
+    connection: Connection, op: str | None, kernel: str | None, labels: Mapping[str, str]
+) -> Subject | None:
+    """What the newest job that has such timings has the most of. With no kernel named, a built-in
+    goes before a user's kernel."""
+    query = select(*tallies.c["op", "job"]).where(*_counting(tallies.c.job, labels))
+    if op is None:
+        query = query.where(catalog.unindexed(tallies.c.timed) > 0)
+    else:
+        query = query.where(tallies.c.op == op, _IS_TIMED)
+    query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc()).limit(1)
+    own = query.where(catalog.may_run_kernel(catalog.unindexed(tallies.c.job), kernel))
+    row = connection.execute(own).first()
+    if row is None and kernel is None:
+        row = connection.execute(query).first()
+    if row is None:
         return None
-    name = results.c.kernel_name
-    timed = select(name).where(
+    timed = select(*results.c["kernel_name", "cache"]).where(
         results.c.job == row.job, results.c.op.concat("") == row.op, results.c.median_us > 0
     )
-    return row.op, scope.kernel or connection.scalar(timed.order_by(name.nulls_first()).limit(1))
+    first = connection.execute(timed.order_by(results.c.kernel_name.nulls_first()).limit(1)).first()
+    return Subject(row.op, kernel or first.kernel_name, first.cache) if first else None
 
 
 def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> list[Speed]:
@@ -89,8 +118,12 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
         .where(results.c.median_us > 0, results.c.ceiling_fraction > 0)
         .group_by(results.c.series.concat(""))
     )
-    query = select(*results.c[Speed._fields]).where(results.c.id.in_(newest))
-    return [Speed(*row) for row in connection.execute(query)]
+    query = select(outcomes.c.outcome, *results.c[Speed._fields[:-1]])
+    query = query.select_from(results.join(outcomes)).where(results.c.id.in_(newest))
+    return [
+        Speed._make([*columns, Timing(**outcome["timing"])])
+        for outcome, *columns in connection.execute(query)
+    ]
 
 
 def _recent_jobs(connection: Connection, scope: Scope, op: str, model: str) -> list[int]:
@@ -112,7 +145,7 @@ def history(
     timed = (
         select(results.c.id)
         .where(results.c.cache == scope.cache)
-        .where(*facets.labelled(catalog.unindexed(results.c.job), scope.labels))
+        .where(*_counting(results.c.job, scope.labels))
         .order_by(results.c.job.desc())
         .limit(_RUNS_A_MODEL)
     )

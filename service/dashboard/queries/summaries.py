@@ -31,8 +31,12 @@ class Summary:
 
     @property
     def subject(self) -> str:
-        suite = self.settings["suite"]
+        suite, only = self.settings["suite"], self.settings.get("only", {})
         cases = f"{suite} suite" if suite else ", ".join(self.ops)
+        if suite and (op := only.get("op") or (only.get("op_file") or {}).get("name")):
+            cases += f" of {op}"
+        if suite and only.get("dtype"):
+            cases += f" in {', '.join(only['dtype'])}"
         named = self.kernel or ", ".join(self.programs[:_PROGRAMS_NAMED])
         return f"{named}: {cases}" if named else cases
 
@@ -46,6 +50,7 @@ class Summary:
             "against": settings["against"],
             "hot cache": settings["cache"] == "hot",
             "sanitize": settings["sanitize"],
+            "explore": settings.get("explore_s"),
         }
         return [name for name, is_on in asked.items() if is_on]
 

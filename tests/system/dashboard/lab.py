@@ -117,6 +117,8 @@ class Lab:
             f"/jobs/{quick}",
             f"/jobs/{failed}",
             *(f"/results/{self.results(job_id)[0].id}" for job_id in (quick, failed)),
+            f"/results/{self.results(failed)[0].id}/source",
+            f"/jobs/{failed}/coverage",
             str(
                 self.http.build_request(
                     "GET", "/performance", params={"kernel": text}

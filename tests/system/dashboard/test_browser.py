@@ -1,17 +1,15 @@
-"""The pages in Debian's Chromium. Every test also fails on a console error or a foreign request."""
+"""The pages in Debian's Chromium."""
 
 import shlex
-from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from opgauge.service.settings import Settings
+from opgauge.service.store import tokens
 from tests.support.services import eventually, listening, service_with
-from tests.support.system import require
 from tests.system.dashboard.lab import HOSTILE, wrong
 
-PATIENCE_MS = 120_000
 MANIFEST = """
 name = "geglu-by-fours"
 op = "splitgelu"
@@ -34,45 +32,6 @@ kernel void geglu(global const float *x, global float *y, int cols) {
 }
 """
 HEADER = "float gelu(float v) { return 0.5f * v * erfc(-v * M_SQRT1_2_F); }"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=require("chromium"))
-
-
-@pytest.fixture
-def complaints():
-    found = []
-    yield found
-    assert not found
-
-
-@pytest.fixture
-def page(browser, complaints):
-    def on_console(message):
-        if message.type == "error":
-            complaints.append(message.text)
-
-    def on_request(request):
-        if urlsplit(request.url).hostname not in (None, "127.0.0.1"):
-            complaints.append(request.url)
-
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: complaints.append(error))
-        context.on("request", on_request)
-        yield page
-
-
-@pytest.fixture
-def url(lab):
-    with listening(lab.service) as address:
-        yield address
 
 
 @pytest.fixture
@@ -144,6 +103,8 @@ def test_every_page_fits_a_phone_and_keeps_hostile_text_as_text(lab, url, page):
             expect(chart.locator(".point").first).to_be_attached()
         assert page.locator(".pwn, .main-svg a").count() == 0, path
         assert page.evaluate("document.documentElement.scrollWidth") == 375, path
+    last = page.get_by_role("navigation", name="Pages").get_by_role("link").last
+    expect(last).to_be_in_viewport(ratio=1)
 
 
 def test_a_chart_shows_labels_as_typed_follows_the_theme_and_leads_to_results(lab, url, page):
@@ -197,3 +158,41 @@ def test_the_api_docs_work_offline(lab, url, page):
     route.get_by_role("button", name="Try it out").click()
     route.get_by_role("button", name="Execute").click()
     expect(route.locator(".live-responses-table")).to_contain_text("Test GPU")
+    route = page.locator("#operations-jobs-submit_job")
+    route.locator(".opblock-summary-control").click()
+    route.get_by_role("button", name="Try it out").click()
+    lab.announce()
+    route.get_by_role("button", name="Execute").click()
+    expect(route.locator(".live-responses-table")).to_contain_text('"queued"')
+
+
+def test_back_shows_no_page_once_the_session_has_ended(lab, url, page):
+    job_id = lab.run(wrong())
+    for ending in ("sign out", "revoke"):
+        secret = lab.secret("read")
+        page.goto(f"{url}/jobs/{job_id}")
+        page.get_by_label("Token").fill(secret)
+        page.keyboard.press("Enter")
+        page.locator("#causes").get_by_role("link", name="1 result").click()
+        expect(page.locator(".problem")).to_be_visible()
+        if ending == "revoke":
+            tokens.revoke(lab.db, tokens.find(lab.db, secret).id)
+        else:
+            page.get_by_role("button", name="Sign out").click()
+            page.wait_for_url("**/sign-in")
+        page.evaluate("history.back()")
+        page.wait_for_url("**/sign-in?then=*")
+        expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_a_double_click_on_rerun_makes_one_job(lab, url, page):
+    job_id = lab.run()
+    page.goto(f"{url}/jobs/{job_id}")
+    # A real second click reaches the service only if the first answer is slow.
+    page.evaluate("""async () => {
+        const form = document.getElementById("rerun");
+        await fetch(form.action, {method: "POST", body: new URLSearchParams(new FormData(form))});
+    }""")
+    page.get_by_role("button", name="Rerun").dblclick()
+    expect(page.locator("h1")).to_contain_text("queued")
+    assert len(lab.page("/jobs").rows()) == 2

@@ -113,7 +113,7 @@ def test_a_cases_program_goes_by_its_name_and_keeps_its_history_through_edits(ei
         assert figure(page, "history")["data"][0]["y"] == [10, 10.02, 9.98, 100]
         assert len(page.one(id="rows").rows()) == 1
         assert page.one("select", name="kernel").one(selected=None).text == "twice"
-    assert not lab.page("/performance", op="extra-fuse").all(id="rows")
+    assert "of twice" in lab.page("/performance", op="extra-fuse").one(id="whose").text
 
 
 def test_a_result_that_names_no_kernel_joins_the_series_of_its_job(either_lab):
@@ -321,7 +321,7 @@ def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):
     assert lab.page("/compare", base="branch=main", new=new).rows()[0][0] == "new failure"
     assert "No baseline" in lab.page("/compare", base="branch=mian", new=new).text
     page = lab.page("/compare", 404, base="nope", new=new)
-    assert page.one(id="base-note").text == "there is no job 'nope'"
+    assert page.one(id="base-note").text == "there is no job or commit 'nope'"
 
 
 def test_a_tuning_has_its_landscape_and_is_exported(lab):

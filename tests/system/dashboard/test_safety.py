@@ -70,7 +70,7 @@ def test_with_tokens_every_page_needs_a_sign_in(lab):
         form = lab.page(lab.http.get(path).headers["location"])
         assert form.one("input", name="then").attributes["value"] == path
     for action in ("/jobs/new", f"{paths[2]}/rerun", f"{paths[2]}/cancel"):
-        assert lab.post(action).headers["location"] == "/sign-in?then=%2F"
+        assert lab.post(action).status_code == 401
 
     answer = lab.post("/sign-in", token=f" {secret}\n", then=paths[2])
     assert answer.headers["location"] == paths[2]
@@ -84,6 +84,24 @@ def test_with_tokens_every_page_needs_a_sign_in(lab):
 
     lab.post("/sign-out")
     assert lab.http.get("/").status_code == 303
+
+
+def test_a_form_outlasts_its_session_unless_another_site_sent_it(lab):
+    lab.announce()
+    secret = lab.secret("submit")
+    typed = {"op": "argmax", "shapes": "4\n5", "labels": f"note={HOSTILE}"}
+    foreign = lab.http.post("/jobs/new", data=typed, headers={"Sec-Fetch-Site": "cross-site"})
+    assert foreign.headers["location"] == "/sign-in?then=%2F"
+
+    answer = lab.post("/jobs/new", **typed)
+    for token in ("mistyped", secret):
+        held = parse(answer.text).all("input", type="hidden")
+        fields = {each.attributes["name"]: each.attributes["value"] for each in held}
+        answer = lab.post("/sign-in", **fields, token=token)
+    assert (answer.status_code, answer.headers["location"]) == (307, "/jobs/new")
+    assert fields.items() >= typed.items()
+    job = lab.page(lab.post("/jobs/new", **fields, token=secret).headers["location"])
+    assert job.one("h1").text == "queued argmax"
 
 
 def test_a_sign_in_is_refused_with_its_cause_and_ends_with_its_token(lab):
