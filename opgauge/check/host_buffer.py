@@ -7,6 +7,7 @@ import numpy as np
 
 from opgauge.check.memory import Bytes, Memory
 from opgauge.tensor import quantized
+from opgauge.tensor.bulk import are_equal, contiguous, copy_into
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles, widen
 
@@ -64,7 +65,7 @@ class HostBuffer:
         whole = np.zeros(layout.padded, spec.numpy_type)
         self._grouped = whole[tuple(map(slice, layout.sizes))]
         if values is not None:
-            self._grouped[...] = values.reshape(layout.sizes)
+            copy_into(self._grouped, values.reshape(layout.sizes))
         self.values = self._grouped.reshape(spec.shape)
         self.stored = layout.in_memory_order(whole)
         self.padding = [whole[box] for box in layout.padding_boxes()]
@@ -121,7 +122,7 @@ class HostBuffer:
             if part.flags.c_contiguous:
                 memory.read(self.name, offset, _as_bytes(part))
             else:
-                bits(part)[...] = self._read(memory, offset, part)
+                copy_into(bits(part), self._read(memory, offset, part))
         # Where padding falls inside a logical axis, no strides give the logical shape.
         if not np.may_share_memory(self.values, self._grouped):
             self.values.reshape(self._grouped.shape)[...] = self._grouped
@@ -130,9 +131,9 @@ class HostBuffer:
         """How many elements differ on the device, and the place in memory of the first."""
         count, first = 0, 0
         for offset, tile in self._transfers():
-            part = self.stored[tile]
-            differs = self._read(memory, offset, part) != bits(part)
-            if differs.any():
+            part = bits(self.stored[tile])
+            if not are_equal(found := self._read(memory, offset, part), part):
+                differs = found != part
                 first = first if count else offset // part.itemsize + int(differs.argmax())
                 count += int(np.count_nonzero(differs))
         return count, first
@@ -181,4 +182,4 @@ class HostBuffer:
 
 
 def _as_bytes(values: Array) -> Bytes:
-    return np.ascontiguousarray(bits(values)).reshape(-1).view(np.uint8)
+    return contiguous(bits(values)).reshape(-1).view(np.uint8)

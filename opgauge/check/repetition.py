@@ -11,12 +11,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from opgauge.formula.graph import NOT_ELEMENTWISE, Node, Shape
+from opgauge.ops import sparse
 from opgauge.ops.case import Case
 from opgauge.ops.computation import Computation
 
 _LEAST_TENSOR = 1 << 24
 _LEAST_STRETCH_ELEMENTS = 1 << 21
-_LEAST_STRETCH = 127
+_LEAST_STRETCH = 17
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,11 @@ def repetition_of(case: Case) -> Repetition | None:
     is_large = max(spec.size for spec in case.tensor_specs().values()) >= _LEAST_TENSOR
     if not is_large or case.inputs or case.expected:
         return None
-    return _repetition(case.computation, case.seed)
+    return _repetition(case.computation, case.seed, case.data == sparse.NAME)
 
 
 @lru_cache(16)
-def _repetition(computation: Computation, seed: int) -> Repetition | None:
+def _repetition(computation: Computation, seed: int, is_sparse: bool) -> Repetition | None:
     formulas = computation.formulas.outputs
     for length in sorted(set(formulas[0].frame), reverse=True):
         if not all(length in each.frame for each in formulas):
@@ -59,7 +60,11 @@ def _repetition(computation: Computation, seed: int) -> Repetition | None:
         if not strides or _is_reduced(computation, strides, length):
             continue
         largest = max(computation.specs[name].size for name in strides)
-        period = _prime_from(max(_LEAST_STRETCH_ELEMENTS * length // largest, _LEAST_STRETCH))
+        least = max(_LEAST_STRETCH_ELEMENTS * length // largest, _LEAST_STRETCH)
+        # Sparse rows take turns to reach every column, and one stretch must hold all the turns.
+        for rows in computation.data.sparse.carriers.values() if is_sparse else ():
+            least = max(least, math.ceil(rows.period * length / rows.count))
+        period = _prime_from(least)
         stretches = [range(at, min(at + period, length)) for at in range(0, length, period)]
         if len(stretches) > 4:
             first, *copies, last = stretches

@@ -6,6 +6,7 @@ from copy import copy
 from opgauge.check.memory import Bytes, Memory
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Series
+from opgauge.tensor.bulk import copy_into
 
 GUARD_BYTES = 64 << 10
 
@@ -61,7 +62,7 @@ class Workspace:
     def write(self, tensor: str, offset: int, data: Bytes) -> None:
         for start in range(0, data.size, WINDOW_BYTES):
             piece = data[start : start + WINDOW_BYTES]
-            self.executor.window[: piece.size] = piece
+            copy_into(self.executor.window[: piece.size], piece)
             self.executor.call("write", self.name, tensor, offset + start, piece.size)
 
     def read(self, tensor: str, offset: int, out: Bytes) -> None:
@@ -69,7 +70,7 @@ class Workspace:
         for start in range(0, out.size, WINDOW_BYTES):
             piece = out[start : start + WINDOW_BYTES]
             self.executor.call("read", self.name, tensor, number, offset + start, piece.size)
-            piece[:] = self.executor.window[: piece.size]
+            copy_into(piece, self.executor.window[: piece.size])
 
     def fill(self, tensor: str, word: int) -> None:
         self.executor.call("fill", self.name, tensor, word)

@@ -14,6 +14,8 @@ from opgauge.tensor.given import ReadBlob
 from opgauge.wire.verdict import Problem
 
 _FURTHER = "case "
+# A second run looks for races, which smaller cases show for far less copying.
+_RUN_ONCE_BYTES = 4 << 30
 _NOTHING_COMPARED = Stop(
     "unsupported",
     "no output has a defined value on these inputs in the kernel's arithmetic, so nothing could "
@@ -90,6 +92,7 @@ class LoadedCase:
         return self._loaded[plan.storage]
 
     def check(self, plan: Plan, runs: int = 2, timeout_s: float | None = None) -> Evidence:
+        runs = 1 if self.nbytes > _RUN_ONCE_BYTES else runs
         overrun: set[str] = set()
         try:
             log = f"{self._prepare(plan)}\n{self.executor.take_output()}"
