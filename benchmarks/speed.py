@@ -21,6 +21,7 @@ from opgauge.client.api import Client
 from opgauge.reports import wording
 from opgauge.runners.timing.timer import METHODS
 from opgauge.suite import suites
+from opgauge.wire.device import DeviceSelector
 
 # Each op's `models` suite opens with the cases that docs/performance.md reports.
 HEADLINE = [
@@ -106,7 +107,7 @@ def report(results, peers):
         cells = [result.case.title(), f"{timing.median_us:.1f}", wording.roofline_share(timing)]
         cells += [f"{us:.1f}" if us else "" for us in times]
         cells += [f"{speedup:.2f}", " ".join([result.variant, str(result.config), *timing.flags])]
-        print(f"| {' | '.join(cells)} |")
+        print(f"| {' | '.join(cells)} |", flush=True)
         if result.case in HEADLINE:
             speedups.append(speedup)
             shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
@@ -136,10 +137,9 @@ def main():
     with ExitStack() as stack:
         client = stack.enter_context(Client(options.server or stack.enter_context(serving())))
         peer_times = time_peers(start_peers(stack, options.peer_python, options.kind, cases))
-        devices = {"kind": options.kind, "backend": options.backend}
-        results = run(client, cases, devices, options.tune)
-        for device_id in dict.fromkeys(result.device.id for result in results):
-            report([result for result in results if result.device.id == device_id], peer_times)
+        wanted = DeviceSelector(kind=options.kind, backend=options.backend)
+        for device in sorted(filter(wanted.matches, client.devices()), key=lambda x: x.backend):
+            report(run(client, cases, {"id": device.id}, options.tune), peer_times)
 
 
 if __name__ == "__main__":
