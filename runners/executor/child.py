@@ -49,7 +49,7 @@ def enter_sandbox(access: str, connection: Connection) -> None:
         confine(**json.loads(access))
     except OSError as error:
         connection.recv()
-        reply = {"error": "HostFault", "message": f"the sandbox does not start: {error}"}
+        reply = {"error": "Unavailable", "message": f"the sandbox does not start: {error}"}
         connection.send_bytes(json.dumps(reply).encode())
         os._exit(1)
 

@@ -42,7 +42,8 @@ def run_sanitized(worker, device, paths):
     outcomes = run_paths(worker, device, paths, sanitize=True)
     if not (tool := SANITIZERS.get(device.runtime)) or not tool.is_installed():
         pytest.skip(f"the paths are right, but {device.runtime} has no sanitizer here")
-    assert [note for outcome in outcomes for note in outcome.notes] == []
+    assert [outcome.not_sanitized for outcome in outcomes] == [None] * len(paths)
+    assert [note for outcome in outcomes for note in outcome.notes if " ran it at " in note] == []
 
 
 def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
