@@ -4,7 +4,7 @@ from opgauge.formula.arithmetic import Arithmetic
 from opgauge.kernel.promises import Promises
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
-from opgauge.tensor.dtypes import FLOAT_TYPES
+from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 
 # OpenCL's embedded profile allows no function more than this beyond the full profile.
 _EMBEDDED_ULPS = 2.0
@@ -18,10 +18,12 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
     nearest = {"f32": promises.rounds_f32_to_nearest, "f16": promises.rounds_f16_to_nearest}
     truncated = [dtype for dtype, is_promised in nearest.items() if not is_promised]
     binds, data = case.nonfinite == "propagate", case.computation.data
+    types = {spec.dtype for spec in case.tensor_specs().values() if spec.role == "input"}
     return Arithmetic(
         kept_in=tuple(sorted(kept_in - {"f32"})),
         has_narrow_sums=case.arithmetic == "f16" or promises.is_relaxed,
         factor_error=2.0**-10 * (case.arithmetic == "tf32"),
+        least_factor=TYPES["f16"].tiny if "f16" in types else 0.0,
         truncated=frozenset(FLOAT_TYPES if case.rounding == "any" else truncated),
         extra_ulps=_EMBEDDED_ULPS * promises.is_embedded,
         keeps_nonfinite=binds and promises.keeps_nonfinite,

@@ -19,6 +19,8 @@ class Arithmetic:
     has_narrow_sums: bool = False
     factor_error: float = 0.0
     """The relative error of each input of a matrix product."""
+    least_factor: float = 0.0
+    """Tensor cores align a smaller input, which is an f16 denormal, as if it had this size."""
     truncated: frozenset[str] = frozenset()
     """The types in which a rounding may go either way, and so cost a whole step."""
     extra_ulps: float = 0.0

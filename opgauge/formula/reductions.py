@@ -115,7 +115,7 @@ def cumulative_sum(node: Node, x: Estimate, arithmetic: Arithmetic) -> Estimate:
 
 def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic) -> Totals:
     """Of a matrix product, over a stretch of the inner axis. Those of all stretches are added."""
-    mass = a.size.astype(float, copy=False) @ b.size.astype(float, copy=False)
+    mass = _as_aligned(a, arithmetic) @ _as_aligned(b, arithmetic)
     if a.value.dtype == np.float64 or mass.max() >= 2**53:
         value = a.value @ b.value
     else:
@@ -135,6 +135,13 @@ def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic)
     if not b.is_exact:
         carried += a.size @ np.broadcast_to(b.error, b.value.shape)
     return value, mass, carried, *sparse
+
+
+def _as_aligned(x: Estimate, arithmetic: Arithmetic) -> Array:
+    size: Array = x.size.astype(float, copy=False)
+    if size.min() < arithmetic.least_factor:
+        size = np.maximum(size, arithmetic.least_factor * (size > 0))
+    return size
 
 
 def matrix_product(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:

@@ -12,6 +12,7 @@ from opgauge.check.reference import reference
 from opgauge.ops import parse_case
 from opgauge.tensor.given import read_tensor
 from opgauge.tensor.spec import TensorSpec
+from tests.support.host_memory import examine
 from tests.unit.ops.test_references import evaluate, onnx, titled
 
 BLOCKS = {"q8_0": gguf.GGMLQuantizationType.Q8_0, "q4_0": gguf.GGMLQuantizationType.Q4_0}
@@ -177,3 +178,15 @@ def test_causal_attention_counts_the_scores_that_are_seen(queries, window, seen)
 )
 def test_the_peak_is_that_of_the_factors(case, factors):
     assert case.computation.factor_type(case.arithmetic) == factors
+
+
+@pytest.mark.parametrize(("error", "passes"), [(2.0**-38, True), (2.0**-30, False)])
+def test_a_tensor_core_may_align_an_f16_denormal_as_the_least_normal_number(error, passes):
+    """An H100 was this far off."""
+    inputs = {"a": [[2.0**-20, 2.0**-24]], "b": [[1.0], [1.0]]}
+
+    def kernel(memory):
+        memory["y"][...] = 2.0**-20 + 2.0**-24 - error
+
+    case = matmul(1, 1, 2, dtype="f16", dtypes={"y": "f32"}, inputs=inputs)
+    assert (not examine(case, kernel).problems) == passes
