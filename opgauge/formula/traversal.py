@@ -81,7 +81,8 @@ def _runs(operands: Sequence[Node], frame: Shape, axes: range) -> list[Run]:
 
 def _numbers(formulas: Sequence[Formula], nodes: Sequence[Node]) -> dict[Node, str]:
     """0 and 1 stay in the source, where the compiler can fold them."""
-    names = {abs(value): name for name, value in formulas[-1].numbers if abs(value) not in (0, 1)}
+    numbers = formulas[-1].numbers if formulas else ()
+    names = {abs(value): name for name, value in numbers if abs(value) not in (0, 1)}
     values = ((x, x.detail.value.item()) for x in nodes if x.op == "constant")
     found = (
         (x, f"{'minus_' * (value < 0)}{x.kind}_{names[abs(value)].lstrip('_')}")
