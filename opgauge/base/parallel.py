@@ -1,6 +1,7 @@
 """One pool of threads for NumPy's work, which runs outside the GIL."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -12,7 +13,9 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 # Past this, threads mostly wait for the GIL between NumPy's calls, and each holds a tile's scratch.
-_POOL = ThreadPoolExecutor(min(os.cpu_count() or 1, 12), "opgauge-check")
+THREADS = min(os.cpu_count() or 1, 12)
+_NAME = "opgauge-check"
+_POOL = ThreadPoolExecutor(THREADS, _NAME)
 # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it hands each
 # tile's scratch back to the kernel, and a third of a check's time goes to page faults.
 np.empty(16 << 20, np.uint8)
@@ -21,7 +24,9 @@ np.empty(16 << 20, np.uint8)
 def spread(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     """`work` on each item, in order. NaN and overflow are data here, so NumPy does not warn."""
     pending = list(items)
-    run = map if len(pending) < 2 else _POOL.map
+    # A thread of the pool that waited for the pool could wait for ever.
+    is_inside = threading.current_thread().name.startswith(_NAME)
+    run = map if len(pending) < 2 or is_inside else _POOL.map
     return list(run(partial(_quietly, work), pending))
 
 

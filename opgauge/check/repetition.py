@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from opgauge.formula.graph import NOT_ELEMENTWISE, Node, Shape
+from opgauge.formula.graph import NOT_ELEMENTWISE, Node, Shape, reachable
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
 from opgauge.ops.computation import Computation
@@ -75,9 +75,9 @@ def _repetition(computation: Computation, seed: int, is_sparse: bool) -> Repetit
 
 def _is_reduced(computation: Computation, strides: dict[str, int], length: int) -> bool:
     """Patterns plant their traps along such an axis, and a copy would overwrite them."""
-    data = computation.data
-    along = (data.folded(name)[1:] == (length, stride) for name, stride in strides.items())
-    return length in data.reduced_sizes and any(along)
+    nodes = reachable(formula.node for formula in computation.formulas.outputs)
+    along = ((x.operands[0].shape, axis) for x in nodes if x.op != "matmul" for axis in x.axes)
+    return any(shape[a] == length and _stride(shape, a) in strides.values() for shape, a in along)
 
 
 def _strides(pending: list[_Along]) -> dict[str, int] | None:

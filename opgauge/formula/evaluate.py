@@ -16,6 +16,7 @@ import numpy as np
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
+from opgauge.base.parallel import THREADS, spread
 from opgauge.formula import elementwise, reductions
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
@@ -29,8 +30,10 @@ Piece = Callable[[], list[tuple[Formula, Where, Estimate]]]
 """Gives one block of some outputs' frames."""
 Done = dict[tuple[Node, Block], Estimate]
 
-_BLOCK_ELEMENTS = 1 << 16
-_VALUES_IN_A_BLOCK = 1 << 21
+# Small blocks stay in the cache. Many threads need larger ones, or they queue for the GIL.
+_BLOCK_ELEMENTS = 1 << (16 if THREADS <= 4 else 18)
+_VALUES_IN_A_BLOCK = 32 * _BLOCK_ELEMENTS
+_MOST_PARTS = 16
 # Elements that lie side by side are taken together, or each would drag in a cache line.
 _SIDE_BY_SIDE = 256
 _LEAST_ROWS = 16
@@ -221,7 +224,7 @@ class _Evaluator:
                 return sums.value, np.broadcast_to(sums.error, sums.value.shape)
 
             value, error = self._once(
-                (node, rows), lambda: self._halved(node, rows, done, scan, None)
+                (node, rows), lambda: self._in_parts(node, rows, done, scan, None)
             )
             return Estimate(value, error)
         if node.op == "rank":
@@ -229,18 +232,18 @@ class _Evaluator:
             count = ranking.count + (node in self._read and ranking.gives_places)
             take = lambda block, values: ranking.leaders(values, axis, block[axis].start, count)  # noqa: E731
             merge = partial(ranking.merged, axis=axis, count=count)
-            found = self._once((node, rows), lambda: self._halved(node, rows, done, take, merge))
+            found = self._once((node, rows), lambda: self._in_parts(node, rows, done, take, merge))
             ranked: Estimate = ranking.result(found, axis, lambda: self._of(x, rows, {}))
             return ranked
         # A mean and a variance of the same values share their totals.
         key = ("sum" if node.op in SUMS else node.op, x, node.axes, rows)
         take = lambda _, values: reductions.totals(node, values, arithmetic)  # noqa: E731
         found = self._once(
-            key, lambda: self._halved(node, rows, done, take, partial(reductions.merged, node))
+            key, lambda: self._in_parts(node, rows, done, take, partial(reductions.merged, node))
         )
         return reductions.result(node, found, arithmetic)
 
-    def _halved(
+    def _in_parts(
         self,
         node: Node,
         rows: Block,
@@ -248,7 +251,7 @@ class _Evaluator:
         take: Callable[[Block, Estimate], Totals],
         merge: Callable[[Totals, Totals], Totals] | None,
     ) -> Totals:
-        """`take` of the operand's `rows`, which are halved until they fit in a block."""
+        """`take` of the operand's `rows`, which are cut until they fit in a block."""
         shape = node.operands[0].shape
         kept = [
             axis
@@ -260,13 +263,12 @@ class _Evaluator:
         if math.prod(extent(rows)) <= 2 * self.room or not axes:
             return take(rows, self._of(node.operands[0], rows, done))
         axis, cut = axes[0], rows[axes[0]]
-        left, right = (
-            self._halved(node, replaced(rows, axis, half), {}, take, merge)
-            for half in (cut[: len(cut) // 2], cut[len(cut) // 2 :])
-        )
+        count = min(max(math.prod(extent(rows)) // (2 * self.room), 2), _MOST_PARTS)
+        parts = (replaced(rows, axis, cut[x]) for x in spans(len(cut), -(-len(cut) // count)))
+        found = spread(lambda each: self._in_parts(node, each, {}, take, merge), parts)
         if merge and not kept:
-            return merge(left, right)
-        return tuple(np.concatenate(pair, axis) for pair in zip(left, right, strict=True))
+            return reduce(merge, found)
+        return tuple(np.concatenate(alike, axis) for alike in zip(*found, strict=True))
 
     def _once(self, key: object, work: Callable[[], Totals]) -> Totals:
         found = self._kept.get(key) or work()

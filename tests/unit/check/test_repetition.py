@@ -24,6 +24,7 @@ REPEATING = [
 ENTANGLED = [
     "x + index(0)",
     "softmax(x, 0)",
+    "x - mean(x, (0, 1), True)",
     "cumsum(x, 0)",
     "x[1:] - x[:-1]",
     "x[::-1]",
