@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from opgauge.base.parallel import spread
+
 Array = NDArray[Any]
 
 BLOCK = 32
 POISON = 0x7F7F7F7F
 """Gives a NaN wherever a scale is read from it."""
 _SCALE_BYTES = 2
+_STRETCH = 1 << 14
 _F16 = np.finfo(np.float16)
 
 
@@ -31,25 +34,39 @@ class BlockType:
         """Rounds as ggml does, except that a block which some power of two holds exactly takes
         that scale. Gives bytes, with the rows kept apart."""
         blocks = values.astype(np.float32, copy=False).reshape(-1, BLOCK)
-        with np.errstate(all="ignore"):
-            power = np.exp2(np.ceil(np.log2(np.abs(blocks).max(1, keepdims=True) / self.codes[1])))
-            whole = blocks / power
-            is_exact = (whole == np.rint(whole)).all(1, keepdims=True)
-            scale = np.where(is_exact, power, self.scale_of(blocks))
-            # A device may flush a denormal scale.
-            scale = np.copysign(np.maximum(np.abs(scale), _F16.tiny), scale)
-            codes = np.clip(np.rint(blocks / scale), *self.codes).astype(np.int8)
-            stored = np.hstack([scale.astype("<f2").view(np.uint8), self.pack(codes)])
+        stored = _in_stretches(self._encoded, blocks, np.empty((len(blocks), self.nbytes), "u1"))
         return stored.reshape(*values.shape[:-1], -1)
 
     def decode(self, stored: Array) -> Array:
         blocks = stored.reshape(-1, self.nbytes)
+        values = _in_stretches(self._decoded, blocks, np.empty((len(blocks), BLOCK), np.float32))
+        return values.reshape(*stored.shape[:-1], -1)
+
+    def _encoded(self, blocks: Array) -> Array:
+        power = np.exp2(np.ceil(np.log2(np.abs(blocks).max(1, keepdims=True) / self.codes[1])))
+        whole = blocks / power
+        is_exact = (whole == np.rint(whole)).all(1, keepdims=True)
+        scale = np.where(is_exact, power, self.scale_of(blocks))
+        # A device may flush a denormal scale.
+        scale = np.copysign(np.maximum(np.abs(scale), _F16.tiny), scale)
+        codes = np.clip(np.rint(blocks / scale), *self.codes).astype(np.int8)
+        return np.hstack([scale.astype("<f2").view(np.uint8), self.pack(codes)])
+
+    def _decoded(self, blocks: Array) -> Array:
         scale = np.ascontiguousarray(blocks[:, :_SCALE_BYTES]).view("<f2").astype(np.float32)
         values: Array = scale * self.unpack(blocks[:, _SCALE_BYTES:])
-        return values.reshape(*stored.shape[:-1], -1)
+        return values
 
     def holds(self, values: Array) -> Array:
         return np.abs(values) <= float(_F16.max) * self.codes[1]
+
+
+def _in_stretches(convert: Callable[[Array], Array], blocks: Array, out: Array) -> Array:
+    def fill(start: int) -> None:
+        out[start : start + _STRETCH] = convert(blocks[start : start + _STRETCH])
+
+    spread(fill, range(0, len(blocks), _STRETCH))
+    return out
 
 
 def _farthest_from_zero(blocks: Array) -> Array:
