@@ -1,10 +1,12 @@
 """Puts the files that a manifest names into the manifest."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import tables
+from opgauge.files.python_sources import add_python
 from opgauge.files.sources import SourceTree, locate, spirv_as_base64
 from opgauge.kernel.manifest import is_source_text
 
@@ -31,6 +33,11 @@ def with_sources(fields: Table, folder: Path, prefix: str = "") -> Table:
             tree.add_headers(level[key], folder, field)
         else:
             tree.add(locate(folder, level[key]), field)
+    functions = list(_functions_on_disk(levels, folder, given))
+    for _, path, field in functions:
+        add_python(tree, path, list(folders.values()), field)
+    for level, path, _ in functions:
+        level["python"] = f"{tree.name(path)}:{level['python'].rpartition(':')[2]}"
     for level, key, _ in on_disk:
         if is_source_text(level[key]):
             level[key] = tree.with_renamed_headers(level[key], folder)
@@ -50,6 +57,15 @@ def with_spirv(owner: Table, folder: Path, prefix: str) -> Table:
     elif isinstance(owner.get("spirv"), str):
         owner["spirv"] = spirv_as_base64(owner["spirv"], folder, f"{prefix}spirv")
     return owner
+
+
+def _functions_on_disk(
+    levels: dict[str, Table], folder: Path, given: Table
+) -> Iterator[tuple[Table, Path, str]]:
+    for place, level in levels.items():
+        file = level["python"].rpartition(":")[0] if isinstance(level.get("python"), str) else ""
+        if file.endswith(".py") and file not in given:
+            yield level, locate(folder, file), f"{place}python"
 
 
 def _copied_levels(

@@ -57,6 +57,10 @@ class SourceTree:
         """For a source that travels as bare text, and stood in `folder`."""
         self._follow(text, folder, folder, field)
 
+    def keep_folder(self, folder: Path) -> None:
+        """Files are found from it, so it must lie inside the tree."""
+        self._searched.add(folder)
+
     def name(self, path: Path) -> str:
         root = os.path.commonpath([*self._searched, *(known.parent for known in self._texts)])
         return path.relative_to(root).as_posix()

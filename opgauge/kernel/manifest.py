@@ -33,6 +33,12 @@ def _stays_inside(name: str) -> str:
     return name
 
 
+def _names_a_function(text: str) -> str:
+    if not re.fullmatch(r".+\.py:[A-Za-z_]\w*", text, re.ASCII):
+        raise ValueError(f"{text!r} must name a file and a function, as in 'kernel.py:run'")
+    return text
+
+
 def _with_prefix(target: object) -> object:
     """`1.2` means `vulkan1.2`."""
     return "vulkan" + str(target).strip().lower().removeprefix("vulkan")
@@ -243,7 +249,26 @@ class Variant(Shared):
     orders: Annotated[list[MemoryOrder], _PER_TENSOR] = Field(default_factory=list)
     unspecified_padding: Annotated[list[Identifier], _PER_TENSOR] = Field(default_factory=list)
     """The padding of these tensors may hold anything. Otherwise it is 0."""
-    launch: list[Launch] = Field(min_length=1, max_length=limits.LAUNCHES)
+    launch: list[Launch] = Field(default_factory=list, max_length=limits.LAUNCHES)
+    python: Annotated[str, Field(max_length=400), AfterValidator(_names_a_function)] | None = None
+    """`file.py:function`, in place of a source and launches. It is called with `args`."""
+    arrays: Literal["cupy", "torch"] | None = None
+    """What such a function gets its tensors as on HIP; CuPy's unless given."""
+
+    @model_validator(mode="after")
+    def _has_launches_or_a_function(self) -> Self:
+        if self.python is None:
+            if not self.launch:
+                raise ValueError("a variant needs a launch, or a function in python")
+            if self.arrays:
+                raise ValueError("arrays is for a function in python")
+            return self
+        for name in ("launch", *Shared.model_fields):
+            if name not in ("let", "args") and getattr(self, name):
+                raise ValueError(f"a function in python takes no {name}: it launches for itself")
+        if any(isinstance(item, Binding) for item in self.args):
+            raise ValueError("a function in python takes its args in order, with no binding")
+        return self
 
     @model_validator(mode="after")
     def _stores_each_tensor_one_way(self) -> Self:
@@ -256,10 +281,10 @@ class Variant(Shared):
 
     @model_validator(mode="after")
     def _has_each_name_once(self) -> Self:
+        lets = {*self.let, *(name for launch in self.launch for name in launch.let)}
+        if twice := self.tune.keys() & lets:
+            raise ValueError(f"{min(twice)} is in both tune and let")
         for launch in self.launch:
-            lets = self.let.keys() | launch.let.keys()
-            if twice := self.tune.keys() & lets:
-                raise ValueError(f"{min(twice)} is in both tune and let")
             if twice := launch.repeat.keys() & (self.tune.keys() | launch.let.keys()):
                 raise ValueError(f"{min(twice)} is an index of repeat, and is also in tune or let")
         return self
@@ -279,7 +304,7 @@ class Manifest(Shared):
     when: Expression = True
     """Must hold beside each variant's own."""
     include: list[FileName | Literal["."]] = Field(default_factory=list, max_length=32)
-    """Folders among `files` in which headers are looked for."""
+    """Folders among `files` in which headers and Python modules are looked for."""
     files: dict[FileName, str] = Field(default_factory=dict, max_length=limits.SOURCE_FILES)
     """Sources and headers by relative path. The client fills this in from a manifest file."""
 
@@ -311,9 +336,22 @@ class Manifest(Shared):
         return self
 
     @model_validator(mode="after")
+    def _can_call(self) -> Self:
+        for variant in (variant for variant in self.variant if variant.python):
+            if self.backend == "vulkan":
+                raise ValueError("a function in python runs on opencl or hip, not on vulkan")
+            if variant.arrays and self.backend != "hip":
+                raise ValueError("arrays is for hip; on opencl a function gets pyopencl's buffers")
+            if (file := _call_of(variant).source) not in self.files:
+                raise ValueError(
+                    f"python {file!r} is not in files; the service opens no paths, so send its text"
+                )
+        return self
+
+    @model_validator(mode="after")
     def _can_launch(self) -> Self:
         for name, variant in self.whole_variants().items():
-            for launch in variant.launch:
+            for launch in () if variant.python else variant.launch:
                 if not launch.program:
                     raise ValueError(f"variant {name} needs source or spirv")
                 if launch.local:
@@ -356,6 +394,7 @@ class Manifest(Shared):
             # A variant's `let` is in its scope already.
             outer = variant.model_copy(update={"let": {}})
             launches = [_inheriting(launch, outer) for launch in variant.launch]
+            launches = launches or [_call_of(variant)]
             whole[name] = variant.model_copy(update={"launch": launches})
         return whole
 
@@ -363,6 +402,12 @@ class Manifest(Shared):
     def hash(self) -> str:
         """Changes with anything that could change a result or a timing, and so not with `name`."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"name"}))
+
+
+def _call_of(variant: Variant) -> Launch:
+    """A function's call counts as one launch, whose grid means nothing."""
+    source, _, entry = str(variant.python).rpartition(":")
+    return Launch.model_construct(source=source, entry=entry, args=variant.args, global_size=[1])
 
 
 def _expression_chars(value: object, key: str = "") -> int:

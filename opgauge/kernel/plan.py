@@ -53,15 +53,31 @@ class Program:
     target: str | None = None
     spec: tuple[SpecValue, ...] = ()
     robust: bool = False
+    python: Literal["pyopencl", "cupy", "torch"] | None = None
+    """Set where `entry` is a Python function: the library whose tensors it takes."""
+    include: tuple[str, ...] = ()
+    """Further folders that such a function imports from."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """A tensor as an array library sees it. `strides` and `offset` count elements."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int = 0
+    is_written: bool = False
 
 
 @dataclass(frozen=True)
 class Argument:
     """A tensor or scratch buffer by `name`, numbers in `data`, or `nbytes` of local memory.
 
-    A `scalar` goes by value and a `constant` in a buffer."""
+    A `scalar` goes by value and a `constant` in a buffer. A `plain` one is a `value` for a Python
+    function."""
 
-    kind: Literal["buffer", "scalar", "constant", "local", "sampler"]
+    kind: Literal["buffer", "scalar", "constant", "local", "sampler", "plain"]
     name: str = ""
     type: str = ""
     data: bytes = b""
@@ -74,6 +90,12 @@ class Argument:
     image: Image | None = None
     """Set where a buffer is passed as an image."""
     sampler: Sampler | None = None
+    value: object = None
+    keyword: str | None = None
+    """A tunable's name. A Python function gets it if it has such a parameter."""
+    form: Form | None = None
+    is_returned: bool = False
+    """An output that a Python function is not given, and so must return."""
 
     def as_image(self, declared: str) -> Image:
         """`declared` says where the kernel takes an image."""
@@ -164,3 +186,7 @@ class Plan:
     steps: tuple[Step, ...]
     scratch: tuple[tuple[str, int], ...]
     storage: Storage = AS_THE_OP_HAS_IT
+
+    @property
+    def is_python(self) -> bool:
+        return self.steps[0].program.python is not None

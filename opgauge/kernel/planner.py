@@ -28,6 +28,7 @@ from opgauge.kernel.plan import (
     Step,
     bound_argument,
 )
+from opgauge.kernel.python_call import call_arguments
 from opgauge.kernel.source_tree import inline_names
 from opgauge.kernel.source_tree import source_tree as source_tree
 from opgauge.kernel.storage import Buffer, Case, VariantStorage
@@ -71,6 +72,7 @@ class Planner:
         self.manifest = manifest
         self._limits = device.limits
         self._specs = case.tensor_specs()
+        self._in_place = case.in_place
         self._inline_names = inline_names(manifest)
         self._variants = manifest.whole_variants()
         self._no_room: Unsupported | None = None
@@ -277,6 +279,13 @@ class Planner:
         return Grid((-(-groups // rows), rows, 1), "groups", grid.local, max(grid.dimensions, 2))
 
     def _program(self, variant: Variant, launch: Launch, scope: Scope) -> Program:
+        if variant.python:
+            return Program(
+                str(launch.source),
+                launch.entry,
+                python=variant.arrays or ("cupy" if self.manifest.backend == "hip" else "pyopencl"),
+                include=tuple(self.manifest.include),
+            )
         defines = []
         for name, expression in launch.defines.items():
             value = scope.evaluate(expression, f"defines.{name}")
@@ -305,6 +314,10 @@ class Planner:
     def _arguments(
         self, variant: Variant, launch: Launch, scope: Scope, path: str, specs: Specs
     ) -> tuple[Argument, ...]:
+        if variant.python:
+            called = call_arguments(variant, scope, specs, {**self._in_place, **variant.in_place})
+            # A pyopencl buffer has no shape or type, so only on HIP can a function return one.
+            return tuple(x for x in called if self.manifest.backend == "hip" or not x.is_returned)
         arguments = []
         for index, item in enumerate(launch.args):
             place = f"{path}.args.{index}"

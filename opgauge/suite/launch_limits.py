@@ -63,6 +63,8 @@ class LaunchLimits:
         few = part.region.nearest(resized(shape, axis, _FEW_ROWS), axis) or shape
         sample = self._plan(part, few) or plan
         busy = self._threads(sample) * shape[axis] // few[axis]
+        if plan.is_python:
+            busy = shape[axis] * _ASSUMED_GROUP
         if math.prod(shape) <= wishes.MOST and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from opgauge.base.errors import InterfaceMismatch
+from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.base.models import fingerprint
 from opgauge.kernel.image import ImageParameter
 from opgauge.kernel.plan import Argument, Extent, FixedSize, Grid, GroupTooLarge, Program
@@ -41,6 +41,15 @@ class Unavailable(Exception):
 
 class CompileError(Exception):
     """The message is the compiler's log."""
+
+
+class FunctionError(Exception):
+    """A Python kernel raised an exception. The message is one line, and then the traceback."""
+
+
+class NotCapturable(Unsupported):
+    """A Python kernel's work cannot be recorded for timing. The attempt leaves its libraries in
+    an unknown state, so the executor is replaced."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,9 @@ class Batch(ABC):
     @abstractmethod
     def release(self) -> None: ...
 
+    def ready_for_timing(self) -> None:  # noqa: B027
+        """May overwrite the outputs."""
+
 
 class Context(ABC):
     """An open device. `compile` may run on several threads at once; the rest runs on one."""
@@ -111,7 +123,8 @@ class Context(ABC):
 
     @abstractmethod
     def compile(self, folder: Path, program: Program, local: Extent | None) -> Kernel:
-        """`local` is None unless `compiles_local_size`."""
+        """`local` is None unless `compiles_local_size`. A Python function is imported, on the
+        thread that runs it."""
 
     @abstractmethod
     def record(self, dispatches: Sequence[Dispatch]) -> Batch:

@@ -14,7 +14,7 @@ from cupy.cuda import compiler, driver, runtime
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
-from opgauge.runners.backends import base, hip_source
+from opgauge.runners.backends import base, hip_arrays, hip_functions, hip_source, python_function
 from opgauge.runners.executor import cache
 from opgauge.wire.device import Device, Limits
 
@@ -161,6 +161,10 @@ class Hip(base.Context):
         self._stream.synchronize()
 
     def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
+        if program.python:
+            # First, so that what the module allocates lies on this device.
+            self._arrays_of(program)
+            return python_function.load(folder, program)
         runtime.setDevice(self._ordinal)  # The current device belongs to the thread.
         source = hip_source.text(folder, program)
         options = hip_source.options(folder, program, self._toolkit_folders)
@@ -193,6 +197,8 @@ class Hip(base.Context):
         )
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
+        if isinstance(function := dispatches[0].kernel, python_function.Function):
+            return hip_functions.Calls(self._arrays_of(function.program), dispatches)
         batch = _Batch([self._call(dispatch) for dispatch in dispatches])
         # Python cannot launch as fast as small kernels end.
         if len(batch.calls) > 1:
@@ -206,17 +212,26 @@ class Hip(base.Context):
                 batch.graph.upload(self._stream)
         return batch
 
-    def run(self, batches: Sequence[_Batch]) -> list[float]:
+    def run(self, batches: Sequence[_Batch | hip_functions.Calls]) -> list[float]:
         marks = [cupy.cuda.Event() for _ in range(len(batches) + 1)]
         marks[0].record(self._stream)
         for batch, mark in zip(batches, marks[1:], strict=True):
-            if batch.graph is None:
+            if isinstance(batch, hip_functions.Calls):
+                batch.launch()
+            elif batch.graph is None:
                 self._launch(batch)
             else:
                 batch.graph.launch(self._stream)
             mark.record(self._stream)
+        for batch in batches:
+            if isinstance(batch, hip_functions.Calls):
+                batch.collect()
         self._stream.synchronize()
         return [cupy.cuda.get_elapsed_time(*marks[n : n + 2]) * 1e-3 for n in range(len(batches))]
+
+    def _arrays_of(self, program: Program) -> hip_arrays.CupyArrays:
+        kind = hip_arrays.TorchArrays if program.python == "torch" else hip_arrays.CupyArrays
+        return kind(self._ordinal, self._stream)
 
     def _launch(self, batch: _Batch) -> None:
         for call in batch.calls:

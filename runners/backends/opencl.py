@@ -4,7 +4,7 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,17 @@ import pyopencl as cl
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import Argument, Extent, GroupTooLarge, Program, resized
-from opgauge.runners.backends import base, images, intel_cpu, opencl_calls, opencl_images, pocl
+from opgauge.runners.backends import (
+    base,
+    images,
+    intel_cpu,
+    opencl_calls,
+    opencl_functions,
+    opencl_images,
+    pocl,
+    python_function,
+)
+from opgauge.runners.backends.opencl_gate import Gate
 from opgauge.wire.device import Device, Limits
 
 # The build log goes into the result.
@@ -185,6 +195,9 @@ class OpenCL(base.Context):
         ).wait()
 
     def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
+        if program.python:
+            opencl_functions.watch_pyopencl()
+            return python_function.load(folder, program)
         try:
             return self._compile(folder, program)
         except base.CompileError as error:
@@ -220,6 +233,9 @@ class OpenCL(base.Context):
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
         distinct = {id(dispatch): dispatch for dispatch in dispatches}
+        if isinstance(function := dispatches[0].kernel, python_function.Function):
+            bound = {key: self._bound(function, dispatch) for key, dispatch in distinct.items()}
+            return opencl_functions.Calls(function, [bound[id(each)] for each in dispatches])
         own = {}
         if any(each.image for dispatch in distinct.values() for each in dispatch.arguments):
             uses = (use for dispatch in distinct.values() for _, _, use in _passed(dispatch))
@@ -227,42 +243,54 @@ class OpenCL(base.Context):
         calls = {key: self._call(dispatch, own) for key, dispatch in distinct.items()}
         return _Batch([calls[id(dispatch)] for dispatch in dispatches], own)
 
-    def run(self, batches: Sequence[_Batch]) -> list[float]:
-        own = images.in_use(batch.images for batch in batches)
+    def run(self, batches: Sequence[_Batch | opencl_functions.Calls]) -> list[float]:
+        own = images.in_use(batch.images for batch in batches if isinstance(batch, _Batch))
         self._images.load(own)
         seconds = self._timed(batches)
         self._images.store(own)
         return seconds
 
-    def _timed(self, batches: Sequence[_Batch]) -> list[float]:
-        # Nothing starts until all is queued, so that the device never waits for Python.
-        gate = cl.UserEvent(self._context)
-        wait_for: list[Any] | None = [gate]
-        spans = []
+    def _timed(self, batches: Sequence[_Batch | opencl_functions.Calls]) -> list[float]:
+        gate = Gate(self._context)
         try:
-            for batch in batches:
-                events = []
-                for index, (native, values, threads, local) in enumerate(batch.calls):
-                    for position, value in enumerate(values):
-                        native.set_arg(position, value)
-                    is_inner = 0 < index < len(batch.calls) - 1
-                    if is_inner and opencl_calls.launch(self._queue, native, threads, local):
-                        continue
-                    events.append(
-                        cl.enqueue_nd_range_kernel(
-                            self._queue, native, threads, local, wait_for=wait_for
-                        )
+            clocks = [self._send(batch, gate) for batch in batches]
+        finally:
+            gate.open()
+            self._queue.finish()
+        return [seconds() for seconds in clocks]
+
+    def _send(self, batch: _Batch | opencl_functions.Calls, gate: Gate) -> Callable[[], float]:
+        """Gives what reads the batch's seconds, once it has run."""
+        if isinstance(batch, opencl_functions.Calls):
+            timeline = opencl_functions.Timeline(self._queue, gate, batch)
+            timeline.send()
+            return timeline.seconds
+        events = []
+        try:
+            for index, (native, values, threads, local) in enumerate(batch.calls):
+                for position, value in enumerate(values):
+                    native.set_arg(position, value)
+                is_inner = 0 < index < len(batch.calls) - 1
+                if is_inner and opencl_calls.launch(self._queue, native, threads, local):
+                    continue
+                events.append(
+                    cl.enqueue_nd_range_kernel(
+                        self._queue, native, threads, local, wait_for=gate.close()
                     )
-                    wait_for = None
-                spans.append((events[0], events[-1]))
+                )
         except cl.Error as error:
             if error.code not in _GROUP_TOO_LARGE:
                 raise
             raise GroupTooLarge(f"the driver refuses the work group ({error})") from error
-        finally:
-            gate.set_status(cl.command_execution_status.COMPLETE)
-        self._queue.finish()
-        return [(last.profile.end - first.profile.start) * 1e-9 for first, last in spans]
+        return lambda: (events[-1].profile.end - events[0].profile.start) * 1e-9
+
+    def _bound(
+        self, function: python_function.Function, dispatch: base.Dispatch
+    ) -> python_function.Call:
+        sub_buffers: dict[tuple[int, int], Any] = {}
+        # A wrapper of its own, since `with queue:` ends the one that it is used on.
+        queue = cl.CommandQueue.from_int_ptr(self._queue.int_ptr)
+        return function.bound(dispatch, lambda _, region: _buffer(region, sub_buffers), (queue,))
 
     def _call(self, dispatch: base.Dispatch, own: Mapping[object, Any]) -> _Call:
         kernel: _Kernel = dispatch.kernel
@@ -296,11 +324,7 @@ class OpenCL(base.Context):
             return own[use.key].native
         if parameter.image:
             return self._images.over_buffer(use, parameter.image.kind)
-        if (region := use.region).offset == 0:
-            return region.buffer
-        if use.place not in sub_buffers:
-            sub_buffers[use.place] = region.buffer.get_sub_region(region.offset, region.nbytes)
-        return sub_buffers[use.place]
+        return _buffer(use.region, sub_buffers)
 
     def _require_room(self, kernel: _Kernel, dispatch: base.Dispatch, local: Extent) -> None:
         dispatch.grid.require_room(local, self._limits)
@@ -319,6 +343,14 @@ class OpenCL(base.Context):
 
     def _log(self, built: Any) -> str:
         return str(built.get_build_info(self._native, cl.program_build_info.LOG)).strip()
+
+
+def _buffer(region: base.Region, sub_buffers: dict[tuple[int, int], Any]) -> Any:
+    if region.offset == 0:
+        return region.buffer
+    if (place := (id(region.buffer), region.offset)) not in sub_buffers:
+        sub_buffers[place] = region.buffer.get_sub_region(region.offset, region.nbytes)
+    return sub_buffers[place]
 
 
 def _passed(

@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opgauge.base import limits
+from opgauge.runners.backends.base import NotCapturable
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
@@ -29,6 +30,7 @@ _PASSED_PREFIXES = (
     *("VK_", "MESA_", "LP_", "GALLIVM_", "RADV_", "ANV_", "CUDA_", "NVIDIA_", "__GL_", "CUPY_"),
     *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_", "OPGAUGE_HOST_NAME"),
     *("CL_CONFIG_", "INTEL_", "PAN_", "MALI_", "TU_", "HIPRTC_"),
+    *("PYOPENCL_", "TRITON_", "TORCH_", "TORCHINDUCTOR_", "PYTORCH_"),
 )
 _LAST_WORDS_SECONDS = 2.0
 _HALF_A_MESSAGE_TIMEOUT = struct.pack("ll", 120, 0)
@@ -98,9 +100,10 @@ class Process:
             refusal, message = REFUSALS.get(reply["error"]), str(reply["message"])
         except (EOFError, OSError, ValueError, LookupError, TypeError):
             raise self._cause_of_death() from None
+        if refusal in (None, NotCapturable):
+            self.close()
         if refusal is not None:
             raise refusal(message)
-        self.close()
         if reply["error"] == HostFault.__name__:
             raise HostFault(message)
         raise Crash(f"the driver failed with {reply['error']}: {message}".rstrip(": "))

@@ -37,4 +37,12 @@ class Programs:
 
     def _start(self, kernel_hash: str, program: Program, local: Extent | None) -> Future[Kernel]:
         folder = cache.source_folder(self._cache_dir, kernel_hash)
-        return self._compilers.submit(self._context.compile, folder, program, local)
+        if not program.python:
+            return self._compilers.submit(self._context.compile, folder, program, local)
+        # An import changes the module path and the working folder, which all threads share.
+        imported: Future[Kernel] = Future()
+        try:
+            imported.set_result(self._context.compile(folder, program, local))
+        except Exception as error:
+            imported.set_exception(error)
+        return imported

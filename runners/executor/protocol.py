@@ -13,7 +13,13 @@ import numpy as np
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.base.limits import MIB
 from opgauge.kernel.plan import GroupTooLarge, PastGridLimit, Plan
-from opgauge.runners.backends.base import Bytes, CompileError, Unavailable
+from opgauge.runners.backends.base import (
+    Bytes,
+    CompileError,
+    FunctionError,
+    NotCapturable,
+    Unavailable,
+)
 from opgauge.wire.task import HostFault
 
 WINDOW_BYTES = 16 * MIB
@@ -23,14 +29,16 @@ REFUSALS: dict[str, type[Exception]] = {
     kind.__name__: kind
     for kind in (
         CompileError,
+        FunctionError,
         GroupTooLarge,
         InterfaceMismatch,
+        NotCapturable,
         PastGridLimit,
         Unavailable,
         Unsupported,
     )
 }
-"""The errors after which the child is still sound."""
+"""The errors that the worker gets as they are. After all but NotCapturable the child is sound."""
 _HOST_ERRORS = {
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM),
     *(errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN),

@@ -105,6 +105,8 @@ class Requests:
             self._forget_batches(last.workspace)
             buffers.grow(lacking)
         batches = list(map(self._batch, series))
+        for batch in batches:
+            batch.ready_for_timing()
         buffers.reset(last)
         return self._context.run(batches)
 

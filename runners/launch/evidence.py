@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import PastGridLimit
-from opgauge.runners.backends.base import CompileError
+from opgauge.runners.backends.base import CompileError, FunctionError
 from opgauge.runners.executor import cache
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.process import Crash, Timeout
@@ -13,6 +13,7 @@ from opgauge.wire.verdict import HARMLESS, Problem, Verdict
 
 _VERDICTS: dict[type[Exception], Verdict] = {
     Crash: "crash",
+    FunctionError: "crash",
     Timeout: "timeout",
     CompileError: "compile_error",
     InterfaceMismatch: "compile_error",
@@ -91,6 +92,9 @@ def evidence_of(fault: Exception, executor: Executor) -> Evidence:
     if isinstance(fault, CompileError):
         log, lines = reason, reason.splitlines() or ["the compiler gave no reason"]
         reason = next((line for line in lines if "error" in line.lower()), lines[0])
+    if isinstance(fault, FunctionError):
+        reason, _, traceback = reason.partition("\n")
+        log = f"{traceback}\n{log}".strip()
     verdict = next(verdict for kind, verdict in _VERDICTS.items() if isinstance(fault, kind))
     return Evidence(Stop(verdict, " ".join(reason.split())[:500]), log=log, refusal=refusal)
 

@@ -77,6 +77,7 @@ class LoadedCase:
         """What a run reads and writes, however a kernel stores it."""
         self._new_check = partial(CaseCheck, case, read_blob, reuse)
         self._guard = guard
+        self._called: set[Plan] = set()
         self._loaded: dict[Storage, LoadedTensors] = {}
 
     def tensors_for(self, plan: Plan) -> LoadedTensors:
@@ -145,7 +146,12 @@ class LoadedCase:
 
     def _launch(self, plan: Plan, timeout_s: float | None = None) -> list[str]:
         name, started = self.tensors_for(plan).workspace.name, time.monotonic()
-        overrun = self.executor.call("launch", name, plan, timeout_s=timeout_s or self.timeout_s)
+        patience = timeout_s or self.timeout_s
+        # Triton and PyTorch compile when they are first called.
+        if plan.steps[0].program.python == "torch" and plan not in self._called:
+            self._called.add(plan)
+            patience += self.executor.settings.compile_timeout_s
+        overrun = self.executor.call("launch", name, plan, timeout_s=patience)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
         return [name for name, _ in plan.scratch if name in overrun]
 

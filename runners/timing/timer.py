@@ -28,6 +28,7 @@ _WARM_UP_SECONDS = 0.02
 # A batch this long hides the delay before the first launch without a lead-in.
 _LONG_BATCH_SECONDS = 0.05
 _NEARLY_A_BATCH = 0.75
+_MOST_PYTHON_SECONDS = 0.2
 _CANARY_SAMPLES = 5
 _SPOT_CHECKS_A_SAMPLE = 4
 # These send a batch launch by launch, more slowly than a GPU runs small kernels.
@@ -148,6 +149,8 @@ class Timer:
         most, wanted = self._most_runs(workspace, plan), self.method.batch_seconds
         series = Series(workspace.name, plan)
         seconds = self._rough_seconds(series)
+        if plan.is_python and self.device.backend == "opencl":
+            most = min(most, self._most_calls(series))
         while series.runs < most and seconds < _NEARLY_A_BATCH * wanted:
             runs = 1 << (math.ceil(series.runs * wanted / max(seconds, 1e-9)) - 1).bit_length()
             larger = self._series(workspace, plan, min(runs, most))
@@ -156,6 +159,7 @@ class Timer:
             except Unsupported:
                 # Other programs hold some of the device's memory.
                 most = larger.runs // 2
+                workspace.ensure()
         if seconds < _LONG_BATCH_SECONDS:
             series = self._series(workspace, plan, series.runs)
         return series, seconds
@@ -168,6 +172,12 @@ class Timer:
         largest = max(scratch, max(workspace.sizes.values()) + guard)
         room = min(4 * self.rotation_bytes, limits.memory // 8)
         return max(1, min(_MOST_RUNS, room // written, limits.max_buffer // largest))
+
+    def _most_calls(self, single: Series) -> int:
+        """A function is called anew for each run, and may take far longer than its device does."""
+        started = time.monotonic()
+        self._time([single])
+        return max(1, int(_MOST_PYTHON_SECONDS / (time.monotonic() - started)))
 
     def _series(self, workspace: Workspace, plan: Plan, runs: int) -> Series:
         # In place, no run can have the input that another one has warmed.

@@ -3,6 +3,7 @@ import os
 import subprocess
 import tempfile
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -35,7 +36,7 @@ class Graph(list):
 
     def launch(self, stream):
         for call in self:
-            launch(*call)
+            call()
 
 
 class Stream:
@@ -43,7 +44,19 @@ class Stream:
         self.ptr = self
         self.capturing = None
 
-    def begin_capture(self):
+    def __enter__(self):
+        Stream.current = self
+
+    def __exit__(self, *_):
+        Stream.current = None
+
+    def launch_host_func(self, callback, argument):
+        if self.capturing is None:
+            callback(argument)
+        else:
+            self.capturing.append(lambda: callback(argument))
+
+    def begin_capture(self, mode=None):
         self.capturing = Graph()
 
     def end_capture(self):
@@ -51,12 +64,32 @@ class Stream:
         return graph
 
     def synchronize(self):
-        pass
+        if self.capturing is not None:
+            raise RuntimeError("operation not permitted when stream is capturing")
 
 
 class Event:
     def record(self, stream):
         self.at = time.perf_counter()
+
+
+def UnownedMemory(ptr, size, owner, device_id):
+    return SimpleNamespace(ptr=ptr, size=size)
+
+
+def MemoryPointer(mem, offset):
+    return SimpleNamespace(mem=mem, offset=offset)
+
+
+def MemoryPool(allocator):
+    return SimpleNamespace(malloc=allocator)
+
+
+using_allocator = nullcontext
+
+
+def get_current_stream():
+    return Stream.current
 
 
 def get_rocm_path():
@@ -95,10 +128,8 @@ def load(binary):
 
 def launch(function, *geometry_and_rest):
     *geometry, _shared, stream, pointers, _extra = geometry_and_rest
-    if stream.capturing is None:
-        function((ctypes.c_uint * 6)(*geometry), ctypes.c_void_p(pointers))
-    else:
-        stream.capturing.append((function, *geometry_and_rest))
+    sizes = (ctypes.c_uint * 6)(*geometry)
+    stream.launch_host_func(lambda _: function(sizes, ctypes.c_void_p(pointers)), None)
 
 
 def copy(target, source, nbytes, *_):
@@ -122,6 +153,7 @@ runtime = SimpleNamespace(
     deviceGetPCIBusId=lambda ordinal: "0000:00:00.0",
     driverGetVersion=lambda: 0,
     setDevice=lambda ordinal: None,
+    deviceSynchronize=lambda: None,
     malloc=lambda nbytes: libc.aligned_alloc(256, nbytes + -nbytes % 256),
     free=libc.free,
     memcpy=copy,

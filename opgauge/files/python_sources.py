@@ -1,0 +1,96 @@
+"""Finds the files that a Python kernel imports or reads. Its code is parsed, and never run."""
+
+import ast
+import glob
+import os
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from opgauge.files.sources import SourceTree, locate, read_source
+
+# Its name has a suffix, and no part of it is hidden.
+_RELATIVE_FILE = re.compile(r"(\.\.?/)*([\w*][\w .+@*-]*/)*[\w*][\w .+@*-]*\.\w+")
+_LONGEST_PATH = 200
+_MOST_PARTS = 8
+
+
+def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str) -> None:
+    top = path.parent
+    while (top / "__init__.py").is_file() and top != top.parent:
+        top = top.parent
+    tree.keep_folder(top)
+    waiting = [path, *_modules(top, path.parent.relative_to(top).parts)]
+    seen: set[Path] = set()
+    while waiting:
+        if (file := waiting.pop()) in seen:
+            continue
+        seen.add(file)
+        tree.add(file, field)
+        if file.suffix != ".py":
+            continue
+        for node in _nodes(read_source(file, field)):
+            for root, parts in _imports(node, file, [top, *include]):
+                if found := list(_modules(root, parts)):
+                    tree.keep_folder(root)
+                    waiting += found
+            waiting += _named_files(node, {file.parent, path.parent})
+
+
+def _nodes(text: str) -> list[ast.AST]:
+    """None if it does not parse. The worker's Python then says why."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return list(ast.walk(ast.parse(text)))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+
+
+def _imports(node: ast.AST, file: Path, roots: Sequence[Path]) -> Iterator[tuple[Path, list[str]]]:
+    """The dotted names that a statement may import, each with a folder to look in."""
+    if isinstance(node, ast.Import):
+        yield from ((root, alias.name.split(".")) for alias in node.names for root in roots)
+    elif isinstance(node, ast.ImportFrom):
+        package = node.module.split(".") if node.module else []
+        for root in file.parents[node.level - 1 : node.level] if node.level else roots:
+            yield from ((root, [*package, alias.name]) for alias in node.names)
+
+
+def _modules(root: Path, parts: Sequence[str]) -> Iterator[Path]:
+    """The files that importing a dotted name runs."""
+    for count in range(1, len(parts) + 1):
+        place = root.joinpath(*parts[:count])
+        yield from filter(os.path.isfile, (place / "__init__.py", Path(f"{place}.py")))
+
+
+def _named_files(node: ast.AST, folders: set[Path]) -> Iterator[Path]:
+    pattern = _path_in(node)
+    if len(pattern) <= _LONGEST_PATH and _RELATIVE_FILE.fullmatch(pattern):
+        for folder in folders:
+            paths = (locate(folder, name) for name in glob.glob(pattern, root_dir=folder))  # noqa: PTH207
+            yield from filter(_is_text, paths)
+
+
+def _path_in(node: ast.AST, depth: int = _MOST_PARTS) -> str:
+    """What an expression spells of a path, with a star for each field of an f-string."""
+    match node:
+        case ast.Constant(str(text)):
+            return "" if "*" in text else text
+        case ast.JoinedStr(parts):
+            pieces = (_path_in(p) if isinstance(p, ast.Constant) else "*" for p in parts)
+            return "".join(pieces)
+        case ast.BinOp(left, ast.Div() | ast.Add() as operator, right) if depth:
+            between = "/" if isinstance(operator, ast.Div) else ""
+            before, after = (_path_in(side, depth - 1) for side in (left, right))
+            return f"{before}{between}{after}".lstrip("/")
+        case ast.Call(ast.Attribute(attr="join" | "joinpath" | "Path") | ast.Name("Path"), parts):
+            return "/".join(filter(None, map(_path_in, parts)))
+    return ""
+
+
+def _is_text(path: Path) -> bool:
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return False
+    with path.open("rb") as file:
+        return b"\0" not in file.read(8192)

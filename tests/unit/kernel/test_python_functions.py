@@ -1,0 +1,109 @@
+"""What a manifest sends for a Python function, and what the function is called with."""
+
+import numpy as np
+import pytest
+
+from opgauge.base.errors import BadInput, InterfaceMismatch
+from opgauge.files import load_manifest
+from opgauge.kernel.plan import Argument, Program
+from opgauge.runners.backends import python_function
+from opgauge.runners.backends.base import CompileError, Dispatch, FunctionError
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def manifest(folder, variant, top='backend = "opencl"'):
+    write(folder, {"m.toml": f'name = "k"\nop = "softmax"\n{top}\n[[variant]]\n{variant}'})
+    return load_manifest(folder / "m.toml", root=folder)
+
+
+def test_what_it_imports_and_reads_is_sent(tmp_path):
+    code = """
+import numpy, shared
+from . import sibling
+from .inner.deep import thing
+def run(kind):
+    open(Path(__file__).parent / "cl" / "a.cl"), open(os.path.join(HERE, "cl", "b.cl"))
+    open(f"by_{kind}.cl"), ".env", "/etc/hostname", "missing.cl", "weights.bin", "*.txt"
+"""
+    sent = {
+        "pkg/__init__.py": "",
+        "pkg/k.py": code,
+        "pkg/sibling.py": "",
+        "pkg/inner/deep.py": "from .. import k",
+        "pkg/cl/a.cl": '#include "a.h"',
+        "pkg/cl/a.h": "",
+        "pkg/cl/b.cl": "",
+        "pkg/by_rows.cl": "",
+        "lib/shared.py": "",
+    }
+    others = {"pkg/.env": "", "pkg/unused.py": "", "pkg/notes.txt": "", "pkg/weights.bin": "\0"}
+    write(tmp_path, sent | others)
+    kernel = manifest(tmp_path, 'python = "pkg/k.py:run"', 'backend = "hip"\ninclude = ["lib"]')
+    assert kernel.files == sent
+    assert (kernel.variant[0].python, kernel.include) == ("pkg/k.py:run", ["lib"])
+
+
+def test_a_file_outside_the_root_is_not_sent(tmp_path):
+    write(tmp_path, {"own/k.py": "open('../private.txt')", "private.txt": ""})
+    with pytest.raises(BadInput, match="lies outside"):
+        manifest(tmp_path / "own", 'python = "k.py:run"')
+
+
+@pytest.mark.parametrize(
+    ("variant", "backend", "words"),
+    [
+        ('python = "k.py"', "opencl", "a file and a function"),
+        ('python = "gone.py:run"', "opencl", "gone.py"),
+        ('python = "k.py:run"', "vulkan", "not on vulkan"),
+        ('python = "k.py:run"\narrays = "torch"', "opencl", "arrays is for hip"),
+        ('python = "k.py:run"\ndefines = { A = 1 }', "hip", "takes no defines"),
+        ("", "hip", "needs a launch, or a function"),
+    ],
+)
+def test_a_wrong_manifest_is_refused(tmp_path, variant, backend, words):
+    write(tmp_path, {"k.py": ""})
+    with pytest.raises(BadInput, match=words):
+        manifest(tmp_path, variant, f'backend = "{backend}"')
+
+
+def call(folder, files, arguments=(), source="k.py", library="cupy"):
+    write(folder, files)
+    function = python_function.load(folder, Program(source, "run", python=library))
+    with function.sources.in_use():
+        return function.bound(Dispatch(function, None, arguments, [None] * len(arguments)), None)()
+
+
+def test_values_and_tunables_arrive(tmp_path):
+    tunables = [Argument("plain", value=name, keyword=name) for name in ("a", "b", "unknown")]
+    arguments = [Argument("scalar", type="i32", data=b"\7\0\0\0"), *tunables]
+    files = {"k.py": "def run(a, b=0): return a, b"}
+    typed, by_name = call(tmp_path, files, arguments)
+    assert (typed, type(typed), by_name) == (7, np.int32, "b")
+    assert type(call(tmp_path, files, arguments, library="torch")[0]) is int
+
+
+def test_a_package_imports_its_own_modules(tmp_path):
+    for value in (1, 2):
+        files = {"p/__init__.py": "", "p/v.py": f"V = {value}"}
+        files["p/k.py"] = "def run():\n from .v import V\n return V"
+        assert call(tmp_path / str(value), files, source="p/k.py") == value
+
+
+@pytest.mark.parametrize(
+    ("code", "kind", "words"),
+    [
+        ("def run(:", CompileError, "^SyntaxError"),
+        ("import not_installed", CompileError, "^ModuleNotFoundError"),
+        ("def walk(): pass", InterfaceMismatch, "no function 'run'; it has: walk"),
+        ("def run(x): pass", InterfaceMismatch, "missing a required argument: 'x'"),
+        ("def run(): raise SystemExit(0)", FunctionError, "^SystemExit"),
+    ],
+)
+def test_mistakes_are_named(tmp_path, code, kind, words):
+    with pytest.raises(kind, match=words):
+        call(tmp_path, {"k.py": code})
