@@ -11,14 +11,16 @@ from pathlib import Path
 from opgauge.files.sources import SourceTree, locate, read_source
 
 # Its name has a suffix, and no part of it is hidden.
-_RELATIVE_FILE = re.compile(r"(\.\.?/)*([\w*][\w .+@*-]*/)*[\w*][\w .+@*-]*\.\w+")
+_RELATIVE_FILE = re.compile(r"((?:\.\.?/)*)((?:[\w*][\w .+@*-]*/)*[\w*][\w .+@*-]*\.\w+)")
+# A name with a gap fits files that the function never reads, so it stands only for sources.
+_SOURCES = (".cl", ".cu", ".cuh", ".hip", ".c", ".cpp", ".h", ".hpp", ".inc", ".ptx")
 _LONGEST_PATH = 200
 _MOST_PARTS = 8
 
 
 def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str) -> None:
     top = path.parent
-    while (top / "__init__.py").is_file() and top != top.parent:
+    while locate(top, "__init__.py").is_file() and top != top.parent:
         top = top.parent
     tree.keep_folder(top)
     waiting = [path, *_modules(top, path.parent.relative_to(top).parts)]
@@ -60,16 +62,20 @@ def _imports(node: ast.AST, file: Path, roots: Sequence[Path]) -> Iterator[tuple
 def _modules(root: Path, parts: Sequence[str]) -> Iterator[Path]:
     """The files that importing a dotted name runs."""
     for count in range(1, len(parts) + 1):
-        place = root.joinpath(*parts[:count])
-        yield from filter(os.path.isfile, (place / "__init__.py", Path(f"{place}.py")))
+        files = (locate(root, "/".join(parts[:count]) + end) for end in ("/__init__.py", ".py"))
+        yield from filter(os.path.isfile, files)
 
 
 def _named_files(node: ast.AST, folders: set[Path]) -> Iterator[Path]:
-    pattern = _path_in(node)
-    if len(pattern) <= _LONGEST_PATH and _RELATIVE_FILE.fullmatch(pattern):
-        for folder in folders:
-            paths = (locate(folder, name) for name in glob.glob(pattern, root_dir=folder))  # noqa: PTH207
-            yield from filter(_is_text, paths)
+    # A field at the start mostly holds the module's own folder.
+    path = _path_in(node).removeprefix("*/")
+    if len(path) > _LONGEST_PATH or not (found := _RELATIVE_FILE.fullmatch(path)):
+        return
+    above, pattern = found.groups()
+    if "*" not in pattern or pattern.endswith(_SOURCES):
+        for start in (locate(folder, above or ".") for folder in folders):
+            names = glob.glob(pattern, root_dir=start)  # noqa: PTH207
+            yield from filter(_is_text, (locate(start, name) for name in names))
 
 
 def _path_in(node: ast.AST, depth: int = _MOST_PARTS) -> str:

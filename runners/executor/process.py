@@ -30,7 +30,9 @@ _PASSED_PREFIXES = (
     *("VK_", "MESA_", "LP_", "GALLIVM_", "RADV_", "ANV_", "CUDA_", "NVIDIA_", "__GL_", "CUPY_"),
     *("HIP_", "ROCM_", "ROCR_", "HSA_", "AMD_", "GPU_", "ZE_", "OPGAUGE_HOST_NAME"),
     *("CL_CONFIG_", "INTEL_", "PAN_", "MALI_", "TU_", "HIPRTC_"),
-    *("PYOPENCL_", "TRITON_", "TORCH_", "TORCHINDUCTOR_", "PYTORCH_"),
+    # Not all of Triton's and PyTorch's: those of their remote caches hold passwords.
+    *("PYOPENCL_", "TRITON_CACHE_DIR", "TRITON_PTXAS_", "TRITON_LIBCUDA_", "PYTORCH_CUDA_"),
+    *("TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TORCH_CUDA_ARCH_LIST"),
 )
 _LAST_WORDS_SECONDS = 2.0
 _HALF_A_MESSAGE_TIMEOUT = struct.pack("ll", 120, 0)

@@ -152,7 +152,7 @@ def test_torch_returns_indices_and_takes_views(torch_gpu):
     kernel = function("return x.argmax(-1)", ["x"], "", arrays="torch", views=["x"])
     kernel = Manifest(**dict(kernel) | {"op": "argmax"})
     case = {"op": "argmax", "shape": [9, 300], "views": {"x": {"offset": 3, "row_gap": 5}}}
-    assert_timed(outcome(torch_gpu, kernel, case, bench=True))
+    assert_timed(outcome(torch_gpu, kernel, case | {"nan": "any", "ties": "any"}, bench=True))
 
 
 @pytest.mark.gpu

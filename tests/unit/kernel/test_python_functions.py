@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
+from opgauge import make_job
 from opgauge.base.errors import BadInput, InterfaceMismatch
 from opgauge.files import load_manifest
 from opgauge.kernel.plan import Argument, Program
 from opgauge.runners.backends import python_function
 from opgauge.runners.backends.base import CompileError, Dispatch, FunctionError
+from tests.support.services import fake_device
 
 
 def write(folder, files):
@@ -29,6 +31,7 @@ from .inner.deep import thing
 def run(kind):
     open(Path(__file__).parent / "cl" / "a.cl"), open(os.path.join(HERE, "cl", "b.cl"))
     open(f"by_{kind}.cl"), ".env", "/etc/hostname", "missing.cl", "weights.bin", "*.txt"
+    open(f"{HERE}/table.csv"), open(f"{kind}.txt", "w")
 """
     sent = {
         "pkg/__init__.py": "",
@@ -39,6 +42,7 @@ def run(kind):
         "pkg/cl/a.h": "",
         "pkg/cl/b.cl": "",
         "pkg/by_rows.cl": "",
+        "pkg/table.csv": "",
         "lib/shared.py": "",
     }
     others = {"pkg/.env": "", "pkg/unused.py": "", "pkg/notes.txt": "", "pkg/weights.bin": "\0"}
@@ -69,6 +73,14 @@ def test_a_wrong_manifest_is_refused(tmp_path, variant, backend, words):
     write(tmp_path, {"k.py": ""})
     with pytest.raises(BadInput, match=words):
         manifest(tmp_path, variant, f'backend = "{backend}"')
+
+
+def test_the_suite_follows_its_manifest(tmp_path):
+    write(tmp_path, {"k.py": ""})
+    when = "dtype == 'f32' and cols % 96 == 5 and not (has_mask or causal or log)"
+    kernel = manifest(tmp_path, f'python = "k.py:run"\nargs = ["x", "y", "shape"]\nwhen = "{when}"')
+    cases = make_job({"kernel": kernel, "suite": "conformance"}).followed_suite(fake_device()).cases
+    assert len({case.shape[-1] for case in cases if case.shape[-1] % 96 == 5}) > 3
 
 
 def call(folder, files, arguments=(), source="k.py", library="cupy"):
