@@ -109,7 +109,7 @@ JOINED = """main = cupy.cuda.get_current_stream()
 
 @pytest.mark.gpu
 def test_cupy_is_timed(gpu):
-    for code, args in (("return (x * 2 + 2) / 2", ["x"]), (JOINED, ["x", "y"])):
+    for code, args in (("return -(-x - 1)", ["x"]), (JOINED, ["x", "y"])):
         assert_timed(outcome(gpu, function(code, args, CUPY), bench=True))
 
 
