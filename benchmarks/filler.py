@@ -19,6 +19,7 @@ from opgauge.service.service import open_service
 from opgauge.service.settings import Settings
 from opgauge.service.store import devices, queue, submissions, tables, tasks
 from opgauge.service.store.columns import Moment, now
+from opgauge.service.store.states import keeping
 from opgauge.suite import suites
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import Outcome
@@ -48,6 +49,8 @@ def fill(db, results):
             if not db.is_sqlite and day.bit_count() == 1:
                 connection.execute(text("ANALYZE"))
             _copy_first_day(connection, day, first + timedelta(days=day))
+    with db.write() as connection:
+        keeping.fill(connection)
     devices.announce(db, Presence(devices=_lab(days - 1)))
     with db.read() as connection:
         if not db.is_sqlite:

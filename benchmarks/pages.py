@@ -37,7 +37,10 @@ TARGET_MS = 300
 
 PAGES = {
     "overview": "/",
-    "overview of main": "/?label=branch=main",
+    "overview of a topic": "/?label=branch=topic-0",
+    "support": "/support",
+    "support as Markdown": "/support.md",
+    "its cases": "/support/cases?op=layernorm",
     "jobs": "/jobs",
     "jobs, filtered": "/jobs?verdict=fail&op=argmax&backend=vulkan&label=branch=main",
     "a job": "/jobs/{job}",

@@ -13,10 +13,10 @@ from opgauge.service.dispatch.planning import plan
 from opgauge.service.errors import Forbidden
 from opgauge.service.settings import Settings
 from opgauge.service.store import (
+    baselines,
     decisions,
     jobs,
     progress,
-    reservations,
     schema,
     specs,
     submissions,
@@ -75,7 +75,7 @@ class Service:
             # It joins no branch's baseline, and a fork's branch may have any name.
             labels = {PULL_REQUEST_LABEL: labels[PULL_REQUEST_LABEL]}
         with self.db.read() as connection:
-            reserved = reservations.submitters(connection, labels)
+            reserved = baselines.submitters(connection, labels)
         for name, allowed in reserved.items():
             if caller.name not in allowed:
                 raise Forbidden(f"the label {name}={labels[name]} is reserved for other tokens")

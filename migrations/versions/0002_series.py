@@ -1,4 +1,4 @@
-"""Results and tunings join their series. Adds op files, the gate's state, and why tasks wait.
+"""Results and tunings join their series. Adds op files, branches, and more of jobs and tasks.
 
 Keys are made from what is stored, by recipes spelt out here, so that no later change to the
 application changes this revision.
@@ -60,6 +60,8 @@ def upgrade() -> None:
     op.add_column("jobs", sa.Column("declined", sa.Text, nullable=False, server_default="[]"))
     op.add_column("jobs", sa.Column("exploration", sa.Text))
     _add_tables()
+    _add_branches()
+    _add_states()
 
 
 def _upgrade_tasks() -> None:
@@ -102,6 +104,66 @@ def _add_tables() -> None:
         sa.Column("used_at", sa.DateTime, nullable=False),
         sa.PrimaryKeyConstraint("series", "driver", "used_by", "cache", name="pk_winner_uses"),
     )
+
+
+def _add_branches() -> None:
+    op.create_table(
+        "branches",
+        *_required(sa.Text, "name"),
+        *_required(sa.BigInteger, "last_job"),
+        sa.PrimaryKeyConstraint("name", name="pk_branches"),
+    )
+    op.create_table(
+        "branch_jobs",
+        *_required(sa.BigInteger, "job"),
+        *_required(sa.Text, "branch"),
+        *_required(sa.BigInteger, "place", "attempt"),
+        sa.ForeignKeyConstraint(["job"], ["jobs.number"], name="fk_branch_jobs_job"),
+        sa.PrimaryKeyConstraint("job", name="pk_branch_jobs"),
+    )
+    op.create_index("ix_branch_jobs_branch", "branch_jobs", ["branch", "job"])
+    op.create_table(
+        "declines",
+        *_required(sa.Text, "series"),
+        *_required(sa.BigInteger, "job"),
+        sa.ForeignKeyConstraint(["job"], ["jobs.number"], name="fk_declines_job"),
+        sa.PrimaryKeyConstraint("series", "job", name="pk_declines"),
+    )
+
+
+def _add_states() -> None:
+    """They follow from the results, and the application fills them in before the upgrade ends."""
+    cell = ["branch", "kernel", "op", "model", "form", "dtype"]
+    op.create_table(
+        "series_states",
+        *_required(sa.Text, "branch", "series", *cell[1:], "case_key", "verdict", "paces"),
+        *_required(sa.BigInteger, "place", "attempt"),
+        *(sa.Column(n, sa.BigInteger) for n in ("result", "failure", "broke_in", "slowed_in")),
+        *(sa.Column(name, sa.Double) for name in ("share", "slowdown")),
+        sa.Column("version", sa.Text),
+        sa.PrimaryKeyConstraint("branch", "series", name="pk_series_states"),
+    )
+    op.create_index("ix_series_states_cell", "series_states", cell)
+    for name, job, given in (("broken", "broke_in", "failure"), ("slow", "slowed_in", "slowed_in")):
+        where = sa.text(f"{given} IS NOT NULL")
+        op.create_index(
+            f"ix_series_states_{name}",
+            "series_states",
+            ["branch", job],
+            sqlite_where=where,
+            postgresql_where=where,
+        )
+    op.create_table(
+        "support_cells",
+        *_required(sa.Text, *cell),
+        *_required(sa.Integer, "passed", "failed", "declined", "timed"),
+        *_required(sa.Double, "log_share_sum"),
+        sa.PrimaryKeyConstraint(*cell, name="pk_support_cells"),
+    )
+
+
+def _required(kind: type[sa.types.TypeEngine[Any]], *names: str) -> list[sa.Column[Any]]:
+    return [sa.Column(name, kind, nullable=False) for name in names]
 
 
 def _upgrade_results(keys: Keys) -> None:

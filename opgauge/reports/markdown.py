@@ -19,7 +19,7 @@ _MOST_LOG_LINES = 20
 
 
 def markdown(report: Report) -> str:
-    text = f"## opgauge {_plain(wording.headline(report))}\n"
+    text = f"## opgauge {plain(wording.headline(report))}\n"
     for block in _blocks(report):
         if len(text) + len(block) > _MOST_CHARS:
             return text + "\nThe rest is left out for length.\n"
@@ -35,7 +35,7 @@ def _blocks(report: Report) -> Iterator[str]:
         else _code(report.id)
     )
     yield " ".join([f"Job {job}", *labels])
-    yield from (f"> {_plain(note)}" for note in report.gate.notes)
+    yield from (f"> {plain(note)}" for note in report.gate.notes)
     if groups := wording.faults(report.results):
         yield "### Failures"
         yield from map(_fault, groups[:_MOST_FAULTS])
@@ -59,7 +59,7 @@ def _blocks(report: Report) -> Iterator[str]:
         ],
     )
     if lines := list(wording.coverage(report))[:_MOST_ROWS]:
-        yield "### Coverage\n\n" + "\n\n".join(map(_plain, lines))
+        yield "### Coverage\n\n" + "\n\n".join(map(plain, lines))
     yield from _table("Devices", ("device", "driver", "verdicts"), _device_rows(report.results))
     yield from _table(
         "Timings",
@@ -108,7 +108,7 @@ def _table(title: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -
     if not rows:
         return
     lines = [headings, ["---"] * len(headings)]
-    lines += [[_plain(cell[:_MOST_CELL_CHARS]) for cell in row] for row in rows[:_MOST_ROWS]]
+    lines += [[plain(cell[:_MOST_CELL_CHARS]) for cell in row] for row in rows[:_MOST_ROWS]]
     yield f"### {title}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
     if len(rows) > _MOST_ROWS:
         yield f"And {len(rows) - _MOST_ROWS} more."
@@ -128,7 +128,7 @@ def _code(text: str) -> str:
     return f"{ticks}{pad}{_one_line(text)}{pad}{ticks}"
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Shown as it is: no markup, no table border, and no mention that would notify someone."""
     escaped = re.sub(r"[\\`*_\[\]|~$#]", r"\\\g<0>", html.escape(_one_line(text), quote=False))
     return escaped.replace("@", "@&#8203;")

@@ -14,6 +14,7 @@ from opgauge.service.dashboard.pages import (
     performance,
     result,
     sign_in,
+    support,
     tunings,
 )
 from opgauge.service.dashboard.routing import error_page
@@ -21,7 +22,7 @@ from opgauge.service.web.error_bodies import answer_error
 from opgauge.service.web.guard import API
 
 # `new_job` stands before `job`, whose path would take "new" for an id.
-_PAGES = (overview, jobs, new_job, job, result, performance, compare, tunings, devices)
+_PAGES = (overview, support, jobs, new_job, job, result, performance, compare, tunings, devices)
 # Labs are often offline, so scripts come from installed packages. None of them is imported.
 _FOLDERS = {
     "/static/plotly": ("plotly", "package_data"),

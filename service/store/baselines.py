@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from sqlalchemy import Connection, Row, Subquery, func, select, union_all
+from sqlalchemy import Connection, Row, Subquery, false, func, or_, select, union_all
 
-from opgauge.service.store import facets, reservations
+from opgauge.service.access import LOCAL
+from opgauge.service.store import facets
 from opgauge.service.store.tables import facets as facet_table
-from opgauge.service.store.tables import jobs
+from opgauge.service.store.tables import jobs, reservations, tokens
 from opgauge.wire.comparison import COMMIT_LABEL, PULL_REQUEST_LABEL, REPEAT_LABEL
 
-_RERUNS = "reruns"
+RERUNS = "reruns"
 """A facet of a job and all its reruns, whose value is the first job's id."""
 _LABELS_NAMED = 12
 _facet = facet_table.c
@@ -22,20 +23,32 @@ def members(connection: Connection, labels: Mapping[str, str]) -> Subquery:
     conditions = facets.labelled(jobs.c.number, labels)
     for label in {PULL_REQUEST_LABEL, REPEAT_LABEL} - labels.keys():
         conditions.append(facets.lacks(jobs.c.number, label))
-    for allowed in reservations.submitters(connection, labels).values():
+    for allowed in submitters(connection, labels).values():
         conditions.append(jobs.c.submitter.in_(allowed))
     own = select(jobs.c.number).where(*conditions).cte()
     first = func.min(_facet.job).over(partition_by=(_facet.name, _facet.value))
     places = union_all(
         select(own.c.number.label("job"), own.c.number.label("place")),
         select(_facet.job, first).where(
-            _facet.name.in_([_RERUNS, f"label:{COMMIT_LABEL}"]),
+            _facet.name.in_([RERUNS, f"label:{COMMIT_LABEL}"]),
             # Plus 0, or SQLite would try every job with every commit.
             (_facet.job + 0).in_(select(own.c.number)),
         ),
     ).subquery()
     place = func.min(places.c.place).label("place")
     return select(places.c.job, place).group_by(places.c.job).subquery()
+
+
+def submitters(connection: Connection, labels: Mapping[str, str]) -> dict[str, list[str]]:
+    """By name, who may give each of these labels that is reserved. Whoever opens the store itself
+    needs no token, and always may."""
+    found = {}
+    name, value = reservations.c["name", "value"]
+    asked = or_(false(), *((name == k) & (value == v) for k, v in labels.items()))
+    for row in connection.execute(select(reservations).where(asked)).all():
+        named = tokens.c.id.in_(row.tokens) | tokens.c.name.in_(row.tokens)
+        found[row.name] = [LOCAL, *connection.scalars(select(tokens.c.id).where(named))]
+    return found
 
 
 def only(job: int) -> Subquery:
@@ -45,8 +58,8 @@ def only(job: int) -> Subquery:
 
 
 def mark_rerun(connection: Connection, rerun: int, original: Row[Any]) -> None:
-    first = select(_facet.value).where(_facet.name == _RERUNS, _facet.job == original.number)
-    facet = (_RERUNS, connection.scalar(first) or original.id)
+    first = select(_facet.value).where(_facet.name == RERUNS, _facet.job == original.number)
+    facet = (RERUNS, connection.scalar(first) or original.id)
     for job in (original.number, rerun):
         facets.add(connection, job, [facet])
 

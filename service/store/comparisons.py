@@ -9,7 +9,7 @@ from opgauge.base import limits
 from opgauge.gate import compare as gate
 from opgauge.gate.history import BaseJob
 from opgauge.gate.repeats import Runs, with_repeats
-from opgauge.service.store import baselines, decisions, facets, reservations, results, specs
+from opgauge.service.store import baselines, decisions, facets, results, specs
 from opgauge.service.store.coverage import Coverage
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import as_job, row_of
@@ -101,7 +101,7 @@ def _before(
 def _matches_no_job(connection: Connection, job: int, labels: Mapping[str, str]) -> str:
     asked = " ".join(f"{name}={value}" for name, value in labels.items())
     by_whom = " of the tokens that it is reserved for" * bool(
-        reservations.submitters(connection, labels)
+        baselines.submitters(connection, labels)
     )
     in_use = ", ".join(baselines.labels_in_use(connection, labels, job))
     return f"the baseline {asked} matches no earlier job{by_whom}; " + (

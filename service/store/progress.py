@@ -15,6 +15,7 @@ from opgauge.service.store.database import Database
 from opgauge.service.store.exploring import Exploration
 from opgauge.service.store.jobs import get
 from opgauge.service.store.results import Slot
+from opgauge.service.store.states import keeping
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.job import Job
 from opgauge.wire.result import Outcome
@@ -41,7 +42,7 @@ class Progress:
         new = {slot: found[slot.case_index] for slot in slots if slot.case_index in found}
         if not new:
             return
-        results.add(self.connection, self.job.number, task.description, new)
+        stored = results.add(self.connection, self.job.number, task.description, new)
         if remaining := [slot for slot in slots if slot not in new]:
             self.change_task(task, open_cases=remaining)
         else:
@@ -64,6 +65,8 @@ class Progress:
             self.end("done")
         else:
             self.change_job(counts=self.counts)
+        # Last, since other jobs of the branch wait from here on.
+        keeping.note_results(self.connection, self.job.number, stored)
 
     def lose(self, task: Row[Any], reason: str) -> None:
         lost = Outcome(verdict="lost", reason=reason)

@@ -1,14 +1,14 @@
 """Labels that only some tokens may give a job."""
 
 import logging
-from collections.abc import Mapping
 
-from sqlalchemy import Connection, delete, false, or_, select
+from sqlalchemy import Connection, delete, select
 
 from opgauge.base.errors import BadInput
-from opgauge.service.access import LOCAL
 from opgauge.service.errors import NotFound
+from opgauge.service.store import branches
 from opgauge.service.store.database import Database, upsert
+from opgauge.service.store.states import keeping
 from opgauge.service.store.tables import reservations, tokens
 from opgauge.wire.token import Reservation
 
@@ -29,6 +29,7 @@ def save(db: Database, reservation: Reservation) -> Reservation:
             adding.on_conflict_do_update(index_elements=["name", "value"], set_=replacing),
             dict(reservation),
         )
+        _restate(connection, reservation.name, reservation.value)
     label = f"{reservation.name}={reservation.value}"
     log.info("label reserved", extra={"label": label, "tokens": reservation.tokens})
     return reservation
@@ -44,19 +45,14 @@ def release(db: Database, name: str, value: str) -> Reservation:
     dropping = delete(reservations).filter_by(name=name, value=value).returning(reservations)
     with db.write() as connection:
         row = connection.execute(dropping).first()
-    if row is None:
-        raise NotFound("reservation of", f"{name}={value}")
+        if row is None:
+            raise NotFound("reservation of", f"{name}={value}")
+        _restate(connection, name, value)
     log.info("label released", extra={"label": f"{name}={value}"})
     return Reservation(**row._mapping)
 
 
-def submitters(connection: Connection, labels: Mapping[str, str]) -> dict[str, list[str]]:
-    """By name, who may give each of these labels that is reserved. Whoever opens the store itself
-    needs no token, and always may."""
-    found = {}
-    name, value = reservations.c["name", "value"]
-    asked = or_(false(), *((name == k) & (value == v) for k, v in labels.items()))
-    for row in connection.execute(select(reservations).where(asked)).all():
-        named = tokens.c.id.in_(row.tokens) | tokens.c.name.in_(row.tokens)
-        found[row.name] = [LOCAL, *connection.scalars(select(tokens.c.id).where(named))]
-    return found
+def _restate(connection: Connection, name: str, value: str) -> None:
+    """A reservation holds for earlier jobs too."""
+    if name in branches.LABELS:
+        keeping.fill(connection, f"{name}={value}")

@@ -75,8 +75,10 @@ class ResultFilter(devices.ModelFilter):
         return found + facets.labelled(results.c.job, self.labels)
 
 
-def add(connection: Connection, job: int, description: str, found: Mapping[Slot, Outcome]) -> None:
-    """Store outcomes from one device, with their tallies and tunings."""
+def add(
+    connection: Connection, job: int, description: str, found: Mapping[Slot, Outcome]
+) -> list[dict[str, Any]]:
+    """Store outcomes from one device, with their tallies and tunings. Returns the new rows."""
     device = devices.load(connection, [description])[description]
     shared = {
         "job": job,
@@ -115,6 +117,7 @@ def add(connection: Connection, job: int, description: str, found: Mapping[Slot,
         tunings.save(connection, device, labels, with_winner)
         ran = [(each.case, each.outcome) for each in with_winner]
         winners.note_uses(connection, job, labels, device, ran)
+    return [row | {"id": ids[row["slot"]]} for row in rows]
 
 
 def get(db: Database, result_id: int) -> Result:

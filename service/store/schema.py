@@ -10,6 +10,7 @@ from sqlalchemy import Connection, exc, inspect, text
 from opgauge import migrations
 from opgauge.base.errors import BadInput
 from opgauge.service.store.database import Database
+from opgauge.service.store.states import keeping
 
 _ADVISORY_LOCK = int.from_bytes(b"opgauge")
 
@@ -31,6 +32,7 @@ def _upgrade(db: Database) -> None:
         if found is not None and found > migrations.HEAD:
             raise BadInput(f"its schema {found} is from a newer opgauge; upgrade", "database")
         migrations.upgrade(connection)
+        keeping.fill(connection)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -13,12 +13,13 @@ from opgauge.base.models import fingerprint
 from opgauge.service import metrics
 from opgauge.service.dispatch.planning import JobPlan
 from opgauge.service.errors import Conflict, TooManyJobs
-from opgauge.service.store import baselines, blobs, cases, devices, facets, pools, specs
+from opgauge.service.store import baselines, blobs, branches, cases, devices, facets, pools, specs
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, upsert
 from opgauge.service.store.exploring import Exploration
 from opgauge.service.store.jobs import as_job, row_of
 from opgauge.service.store.results import Slot
+from opgauge.service.store.states import declining, keeping
 from opgauge.service.store.tables import jobs, tasks
 from opgauge.wire.job import Job, JobSpec
 
@@ -47,6 +48,8 @@ def repeated(db: Database, spec: JobSpec, origin: Origin) -> Job | None:
 def create(db: Database, plan: JobPlan, origin: Origin) -> Job:
     spec, keys = plan.spec, [case.key() for case in plan.cases]
     blob_ids = sorted({blob_id for case in spec.cases for blob_id in case.blobs()})
+    with db.read() as connection:
+        declined = declining.newly_declined(connection, plan)
     with db.write() as connection:
         _refuse_flood(connection, origin.submitter)
         adding = upsert(connection.dialect.name, jobs).on_conflict_do_nothing().returning(jobs)
@@ -71,6 +74,8 @@ def create(db: Database, plan: JobPlan, origin: Origin) -> Job:
         facets.add(connection, row.number, found_by)
         if origin.rerun_of is not None:
             baselines.mark_rerun(connection, row.number, row_of(connection, origin.rerun_of))
+        branches.enter(connection, row, is_rerun=origin.rerun_of is not None)
+        keeping.note_declined(connection, row.number, declined)
     metrics.JOBS.inc()
     facts = {"job": row.id, "results": row.total, "caller": origin.submitter}
     log.info("job accepted", extra=facts | {"labels": spec.labels})

@@ -272,6 +272,71 @@ tallies = Table(
     _partial("ix_tallies_timed", "op", "model", "driver", "job", where="timed > 0"),
 )
 
+# Each branch and pull request, by its label. Its states change only under the lock on its row.
+branches = Table(
+    "branches",
+    metadata,
+    _key("name", Words),
+    _required("last_job", BigInteger),
+)
+
+# A job has no row if its label is reserved for other tokens.
+branch_jobs = Table(
+    "branch_jobs",
+    metadata,
+    _key("job", BigInteger, ForeignKey("jobs.number")),
+    _required("branch", Words),
+    # The first job of the same commit.
+    _required("place", BigInteger),
+    # The job itself, or for a gate's repeat the job that it repeats.
+    _required("attempt", BigInteger),
+    Index("ix_branch_jobs_branch", "branch", "job"),
+)
+
+# Series that ran before, and that a job's suite left out because its kernel declines them.
+declines = Table(
+    "declines",
+    metadata,
+    _key("series", Words),
+    _key("job", BigInteger, ForeignKey("jobs.number")),
+)
+
+_CELL = ("branch", "kernel", "op", "model", "form", "dtype")
+
+series_states = Table(
+    "series_states",
+    metadata,
+    _key("branch", Words),
+    _key("series", Words),
+    *(_required(name, Words) for name in (*_CELL[1:], "case_key")),
+    # These five are of the latest run. One that the suite left out has no result.
+    _required("place", BigInteger),
+    _required("attempt", BigInteger),
+    _required("verdict", Words),
+    Column("result", BigInteger),
+    Column("version", Words),
+    # The latest speed of that version, as a share of the copy's.
+    Column("share", Double),
+    # The latest failing result, unless it has passed since, and the job that first failed.
+    Column("failure", BigInteger),
+    Column("broke_in", BigInteger),
+    _required("paces", Document),
+    # The job that made it slower, and by what ratio, unless it is back at its time.
+    Column("slowed_in", BigInteger),
+    Column("slowdown", Double),
+    Index("ix_series_states_cell", *_CELL),
+    _partial("ix_series_states_broken", "branch", "broke_in", where="failure IS NOT NULL"),
+    _partial("ix_series_states_slow", "branch", "slowed_in", where="slowed_in IS NOT NULL"),
+)
+
+support_cells = Table(
+    "support_cells",
+    metadata,
+    *(_key(name, Words) for name in _CELL),
+    *(_required(name, Integer) for name in ("passed", "failed", "declined", "timed")),
+    _required("log_share_sum", Double),
+)
+
 # The latest search of each version of a kernel.
 tunings = Table(
     "tunings",

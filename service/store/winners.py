@@ -18,7 +18,7 @@ from opgauge.base.errors import BadInput
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import AnyCase
-from opgauge.service.store import specs
+from opgauge.service.store import branches, specs
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Upsert, upsert
 from opgauge.service.store.devices import model_of
@@ -30,7 +30,6 @@ from opgauge.wire.result import KernelRef, Outcome
 from opgauge.wire.series import kernel_name_for, tuning_series_key
 from opgauge.wire.task import StoredWinner
 
-_MAIN_BRANCHES = ("branch=main", "branch=master")
 _NEWEST_SEARCHES = 8
 
 _SEARCHED = tunings.c["kernel_name", "kernel_hash", "builtin", "cache", "best"]
@@ -80,7 +79,7 @@ def for_cases(
     }
     work = {key: case.work_key() for key, case in by_key.items()}
     hashes = [kernel.hash for kernel in [*options.manifests, *_programs(by_key.values(), device)]]
-    users = list(dict.fromkeys([*map(_version, hashes), _branch(labels), *_MAIN_BRANCHES]))
+    users = list(dict.fromkeys([*map(_version, hashes), branches.name_of(labels), *branches.MAIN]))
     asked = {
         "model": model_of(device),
         "driver": device.driver,
@@ -122,7 +121,7 @@ def note_uses(
         if (kernel := outcome.kernel) and not kernel.builtin and outcome.variant is not None:
             winner = StoredWinner(kernel=kernel, variant=outcome.variant, config=outcome.config)
             series = tuning_series_key(kernel.name, case, device)
-            for user in (_version(kernel.hash), _branch(labels)):
+            for user in (_version(kernel.hash), branches.name_of(labels)):
                 rows[series, user] = {
                     "series": series,
                     "used_by": user,
@@ -144,12 +143,6 @@ def _noting(dialect: str) -> Upsert:
 
 def _version(kernel_hash: str) -> str:
     return f"version={kernel_hash}"
-
-
-def _branch(labels: Mapping[str, str]) -> str:
-    """A pull request is a branch of its own, since a fork's branch may be `main` too."""
-    name = PULL_REQUEST_LABEL if PULL_REQUEST_LABEL in labels else "branch"
-    return f"{name}={labels.get(name, '')}"
 
 
 def _programs(cases: Iterable[AnyCase], device: Device) -> list[Manifest]:

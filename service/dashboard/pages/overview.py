@@ -1,60 +1,54 @@
-"""What is broken, what is slow, and what waits."""
+"""What is broken and what is slow on a branch, and what waits."""
 
 from fastapi import Request, Response
 from sqlalchemy import select
 
-from opgauge.ops import OPS
-from opgauge.service.dashboard.queries import catalog, recent_changes, summaries
+from opgauge.service.dashboard.pages.support import ROWS, rows_of
+from opgauge.service.dashboard.queries import catalog, summaries, support, troubles
+from opgauge.service.dashboard.queries.branch_view import AskedView
 from opgauge.service.dashboard.rendering import render
-from opgauge.service.dashboard.routing import page_router
-from opgauge.service.routes.common import Labels, Running
-from opgauge.service.store import known_ops, queue, tallies
-from opgauge.service.store.devices import model_of
+from opgauge.service.dashboard.routing import PageNumber, page_router
+from opgauge.service.routes.common import Running
+from opgauge.service.store import queue
 from opgauge.service.store.tables import jobs
 
 router = page_router()
 
 _QUEUE_ROWS = 10
+_BRANCH_ROWS = 8
 
 
 @router.get("/")
-def overview_page(request: Request, service: Running, labels: Labels) -> Response:
-    db, devices = service.db, sorted(service.dispatcher.devices(), key=catalog.in_order)
+def overview_page(
+    request: Request, service: Running, view: AskedView, page: PageNumber = 1
+) -> Response:
     oldest_open = select(jobs.c.id).where(jobs.c.finished_at.is_(None))
     oldest_open = oldest_open.order_by(jobs.c.status.desc(), jobs.c.created_at).limit(_QUEUE_ROWS)
-    standings = tallies.standings(db, labels)
-    with db.read() as connection:
+    devices = sorted(service.dispatcher.devices(), key=catalog.in_order)
+    with service.db.read() as connection:
         if connection.scalar(select(jobs.c.number).limit(1)) is None:
             return render(request, "welcome", devices=devices)
         models = catalog.models(connection)
-        recent = recent_changes.Recent.jobs(connection, labels)
-        failures, failure_count = recent.failures()
-        regressions = recent.regressions(models)
+        listed = list(dict.fromkeys([*list(view.branches)[:_BRANCH_ROWS], view.branch]))
+        breaks, slowdowns = troubles.breaks(connection, view), troubles.slowdowns(connection, view)
         waiting = connection.scalars(oldest_open).all()
-        named = [
-            *waiting,
-            *(standing.job_id for standing in standings),
-            *(cause.witness.job_id for cause in failures),
-            *(result.job_id for result, _ in regressions),
-        ]
-        ran = {standing.op for standing in standings}
-        ops = [op for op in known_ops.names(connection) if op in OPS or op in ran]
-        known = summaries.of(connection, named, models)
-    rows = {(model_of(device), device.driver): device for device in devices}
+        named = [*waiting, *(b.since for b in breaks), *(s.result.job_id for s in slowdowns)]
+        found = {
+            "kernels": view.kernels(connection),
+            "matrix": support.matrix(connection, view, models, support.BY_OP, rows=rows_of(page)),
+            "counts": troubles.counts(connection, listed, view.kernel),
+            "summaries": summaries.of(connection, named, models),
+        }
     return render(
         request,
         "overview",
-        devices=devices,
-        ops=ops,
-        rows=rows,
-        online={(model_of(d), d.driver) for d in devices if d.online and d.healthy},
-        cells={(each.model, each.driver, each.op): each for each in standings},
+        view=view,
         models=models,
-        failures=failures,
-        failure_count=failure_count,
-        regressions=regressions,
-        window=recent_changes.JOBS,
+        breaks=breaks,
+        slowdowns=slowdowns,
         waiting=waiting,
-        backlog=queue.backlog(db),
-        summaries=known,
+        backlog=queue.backlog(service.db),
+        page=page,
+        rows=ROWS,
+        **found,
     )

@@ -132,6 +132,8 @@ class Lab:
             "/devices",
             "/devices/a/b%3Fc",
             "/jobs/new",
+            "/support",
+            "/support/cases?op=layernorm",
         ]
 
 

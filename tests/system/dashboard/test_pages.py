@@ -8,8 +8,9 @@ from opgauge.service.store import comparisons
 from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.result import Outcome
 from opgauge.wire.timing import TriedCandidate
-from tests.support.services import fake_device, timed, tuned
+from tests.support.services import fake_device, tuned
 from tests.system.dashboard.lab import CASE, PASS, kernel, taking, wrong
+from tests.system.dashboard.overview import by_op, news
 
 MAIN = {"branch": "main"}
 
@@ -25,19 +26,6 @@ def with_program(version):
     program = {"opencl": source, "entry": "twice", "global_size": [64], "bindings": bindings}
     formula = {"tensors": {"x": {}}, "reference": {"y": "x * 2"}}
     return [{"op": "extra-fuse", "shape": [64], "program": program} | formula]
-
-
-def news(lab, section, **parameters):
-    items = lab.page("/", **parameters).one(id=section).all("li")
-    return [item.text for item in items if item.attributes.get("class") != "empty"]
-
-
-def by_op(lab, **parameters):
-    """The first device's row of the overview."""
-    matrix = lab.page("/", **parameters).one("table", "matrix")
-    return dict(
-        zip((op.text for op in matrix.one("thead").all("th")), matrix.rows()[0], strict=True)
-    )
 
 
 def figure(page, section):
@@ -57,42 +45,6 @@ def test_an_empty_store_shows_how_to_begin(either_lab):
         assert words in either_lab.page(path).text
 
 
-def test_the_overview_has_the_latest_verdicts_and_the_queue(either_lab):
-    lab = either_lab
-    lab.run(taking(16), labels=MAIN)
-    broke = lab.run(wrong(), labels={"branch": "topic"})
-    lab.run(taking(32), labels={"opgauge.repeat-of": broke})
-    waiting = lab.submit(cases=shapes(3))
-    assert (by_op(lab)["layernorm"], by_op(lab)["argmax"]) == ("1 fail 50%", "not run")
-    assert by_op(lab, label="branch=main")["layernorm"] == "1 pass 50%"
-    assert news(lab, "queue") == [f"queued {waiting} layernorm 0 of 3"]
-
-
-def test_a_failure_is_news_from_its_first_job_until_it_is_mended(either_lab):
-    lab = either_lab
-    lab.run(labels=MAIN)
-    broke = lab.run(wrong(), labels=MAIN)
-    lab.run(wrong(), labels=MAIN)
-    lab.run(kernel=kernel("another"), labels=MAIN)
-    lab.run(labels={"pull_request": "7"})
-    (item,) = news(lab, "failures")
-    assert broke in item
-    lab.run(labels={"branch": "topic"})
-    assert news(lab, "failures") == []
-    assert len(news(lab, "failures", label="branch=main")) == 1
-    broke_again = lab.run(wrong())
-    (item,) = news(lab, "failures")
-    assert broke_again in item
-
-
-def test_a_pull_request_mends_its_own_failure_and_no_other(either_lab):
-    lab = either_lab
-    broke = [lab.run(wrong(), labels={"pull_request": number}) for number in "78"]
-    lab.run(labels={"pull_request": "7"})
-    (item,) = news(lab, "failures")
-    assert broke[1] in item
-
-
 def test_a_cases_program_goes_by_its_name_and_keeps_its_history_through_edits(either_lab):
     lab = either_lab
     for median_us in (10, 10.02, 9.98):
@@ -104,7 +56,7 @@ def test_a_cases_program_goes_by_its_name_and_keeps_its_history_through_edits(ei
     slowed = lab.run(taking(100), cases=with_program(3))
     assert news(lab, "failures") == [by_builtin]
     (item,) = news(lab, "regressions")
-    assert f"{slowed} twice" in item
+    assert f"twice, since {slowed}" in item
     assert "twice: extra-fuse" in lab.page("/jobs").text
 
     result = lab.page(f"/results/{lab.results(slowed)[0].id}")
@@ -131,50 +83,13 @@ def test_a_result_that_names_no_kernel_joins_the_series_of_its_job(either_lab):
     assert [result["job_id"] for result in listed] == jobs[1::-1]
 
 
-def test_a_slowdown_is_news_until_it_is_mended_and_a_slower_machine_is_not(either_lab):
-    lab = either_lab
-    for median_us in (10, 10.02, 9.98, 10.01):
-        lab.run(taking(median_us))
-    lab.run(taking(30), kernel=kernel("another"))
-    assert news(lab, "regressions") == []
-    slowed = lab.run(taking(13))
-    lab.run(taking(13))
-    (item,) = news(lab, "regressions")
-    assert slowed in item
-    assert "→ 13 µs" in item
-    lab.run(taking(10))
-    assert news(lab, "regressions") == []
-    timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
-    lab.run(Outcome(verdict="pass", timing=timing))
-    assert news(lab, "regressions") == []
-
-
-def test_later_runs_clear_a_slowdown_that_only_the_machine_kept(lab):
-    for median_us in (10, 10.02, 9.98, 13):
-        lab.run(taking(median_us))
-    assert len(news(lab, "regressions")) == 1
-    timing = taking(13).timing.model_copy(update={"ceiling_us": 10.4})
-    lab.run(Outcome(verdict="pass", timing=timing))
-    assert news(lab, "regressions") == []
-
-
-def test_a_noisy_device_hides_no_slowdown_of_another(lab):
-    lab.announce(fake_device(), fake_device("cpu0", name="Busy CPU", kind="cpu"))
-    for cpu_us, first_us in ((10, 10), (10, 10), (10, 10), (30, 11)):
-        times = {("cpu0", index): timed(cpu_us) for index in range(20)}
-        times["gpu0", 0] = taking(first_us)
-        lab.run(lambda task, n, times=times: times.get((task.device_id, n), PASS), cases=shapes(20))
-    (item,) = news(lab, "regressions")
-    assert "11 µs on Test GPU" in item
-
-
 def test_a_users_op_is_listed_wherever_the_built_in_ones_are(either_lab):
     lab = either_lab
     halve = {"name": "halve", "axes": ["size"], "tensors": {"x": {}}, "reference": {"y": "x / 2"}}
     assert "halve" in lab.page("/jobs", 422, op="halve").text
     job_id = lab.run(tuned({"L": 64}), cases=[{"op": "halve", "op_file": halve, "shape": [64]}])
     lab.run()
-    assert by_op(lab)["halve"] == "1 pass 80%"
+    assert by_op(lab)["halve built-in"] == ["1 pass 80%"]
     for path in ("/jobs", "/performance", "/tunings"):
         page = lab.page(path, op="Halve")
         assert "halve" in [option.text for option in page.one("select", name="op").all("option")]
@@ -294,25 +209,6 @@ def test_a_comparison_says_what_it_could_not_compare(lab):
     assert "layernorm 8x2 f32" in page.text
     lost = lab.run(Outcome(verdict="lost"), cases=shapes(2))
     assert lab.page("/compare", base=base, new=lost).one(id="rows").one("h2").text == "Incomplete"
-
-
-def test_a_repeat_neither_mends_a_failure_nor_makes_it_old(either_lab):
-    lab = either_lab
-    proposed = lab.run(wrong(), labels={"pull_request": "7"})
-    lab.run(wrong(), labels={REPEAT_LABEL: proposed})
-    on_main = lab.run(wrong(), labels=MAIN)
-    lab.run(labels={REPEAT_LABEL: proposed})
-    newest, _ = news(lab, "failures")
-    assert on_main in newest
-
-
-def test_a_slowdown_is_cleared_by_its_own_repeats(either_lab):
-    lab = either_lab
-    for median_us in (10, 10.02, 9.98, 13):
-        slowed = lab.run(taking(median_us), labels=MAIN)
-    assert len(news(lab, "regressions", label="branch=main")) == 1
-    lab.run(taking(10), labels={REPEAT_LABEL: slowed})
-    assert news(lab, "regressions", label="branch=main") == []
 
 
 def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):

@@ -11,7 +11,9 @@ from opgauge.service.store import tokens
 from tests.system.dashboard.lab import HOSTILE, OWN_PAGE, parse
 
 PARAMETERS = {
-    "/": ["label"],
+    "/": ["label", "kernel", "page"],
+    "/support": ["label", "kernel", "op"],
+    "/support/cases?op=layernorm": ["form", "dtype", "model", "only", "page"],
     "/jobs": ["label", "op", "verdict", "status", "name", "device", "backend", "cursor", "limit"],
     "/jobs/new": ["suite", "op", "shapes", "manifest", "header_name"],
     "/jobs/JOB": ["verdict", "op", "model", "fault", "order", "page"],

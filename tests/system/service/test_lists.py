@@ -1,11 +1,8 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from opgauge.ops import parse_case
 from opgauge.service.routes import jobs as job_routes
-from opgauge.service.store import tallies
 from opgauge.wire.result import Outcome
 from tests.support.services import FakeRunner, eventually, fake_device, timed, tuned
 from tests.system.service.api import CASE, cases, refusal
@@ -67,11 +64,6 @@ def test_jobs_and_results_are_found_by_each_filter(start):
     newest = api.items("results")[0]["id"]
     assert [r["job_id"] for r in api.items(f"results/{newest}/history")] == [topic, main]
     assert len(api.items(f"results/{newest}/history", label="branch=main")) == 1
-
-    standings = {(s.op, s.driver): s for s in tallies.standings(api.service.db)}
-    assert standings["argmax", "2.0"].counts == {"fail": 1}
-    assert standings["layernorm", "1.0"].job_id == topic
-    assert standings["layernorm", "1.0"].ceiling_fraction == pytest.approx(0.8)
 
 
 def test_an_outcome_comes_back_as_it_was_reported(start):

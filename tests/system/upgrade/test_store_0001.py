@@ -14,7 +14,7 @@ from sqlalchemy import MetaData, insert, select, text
 from opgauge import migrations
 from opgauge.ops import parse_case
 from opgauge.service.settings import Settings
-from opgauge.service.store import cases, tables
+from opgauge.service.store import branches, cases, tables
 from opgauge.service.store.database import Database
 from opgauge.wire.result import Result
 from opgauge.wire.series import series_key, tuning_series_key
@@ -118,6 +118,22 @@ def test_it_answers_all_that_it_did(api):
     assert replace(api, headers={}).send("GET", "jobs").status_code == 401
     pages = ["/", "/jobs", "/performance", "/tunings", *(f"/jobs/{job}" for job in COMMITS)]
     assert [page for page in pages if api.send("GET", page).status_code != 200] == []
+
+
+def test_each_of_its_series_has_a_state_on_its_branch(api):
+    labels = {job["id"]: job["labels"] for job in OLD["jobs"]}
+    latest = {
+        (branches.name_of(labels[each["job_id"]]), each["series"]): each["verdict"]
+        for each in reversed(api.items("results"))
+        if each["verdict"] != "lost" and COMMITS[each["job_id"]] != "repeat"
+    }
+    with api.service.db.read() as connection:
+        states = connection.execute(select(tables.series_states)).all()
+    assert {(state.branch, state.series): state.verdict for state in states} == latest
+    assert (
+        "| splitgelu | built-in | gelu=tanh | bf16 | ✅ 1 pass |"
+        in api.send("GET", "/support.md").text
+    )
 
 
 def test_its_keys_are_those_that_would_be_made_today(api):
