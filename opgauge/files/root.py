@@ -2,7 +2,7 @@
 can fetch them, and whoever wrote the manifest may not be the one who runs it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ class _Rule:
     is_for_a_service: bool = False
     folder: Path | None = None
     """That of the file which the caller named. None while no such file is being read."""
+    find: Callable[[Path], Path] | None = None
+    """Gives the path to open in place of one that a file names."""
 
     @property
     def root(self) -> Path | None:
@@ -58,6 +60,18 @@ def reading_in(folder: Path, *, for_caller: bool = False) -> Iterator[None]:
             rule = replace(rule, folder=Path(os.path.normpath(folder.absolute())))
         with _following(rule):
             yield
+
+
+@contextmanager
+def sealed(root: Path, find: Callable[[Path], Path]) -> Iterator[None]:
+    """For files that a service was sent. `find` keeps every path that they name under `root`."""
+    with _following(_Rule(chosen=root, is_for_a_service=True, folder=root, find=find)):
+        yield
+
+
+def redirected(path: Path) -> Path:
+    find = _RULE.get().find
+    return find(path) if find else path
 
 
 def require_inside(path: Path, field: str, *, is_parsed: bool = False) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import check_size
-from opgauge.files.root import require_inside
+from opgauge.files.root import redirected, require_inside
 from opgauge.kernel.source_tree import INCLUDE
 
 _SPIRV_MAGIC_IN_BASE64 = "AwIjB"
@@ -17,7 +17,7 @@ _SPIRV_MAGIC_IN_BASE64 = "AwIjB"
 
 def locate(folder: Path, name: str) -> Path:
     """Links are not followed, so that a file keeps the name that its includers know."""
-    return Path(os.path.normpath(folder.absolute() / name.replace("\\", "/")))
+    return redirected(Path(os.path.normpath(folder.absolute() / name.replace("\\", "/"))))
 
 
 def read_source(path: Path, field: str) -> str:

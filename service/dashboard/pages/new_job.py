@@ -2,20 +2,26 @@
 
 import secrets
 from http import HTTPStatus
+from tempfile import SpooledTemporaryFile
 
 from fastapi import Request, Response
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import ImmutableMultiDict
 
-from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
 from opgauge.base.models import fingerprint
+from opgauge.files import LocalJob
+from opgauge.service.access import Caller
 from opgauge.service.dashboard.job_form import FormErrors, JobForm
 from opgauge.service.dashboard.queries import catalog
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import page_router, see_other
-from opgauge.service.errors import Forbidden, Refusal
-from opgauge.service.routes.common import Running, Submitter
+from opgauge.service.dashboard.sent_forms import BINARY, fields_of
+from opgauge.service.dashboard.starting_points import STARTING_POINTS
+from opgauge.service.errors import Forbidden, NotFound, Refusal
+from opgauge.service.routes.common import Running
 from opgauge.service.service import Service
+from opgauge.service.store import blobs
 from opgauge.suite import suites
 from opgauge.wire.timing import TuneLevel
 
@@ -23,23 +29,29 @@ router = page_router()
 
 
 @router.get("/jobs/new")
-def new_job_page(request: Request, service: Running) -> Response:
+def new_job_page(request: Request, service: Running, start: str | None = None) -> Response:
     """The query may fill the form in."""
-    form = JobForm.of(request.query_params) if request.query_params else JobForm(suite="smoke")
+    if start is not None and start not in STARTING_POINTS:
+        raise NotFound("starting point", start)
+    form = STARTING_POINTS[start].form() if start else JobForm.of(request.query_params)
     return _form_page(request, service, form, {})
 
 
 @router.post("/jobs/new")
-async def submit_form(request: Request, service: Running, caller: Submitter) -> Response:
-    async with request.form(max_files=0, max_part_size=limits.BODY_BYTES) as sent:
-        form, visit = JobForm.of(sent), str(sent.get("visit", secrets.token_hex(8)))
+async def submit_form(request: Request, service: Running) -> Response:
+    sent = ImmutableMultiDict(await fields_of(request))
+    form, visit = JobForm.of(sent), sent.get("visit") or secrets.token_hex(8)
+    caller: Caller = request.state.caller
 
     def submit() -> Response:
         status: int = HTTPStatus.UNPROCESSABLE_ENTITY
         try:
+            caller.require("submit")
+            job = form.job()
+            _store_tensors(service, job)
             # A second click on the button sends the same key, and so makes no second job.
             key = fingerprint([visit, repr(form)])
-            return see_other(f"/jobs/{service.submit(form.spec(), caller, key).id}")
+            return see_other(f"/jobs/{service.submit(job, caller, key).id}")
         except FormErrors as found:
             errors = found.by_field
         except BadInput as error:
@@ -55,6 +67,14 @@ async def submit_form(request: Request, service: Running, caller: Submitter) -> 
     return await run_in_threadpool(submit)
 
 
+def _store_tensors(service: Service, job: LocalJob) -> None:
+    for content in job.blobs.values():
+        assert isinstance(content, bytes)
+        with SpooledTemporaryFile(blobs.CHUNK_BYTES) as file:
+            file.write(content)
+            blobs.save(service.db, file)
+
+
 def _form_page(
     request: Request, service: Service, form: JobForm, errors: dict[str, str], status: int = 200
 ) -> Response:
@@ -64,6 +84,8 @@ def _form_page(
         status,
         form=form,
         errors=errors,
+        starts=STARTING_POINTS,
+        binary=BINARY,
         visit=secrets.token_hex(8),
         suites=suites.DESCRIPTIONS,
         levels=choices(TuneLevel),

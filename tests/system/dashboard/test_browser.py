@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from opgauge.service.settings import Settings
-from opgauge.service.store import tokens
+from opgauge.service.store import specs, tokens
 from tests.support.services import eventually, listening, service_with
 from tests.system.dashboard.lab import HOSTILE, wrong
 
@@ -50,8 +50,8 @@ def test_a_planted_bug_is_followed_from_the_form_to_its_error_map(real_url, open
     page.get_by_label("Device").select_option(opencl.id)
     page.get_by_label("Shapes").fill("8x56\n8x62")
     page.get_by_label("Manifest").fill(MANIFEST)
-    page.get_by_label("Source").fill(SOURCE)
-    page.get_by_text("Headers and further sources").click()
+    page.get_by_label("Source", exact=True).fill(SOURCE)
+    page.get_by_text("Headers and further files").click()
     page.get_by_role("button", name="Add a file").click()
     page.keyboard.insert_text("gelu.h")
     page.keyboard.press("Tab")
@@ -133,7 +133,7 @@ def test_a_chart_shows_labels_as_typed_follows_the_theme_and_leads_to_results(la
 
 def test_a_shared_link_opens_after_a_sign_in_and_filters_stay_in_the_url(lab, url, page):
     lab.run(labels={"branch": "main"})
-    failed = lab.run(wrong(), labels={"branch": "main"})
+    failed = lab.run(wrong(), labels=dict.fromkeys(("a", "b", "c", "commit", "branch"), "main"))
     lab.run(wrong())
     secret = lab.secret("submit")
     page.goto(f"{url}/jobs?verdict=fail")
@@ -144,6 +144,11 @@ def test_a_shared_link_opens_after_a_sign_in_and_filters_stay_in_the_url(lab, ur
     page.wait_for_url(f"{url}/jobs?verdict=fail&label=branch%3Dmain")
     expect(page.locator("tbody tr td:first-child")).to_have_text([failed])
     assert page.evaluate("document.cookie") == ""
+    expect(page.locator("tbody .chip:visible")).to_have_text(
+        ["commit main", "branch main", "a main"]
+    )
+    page.get_by_text("+2").click()
+    expect(page.locator("tbody .chip:visible")).to_have_count(5)
     page.get_by_role("link", name=failed).click()
     page.get_by_role("button", name="Rerun").click()
     page.get_by_role("button", name="Cancel").click()
@@ -183,6 +188,31 @@ def test_back_shows_no_page_once_the_session_has_ended(lab, url, page):
         page.evaluate("history.back()")
         page.wait_for_url("**/sign-in?then=*")
         expect(page.locator("h1")).to_have_text("Sign in")
+
+
+def test_uploaded_files_outlast_the_session(lab, url, page, complaints):
+    def sign_in(secret):
+        page.get_by_label("Token").fill(secret)
+        lab.announce()
+        page.keyboard.press("Enter")
+
+    first, second = lab.secret("custom-kernel"), lab.secret("custom-kernel")
+    page.goto(f"{url}/jobs/new")
+    sign_in(first)
+    page.get_by_label("Shapes").fill("8x56")
+    texts = {"geglu.toml": MANIFEST, "geglu.cl": SOURCE, "gelu.h": HEADER}
+    page.get_by_label("Upload").set_input_files(
+        [{"name": n, "mimeType": "text/plain", "buffer": t.encode()} for n, t in texts.items()]
+    )
+    tokens.revoke(lab.db, tokens.find(lab.db, first).id)
+    page.get_by_role("button", name="Submit the job").click()
+    expect(page.locator("main")).to_contain_text("Your session has ended")
+    sign_in(second)
+    expect(page.locator("h1")).to_have_text("queued geglu-by-fours: splitgelu")
+    spec = specs.get(lab.db, page.url.rpartition("/")[2])
+    assert (spec.kernel.files, len(spec.cases)) == ({"geglu.cl": SOURCE, "gelu.h": HEADER}, 1)
+    assert spec.suite is None
+    assert "401" in complaints.pop()
 
 
 def test_a_double_click_on_rerun_makes_one_job(lab, url, page):

@@ -1,13 +1,17 @@
 """The new-job form."""
 
+import io
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from opgauge.files import load_manifest
+from opgauge.files import load_job, load_manifest
+from opgauge.service.dashboard.starting_points import STARTING_POINTS
 from opgauge.service.store import specs
 from opgauge.suite import suites
-from tests.system.dashboard.lab import HOSTILE, parse
+from tests.support.services import fake_device
+from tests.system.dashboard.lab import HOSTILE, OWN_PAGE, parse
 
 EXAMPLE = Path(__file__).parents[3] / "examples" / "opencl"
 MANIFEST = (EXAMPLE / "row_norm.toml").read_text()
@@ -19,6 +23,7 @@ KERNEL = {
     "header_text": (EXAMPLE / "group_sum.h").read_text(),
 }
 SHAPE = {"op": "layernorm", "shapes": "8x64"}
+JOB = "cases:\n- {op: argmax, shape: [4]}\n"
 
 
 def submitted(lab, **fields):
@@ -67,6 +72,101 @@ def test_a_pasted_kernel_is_the_one_in_the_files(shared_lab):
     assert [case.op for case in spec.cases] == ["layernorm"]
 
 
+def upload(lab, files, **fields):
+    lab.announce()
+    parts = [("upload", each) for each in files.items()]
+    return lab.http.post("/jobs/new", data=fields, files=parts, headers=OWN_PAGE)
+
+
+def spec_of(lab, answer):
+    assert answer.status_code == 303, [each.text for each in parse(answer.text).all("p", "error")]
+    return specs.get(lab.db, answer.headers["location"].removeprefix("/jobs/"))
+
+
+def typed_in(page):
+    """What a browser would send of a page's form."""
+    form, fields = page.one("form", action="/jobs/new"), {}
+    for node in form.all():
+        if node.tag == "textarea":
+            value = node.raw_text.removeprefix("\n")
+        elif node.tag == "select":
+            value = (node.all(selected=None) or node.all("option"))[0].attributes["value"]
+        elif node.tag == "input" and "value" in node.attributes:
+            value = node.attributes["value"]
+        else:
+            continue
+        fields.setdefault(node.attributes["name"], []).append(value)
+    return fields
+
+
+def test_one_shape_is_one_case_and_the_hint_for_a_formula_works_as_it_stands(shared_lab):
+    fields = typed_in(shared_lab.page("/jobs/new")) | {"op": "extra-fuse", "shapes": "100"}
+    error = parse(shared_lab.post("/jobs/new", **fields).text).one("p", "error")
+    spec = submitted(shared_lab, **fields | {"fields": error.raw_text.partition("\n")[2]})
+    assert (len(spec.cases), spec.suite) == (1, None)
+
+
+@pytest.mark.parametrize("start", STARTING_POINTS)
+def test_a_starting_point_is_accepted_as_it_stands(lab, start):
+    lab.announce(fake_device(), fake_device("v", "vulkan"), fake_device("h", "hip"))
+    spec = submitted(lab, **typed_in(lab.page("/jobs/new", start=start)))
+    assert spec.has_custom_code == (start not in ("smoke", "formula"))
+
+
+def test_uploads_load_as_their_folders_would(shared_lab):
+    job = EXAMPLE.parent / "ci" / "job.toml"
+    files = {path.name: path.read_bytes() for path in (job, *EXAMPLE.iterdir())}
+    spec = spec_of(shared_lab, upload(shared_lab, files, labels="a=b"))
+    assert (spec.kernel.hash, spec.cases) == (load_job(job).kernel.hash, load_job(job).cases)
+    assert (spec.bench, spec.labels) == (True, {"a": "b"})
+
+    shared_lab.announce(fake_device("v", "vulkan"))
+    passes = EXAMPLE.parent / "vulkan" / "passes"
+    files = {path.name: path.read_bytes() for path in passes.rglob("*.*")}
+    kernel = spec_of(shared_lab, upload(shared_lab, files, suite="smoke")).kernel
+    assert sorted(kernel.files.values()) == sorted(
+        load_manifest(passes / "rms_norm.toml").files.values()
+    )
+
+
+def test_an_op_file_alone_runs_its_generated_kernel(shared_lab):
+    halve = "# Mine\nname: halve\naxes: [size]\ntensors: {x: {}}\nreference: {y: x / 2}"
+    spec = submitted(shared_lab, manifest=halve, shapes="8", suite="smoke")
+    assert {case.op for case in (*spec.cases, *spec.suite_cases())} == {"halve"}
+
+
+def test_an_uploaded_tensor_outlasts_an_error(shared_lab):
+    np.save(tensor := io.BytesIO(), np.arange(4, dtype=np.float32))
+    job = "cases:\n- {op: argmax, shape: [4], inputs: {x: data/x.npy}}"
+    answer = upload(shared_lab, {"x.npy": tensor.getvalue()}, manifest=job, labels="oops")
+    (case,) = submitted(shared_lab, **typed_in(parse(answer.text)) | {"labels": ""}).cases
+    assert (
+        shared_lab.http.get(f"/api/v1/blobs/{case.inputs['x'].blob}").content == tensor.getvalue()
+    )
+
+
+def test_a_path_never_leads_to_the_services_own_files(shared_lab, tmp_path):
+    def answers():
+        texts = []
+        for path in (f"{tmp_path}/k.cl", f"{'../' * 20}{tmp_path}/k.cl"):
+            fields = manifest_with('"row_norm.cl"', f'"{path}"') | {"source": ""}
+            texts.append(parse(shared_lab.post("/jobs/new", **fields).text).one("p", "error").text)
+        return texts
+
+    without = answers()
+    (tmp_path / "k.cl").write_text("// private")
+    assert answers() == without == ["name k.cl by a short relative path"] * 2
+    source = f'#include "{"../" * 20}{tmp_path}/k.cl"\n' + KERNEL["source"]
+    assert "private" not in str(submitted(shared_lab, **KERNEL | {"source": source}).kernel.files)
+
+
+def test_a_reader_learns_first_that_they_cannot_submit(lab):
+    lab.post("/sign-in", token=lab.secret("read"))
+    assert lab.page("/jobs/new").one("main").text.startswith("New job Read only")
+    answer = lab.post("/jobs/new", **SHAPE)
+    assert (answer.status_code, typed_in(parse(answer.text))["shapes"]) == (403, ["8x64"])
+
+
 def test_a_second_click_makes_no_second_job(shared_lab):
     shared_lab.announce()
     first, again, changed = (
@@ -96,6 +196,17 @@ def manifest_with(old, new):
         (SHAPE | {"fields": "rsm=true"}, "fields", "rsm: no such field; did you mean rms?"),
         (SHAPE | {"fields": "rms"}, "fields", "NAME=VALUE"),
         (SHAPE | {"fields": "a." * 5_000 + "b=1"}, "fields", "nested deeper"),
+        (SHAPE | {"fields": "op=argmax"}, "fields", "it is layernorm already"),
+        (SHAPE | {"dtype": "f16", "fields": "dtype=f32"}, "fields", "it is f16 already"),
+        (SHAPE | {"fields": "shape=[4]"}, "fields", "under Shapes"),
+        ({"manifest": "suite: smoke", "suite": "models"}, "suite", "the job file says smoke"),
+        ({"manifest": "suite: smoke\nbench: false", "bench": "on"}, "manifest", "bench: the job"),
+        ({"manifest": JOB, "shapes": "4"}, "shapes", "cases of its own"),
+        ({"manifest": JOB, "dtype": "f16"}, "dtype", "have their own"),
+        ({"manifest": JOB.replace("[4]", "[0]")}, "manifest", "cases.0.shape"),
+        ({"manifest": JOB, "source": "{}"}, "source", "must name it"),
+        ({"manifest": "kernel: a/k.toml"}, "headers", "names a/k.toml; add it here"),
+        (KERNEL | {"op": "argmax"}, "op", "the files are for layernorm"),
         (SHAPE | {"labels": "main"}, "labels", "NAME=VALUE"),
         (SHAPE | {"labels": "a b=c"}, "labels", "a b"),
         (SHAPE | {"tune": "hard"}, "tune", "fast"),

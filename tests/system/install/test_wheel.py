@@ -25,6 +25,7 @@ def build(folder, *options):
         shutil.copytree(ROOT / name, folder / name, symlinks=True)
         (folder / name / "__pycache__").mkdir(exist_ok=True)
         (folder / name / "__pycache__/stale.pyc").touch()
+    shutil.copytree(ROOT / "examples", folder / "examples")
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, folder)
     done = subprocess.run(

@@ -1,0 +1,1 @@
+../../../examples/hip/candidate.h

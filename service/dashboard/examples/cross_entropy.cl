@@ -1,0 +1,1 @@
+../../../examples/own-op/cross_entropy.cl

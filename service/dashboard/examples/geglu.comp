@@ -1,0 +1,1 @@
+../../../examples/vulkan/geglu.comp

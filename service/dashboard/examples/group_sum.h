@@ -1,0 +1,1 @@
+../../../examples/opencl/group_sum.h

@@ -1,0 +1,1 @@
+../../../examples/opencl/row_norm.cl

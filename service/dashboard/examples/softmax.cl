@@ -1,0 +1,1 @@
+../../../examples/extra-fuse/softmax.cl

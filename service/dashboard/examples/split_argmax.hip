@@ -1,0 +1,1 @@
+../../../examples/hip/split_argmax.hip
