@@ -16,6 +16,7 @@ from opgauge.files.documents import parse_document, parser_for
 from opgauge.files.root import sealed
 from opgauge.kernel.manifest import FileName
 from opgauge.service.dashboard.sent_forms import BINARY
+from opgauge.wire.job import JobSpec
 
 Kind = Literal["job file", "manifest", "op file"]
 
@@ -35,6 +36,7 @@ class GivenFiles:
         self.home = top / _HOME
         self.home.mkdir(parents=True)
         self._top, self._source, self._folders_made = top, source, 0
+        self._never_pasted = set(_DOCUMENTS)
         self._pasted = f"pasted{_suffix_for(document)}"
         self._unused = {_checked(name): text for name, text in files.items()}
         if document:
@@ -44,6 +46,9 @@ class GivenFiles:
         }
         for name, text in self._unused.items():
             self._write(self.home / name, text)
+
+        if document and _is(self._documents[self._pasted]) is None:
+            raise BadInput("has no field of a job file, a manifest or an op file", "manifest")
 
     def name_of(self, kind: Kind) -> str | None:
         """The one file of that kind which nothing has named yet."""
@@ -62,9 +67,10 @@ class GivenFiles:
         """Leaving one out would run another job than was meant. A spare header does no harm."""
         if self._source:
             raise BadInput('a manifest must name it, as in source = "kernel.cl"', "source")
-        for name in self._documents.keys() & self._unused.keys():
-            place = "manifest" if name == self._pasted else "headers"
-            raise BadInput(f"the job does not name {self._title(name)}", place)
+        for name, document in self._documents.items():
+            if name in self._unused and _is(document):
+                place = "manifest" if name == self._pasted else "headers"
+                raise BadInput(f"the job does not name {self._title(name)}", place)
 
     def find(self, path: Path) -> Path:
         """Never a path outside the folder, so that no error tells of the service's own files."""
@@ -78,9 +84,12 @@ class GivenFiles:
             self._folders_made += 1
             with suppress(OSError, ValueError):
                 path.mkdir(parents=True)
-        elif self._source and path.suffix.lower() not in _DOCUMENTS:
+        elif self._source and path.suffix.lower() not in self._never_pasted:
             self._write(path, self._source)
             self._source = ""
+        if path.suffix == ".py":
+            # After a kernel's own file, those that are looked for are its imports.
+            self._never_pasted.add(".py")
         return path
 
     def _write(self, path: Path, text: str) -> None:
@@ -127,12 +136,15 @@ def given_files(document: str, source: str, files: Mapping[str, str]) -> Iterato
             raise
 
 
-def _is(document: Mapping[str, Any]) -> Kind:
+def _is(document: Mapping[str, Any]) -> Kind | None:
+    """None for data, which a Python kernel may read."""
     if "variant" in document:
         return "manifest"
     if document.keys() & {"axes", "reference"}:
         return "op file"
-    return "manifest" if "name" in document else "job file"
+    if document.keys() & JobSpec.model_fields.keys():
+        return "job file"
+    return "manifest" if document.keys() & {"name", "op", "backend"} else None
 
 
 def _suffix_for(pasted: str) -> str:

@@ -160,6 +160,28 @@ def test_a_path_never_leads_to_the_services_own_files(shared_lab, tmp_path):
     assert "private" not in str(submitted(shared_lab, **KERNEL | {"source": source}).kernel.files)
 
 
+def test_a_python_kernel_brings_its_modules_and_none_of_the_services(
+    shared_lab, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / "private.py").write_text("")
+    far = [f'from {"." * n} import private; open("{"../" * n}private.py")' for n in range(5, 10)]
+    manifest = """
+        name = "mine"
+        op = "softmax"
+        backend = "opencl"
+        [[variant]]
+        python = "mine.py:run"
+        args = ["x", "y"]
+    """
+    code = "\n".join(["import helper", 'open("sizes.json")', *far])
+    files = {"mine.py": code, "helper.py": "", "sizes.json": '{"rows": 4}'}
+    answer = upload(shared_lab, files, manifest=manifest, shapes="4x8")
+    assert spec_of(shared_lab, answer).kernel.files == files
+    answer = upload(shared_lab, {}, manifest=manifest, source="import torch", shapes="4x8")
+    assert spec_of(shared_lab, answer).kernel.files == {"mine.py": "import torch"}
+
+
 def test_a_reader_learns_first_that_they_cannot_submit(lab):
     lab.post("/sign-in", token=lab.secret("read"))
     assert lab.page("/jobs/new").one("main").text.startswith("New job Read only")
@@ -206,6 +228,7 @@ def manifest_with(old, new):
         ({"manifest": JOB.replace("[4]", "[0]")}, "manifest", "cases.0.shape"),
         ({"manifest": JOB, "source": "{}"}, "source", "must name it"),
         ({"manifest": "kernel: a/k.toml"}, "headers", "names a/k.toml; add it here"),
+        ({"manifest": "cses: []"}, "manifest", "has no field of a job file"),
         (KERNEL | {"op": "argmax"}, "op", "the files are for layernorm"),
         (SHAPE | {"labels": "main"}, "labels", "NAME=VALUE"),
         (SHAPE | {"labels": "a b=c"}, "labels", "a b"),
