@@ -139,9 +139,8 @@ def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic)
 
 def _as_aligned(x: Estimate, arithmetic: Arithmetic) -> Array:
     size: Array = x.size.astype(float, copy=False)
-    if size.min() < arithmetic.least_factor:
-        size = np.maximum(size, arithmetic.least_factor * (size > 0))
-    return size
+    least = arithmetic.least_factor
+    return np.maximum(size, least * (size > 0)) if least else size
 
 
 def matrix_product(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:

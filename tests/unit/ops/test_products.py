@@ -183,10 +183,10 @@ def test_the_peak_is_that_of_the_factors(case, factors):
 @pytest.mark.parametrize(("error", "passes"), [(2.0**-38, True), (2.0**-30, False)])
 def test_a_tensor_core_may_align_an_f16_denormal_as_the_least_normal_number(error, passes):
     """An H100 was this far off."""
-    inputs = {"a": [[2.0**-20, 2.0**-24]], "b": [[1.0], [1.0]]}
+    inputs = {"a": [[2.0**-20, 2.0**-24], [1.0, "nan"]], "b": [[1.0], [1.0]]}
 
     def kernel(memory):
-        memory["y"][...] = 2.0**-20 + 2.0**-24 - error
+        memory["y"][:, 0] = 2.0**-20 + 2.0**-24 - error, np.nan
 
-    case = matmul(1, 1, 2, dtype="f16", dtypes={"y": "f32"}, inputs=inputs)
+    case = matmul(2, 1, 2, dtype="f16", dtypes={"y": "f32"}, inputs=inputs)
     assert (not examine(case, kernel).problems) == passes
