@@ -132,7 +132,8 @@ class Context(ABC):
 
     @abstractmethod
     def run(self, batches: Sequence[Any]) -> list[float]:
-        """Run the batches in order, and give the seconds that each took by the device's clock."""
+        """Run the batches in order, and give the seconds that each took by the device's clock,
+        or NaN where that clock cannot tell."""
 
     def repeat(self, region: Region, period: int) -> None:
         """Fill a region with copies of its first `period` bytes."""

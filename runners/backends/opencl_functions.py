@@ -5,6 +5,7 @@ gate opens, and closes again afterwards. The time is the sum of these stretches 
 clock, so it has none of Python's. To see the commands and the waits, pyopencl's calls are wrapped.
 """
 
+import math
 import re
 import threading
 from collections.abc import Callable, Iterator
@@ -22,6 +23,7 @@ from opgauge.runners.backends.python_function import Call, Function, Sources
 
 # A function that enqueues nothing for this long may be waiting in a way that cannot be seen.
 _STALL_SECONDS = 0.2
+_CLOCKS_DIFFER = 1.05
 _MAY_BLOCK = re.compile(r"_(read|write|map|memcpy|wait_for)(_|$)")
 
 _marker = cl._cl._enqueue_marker_with_wait_list
@@ -84,8 +86,10 @@ class Timeline:
                 self._end()
 
     def seconds(self) -> float:
-        """Once the queue has finished."""
-        return sum(stretch.seconds() for stretch in self._stretches)
+        """Once the queue has finished. NaN where the driver has stamped events behind the closed
+        gate, as NVIDIA's may, so that they include Python's time."""
+        seconds = sum(stretch.seconds() for stretch in self._stretches)
+        return seconds if seconds <= _CLOCKS_DIFFER * self._gate.open_seconds() else math.nan
 
     def enqueue(self, queue: Any, command: Callable[[], Any], blocks: bool) -> Any:
         if queue != self._queue and queue.context != self._queue.context:

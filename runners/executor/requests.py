@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opgauge.base import limits
+from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Argument, Plan
 from opgauge.kernel.promises import promises_of
 from opgauge.runners.backends.base import Adapter, Batch, Bytes, Dispatch, Region, Unavailable
@@ -108,7 +109,13 @@ class Requests:
         for batch in batches:
             batch.ready_for_timing()
         buffers.reset(last)
-        return self._context.run(batches)
+        seconds = self._context.run(batches)
+        if any(map(math.isnan, seconds)):
+            raise Unsupported(
+                "this driver's clock counts the time that the function spends in Python, so it "
+                "cannot be timed; enqueue all its work on the given queue, and do not wait for it"
+            )
+        return seconds
 
     @cached_property
     def _adapters(self) -> list[Adapter]:

@@ -90,11 +90,15 @@ def test_tunables_arrive_by_name(run):
     assert [each.config for each in outcome.wrong_candidates] == [{"extra": 1}]
 
 
-def test_the_device_is_timed_and_python_is_not(run):
+def test_the_device_is_timed_and_python_is_not(run, request):
     waits = "launch().wait(); time.sleep(0.1); cl.enqueue_copy(queue, np.empty(1, 'f'), y)"
     aside = "launch(cl.CommandQueue(queue.context)); time.sleep(0.1)"
     kernel, rival = (function(code, slowed(40_000)) for code in (waits, aside))
     outcome = run(kernel, sized(64), against=rival, cache="hot")
+    refused = [each for each in (outcome, outcome.rival) if each and each.verdict == "unsupported"]
+    if refused and request.node.get_closest_marker("gpu"):
+        assert "counts the time that the function spends in Python" in refused[0].reason
+        return
     # No device takes 40,000 dependent steps in 20 us, and none needs as long as the sleep.
     for timing in (outcome.timing, outcome.rival.timing):
         assert 20 < min(timing.samples_us) < 100_000
