@@ -36,7 +36,7 @@ def test_the_table_has_a_row_for_each_case_under_each_device(runner):
     ran = opgauge("run", "--op", "argmax", "--shape", "4x9", "--dtype", "f32,bf16", "--bench")
     assert "Test GPU (opencl), driver 1.0" in ran.out
     rows = [line.split() for line in ran.out.splitlines() if line.startswith("argmax 4x9 bf16")]
-    assert [row[3:] for row in rows] == [["pass", "1.25", "ms", "0.8", "80%"]] * 2
+    assert [row[3:] for row in rows] == [["pass", "1.25", "ms", "0.8", "80%", "of", "copy"]] * 2
     assert ran.out.splitlines()[-1].startswith("PASSED: 4 passed")
 
 
