@@ -79,7 +79,7 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
         listed = _listed(getattr(op.suites, name), name == "conformance")
         if len(entries := list(itertools.islice(listed, _MOST_LISTED + 1))) > _MOST_LISTED:
             raise BadInput(f"may list {_MOST_LISTED} cases", f"suites.{name}")
-        withheld = set() if builtin else _only_for_builtins(op)
+        withheld = set() if builtin else only_for_builtins(op)
         for shape, fields in entries:
             parse_case(named | fields | {"shape": shape})
             try:
@@ -95,7 +95,7 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
     return list({case.key(): case for case in cases}.values())
 
 
-def _only_for_builtins(op: OpFile) -> set[str]:
+def only_for_builtins(op: OpFile) -> set[str]:
     """The fields that a user's kernel meets only when `set` names them."""
     return set().union(*op.suites.builtin_forms).difference(*op.suites.forms)
 

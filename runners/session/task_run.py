@@ -219,8 +219,11 @@ class TaskRun:
         deadline = time.monotonic() + _SHRINK_SECONDS
 
         def still_fails(smaller: AnyCase) -> bool:
+            kernel = self._options.kernel
+            if kernel and not shrinking.keeps_what_was_set(kernel, case, smaller):
+                return False
             # With the default work sizes, since that is what its reproduce command runs.
-            planned = self._plan(TaskCase(index=0, case=smaller), self._options.kernel)
+            planned = self._plan(TaskCase(index=0, case=smaller), kernel)
             if not isinstance(planned, Planned) or time.monotonic() > deadline:
                 return False
             loaded = self._load(smaller, explains=False)
