@@ -259,7 +259,7 @@ def _problem_facts(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "first", _element(problem, problem.first)
     if problem.worst and (not problem.first or problem.worst.index != problem.first.index):
         yield "worst", _element(problem, problem.worst)
-    if problem.error_map:
+    if problem.error_map and problem.pattern != "every element":
         yield "map", _drawn(problem.error_map)
 
 

@@ -31,8 +31,8 @@ _NEARLY_A_BATCH = 0.75
 _MOST_PYTHON_SECONDS = 0.2
 _CANARY_SAMPLES = 5
 _SPOT_CHECKS_A_SAMPLE = 4
-# These send a batch launch by launch, more slowly than a GPU runs small kernels.
-_SECONDS_TO_SEND_A_LAUNCH = {"opencl": 12e-6, "rocm": 12e-6}
+# OpenCL sends a batch launch by launch, more slowly than a GPU runs small kernels.
+_SECONDS_TO_SEND_A_LAUNCH = 12e-6
 
 
 @dataclass(frozen=True)
@@ -205,10 +205,10 @@ class Timer:
         return spans[-1] / series.runs
 
     def _sweeps_while_sending(self, batches: Sequence[Series]) -> int:
-        if self.device.kind != "gpu" or self.device.runtime not in _SECONDS_TO_SEND_A_LAUNCH:
+        if (self.device.kind, self.device.backend) != ("gpu", "opencl"):
             return 0
         launches = sum(each.runs * len(each.plan.steps) for each in batches)
-        sending = launches * _SECONDS_TO_SEND_A_LAUNCH[self.device.runtime]
+        sending = launches * _SECONDS_TO_SEND_A_LAUNCH
         return min(int(sending / max(self._sweep_seconds, 1e-9)), _MOST_RUNS)
 
     @cached_property
