@@ -26,7 +26,7 @@ class Terms:
     mass: Array
     error: Any
     drift: Any = None
-    """A matrix product's sum may begin from a later term, which then goes through all of its
+    """A sum or a matrix product may begin from a later term, which then goes through all of its
     roundings. This is their relative cost."""
 
 
@@ -66,11 +66,14 @@ class Estimate:
 
     def moved(self, move: Callable[[Array], Array]) -> "Estimate":
         """With its elements picked or rearranged."""
-        error, least = (
-            move(np.broadcast_to(part, self.value.shape)) if np.ndim(part) else part
-            for part in (self.error, self.least)
-        )
-        return Estimate(move(self.value), error, least=least)
+
+        def along(part: Any) -> Any:
+            return move(np.broadcast_to(part, self.value.shape)) if np.ndim(part) else part
+
+        terms = None
+        if (own := self.terms) and own.drift is not None:
+            terms = Terms(own.count, *map(along, (own.mass, own.error, own.drift)))
+        return Estimate(move(self.value), along(self.error), terms, along(self.least))
 
 
 def loaded(name: str, stored: Array, arithmetic: Arithmetic) -> Estimate:

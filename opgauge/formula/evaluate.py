@@ -9,7 +9,6 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial, reduce
 
 import numpy as np
@@ -198,7 +197,7 @@ class _Evaluator:
         return (
             found
             if is_known.all()
-            else replace(found, error=np.where(is_known, found.error, np.inf))
+            else Estimate(found.value, np.where(is_known, found.error, np.inf))
         )
 
     def _multiplied(self, node: Node, block: Block) -> Totals:

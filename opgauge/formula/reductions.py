@@ -87,7 +87,8 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
     count = math.prod(node.operands[0].shape[axis] for axis in node.axes)
     if node.op == "sum":
         terms = np.minimum(found[6] + _BESIDES_THE_SUM, count)
-        return _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
+        total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
+        return _open_to_a_start(node, total, terms * arithmetic.adding)
     if node.op in SUMS:
         return _moment(node.op, count, found, arithmetic)
     value, first, second = found
@@ -153,9 +154,13 @@ def matrix_product(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimat
     # Tensor cores truncate their additions.
     truncating = replace(arithmetic, truncated=frozenset(("f32", *arithmetic.kept_in)))
     product = _sum(node.kind, terms, value, mass, carried, truncating)
+    return _open_to_a_start(node, product, terms * truncating.adding)
+
+
+def _open_to_a_start(node: Node, total: Estimate, drift: Any) -> Estimate:
     if node.kind == "f32":
-        product.terms = Terms(2, product.size, product.error, terms * truncating.adding)
-    return product
+        total.terms = Terms(2, total.size, total.error, drift)
+    return total
 
 
 def _sum(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def run(tmp_path_factory, opencl):
         done = subprocess.run(
             [*command, *flags], cwd=folder, env=environment, capture_output=True, text=True
         )
-        assert done.returncode == 0, done.stdout + done.stderr
+        assert done.returncode == 0, re.findall(r'"reason": ".*', done.stdout) or done.stderr
         return json.loads(done.stdout)["results"]
 
     return results

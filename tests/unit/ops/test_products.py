@@ -12,6 +12,7 @@ from opgauge.check.reference import reference
 from opgauge.ops import parse_case
 from opgauge.tensor.given import read_tensor
 from opgauge.tensor.spec import TensorSpec
+from tests.support.fused import fused
 from tests.support.host_memory import examine
 from tests.unit.ops.test_references import evaluate, onnx, titled
 
@@ -190,3 +191,12 @@ def test_a_tensor_core_may_align_an_f16_denormal_as_the_least_normal_number(erro
 
     case = matmul(2, 1, 2, dtype="f16", dtypes={"y": "f32"}, inputs=inputs)
     assert (not examine(case, kernel).problems) == passes
+
+
+@pytest.mark.parametrize("formula", ["1 + sum(x, 1, True)", "sum(x, 1) + 1"])
+def test_a_plain_sum_may_also_begin_from_what_is_added_to_it(formula):
+    def kernel(memory):
+        memory["y"][...] = np.add.accumulate(np.append(np.float32(1), memory["x"]))[-1]
+
+    case = fused([1, 64], formula, {"inputs": {"x": [[5e-8] * 64]}}, x={})
+    assert not examine(case, kernel).problems
