@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import Column, Connection, Row, Select
+from sqlalchemy import BigInteger, Column, Connection, Row, Select, literal
 
 Fetched = tuple[list[Row[Any]], str | None]
 """A page's rows, and the cursor of the next."""
@@ -23,7 +23,9 @@ class Window:
         newest_first: bool = True,
     ) -> Fetched:
         if self.cursor is not None:
-            query = query.where(key < self.cursor if newest_first else key > self.cursor)
+            # Some keys have 32 bits, and PostgreSQL would refuse a larger cursor.
+            cursor = literal(self.cursor, BigInteger)
+            query = query.where(key < cursor if newest_first else key > cursor)
         query = query.order_by(key.desc() if newest_first else key).limit(self.limit + 1)
         rows = connection.execute(query).all()
         page = list(rows[: self.limit])
