@@ -8,7 +8,6 @@ import logging
 import os
 import socket
 import threading
-import weakref
 from contextlib import suppress
 from typing import Any
 
@@ -31,7 +30,7 @@ class Heartbeat:
     def __init__(self, own: Engine, watched: Engine) -> None:
         self._own, self._watched = own, watched
         self._is_silent = False
-        self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._connections: list[Any] = []
         self._lock = threading.Lock()
         self._periodic = Periodic("database heartbeat", self._beat, _BEAT_SECONDS)
         event.listen(watched, "do_connect", self._refuse_if_silent)
@@ -46,6 +45,11 @@ class Heartbeat:
     def stop(self) -> None:
         self._periodic.stop(_BEAT_SECONDS)
         self._own.dispose()
+        # A pool never closes a connection that was in use when it was disposed of.
+        for connection in self._connections:
+            if connection.lock.acquire(timeout=_BEAT_SECONDS):
+                connection.close()
+                connection.lock.release()
 
     def _beat(self) -> None:
         # Any other failure is one that each request meets for itself, without a wait.
@@ -93,5 +97,5 @@ class Heartbeat:
     def _connect(self, dialect: Dialect, _: object, args: list[Any], named: dict[str, Any]) -> Any:
         connection = dialect.connect(*args, **named)
         with self._lock:
-            self._connections.add(connection)
+            self._connections = [connection, *(x for x in self._connections if not x.closed)]
         return connection
