@@ -72,7 +72,8 @@ def layernorm(case, memory, moments=two_pass, finish=divided, store=store, rerea
     mean, variance = (F(0), serial_mean(first * first)) if case.rms else moments(first)
     gamma, beta = F(1), F(0)
     if case.affine:
-        gamma, beta = (load(memory, name)[:, None] for name in ("gamma", "beta"))
+        gamma = load(memory, "gamma")[:, None] + F(case.one_plus_gamma)
+        beta = load(memory, "beta")[:, None] if case.beta else beta
     store(memory, "y", finish(second, mean, variance, F(case.eps), gamma, beta))
 
 
@@ -95,7 +96,9 @@ def argmax(case, memory):
     x = load(memory, "x") * F(1 if case.mode == "max" else -1)
     if case.nan == "skip":
         x = x == np.fmax.reduce(x, axis=case.axis, keepdims=True)
-    memory["y"][...] = x.argmax(axis=case.axis)
+    last = x.shape[case.axis] - 1 - np.flip(x, case.axis).argmax(axis=case.axis)
+    takes_last = (case.ties == "last") & (x.any(axis=case.axis) | (case.nan != "skip"))
+    memory["y"][...] = np.where(takes_last, last, x.argmax(axis=case.axis))
 
 
 def kernel_for(case, **style):

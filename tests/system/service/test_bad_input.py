@@ -31,7 +31,8 @@ def unbounded(schema):
         is_collection = schema.get("type") in ("list", "dict", "set", "frozenset")
         if (is_collection or "variadic_item_index" in schema) and not schema.get("fail_fast"):
             yield schema
-        schema = [part for name, part in schema.items() if name != "serialization"]
+        unused = ("serialization", "json_schema_input_schema")
+        schema = [part for name, part in schema.items() if name not in unused]
     for part in schema if isinstance(schema, list | tuple) else ():
         yield from unbounded(part)
 

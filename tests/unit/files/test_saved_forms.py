@@ -116,7 +116,7 @@ REFUSED = {
     "pasted.toml": ('suite =\xa0"smoke"\n'.encode(), "replace the no-break space"),
     "pasted.yaml": ("bench:\xa0true\nsuite: smoke\n".encode(), "replace the no-break space"),
     "list.json": (b"[]", "named fields at its top level"),
-    "empty.yaml": (b"", "a job needs cases, a suite, or both"),
+    "empty.yaml": (b"", "a job needs cases, a suite, or explore_s"),
     "job.txt": (b"{}", "must end in one of .json"),
     "deep.json": (b"[" * 100_000, "nested deeper"),
     "bomb.yaml": (BOMB.encode(), "its aliases expand"),
