@@ -20,7 +20,10 @@ def made(cache_dir: Path) -> Path:
 
 
 def without_folders(cache_dir: Path, log: str) -> str:
-    return re.sub(re.escape(f"{source_folder(cache_dir, '')}/") + r"\w+/", "", log)
+    """clang leaves out the start of a path where the working directory shares it."""
+    whole = f"{source_folder(cache_dir, '')}/"
+    endings = [whole, *(whole[at + 1 :] for at, sign in enumerate(whole[:-1]) if sign == "/")]
+    return re.sub(f"(?:{'|'.join(map(re.escape, endings))})[0-9a-f]{{16}}/", "", log)
 
 
 def write_sources(folder: Path, tree: Callable[[], dict[str, bytes]]) -> None:
