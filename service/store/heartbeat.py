@@ -30,6 +30,7 @@ class Heartbeat:
     def __init__(self, own: Engine, watched: Engine) -> None:
         self._own, self._watched = own, watched
         self._is_silent = False
+        self._is_stopped = False
         self._connections: list[Any] = []
         self._lock = threading.Lock()
         self._periodic = Periodic("database heartbeat", self._beat, _BEAT_SECONDS)
@@ -45,11 +46,14 @@ class Heartbeat:
     def stop(self) -> None:
         self._periodic.stop(_BEAT_SECONDS)
         self._own.dispose()
+        with self._lock:
+            self._is_stopped = True
         # A pool never closes a connection that was in use when it was disposed of.
         for connection in self._connections:
-            if connection.lock.acquire(timeout=_BEAT_SECONDS):
+            if connection.lock.locked():
+                _hang_up(connection)
+            with connection.lock:
                 connection.close()
-                connection.lock.release()
 
     def _beat(self) -> None:
         # Any other failure is one that each request meets for itself, without a wait.
@@ -82,12 +86,7 @@ class Heartbeat:
         with self._lock:
             connections = list(self._connections)
         for connection in connections:
-            # Unlike closing, this wakes the thread that waits on the socket.
-            with (
-                suppress(OSError, psycopg.Error),
-                socket.socket(fileno=os.dup(connection.fileno())) as line,
-            ):
-                line.shutdown(socket.SHUT_RDWR)
+            _hang_up(connection)
         self._watched.dispose()
 
     def _refuse_if_silent(self, *_: object) -> None:
@@ -97,5 +96,18 @@ class Heartbeat:
     def _connect(self, dialect: Dialect, _: object, args: list[Any], named: dict[str, Any]) -> Any:
         connection = dialect.connect(*args, **named)
         with self._lock:
+            # A request may outlast the service, and nothing would close what it opened.
+            if self._is_stopped:
+                connection.close()
+                raise Unavailable("the service is stopping")
             self._connections = [connection, *(x for x in self._connections if not x.closed)]
         return connection
+
+
+def _hang_up(connection: Any) -> None:
+    """Unlike closing, this wakes the thread that waits on the socket."""
+    with (
+        suppress(OSError, psycopg.Error),
+        socket.socket(fileno=os.dup(connection.fileno())) as line,
+    ):
+        line.shutdown(socket.SHUT_RDWR)

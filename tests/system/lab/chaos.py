@@ -168,7 +168,7 @@ class Chaos(ExitStack):
                 submitting.result()
                 self._blows[name] += 1
         figures = self.customer.audit()
-        self._db.close()  # Its connections may be older than the database's last death.
+        self._db.engine.dispose()  # Its connections may be older than the database's last death.
         assert not queue.running(self._db)
         orphans = [orphan for program in self.programs for orphan in program.orphans]
         eventually(lambda: all(map(is_gone, orphans)))
