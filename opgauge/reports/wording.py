@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
 from opgauge.base.models import Config
+from opgauge.reports import leading
 from opgauge.wire.comparison import ChangeKind, Effect
 from opgauge.wire.coverage import Declined
 from opgauge.wire.device import Device
@@ -156,15 +157,20 @@ def wrong_candidates(outcome: Outcome, most: int | None = None) -> str:
 
 
 def faults(results: Iterable[JudgedResult]) -> list[list[JudgedResult]]:
-    """Failures that look like one fault, the red ones first. Each group leads with its best
-    witness: a shrunk case where there is one."""
+    """Failures that look like one fault, the red ones first. Each group leads with its most
+    telling failure."""
     groups = defaultdict(list)
     for result in sorted(results, key=lambda r: (get_args(Standing).index(r.standing), r.index)):
         if result.verdict not in (*HARMLESS, "lost"):
             fault = result.fault or (result.case.op, result.reason)
             subject = (result.standing, result.flaky, result.device.id, result.verdict, fault)
             groups[subject].append(result)
-    return [sorted(group, key=lambda r: r.shrunk is None) for group in groups.values()]
+    return [_led(sorted(group, key=lambda r: r.shrunk is None)) for group in groups.values()]
+
+
+def _led(group: list[JudgedResult]) -> list[JudgedResult]:
+    lead = leading.most_telling(group, lambda some: (result.problems for result in some))
+    return [leading.with_shrunk(lead, group[0]), *(each for each in group if each is not lead)]
 
 
 def fault_title(group: Sequence[JudgedResult]) -> str:

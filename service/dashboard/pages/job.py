@@ -37,8 +37,7 @@ def job_page(
         # The job is read first: a page that says it is over must hold all its results.
         summary = summaries.of(connection, [job_id], models)[job_id]
         counts = job_results.counts(connection, number)
-        causes, cause_count = job_results.grouped(connection, number)
-        leads = [job_results.most_telling(connection, number, each.witness) for each in causes]
+        causes, cause_count = job_results.by_cause(connection, number)
         results, total = job_results.listed(connection, number, equal, order, page)
     return render(
         request,
@@ -50,7 +49,6 @@ def job_page(
         models=models,
         counts=counts,
         causes=causes,
-        leads=leads,
         visit=secrets.token_hex(8),
         cause_count=cause_count,
         results=results,

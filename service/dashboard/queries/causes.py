@@ -1,55 +1,47 @@
 """Failures, grouped by what seems to cause them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from operator import attrgetter
+from typing import Any, Self
 
-from sqlalchemy import Connection, FromClause, Row, case, func, select
+from sqlalchemy import Connection, Row, select
 
+from opgauge.reports import leading
 from opgauge.service.store import results
+from opgauge.service.store.tables import outcomes
 from opgauge.wire.result import Result
+from opgauge.wire.verdict import Problem
 
-COLUMNS = ("id", "job", "op", "kernel_name", "model", "verdict", "fault", "shrunk")
+AnyRow = Row[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Cause:
-    witness: Result
-    """One with a shrunk case, where there is one."""
+    lead: Result
     count: int
     models: list[str]
 
-
-def among(connection: Connection, failures: FromClause, most: int) -> tuple[list[Cause], int]:
-    """The first few, and how many there are: the newest job's first, and in a job the largest.
-
-    `failures` has the results' `COLUMNS`.
-    """
-    column = failures.c
-    cause = (column.job, column.op, column.kernel_name, column.verdict, column.fault)
-    query = select(
-        *cause,
-        column.model,
-        func.count().label("results"),
-        func.min(column.id).label("first"),
-        func.min(case((column.shrunk, column.id))).label("shrunk"),
-    ).group_by(*cause, column.model)
-    by_cause = defaultdict(list)
-    for row in connection.execute(query):
-        by_cause[row[: len(cause)]].append(row)
-    groups = sorted(by_cause.values(), key=lambda rows: (-rows[0].job, -_size(rows), _lead(rows)))
-    witnesses = results.load(connection, [_lead(rows) for rows in groups[:most]], light=True)
-    found = [
-        Cause(witness, _size(rows), [row.model for row in rows])
-        for witness, rows in zip(witnesses, groups, strict=False)
-    ]
-    return found, len(groups)
+    @classmethod
+    def of(cls, connection: Connection, failures: Sequence[AnyRow]) -> Self:
+        """From the results' `id`, `model` and `shrunk`, in the order of their cases."""
+        ids = [row.id for row in sorted(failures, key=lambda row: not row.shrunk)]
+        best = leading.most_telling(ids, partial(_problems, connection))
+        lead, first = results.load(connection, [best, ids[0]], light=True)
+        models = list(dict.fromkeys(row.model for row in failures))
+        return cls(leading.with_shrunk(lead, first), len(ids), models)
 
 
-def _size(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
-    return sum(row.results for row in rows)
+def grouped(rows: Iterable[AnyRow], *by: str) -> list[list[AnyRow]]:
+    groups, key_of = defaultdict(list), attrgetter(*by)
+    for row in rows:
+        groups[key_of(row)].append(row)
+    return list(groups.values())
 
 
-def _lead(rows: Sequence[Row[*tuple[Any, ...]]]) -> int:
-    return int(min([row.shrunk for row in rows if row.shrunk] or [row.first for row in rows]))
+def _problems(connection: Connection, ids: Sequence[int]) -> list[list[Problem]]:
+    query = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(ids))
+    stored = {row.result: row.outcome.get("problems", []) for row in connection.execute(query)}
+    return [[Problem(**problem) for problem in stored[each][:1]] for each in ids]

@@ -1,14 +1,14 @@
 """One job's results: counted, grouped by cause, and listed a page at a time."""
 
 from collections import Counter, defaultdict
-from typing import Any, Literal
+from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from opgauge.service.dashboard.queries import causes
 from opgauge.service.store import comparisons, results
-from opgauge.service.store.tables import outcomes, tallies
 from opgauge.service.store.tables import results as table
+from opgauge.service.store.tables import tallies
 from opgauge.wire.coverage import Covered, coverage_of
 from opgauge.wire.result import Result
 from opgauge.wire.verdict import HARMLESS
@@ -17,7 +17,6 @@ Order = Literal["failures", "case", "ceiling", "time"]
 
 PAGE_ROWS = 100
 _MOST_CAUSES = 12
-_MOST_TRIED = 24
 _MOST_COVERED = 5_000
 _RANK = case({"pass": 1, "unsupported": 2}, value=table.c.verdict, else_=0)
 _ORDERS: dict[Order, ColumnElement[object] | ColumnElement[int]] = {
@@ -36,32 +35,13 @@ def counts(connection: Connection, job: int) -> dict[tuple[str, str], Counter[st
     return dict(found)
 
 
-def grouped(connection: Connection, job: int) -> tuple[list[causes.Cause], int]:
-    failed = (table.c.job == job, table.c.verdict.not_in(HARMLESS))
-    failures = select(*table.c[causes.COLUMNS]).where(*failed).subquery()
-    return causes.among(connection, failures, _MOST_CAUSES)
-
-
-def most_telling(connection: Connection, job: int, witness: Result) -> Result:
-    """Of the results with the witness's fault, one that shows where the fault lies. A kernel that
-    drops the tail of a row writes nothing at all of a short one, which tells little."""
-    if witness.fault is None or witness.verdict != "fail":
-        return witness
-    same = select(table.c.id).where(table.c.job == job, table.c.fault == witness.fault)
-    ids = connection.scalars(same.order_by(table.c.slot)).all()
-    tried = [witness.id, *ids[:: max(len(ids) // _MOST_TRIED, 1)]]
-    query = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(tried))
-    problems = {row.result: row.outcome.get("problems") for row in connection.execute(query)}
-    best = max(tried, key=lambda each: _telling(problems.get(each) or []))
-    return witness if best == witness.id else results.load(connection, [best], light=True)[0]
-
-
-def _telling(problems: list[dict[str, Any]]) -> tuple[bool, bool]:
-    """Whether some elements are right, and whether the wrong ones then lie in a pattern."""
-    lead = problems[0] if problems else {}
-    shape = lead.get("error_map")
-    is_partial = bool(shape and (lead.get("count") or 0) < shape["rows"] * shape["cols"])
-    return is_partial, is_partial and bool(lead.get("pattern"))
+def by_cause(connection: Connection, job: int) -> tuple[list[causes.Cause], int]:
+    """The largest few, and how many there are."""
+    cause = ("op", "kernel_name", "verdict", "fault")
+    query = select(*table.c["id", "model", "shrunk", *cause]).order_by(table.c.slot)
+    failures = connection.execute(query.where(table.c.job == job, table.c.verdict.not_in(HARMLESS)))
+    groups = sorted(causes.grouped(failures, *cause), key=len, reverse=True)
+    return [causes.Cause.of(connection, rows) for rows in groups[:_MOST_CAUSES]], len(groups)
 
 
 def covered(connection: Connection, job: int) -> tuple[list[Covered], int]:

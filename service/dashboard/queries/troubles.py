@@ -1,13 +1,12 @@
 """What is broken or slower on a branch, however long ago it began."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from sqlalchemy import Column, Connection, Row, func, select
+from sqlalchemy import Column, Connection, func, select
 
 from opgauge.service.dashboard.queries.branch_view import View
+from opgauge.service.dashboard.queries.causes import Cause, grouped
 from opgauge.service.store import results
 from opgauge.service.store.states.state import State
 from opgauge.service.store.tables import jobs, series_states
@@ -19,17 +18,14 @@ _MOST_SHOWN = 8
 _MOST_READ = 5_000
 
 _state = series_states.c
-_Row = Row[*tuple[Any, ...]]
 
 
 @dataclass(frozen=True)
 class Break:
     """Series of one kernel that one job broke, and that now fail in one way."""
 
-    witness: Result
-    """The latest failure of one of them."""
-    count: int
-    models: list[str]
+    cause: Cause
+    """Of their latest failures."""
     since: str
     """The id of the job that first failed."""
     is_declined: bool
@@ -60,23 +56,15 @@ def breaks(connection: Connection, view: View) -> list[Break]:
         .limit(_MOST_READ)
         .subquery()
     )
-    query = select(broken, *result_table.c["verdict", "fault", "shrunk"])
-    rows = connection.execute(query.join(result_table, result_table.c.id == broken.c.failure))
-    groups = _grouped(rows, "broke_in", "kernel", "op", "verdict", "fault", "is_declined")
-    groups.sort(key=lambda rows: (-rows[0].broke_in, -len(rows), min(r.failure for r in rows)))
-    groups = groups[:_MOST_SHOWN]
-    leads = [min(rows, key=lambda row: (not row.shrunk, row.failure)) for rows in groups]
-    witnesses = results.load(connection, [lead.failure for lead in leads], light=True)
-    ids = job_ids(connection, (lead.broke_in for lead in leads))
+    query = select(broken, *result_table.c["id", "verdict", "fault", "shrunk"])
+    query = query.join(result_table, result_table.c.id == broken.c.failure)
+    rows = connection.execute(query.order_by(*result_table.c["job", "slot"]))
+    groups = grouped(rows, "broke_in", "kernel", "op", "verdict", "fault", "is_declined")
+    groups = sorted(groups, key=lambda rows: (-rows[0].broke_in, -len(rows)))[:_MOST_SHOWN]
+    ids = job_ids(connection, (rows[0].broke_in for rows in groups))
     return [
-        Break(
-            witness,
-            len(rows),
-            sorted({row.model for row in rows}),
-            ids[lead.broke_in],
-            bool(lead.is_declined),
-        )
-        for witness, lead, rows in zip(witnesses, leads, groups, strict=True)
+        Break(Cause.of(connection, rows), ids[rows[0].broke_in], bool(rows[0].is_declined))
+        for rows in groups
     ]
 
 
@@ -90,7 +78,7 @@ def slowdowns(connection: Connection, view: View) -> list[Slowdown]:
     )
     rows = sorted(connection.execute(query), key=lambda row: (-row.slowed_in, -row.slowdown))
     found = []
-    for group in _grouped(rows, "slowed_in", "kernel", "op", "model")[:_MOST_SHOWN]:
+    for group in grouped(rows, "slowed_in", "kernel", "op", "model")[:_MOST_SHOWN]:
         worst = select(series_states).filter_by(branch=view.branch, series=group[0].series)
         # It may have been mended in the meantime.
         if (row := connection.execute(worst).first()) and (pace := State.of(row).slow_pace):
@@ -120,10 +108,3 @@ def counts(
 def job_ids(connection: Connection, numbers: Iterable[int]) -> dict[int, str]:
     query = select(*jobs.c["number", "id"]).where(jobs.c.number.in_(set(numbers)))
     return {row.number: row.id for row in connection.execute(query)}
-
-
-def _grouped(rows: Iterable[_Row], *by: str) -> list[list[_Row]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[tuple(getattr(row, name) for name in by)].append(row)
-    return list(groups.values())
