@@ -1,165 +1,157 @@
-"""The dashboard's pages in a store of 100,000 results and in one of a million, asked in turns.
+"""Every page of the dashboard, in a store of a million results and 50 ops.
 
-    python -m benchmarks.pages [SMALL_URL LARGE_URL]
+    python -m benchmarks.pages [DATABASE_URL]
 
-Without URLs the stores are temporary SQLite files. An empty one is filled first, which takes
-minutes. Each ends with two jobs of 10,000 results, the second with a fifth of them failing.
+Without a URL the store is a temporary SQLite file. An empty one is filled first, which takes
+minutes. On top of the filler's days, main gets every op's conformance cases on every device, and
+a topic branch gets two jobs of 10,000 results, the second with a fifth of them failing.
 """
 
 import random
-import shutil
 import sys
 import time
-from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 
 import httpx
 import numpy as np
-from playwright.sync_api import sync_playwright
 
-from benchmarks.filler import fill
+from benchmarks import filler
 from benchmarks.serving import serving
-from opgauge.service.dispatch.planning import plan
 from opgauge.service.settings import Settings
-from opgauge.service.store import devices, jobs, queue, submissions, tasks
+from opgauge.service.store import devices, jobs
 from opgauge.service.store.paging import Window
 from opgauge.suite import suites
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import Outcome
-from opgauge.wire.verdict import ErrorMap, Problem
-from opgauge.wire.worker import Presence
-from tests.support.services import BUILTIN, service_with
+from tests.support.services import service_with
 
-SIZES = (100_000, 1_000_000)
+RESULTS = 1_000_000
 LARGE_JOB = 10_000
 ROUNDS = 20
 TARGET_MS = 300
 
 PAGES = {
     "overview": "/",
-    "overview of a topic": "/?label=branch=topic-0",
+    "overview of a pull request": "/?label=pull_request={pull_request}",
+    "overview with 2,000 broken": "/?label=branch=large",
     "support": "/support",
+    "support of one op": "/support?op={op}",
     "support as Markdown": "/support.md",
-    "its cases": "/support/cases?op=layernorm",
+    "cases of an op": "/support/cases?op={op}",
+    "broken cases": "/support/cases?only=broken",
     "jobs": "/jobs",
-    "jobs, filtered": "/jobs?verdict=fail&op=argmax&backend=vulkan&label=branch=main",
+    "jobs, filtered": "/jobs?verdict=fail&op={op}&backend=opencl&label=branch=main",
     "a job": "/jobs/{job}",
-    "a job of 10,000": "/jobs/{large}",
-    "its last page": "/jobs/{large}?page=100",
+    "a job of 10,000": "/jobs/{large}?page={page}",
     "its failures of one op": "/jobs/{large}?verdict=fail&op=layernorm",
+    "its coverage": "/jobs/{large}/coverage",
     "a result": "/results/{result}",
-    "performance": "/performance?op=layernorm",
-    "performance on main": "/performance?op=layernorm&label=branch=main",
+    "a failure": "/results/{failure}",
+    "a kernel's source": "/results/{own_result}/source",
+    "performance": "/performance",
+    "performance of an op on main": "/performance?op={op}&label=branch=main",
     "tunings": "/tunings",
+    "tunings near a shape": "/tunings?op=layernorm&shape=3000x4096",
     "a tuning": "/tunings/{tuning}",
     "devices": "/devices",
+    "a device": "/devices/gpu0",
     "new job": "/jobs/new",
+    "API": "/docs",
+    "compare": "/compare",
     "compare, 50 timings": "/compare?base={nightly}&new={topic}",
+    "compare, 50 timings with main": "/compare?base=branch=main&new={topic}",
     "compare, 1,000 timings": "/compare?base={nightly_before}&new={nightly}",
-    "compare, 10,000 results": "/compare?base={large_before}&new={large}",
+    "compare, 10,000 verdicts": "/compare?base={large_before}&new={large}",
 }
 
 
-def add_large_job(db, failing):
-    devices.announce(db, Presence(devices=devices.every(db)))
-    lab = devices.every(db)
-    cases = random.Random(0).sample(suites.expand("conformance"), LARGE_JOB // len(lab))
-    spec = JobSpec(cases=cases, labels={"size": "large"})
-    submissions.create(db, plan(spec, lab), submissions.Origin("local"))
-    error_map = ErrorMap(rows=64, cols=768, cells=[[0] * 24 + [1] * 8] * 16)
-    problem = Problem(kind="mismatch", message="y is wrong", tensor="y", error_map=error_map)
-    wrong = {"verdict": "fail", "reason": problem.message, "problems": [problem]}
-    while found := queue.next_task(db, lab, None, lambda _: []):
-        task = tasks.start(db, *found, "filler")
-        outcomes = {
-            each.index: Outcome(**wrong, kernel=BUILTIN, fault=f"{each.case.op}:{each.index % 4}")
-            if failing and each.index % 5 == 0
-            else Outcome(verdict="pass", kernel=BUILTIN)
-            for each in task.cases
-        }
-        tasks.report(db, task.id, task.attempt, "filler", outcomes)
+def prepare(db):
+    if not newest(db):
+        filler.fill(db, RESULTS)
+    if not newest(db, labels={"branch": "large"}):
+        add_large_jobs(db)
 
 
-def prepare(db, size):
-    if not newest(db, {}):
-        fill(db, size)
-    if not newest(db, {"size": "large"}):
-        add_large_job(db, failing=False)
-        add_large_job(db, failing=True)
+def add_large_jobs(db):
+    chance, conformance = random.Random(0), suites.expand("conformance")
+
+    def failing(share):
+        def answer(case, _):
+            is_wrong = chance.random() < share
+            return filler.failure(case, len(case.shape)) if is_wrong else Outcome(verdict="pass")
+
+        return answer
+
+    release = {"branch": "main", "commit": "release"}
+    filler.run(db, JobSpec(suite="conformance", labels=release), failing(0.002))
+    for op in filler.USERS_OPS:
+        filler.run(db, filler.users_job(op, 36, labels=release), failing(0.002))
+    cases = chance.sample(conformance, LARGE_JOB // len(devices.every(db)))
+    for share in (0, 0.2):
+        filler.run(db, JobSpec(cases=cases, labels={"branch": "large"}), failing(share))
+    filler.tidy(db)
 
 
-def newest(db, labels):
-    return [job.id for job in jobs.find(db, jobs.JobFilter(labels=labels), Window(limit=50)).items]
+def newest(db, **wanted):
+    return jobs.find(db, jobs.JobFilter(**wanted), Window(limit=500)).items
 
 
-def subjects(db, http, size, chance):
-    result = chance.randint(1, size)
-    nightlies, large = newest(db, {"branch": "main"}), newest(db, {"size": "large"})
-    night = chance.randrange(len(nightlies) - 1)
-    return {
-        "result": result,
-        "job": http.get(f"/api/v1/results/{result}").json()["job_id"],
-        "tuning": chance.choice(http.get("/api/v1/tunings?light=true").json()["items"])["id"],
-        "topic": chance.choice(newest(db, {"branch": "topic-0"})),
-        "nightly": nightlies[night],
-        "nightly_before": nightlies[night + 1],
-        "large": large[0],
-        "large_before": large[1],
-    }
+def subjects(db, http):
+    """For each round, what its pages are asked about."""
 
+    def ids(route):
+        return [item["id"] for item in http.get(f"/api/v1/{route}").json()["items"]]
 
-def milliseconds(action, *arguments):
-    began = time.perf_counter()
-    action(*arguments)
-    return (time.perf_counter() - began) * 1e3
-
-
-def measure(stores):
-    """By page, the times in each store. The first round, which compiles templates, is dropped."""
     chance = random.Random(0)
-    times = {name: ([], []) for name in PAGES}
+    large, large_before = newest(db, labels={"branch": "large"})
+    nightlies = newest(db, labels={"branch": "main"}, op="layernorm")[1:]
+    topics = [job for job in newest(db) if "pull_request" in job.labels]
+    failures, tunings = ids("results?light=true&verdict=fail"), ids("tunings?light=true")
+    own_results = ids(f"results?light=true&op={filler.USERS_OPS[0]}")
+    while True:
+        result, night = chance.randint(1, RESULTS), chance.randrange(len(nightlies) - 1)
+        topic = chance.choice(topics)
+        yield {
+            "op": chance.choice(["layernorm", "attention", "matmul", filler.USERS_OPS[0]]),
+            "page": chance.randint(1, 100),
+            "result": result,
+            "failure": chance.choice(failures),
+            "own_result": chance.choice(own_results),
+            "job": http.get(f"/api/v1/results/{result}").json()["job_id"],
+            "tuning": chance.choice(tunings),
+            "topic": topic.id,
+            "pull_request": topic.labels["pull_request"],
+            "nightly": nightlies[night].id,
+            "nightly_before": nightlies[night + 1].id,
+            "large": large.id,
+            "large_before": large_before.id,
+        }
+
+
+def measure(db, http):
+    """By page, the milliseconds of each round. The first, which compiles templates, is dropped."""
+    times, rounds = {name: [] for name in PAGES}, subjects(db, http)
     for _ in range(ROUNDS + 1):
-        picked = [subjects(*store, chance) for store in stores]
+        fields = next(rounds)
         for name, path in PAGES.items():
-            for (_, http, _), fields, found in zip(stores, picked, times[name], strict=True):
-                found.append(milliseconds(fetch, http, path.format(**fields)))
-    return {name: np.array(both)[:, 1:] for name, both in times.items()}
+            began = time.perf_counter()
+            http.get(path.format(**fields)).raise_for_status()
+            times[name].append((time.perf_counter() - began) * 1e3)
+    return {name: each[1:] for name, each in times.items()}
 
 
-def fetch(http, path):
-    http.get(path).raise_for_status()
-
-
-def in_browser(url):
-    """From asking for each page to its load event."""
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        return [milliseconds(page.goto, f"{url}?page={number}") for number in range(1, 12)][1:]
-
-
-def main(urls):
-    with ExitStack() as stack:
-        folder = stack.enter_context(TemporaryDirectory())
-        stores = []
-        for url, size in zip(
-            urls or [f"sqlite:///{folder}/{n}" for n in SIZES], SIZES, strict=True
-        ):
-            service = stack.enter_context(service_with(Settings(database=url)))
-            prepare(service.db, size)
-            address = stack.enter_context(serving(OPGAUGE_DATABASE=url))
-            http = stack.enter_context(httpx.Client(base_url=address, timeout=60))
-            stores.append((service.db, http, size))
-        figures = measure(stores)
-        loads = in_browser(f"{address}/jobs/{newest(service.db, {'size': 'large'})[0]}")
-    print(f"{'ms':26}{SIZES[0]:>10,}{SIZES[1]:>11,}  ratio    p95")
-    worst = {name: np.percentile(both[1], 95) for name, both in figures.items()}
-    for name, both in figures.items():
-        small, large = np.median(both, axis=1)
-        print(f"{name:26}{small:10.0f}{large:11.0f}{large / small:7.2f}{worst[name]:7.0f}")
-    print(f"A page of the job of {LARGE_JOB:,} loads in Chromium in {np.median(loads):.0f} ms.")
-    return [name for name, slowest in worst.items() if slowest >= TARGET_MS]
+def main(url):
+    with service_with(Settings(database=url)) as service:
+        prepare(service.db)
+        with serving(OPGAUGE_DATABASE=url) as address, httpx.Client(base_url=address) as http:
+            times = measure(service.db, http)
+    print(f"{'ms':32}{'median':>7}{'p95':>7}")
+    for name, each in times.items():
+        print(f"{name:32}{np.median(each):7.0f}{np.percentile(each, 95):7.0f}")
+    return [name for name, each in times.items() if np.percentile(each, 95) >= TARGET_MS]
 
 
 if __name__ == "__main__":
-    missed = main(sys.argv[1:])
+    with TemporaryDirectory() as folder:
+        missed = main(sys.argv[1] if sys.argv[1:] else f"sqlite:///{folder}/store")
     sys.exit(f"Over {TARGET_MS} ms: {'; '.join(missed)}" if missed else 0)
