@@ -117,6 +117,7 @@ def test_a_row_that_spans_tiles_has_one_winner():
 
 @pytest.mark.parametrize("op", [*FORM_FIELDS, "softmax", "glu", "groupnorm", "rope", "topk"])
 def test_the_manual_names_every_field_and_pattern(op):
-    manual = (Path(__file__).parents[3] / "docs" / "ops.md").read_text()
+    docs = Path(__file__).parents[3] / "docs"
+    manual = (docs / "ops.md").read_text() + (docs / "cases.md").read_text()
     names = [*OPS[op].model_fields, *patterns_of(op)]
     assert [name for name in names if f"`{name}`" not in manual] == []
