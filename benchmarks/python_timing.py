@@ -5,14 +5,12 @@ python -m benchmarks.python_timing
 
 import importlib
 import math
-import os
 import statistics
 import sys
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from opgauge.cli.connect import connect
+from benchmarks.serving import embedded
 from opgauge.files import load_manifest
 from opgauge.runners.timing.timer import METHODS
 
@@ -48,10 +46,8 @@ def replayed_us(softmax, result):
 def main():
     cases = [{"op": "softmax", "shape": shape} for shape in SHAPES]
     job = {"cases": cases, "kernel": load_manifest(EXAMPLES / "triton.toml"), "bench": True}
-    with TemporaryDirectory() as folder:
-        os.environ["OPGAUGE_DATA_DIR"] = folder
-        with connect(None, None, with_devices=True) as client:
-            results = list(client.results(client.run(job).id))
+    with embedded() as client:
+        results = list(client.results(client.run(job).id))
     sys.path.append(str(EXAMPLES))
     softmax = importlib.import_module("softmax_triton").softmax
     print("| case | us | replayed us | ratio |\n" + "|---" * 4 + "|")

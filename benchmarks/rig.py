@@ -4,10 +4,16 @@ Inputs are noise that is repeated on the device. In place of a check, stretches 
 outputs must agree with those of the first kernel that ran the case.
 """
 
+import json
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from benchmarks import shapes
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.workspace import Workspace
 from opgauge.runners.session.discovery import discover
@@ -21,9 +27,40 @@ TIMEOUT_SECONDS = 30
 _PERIOD = BLOCK * 65_537
 _LARGEST_POSITION = 131_072
 _STRETCHES, _STRETCH = 5, 8192
+_LENIENCE = 0.02
 
 
-def find_device(backend, kind):
+def add_choices(parser):
+    parser.add_argument("cases", nargs="*", type=shapes.from_title, help="'glu 64x8192 f16'")
+    parser.add_argument("--seed", type=int, action="append", default=[], help="add its cases")
+    parser.add_argument("--family", default="", help="a pattern for those cases' family or title")
+    parser.add_argument("--backend", action="append", help="all three, if none is named")
+    parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
+    parser.add_argument("--out", type=Path, default=os.devnull, help="gets every time, as JSON")
+
+
+def chosen(options):
+    """The cases and the devices."""
+    drawn = (each for seed in options.seed for each in shapes.draw(seed))
+    cases = options.cases + [
+        case for case, family in drawn if re.search(options.family, f"{family} {case.title()}")
+    ]
+    if not cases:
+        raise SystemExit("there is no case; name some, or give a --seed")
+    backends = options.backend or ["hip", "opencl", "vulkan"]
+    with ThreadPoolExecutor() as pool:
+        devices = list(filter(None, pool.map(lambda x: _find_device(x, options.kind), backends)))
+    if not devices:
+        raise SystemExit(f"there is no {options.kind} device")
+    return list({case.key(): case for case in cases}.values()), devices
+
+
+def append(path, row):
+    with path.open("a") as file:
+        print(json.dumps(row), file=file)
+
+
+def _find_device(backend, kind):
     """The first of that kind, or None."""
     executor = Executor(backend, RunnerSettings())
     try:
@@ -43,9 +80,10 @@ def timer_for(device):
 
 
 class Noise:
-    """A case's tensors on a device, as the timer takes them."""
+    """A case's tensors on a device, as the timer takes them. `is_lenient` is for another library's
+    kernels, which may round at other places and order ties differently."""
 
-    def __init__(self, executor, case):
+    def __init__(self, executor, case, is_lenient=False):
         self._specs = specs = case.tensor_specs()
         self._outputs = {name: spec for name, spec in specs.items() if spec.role == "output"}
         sizes = {name: spec.nbytes for name, spec in specs.items()}
@@ -53,7 +91,9 @@ class Noise:
         self.workspace = Workspace(executor, "case", sizes, poison, self._load)
         self.agreed = None
         """The stretches that the first kernel wrote."""
-        self.not_compared = set()
+        self._lenience = _LENIENCE * is_lenient
+        if is_lenient and case.op == "topk":
+            del self._outputs["indices"]
 
     def tensors_for(self, plan):
         return self
@@ -67,8 +107,8 @@ class Noise:
         return [
             Problem(kind="mismatch", message=f"{name}: {wrong} sampled values differ", tensor=name)
             for name, spec in self._outputs.items()
-            if name not in self.not_compared
             if (wrong := _differing(found[name], self.agreed[name], spec))
+            > self._lenience * found[name].size
         ]
 
     def _load(self, memory):

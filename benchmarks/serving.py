@@ -1,10 +1,21 @@
-"""`opgauge serve` in a process of its own, on a store of its own."""
+"""opgauge on a store of its own: `opgauge serve` in another process, or embedded in this one."""
 
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
 from tempfile import TemporaryDirectory
+
+from opgauge.cli.connect import connect
+
+
+@contextmanager
+def embedded():
+    """Gives the client."""
+    with TemporaryDirectory() as folder:
+        os.environ["OPGAUGE_DATA_DIR"] = folder
+        with connect(None, None, with_devices=True) as client:
+            yield client
 
 
 @contextmanager

@@ -1,145 +1,218 @@
-"""The built-ins beside PyTorch and the copy ceiling, on the headline cases, in one run.
+"""The built-ins' defaults beside the copy and the best of PyTorch and Liger, on drawn shapes.
 
-    python -m benchmarks.speed --kind gpu
-    python -m benchmarks.speed --kind cpu --backend opencl --peer-python OTHER/bin/python
+    python -m benchmarks.speed --seed 7 --out speed.jsonl
+    python -m benchmarks.speed --products --peers eager
+    python -m benchmarks.speed --seed 7 --kind cpu --backend opencl
 
-Ours are the figures of one job, sent to `opgauge serve` over HTTP.
+docs/performance.md has the method. `python -m benchmarks.speed_report speed.jsonl` prints the
+tables again, also from a run that was cut short.
 """
 
 import argparse
 import json
 import os
-import subprocess
+import queue
+import re
 import sys
-from contextlib import ExitStack
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import median
 
-from benchmarks.serving import serving
-from opgauge.base.limits import MIB
-from opgauge.client.api import Client
+from benchmarks import rig, shapes, speed_report
+from benchmarks.serving import embedded
+from opgauge.files import load_manifest
+from opgauge.kernels import builtin_kernel
 from opgauge.reports import wording
-from opgauge.runners.timing.timer import METHODS
-from opgauge.suite import suites
-from opgauge.wire.device import DeviceSelector
+from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
+from opgauge.runners.launch.sources import compile_ahead, planner_for
+from opgauge.runners.timing.bench import Bench
+from opgauge.runners.timing.roofline import Rooflines
+from opgauge.runners.tuning.ceiling import Ceilings
 
-# Each op's `models` suite opens with the cases that docs/performance.md reports.
-HEADLINE = [
-    case
-    for op, count in (("layernorm", 8), ("splitgelu", 2), ("argmax", 4))
-    for case in suites.expand("models", op)[:count]
+PEERS = Path(__file__).parent / "peers/pytorch"
+PEER_NAMES = {"default": "compile", "max-autotune-no-cudagraphs": "max-autotune"}
+PEER_SAMPLES = 3
+# Inductor takes longest over these, so they start first.
+SLOW_TO_COMPILE = ("matmul", "groupnorm", "softmax", "layernorm")
+PRODUCTS = [
+    "matmul 1x28672x8192 f32 transpose_b=true dtypes.b=q8_0",
+    "matmul 1x28672x8192 f32 transpose_b=true dtypes.b=q4_0",
+    "matmul 1x14336x4096 f16 transpose_b=true dtypes.b=q4_0",
+    "matmul 2048x2048x2048 f32",
+    "matmul 512x14336x4096 bf16 transpose_b=true",
+    "attention 16x12x197x197x64 f16",
+    "attention 1x32x2048x2048x128 bf16 kv_heads=8 causal=true",
+    "attention 16x32x1x2048x128 bf16 kv_heads=8",
 ]
-TRANSFORMER = [
-    case
-    for op, count in {
-        "softmax": 5,
-        "glu": 2,
-        "groupnorm": 4,
-        "rope": 3,
-        "topk": 3,
-        "matmul": 6,
-        "attention": 1,
-    }.items()
-    for case in suites.expand("models", op)[:count]
-]
-LARGE_BYTES = 32 * MIB
 
 
-def start_peers(stack, python, kind, cases):
-    """torch.compile is slow, so a GPU's cases are compiled in several processes."""
-    count = min(len(cases), (os.cpu_count() + 1) // 2) if kind == "gpu" else 1
-    shares = [cases[start::count] for start in range(count)]
-    peers = []
-    for share in shares:
-        peer = subprocess.Popen(
-            [python, Path(__file__).parent / "peers" / "pytorch.py"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},
-        )
-        stack.enter_context(peer)
-        device, rotation = "cuda" if kind == "gpu" else "cpu", METHODS[kind].least_rotation
-        work = {"device": device, "rotation": rotation, "cases": list(map(for_peer, share))}
-        print(json.dumps(work), file=peer.stdin, flush=True)
-        peers.append(peer)
-    for peer in peers:
-        if peer.stdout.readline() != "ready\n":
-            raise SystemExit("PyTorch did not start")
-    return list(zip(peers, shares, strict=True))
+class Station:
+    """One executor, which times the cases that it has compiled."""
+
+    def __init__(self, device, peers=None):
+        self.device, self.cases, self._wanted_peers = device, [], peers
+        self._timer = rig.timer_for(device)
+        self._executor = self._timer.executor
+        self._bench, self._ceilings, self._rooflines = Bench(), Ceilings(self._timer), Rooflines()
+
+    def compile(self, cases):
+        self.cases += cases
+        compile_ahead(self._executor, [self._default(case) for case in cases])
+        for case in cases:
+            noise = rig.Noise(self._executor, case)
+            for plan in self._peers(case).values():
+                # What goes wrong is met again when it is timed.
+                with suppress(*FAULTS):
+                    self._launch(noise, plan)
+
+    def measure(self, case):
+        """A row of the results."""
+        noise, plan = rig.Noise(self._executor, case, is_lenient=True), self._default(case)
+        row = {"backend": self.device.backend, "case": case.title(), "bytes": shapes.traffic(case)}
+        plans = [plan]
+        if peers := self._peers(case):
+            self._timer.take_turns([self._timer.enter(noise, plan)], inspect=True)
+            row["peers"] = times = {name: self._rough_us(noise, x) for name, x in peers.items()}
+            timed = [name for name, us in times.items() if isinstance(us, float)]
+            plans += [peers[best := min(timed, key=times.get)]] if timed else []
+        ceiling = self._ceilings.moving(row["bytes"])
+        own, *rivals = self._bench.time(self._timer, noise, plans, ceiling)
+        if isinstance(own, Evidence):
+            return row | {"failure": own.reason}
+        for rival in rivals:
+            times[best] = rival.reason if isinstance(rival, Evidence) else rival.median_us
+        own = self._rooflines.added_to(own, case, self._timer)
+        return row | {
+            "us": own.median_us,
+            "copy_us": own.ceiling_us,
+            "least_bytes": row["bytes"] + read_twice(case, self.device),
+            "roofline": wording.roofline_share(own),
+            "flags": own.flags,
+            "samples": len(own.samples_us),
+        }
+
+    def close(self):
+        self._executor.close()
+
+    def _default(self, case):
+        planner = self._planner(builtin_kernel(case, self.device.backend), case)
+        return planner.plan(planner.default())
+
+    def _peers(self, case):
+        if not self._wanted_peers or any(x.block_type for x in case.tensor_specs().values()):
+            return {}
+        planner, plans = self._planner(load_manifest(PEERS / f"{case.op}.toml"), case), {}
+        for candidate in planner.candidates():
+            name = candidate.config.get("how", candidate.variant)
+            if re.search(self._wanted_peers, name := PEER_NAMES.get(name, name)):
+                plans[name] = planner.plan(candidate)
+        return plans
+
+    def _planner(self, manifest, case):
+        return planner_for(self._executor, manifest, case, self.device)
+
+    def _launch(self, noise, plan):
+        noise.workspace.ensure()
+        patience = self._executor.settings.compile_timeout_s
+        self._executor.call("launch", noise.workspace.name, plan, timeout_s=patience)
+
+    def _rough_us(self, noise, plan):
+        """Or what went wrong."""
+        try:
+            self._launch(noise, plan)
+        except FAULTS as fault:
+            return evidence_of(fault, self._executor).reason
+        contender = self._timer.enter(noise, plan)
+        for _ in range(PEER_SAMPLES):
+            self._timer.take_turns([contender], inspect=True)
+        return contender.failure.reason if contender.failure else median(contender.samples) * 1e6
 
 
-def for_peer(case):
-    specs = case.tensor_specs()
-    inputs = {name: spec.shape for name, spec in specs.items() if spec.role == "input"}
-    nbytes = sum(spec.nbytes for spec in specs.values())
-    return case.model_dump(mode="json") | case.variables() | {"inputs": inputs, "bytes": nbytes}
+def read_twice(case, device):
+    """A norm or a softmax reads a whole row before it writes any. What the threads that can wait
+    for each other cannot hold, in their registers and local memory, it must read again."""
+    if case.op not in ("layernorm", "groupnorm", "softmax") or device.kind != "gpu":
+        return 0
+    registers, groups = 256 << 10, 8 if "clusters" in device.features else 1
+    sizes = case.variables()
+    row_bytes = case.tensor_specs()["x"].nbytes // sizes["rows"]
+    return sizes["rows"] * max(0, row_bytes - groups * (registers + device.limits.local_memory))
 
 
-def time_peers(peers):
-    times = {}
-    for peer, share in peers:
-        answer = json.loads(peer.communicate("go\n")[0])
-        times |= {case.key(): own for case, own in zip(share, answer["times"], strict=True)}
-    print(f"PyTorch {answer['version']}")
-    return times
+def compiled_stations(devices, cases, peers):
+    """The peers are compiled on every core, each case in the process that will time it."""
+    waiting = queue.SimpleQueue()
+    for case in sorted(cases, key=lambda x: (*SLOW_TO_COMPILE, x.op).index(x.op)):
+        waiting.put(case)
+
+    def alone(device):
+        (station := Station(device)).compile(cases)
+        return station
+
+    def one_of_many(device):
+        station = Station(device, peers)
+        with suppress(queue.Empty):
+            while True:
+                station.compile([waiting.get_nowait()])
+        return station
+
+    with ThreadPoolExecutor(os.cpu_count() + len(devices)) as pool:
+        futures = []
+        for device in devices:
+            if peers and device.backend == "hip":
+                futures += [pool.submit(one_of_many, device) for _ in cases[: os.cpu_count()]]
+            else:
+                futures.append(pool.submit(alone, device))
+    return [future.result() for future in futures]
 
 
-def run(client, cases, devices, tune):
-    job = client.run({"cases": cases, "devices": devices, "bench": True, "tune": tune})
-    results = sorted(client.results(job.id), key=lambda result: result.index)
-    for result in results:
-        if result.verdict != "pass":
-            print(f"{result.device.backend} {result.case.title()}: {result.reason}")
-    return [result for result in results if result.timing]
+def measured(devices, cases, options):
+    for station in compiled_stations(devices, cases, options.peers):
+        with closing(station):
+            yield from map(station.measure, station.cases)
+    small = [case for case in cases if shapes.traffic(case) < shapes.SMALL_BYTES]
+    for device in devices * (options.runs - 1) * bool(small):
+        with closing(Station(device)) as station:
+            yield from map(station.measure, small)
 
 
-def report(results, peers):
-    device = results[0].device
-    print(f"\n{device.backend}: {device.name}, {device.driver}\n")
-    print("| case | us | roofline | untuned us | eager us | compile us | speed-up | work sizes |")
-    print("|---" * 8 + "|")
-    speedups, shares = [], []
-    for result in results:
-        timing, peer = result.timing, peers[result.case.key()]
-        speedup = min(peer.values()) / timing.median_us
-        times = [result.tuning and result.tuning.default_us, peer["eager"], peer.get("compile")]
-        cells = [result.case.title(), f"{timing.median_us:.1f}", wording.roofline_share(timing)]
-        cells += [f"{us:.1f}" if us else "" for us in times]
-        cells += [f"{speedup:.2f}", " ".join([result.variant, str(result.config), *timing.flags])]
-        print(f"| {' | '.join(cells)} |", flush=True)
-        if result.case in HEADLINE:
-            speedups.append(speedup)
-            shares += [timing.ceiling_fraction] * (timing.bytes >= LARGE_BYTES)
-    if not shares:
-        return
-    print(
-        f"\nover the faster peer: geometric mean {geometric_mean(speedups):.3f}, least "
-        f"{min(speedups):.3f}; of the copy on {len(shares)} large cases, least {min(shares):.0%}",
-        flush=True,
-    )
+def checked(devices, cases):
+    """Against the reference, as any job is."""
+    backend = devices[0].backend if len(devices) == 1 else None
+    with embedded() as client:
+        job = client.run({"cases": cases, "devices": {"kind": devices[0].kind, "backend": backend}})
+        for result in client.results(job.id):
+            row = {"backend": result.device.backend, "case": result.case.title()}
+            yield row | {"verdict": result.verdict, "reason": result.reason}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
-    parser.add_argument("--backend")
-    parser.add_argument("--op", action="append", help="only this op's cases; may be repeated")
-    parser.add_argument("--tune", default="fast")
-    parser.add_argument("--server", help="a running service, in place of a private one")
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python with PyTorch")
-    options = parser.parse_args()
-    cases = [*HEADLINE, suites.expand("models", "extra-fuse")[0], *TRANSFORMER]
-    if options.kind == "cpu":
-        cases = [case for case in HEADLINE if case.dtype == "f32"]
-    cases = [case for case in cases if not options.op or case.op in options.op]
+    rig.add_choices(parser)
+    parser.add_argument("--products", action="store_true", help="add matmul and attention cases")
+    parser.add_argument("--peers", default=".", help="a pattern for their names; '' times none")
+    parser.add_argument("--runs", type=int, default=6, help="of the small cases")
+    parser.add_argument("--no-check", action="store_true", help="leave the reference out")
+    options, started = parser.parse_args(), time.monotonic()
+    options.cases += [shapes.from_title(title) for title in PRODUCTS if options.products]
+    cases, devices = rig.chosen(options)
+    rows = []
 
-    with ExitStack() as stack:
-        client = stack.enter_context(Client(options.server or stack.enter_context(serving())))
-        peer_times = time_peers(start_peers(stack, options.peer_python, options.kind, cases))
-        wanted = DeviceSelector(kind=options.kind, backend=options.backend)
-        for device in sorted(filter(wanted.matches, client.devices()), key=lambda x: x.backend):
-            report(run(client, cases, {"id": device.id}, options.tune), peer_times)
+    def keep(found):
+        for row in found:
+            rows.append(row := row | {"at_s": round(time.monotonic() - started, 1)})
+            rig.append(options.out, row)
+            print(json.dumps(row), file=sys.stderr)
+
+    for device in devices:
+        print(f"{device.backend}: {device.name}, {device.driver}")
+    keep(measured(devices, cases, options))
+    speed_report.print_times(rows)
+    if not options.no_check:
+        keep(checked(devices, cases))
+    sys.exit(speed_report.print_faults(rows))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ Other processes compile ahead, and fill the drivers' caches. The copy is its def
 """
 
 import argparse
-import json
 import os
 import re
 import sys
@@ -130,31 +129,18 @@ def report(copy_us, times, default, shown):
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", type=shapes.from_title)
-    parser.add_argument("--seed", type=int, action="append", default=[], help="add its cases")
-    parser.add_argument("--family", default="", help="a pattern for those cases' family or title")
-    parser.add_argument("--backend", action="append", help="all three, if none is named")
-    parser.add_argument("--kind", choices=["gpu", "cpu"], default="gpu")
+    rig.add_choices(parser)
     parser.add_argument("--kernel", type=Path, help="a manifest in place of the built-in")
     parser.add_argument("--most", type=int, help="candidates of a case; 1 is the default alone")
     parser.add_argument("--only", action="append", default=[], help="a pattern for candidates")
     parser.add_argument("--show", type=int, default=4, help="how many leaders to print")
-    parser.add_argument("--out", type=Path, default=os.devnull, help="gets every time, as JSON")
     return parser.parse_args()
 
 
 def main():
     options, started = parse_options(), time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
-    drawn = (each for seed in options.seed for each in shapes.draw(seed))
-    cases = options.cases + [
-        case for case, family in drawn if re.search(options.family, f"{family} {case.title()}")
-    ]
-    backends = options.backend or ["hip", "opencl", "vulkan"]
-    with ThreadPoolExecutor() as pool:
-        devices = list(filter(None, pool.map(lambda x: rig.find_device(x, options.kind), backends)))
-    if not devices:
-        raise SystemExit(f"there is no {options.kind} device")
+    cases, devices = rig.chosen(options)
     # On a CPU they would disturb the timings.
     count = max(1, (os.cpu_count() - 1) // len(devices)) if options.kind == "gpu" else 0
     timers = [(rig.timer_for(x), count and Compilers(x, count)) for x in devices]
@@ -180,8 +166,7 @@ def main():
         print(f"{head}: copy {copy_us:.2f} us, {len(times)} candidates, at {elapsed:.0f} s")
         report(copy_us, times, next(iter(plans.values())), options.show)
         row = {"backend": timer.device.backend, "case": case.title(), "copy": copy_us, "us": times}
-        with options.out.open("a") as out:
-            print(json.dumps(row), file=out)
+        rig.append(options.out, row)
 
 
 if __name__ == "__main__":

@@ -3,26 +3,25 @@
 python -m benchmarks.timer_accuracy
 """
 
-import os
-from tempfile import TemporaryDirectory
-
-from benchmarks.speed import HEADLINE, LARGE_BYTES, run
-from opgauge.cli.connect import connect
+from benchmarks.serving import embedded
+from benchmarks.shapes import LARGE_BYTES, traffic
 from opgauge.runners.timing.timer import METHODS
+from opgauge.suite import suites
+
+CASES = [
+    case
+    for op, count in (("layernorm", 8), ("splitgelu", 2), ("argmax", 4))
+    for case in suites.expand("models", op)[:count]
+    if traffic(case) >= LARGE_BYTES
+]
 
 
 def main():
     from benchmarks.peers.graph_replay import replayed_us
 
-    large = [
-        case
-        for case in HEADLINE
-        if sum(spec.nbytes for spec in case.tensor_specs().values()) >= LARGE_BYTES
-    ]
-    with TemporaryDirectory() as folder:
-        os.environ["OPGAUGE_DATA_DIR"] = folder
-        with connect(None, None, with_devices=True) as client:
-            results = run(client, large, {"backend": "hip"}, "none")
+    with embedded() as client:
+        job = client.run({"cases": CASES, "devices": {"backend": "hip"}, "bench": True})
+        results = list(client.results(job.id))
     print("| case | us | replayed us | ratio |\n" + "|---" * 4 + "|")
     for result in results:
         own, replayed = result.timing.median_us, replayed_us(result, METHODS["gpu"].least_rotation)
