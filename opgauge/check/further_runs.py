@@ -12,7 +12,7 @@ SomeCase = TypeVar("SomeCase", bound=Case)
 # In a shorter sum, the ordinary bound is tight enough to show a lost term or a lost bit.
 _LONG_SUM = 256
 # Enough to give a term to each column of one row of 262,144.
-_MOST_RUNS, _MOST_ELEMENTS = 160, 40_000_000
+_MOST_RUNS, _MOST_ELEMENTS = 280, 75_000_000
 # Each kind of rare value takes up to five rows to show its forms.
 _ROWS_OF_A_KIND = 5
 

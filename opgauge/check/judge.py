@@ -165,7 +165,8 @@ class Judge:
                 expectation, stored, comparison = self._compared(expectation, self._arithmetic)
                 if record:
                     record[name].record(expectation, comparison.bound)
-                unbounded = int(np.count_nonzero(comparison.bound == np.inf))
+                is_open = (comparison.bound == np.inf) | expectation.is_unchecked
+                unbounded = int(np.count_nonzero(is_open))
                 unwritten, share = bits(stored) == output.poison_bits, comparison.share
                 if (largest := float(share.max())) > 1 or unwritten.any():
                     self._tally(output, expectation, comparison, stored, unwritten)

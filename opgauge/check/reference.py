@@ -34,6 +34,8 @@ class Expectation:
     Infinity accepts any value that was written."""
     also_right: Callable[[Array], Array] | None = None
     """Given what the kernel wrote, the elements that pass whatever the bound."""
+    is_unchecked: Array | bool = False
+    """The elements of which `also_right` accepts any value that could be an index."""
     is_rounded: bool = False
     """`wanted` came from another engine, which may have rounded it to the storage type."""
     is_copy: bool = False
@@ -73,7 +75,8 @@ def _derived(piece: evaluate.Piece, repetition: Repetition | None) -> Iterator[E
         extent = [span.stop - span.start for span in where]
         wanted = np.broadcast_to(found.value, extent).astype(np.float64, copy=False)
         bound = 0.0 if found.also_right else found.error
-        own = Expectation(formula.name, formula.frame, where, wanted, bound, found.also_right)
+        rule = found.also_right, found.is_unchecked
+        own = Expectation(formula.name, formula.frame, where, wanted, bound, *rule)
         yield own
         if repetition and where[axis := repetition.axes[own.view]].start in repetition.own[0]:
             moved = list(where)

@@ -41,6 +41,8 @@ class Estimate:
     """A floor above `value - error`: a variance can come out far too large, but not negative."""
     also_right: Callable[[Array], Array] | None = None
     """For indices, which are right or wrong whatever their distance: tells the right ones."""
+    is_unchecked: Any = False
+    """The indices that `also_right` can only hold to the row, since its values have no bound."""
     _size: Any = field(default=None, init=False)
 
     @property

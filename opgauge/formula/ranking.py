@@ -69,6 +69,7 @@ class Ranking:
             also_right=(lambda got: self._are_right(got, rows(), axis) & ~has_none)
             if has_choice
             else None,
+            is_unchecked=np.isinf(slack),
         )
 
     def _keys(self, values: Array) -> Array:

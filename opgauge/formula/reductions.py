@@ -28,6 +28,12 @@ _RUNNING_SHARE = 0.6
 _NEGLIGIBLE = 2.0**-40
 # Merging the moments of lanes rounds even where one of them has seen only zeros.
 _MERGES = 44
+# Welford's lanes may also be merged one after the other. Truncations all err the same way, but
+# roundings to nearest add up only as the root of their number.
+_TRUNCATING_MERGES, _ROUNDING_MERGES = 256, 96
+LANE_IMBALANCE = 0.85
+"""In a sparse row, a lane's terms add up to at most this times the root of their squares' sum, on
+average over the lanes."""
 LONGEST_TAIL = 128
 """Sparse rows of moments keep up to this many terms at their very end, and balance any more."""
 
@@ -35,6 +41,11 @@ LONGEST_TAIL = 128
 def sum_key(node: Node) -> object:
     """The same for a sum, a mean and a variance of the same values."""
     return node.operands, node.axes
+
+
+def variance_key(node: Node) -> object:
+    """The same for a variance and the mean that Welford's update would take with it."""
+    return "var", sum_key(node)
 
 
 def totals(node: Node, x: Estimate, arithmetic: Arithmetic) -> Totals:
@@ -90,7 +101,7 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
         total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
         return _open_to_a_start(node, total, terms * arithmetic.adding)
     if node.op in SUMS:
-        return _moment(node.op, count, found, arithmetic)
+        return _moment(node, count, found, arithmetic)
     value, first, second = found
     if node.op != "prod":
         error = np.maximum(distance(first, value), distance(second, value))
@@ -179,31 +190,29 @@ def _sum(
     )
 
 
-def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estimate:
+def _moment(node: Node, count: int, found: Totals, arithmetic: Arithmetic) -> Estimate:
     """The mean or the biased variance, by two passes in any order or by Welford's update."""
     total, _, squares, mass, carried, moved, terms = found
     mean, variance = total / count, squares / count
     spread, tiny = np.sqrt(variance), arithmetic.tiny
-    summing = _growth(np.minimum(terms + _MERGES, count), arithmetic)
     # Left to right is the worst order, and its partial sums hold half the row on average.
     partial_sums = np.minimum(np.abs(mean) + spread, np.abs(mean) + mass / count) / 2
-    own_error = summing * partial_sums + arithmetic.narrowing * np.abs(mean)
+    summing = _growth(count, arithmetic)
+    own_error = summing * partial_sums
+    if (terms < count).any():
+        of_mean, of_variance = _on_sparse_rows(node, count, found, partial_sums, arithmetic)
+        own_error, summing = np.fmin(own_error, of_mean), np.fmin(summing, of_variance)
+    own_error = own_error + arithmetic.narrowing * np.abs(mean)
     # Where a sum overflows, no result is more right than another.
     largest = arithmetic.largest if arithmetic.has_narrow_sums else F32.largest
     is_unknown = (carried == np.inf) | (mass > largest) & (mass < np.inf)
-    if op == "mean":
+    if node.op == "mean":
         error = own_error + carried / count * (1 + summing) + np.minimum(mass / count, 2 * tiny)
         return Estimate(mean, np.where(is_unknown, np.inf, np.where(np.isfinite(mean), error, 0)))
 
     # A running mean's error enters Welford's variance at first order, but can erase only a
     # spread of a few ulp. That limit is what tells it from a one-pass variance.
     moved, drift = np.sqrt(moved / count), _RUNNING_SHARE * own_error
-    if (terms < count).any():
-        # Each zero still adds its distance from the mean, which may be lost. A running mean is
-        # further off, unless the terms balance or come last.
-        lean = np.abs(mean) / spread
-        lost = lean**2 + 2 * math.sqrt(count * arithmetic.adding) * lean * (terms > LONGEST_TAIL)
-        summing = np.fmin(summing + lost, _growth(count, arithmetic))
     growth = (1 + summing) * (1 + 3 * arithmetic.narrowing)
     least = np.maximum(spread - moved, 0)
     resolved = least / 2 - (ULP + 2 * arithmetic.narrowing) * np.abs(mean)
@@ -212,6 +221,26 @@ def _moment(op: str, count: int, found: Totals, arithmetic: Arithmetic) -> Estim
     is_unknown |= (most * count > largest) & (most < np.inf)
     error = np.fmax(np.maximum(most - variance, variance - least), 0)
     return Estimate(variance, np.where(is_unknown, np.inf, error), least=np.maximum(least, 0))
+
+
+def _on_sparse_rows(
+    node: Node, count: int, found: Totals, partial_sums: Array, arithmetic: Arithmetic
+) -> tuple[Array, Array]:
+    """The mean's error, and the variance's relative one. A plain sum rounds only at the terms.
+    Welford's update also rounds at each later zero, by as much as its lane's terms fail to cancel.
+    """
+    total, _, squares, mass, _, _, terms = found
+    is_balanced, is_stretch = np.abs(total) < mass / 256, terms > LONGEST_TAIL
+    merges = _TRUNCATING_MERGES if "f32" in arithmetic.truncated else _ROUNDING_MERGES
+    merges = merges if variance_key(node) in arithmetic.sparse_sums else _MERGES
+    running = arithmetic.adding * np.sqrt(squares / 3) * (is_balanced & is_stretch)
+    of_mean = np.maximum(_growth(terms + merges, arithmetic) * partial_sums, running)
+    # Each zero still adds its squared distance from a mean, which may be lost: from the row's
+    # mean in a second pass, and from its lane's in Welford's update.
+    lean = np.abs(total) / np.sqrt(squares * count)
+    in_lanes = 2 * math.sqrt(arithmetic.adding) * (LANE_IMBALANCE + lean * math.sqrt(count))
+    summing = _growth(terms + np.where(is_balanced, _MERGES, merges), arithmetic)
+    return of_mean, summing + lean**2 + in_lanes * is_stretch
 
 
 def _growth(additions: Any, arithmetic: Arithmetic) -> Any:

@@ -166,9 +166,9 @@ class Data:
 
     def folded(self, tensor: str, name: str | None = None) -> Folded:
         """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
-        if name == sparse.NAME and (rows := self.sparse.carriers.get(tensor)):
-            return rows.count // rows.inner, rows.length, rows.inner
         view = self._views[tensor]
+        if name == sparse.NAME and (own := self.sparse.folded(tensor, math.prod(view))):
+            return own
         along = (n.axes for n in self._nodes if _is_a_run(n.axes) and n.operands[0].shape == view)
         axes = (-1,) if tensor in self._reduced else next(along, (-1,))
         first = self._along.get(tensor, axes[0]) % len(view)

@@ -1,108 +1,85 @@
-"""The pattern `sparse`: rows of zeros with a few terms, on which a right sum is nearly exact.
-
-A sum of n terms may be off by n roundings, which in a long row hides a whole term. Adding a zero
-costs nothing, so these rows are held to the roundings of their few terms. docs/bounds.md says why
-the terms stand where they do.
-"""
+"""Which inputs hold the terms of the pattern `sparse`. Each sum is followed back to them."""
 
 import math
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from opgauge.formula.graph import MOVES, SUMS, Node, reachable
-from opgauge.formula.reductions import LONGEST_TAIL, sum_key
+from opgauge.formula.graph import MOVES, SUMS, Node, Shape, reachable
+from opgauge.formula.reductions import sum_key, variance_key
 from opgauge.ops.patterns import Patch, Pattern, zeros
-from opgauge.tensor.spec import Array
+from opgauge.ops.sparse_rows import Rows
+from opgauge.tensor.spec import Array, Folded
 
 NAME = "sparse"
 ADDING = SUMS | {"cumsum", "matmul"}
 
-# The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
-# 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 1, LONGEST_TAIL, 4, 32)
-# One of this many terms still outweighs their roundings, even where additions truncate.
-_LONGEST_STRETCH = 2048
-# Its exponential is far below one rounding of any term.
-_SILENT = -64.0
 _MOST_SEARCHED = 2000
 _KEEP_ZERO = ("abs", "maximum", "minimum", "tanh", "erf", "gelu", "gelu_tanh", "sin", "atan")
 _PASS_ON = ("reshape", "cast", "stored", *_KEEP_ZERO)
 
 
 @dataclass(frozen=True)
-class Rows:
-    """How a sum runs through a tensor."""
+class _Move:
+    """Takes an element from its place in a tensor of the shape `source` to one in `target`."""
 
-    length: int
-    inner: int
-    """The distance between two terms, in elements."""
-    count: int
-    gain: float = 1.0
-    """What the formula multiplies a term by."""
-    is_exponent: bool = False
-    has_mean: bool = False
-    has_variance: bool = False
+    source: Shape
+    target: Shape
+    cuts: tuple[range, ...]
+    """For each axis of the source, the places that those of the target come from."""
+    order: tuple[int, ...] = ()
+    """The source's axes in the order of the target's, if that is another."""
+
+    def of(self, places: Array, is_taken: Array) -> tuple[Array, Array]:
+        moved = []
+        for at, cut in zip(np.unravel_index(places, self.source), self.cuts, strict=True):
+            turn, between = np.divmod(at - cut.start, cut.step)
+            is_taken = is_taken & (between == 0) & (turn >= 0) & (turn < len(cut))
+            moved.append(turn)
+        moved = [moved[axis] for axis in self.order] or moved
+        return np.ravel_multi_index(moved, self.target, mode="clip"), is_taken
+
+
+@dataclass(frozen=True)
+class _Route:
+    """How a node's elements reach the rows of a sum."""
+
+    rows: Rows
+    moves: tuple[_Move, ...] = ()
 
     @property
-    def columns(self) -> int:
-        """Those that get terms. A sound variance may shift a row by its first element, and would
-        cancel badly if that stood out."""
-        return max(self.length - self.has_variance, 1)
+    def size(self) -> int:
+        return math.prod(self.moves[0].source) if self.moves else self.rows.count * self.rows.length
 
-    @property
-    def stretch(self) -> int:
-        """The terms of each later row: as few as will reach every column with the rows at hand."""
-        needed = max(self.length / max(self.count - len(_FEW), 1), 2 * math.sqrt(self.length))
-        power = min(math.ceil(math.log2(needed)), self.columns.bit_length() - 1)
-        return min(1 << power, _LONGEST_STRETCH)
+    def after(self, move: _Move) -> "_Route":
+        return _Route(self.rows, (move, *self.moves))
 
-    @property
-    def period(self) -> int:
-        """The number of rows after which every column has held a term."""
-        return len(_FEW) + math.ceil(self.columns / self.stretch)
-
-    def fill(self, patch: Patch) -> Array:
-        """Each seed goes on where the rows of the seed before it ended."""
-        turn = (patch.seed * self.count % self.period + patch.row) % self.period
-        is_few = turn < len(_FEW)
-        terms = np.where(is_few, np.minimum(np.take(_FEW, turn, mode="clip"), self.columns), 0)
-        terms = np.where(is_few, terms, self.stretch)
-        # A running mean rounds at each zero that follows, unless the terms balance.
-        anywhere = 0 if self.has_mean else patch.random_col(0) * (turn % 3 > 0)
-        after = np.where(is_few, anywhere, (turn - len(_FEW)) * self.stretch)
-        start = self.length - terms - np.minimum(after, self.columns - terms)
-
-        outer, col, inner = np.nonzero((patch.col >= start) & (patch.col < start + terms))
-        start, terms, is_few, shift = (
-            each[outer, 0, inner] for each in (start, terms, is_few, patch.row_random(1))
-        )
-        place = col + patch.span.start - start
-        half = np.where((terms % 2 == 0) & self.has_mean, terms // 2, terms)
-        fractions, flips = np.random.default_rng(patch.seed).random((2, 2 * _LONGEST_STRETCH))
-        draw = (place % half + (shift * len(flips)).astype(np.int64)) % len(flips)
-        sizes = 1 + fractions[draw] * np.where(is_few, 1, 0.25)
-        if self.is_exponent:
-            values = np.full(patch.shape, _SILENT / self.gain)
-            values[outer, col, inner] = sizes / self.gain
-            return values
-        # The parity of a place's bits balances every lane that takes each 2nd, 4th, 8th... term.
-        is_negative = _parity(place) if self.has_variance else (flips[draw] < 0.5) ^ (place >= half)
-        sizes *= np.where(is_few & self.has_mean, 8, 1) * math.copysign(1, self.gain)
-        values = np.zeros(patch.shape, np.float32)
-        values[outer, col, inner] = np.where(is_negative, -sizes, sizes)
-        return values
-
-
-def _parity(numbers: Array) -> Array:
-    shifted = [numbers >> bit for bit in range(_LONGEST_STRETCH.bit_length())]
-    is_odd: Array = np.sum(shifted, axis=0) % 2 == 1
-    return is_odd
+    def scaled(self, gain: float) -> "_Route":
+        return _Route(replace(self.rows, gain=self.rows.gain * gain), self.moves)
 
 
 def _near_one(patch: Patch) -> Array:
     return patch.uniform(1, 1.25)
+
+
+def _scattered(routes: list[_Route], patch: Patch) -> Array:
+    """For a tensor that is folded as one row. What no sum takes is a factor, or must not be met."""
+    values = _near_one(patch).ravel()
+    for route in reversed(routes):
+        rows, places, is_taken = route.rows, patch.col.ravel(), np.ones(values.shape, bool)
+        for move in route.moves:
+            places, is_taken = move.of(places, is_taken)
+        shape = (rows.count // rows.inner, rows.length, rows.inner)
+        outer, col, inner = np.unravel_index(places[is_taken], shape)
+        own = replace(patch, row=outer * rows.inner + inner, cols=rows.length)
+        values[is_taken] = rows.at(own, col)
+    return values.reshape(patch.shape)
+
+
+def _in_turn(below: int, patch: Patch) -> Array:
+    return patch.col % below
 
 
 class SparsePlan:
@@ -113,83 +90,148 @@ class SparsePlan:
         self, outputs: Collection[Node], floats: Collection[str], free: Collection[str]
     ) -> None:
         self._free = free
-        self.carriers: dict[str, Rows] = {}
-        """The inputs that hold the terms."""
+        self._routes: dict[str, list[_Route]] = {}
+        self._indices: dict[str, Node] = {}
+        """The inputs that pick terms from a table, with the gather that does so."""
         # Whatever is added to a term or to a result would hide it.
         self._zeros = {name for output in outputs for name in _signed_addends(output)} & set(floats)
         self._factors: set[str] = set()
-        self._searched: dict[tuple[Node, Rows], bool] = {}
+        self._searched: dict[tuple[Node, _Route], bool] = {}
         self.sums: set[object] = set()
         nodes = [node for node in reachable(outputs) if node.op in ADDING and node.kind == "f32"]
-        # The most demanding go first, since an input can serve only one layout of rows.
+        # The most demanding go first, since an element can serve only one layout of rows.
         for node in sorted(nodes, key=lambda n: (-length_of(n), n.op != "var", n.op != "mean")):
             if self._serves(node):
-                self.sums.add(sum_key(node))
+                self.sums |= {sum_key(node), *[variance_key(node)][: node.op == "var"]}
+        self.carriers = {name: routes[0].rows for name, routes in self._routes.items()}
+        """The inputs that hold the terms."""
 
     def pattern_for(self, tensor: str) -> Pattern | None:
-        if tensor in self.carriers:
-            return self.carriers[tensor].fill
+        if routes := self._routes.get(tensor):
+            return partial(_scattered, routes) if routes[0].moves else routes[0].rows.fill
+        if gather := self._indices.get(tensor):
+            return partial(_in_turn, gather.operands[0].shape[gather.detail])
         return zeros if tensor in self._zeros else _near_one if tensor in self._factors else None
+
+    def folded(self, tensor: str, size: int) -> Folded | None:
+        """The rows and columns that `pattern_for` needs this tensor to have."""
+        if (routes := self._routes.get(tensor)) and not routes[0].moves:
+            rows = routes[0].rows
+            return rows.count // rows.inner, rows.length, rows.inner
+        return (1, size, 1) if routes or tensor in self._indices else None
 
     def _serves(self, node: Node) -> bool:
         if node.op == "matmul":
             a, b = node.operands
-            sides = [(a, _rows(a, (-1,)), b), (b, _rows(b, (-2,)), a)]
-            for x, rows, other in sorted(sides, key=lambda side: -side[1].count):
-                if self._carry(x, rows):
+            sides = [(a, _route(a, (-1,)), b), (b, _route(b, (-2,)), a)]
+            for x, route, other in sorted(sides, key=lambda side: -side[1].rows.count):
+                if self._carry(x, route):
                     self._scales_by(other)
                     return True
             return False
-        if sorted(node.axes) != list(range(min(node.axes), max(node.axes) + 1)):
-            return False
-        rows = _rows(node.operands[0], node.axes)
-        moments = replace(rows, has_mean=node.op in ("mean", "var"), has_variance=node.op == "var")
-        return self._carry(node.operands[0], moments)
+        route = _route(node.operands[0], node.axes)
+        rows = replace(
+            route.rows, has_mean=node.op in ("mean", "var"), has_variance=node.op == "var"
+        )
+        return self._carry(node.operands[0], replace(route, rows=rows))
 
-    def _carry(self, node: Node, rows: Rows) -> bool:
+    def _carry(self, node: Node, route: _Route) -> bool:
         """Whether there are inputs that can make `node` sparse. They are given those rows."""
-        if (node, rows) not in self._searched:
-            fits = node.kind == "f32" and math.prod(node.shape) == rows.count * rows.length
+        if (node, route) not in self._searched:
+            fits = node.kind == "f32" and math.prod(node.shape) == route.size
             # Gains that differ on each way to a shared subexpression would multiply the search.
             fits &= len(self._searched) < _MOST_SEARCHED
-            self._searched[node, rows] = fits and self._search(node, rows)
-        return self._searched[node, rows]
+            self._searched[node, route] = fits and self._search(node, route)
+        return self._searched[node, route]
 
-    def _search(self, node: Node, rows: Rows) -> bool:
-        if node.op == "tensor" and node.detail in self._free:
-            if node.detail in self._factors - self.carriers.keys():
-                return False
-            known = self.carriers.setdefault(node.detail, rows)
-            return len({(x.length, x.inner, x.is_exponent) for x in (known, rows)}) == 1
+    def _search(self, node: Node, route: _Route) -> bool:
+        if node.op == "tensor":
+            return node.detail in self._free and self._holds(node.detail, route)
         if node.op in ("add", "where"):
-            silent = [x for x in node.operands[-2:] if not self._carry(x, rows)]
+            silent = [x for x in node.operands[-2:] if not self._carry(x, route)]
             if len(silent) == 1:
                 self._zeros.update(name for name in _signed_addends(*silent) if name in self._free)
             return len(silent) < 2
         if node.op in ("multiply", "divide"):
             divides = node.op == "divide"
             for x, factor in [node.operands, node.operands[::-1]][: 2 - divides]:
-                if self._carry(x, replace(rows, gain=rows.gain * _gain(factor, divides))):
+                if self._carry(x, route.scaled(_gain(factor, divides))):
                     self._scales_by(factor)
                     return True
-        inner = _rows_of_operand(node, rows)
-        return inner is not None and self._carry(node.operands[0], inner)
+        found = [self._carry(x, onward) for x, onward in _routes_of_operands(node, route)]
+        if node.op == "gather" and any(found):
+            self._indices |= dict.fromkeys(addends(node.operands[1]), node)
+        return any(found)
+
+    def _holds(self, tensor: str, route: _Route) -> bool:
+        if tensor in self._factors - self._routes.keys():
+            return False
+        known = self._routes.setdefault(tensor, [route])
+        if known[0].moves and route.moves:
+            known += [route] * all(route.moves != each.moves for each in known)
+            return True
+        both = (known[0], route)
+        return len({(x.rows.length, x.rows.inner, x.rows.is_exponent, x.moves) for x in both}) == 1
 
     def _scales_by(self, factor: Node) -> None:
         names = (node.detail for node in reachable([factor]) if node.op == "tensor")
         self._factors.update(name for name in names if name in self._free)
 
 
-def _rows_of_operand(node: Node, rows: Rows) -> Rows | None:
-    """None where a sparse operand would not make the node sparse."""
-    if node.op == "negative":
-        return replace(rows, gain=-rows.gain)
-    if node.op in ("exp", "exp2") and not rows.is_exponent:
-        return replace(rows, gain=1.0 if node.op == "exp" else math.log(2), is_exponent=True)
-    for axis, source in enumerate(node.detail if node.op == "transpose" else ()):
-        if (node.shape[axis], math.prod(node.shape[axis + 1 :])) == (rows.length, rows.inner):
-            return replace(rows, inner=math.prod(node.operands[0].shape[source:][1:]))
-    return rows if node.op in _PASS_ON else None
+def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:
+    """Of those that would make the node sparse, or their part of it, if they were."""
+    if not node.operands:
+        return []
+    rows, x, axis = route.rows, node.operands[0], _axis_of(route, node.shape)
+    whole = tuple(map(range, x.shape))
+    match node.op:
+        case "negative":
+            return [(x, route.scaled(-1))]
+        case "exp" | "exp2" if not rows.is_exponent:
+            gain = 1.0 if node.op == "exp" else math.log(2)
+            return [(x, replace(route, rows=replace(rows, gain=gain, is_exponent=True)))]
+        case "transpose" if axis is not None:
+            return [(x, _Route(replace(rows, inner=math.prod(x.shape[node.detail[axis] :][1:]))))]
+        case "transpose":
+            return [(x, route.after(_Move(x.shape, node.shape, whole, node.detail)))]
+        case "slice":
+            return [(x, route.after(_Move(x.shape, node.shape, node.detail)))]
+        case "concatenate":
+            found, before, cuts = [], 0, list(map(range, node.shape))
+            for part in node.operands:
+                cuts[node.detail] = range(-before, node.shape[node.detail] - before)
+                found.append((part, route.after(_Move(part.shape, node.shape, tuple(cuts)))))
+                before += part.shape[node.detail]
+            return found
+        case "gather":
+            return _routes_of_table(node, route)
+    return [(x, route)] if node.op in _PASS_ON else []
+
+
+def _routes_of_table(gather: Node, route: _Route) -> list[tuple[Node, _Route]]:
+    """The indices will count up, and begin again at the table's end."""
+    table, places = gather.operands
+    rows, along = route.rows, gather.detail
+    size, inner = table.shape[along], math.prod(gather.shape[along:][1:])
+    if math.prod(places.shape) == places.shape[along] <= size:
+        taken = tuple(map(range, gather.shape))
+        return [(table, route.after(_Move(table.shape, gather.shape, taken)))]
+    axis = _axis_of(route, gather.shape)
+    if axis is not None and axis != along:
+        own = _route(table, (axis,)).rows
+    elif rows.inner == inner and not route.moves:
+        own = replace(_route(table, (along,)).rows, repeats=math.ceil(rows.length / size))
+    else:
+        return []
+    layout = {name: getattr(own, name) for name in ("length", "inner", "count", "repeats")}
+    return [(table, _Route(replace(rows, **layout)))]
+
+
+def _axis_of(route: _Route, shape: Shape) -> int | None:
+    """The axis that the sum runs along, if it is one axis of this shape."""
+    wanted = (route.rows.length, route.rows.inner)
+    axes = (a for a in range(-len(shape), 0) if (shape[a], math.prod(shape[a:][1:])) == wanted)
+    return None if route.moves else next(axes, None)
 
 
 def _gain(factor: Node, divides: bool) -> float:
@@ -202,9 +244,15 @@ def length_of(node: Node) -> int:
     return math.prod(node.operands[0].shape[axis] for axis in node.axes)
 
 
-def _rows(x: Node, axes: Collection[int]) -> Rows:
+def _route(x: Node, axes: Collection[int]) -> _Route:
     length = math.prod(x.shape[axis] for axis in axes)
-    return Rows(length, math.prod(x.shape[max(axes) :][1:]), math.prod(x.shape) // length)
+    rows = Rows(length, math.prod(x.shape[max(axes) :][1:]), math.prod(x.shape) // length)
+    if max(axes) - min(axes) == len(axes) - 1:
+        return _Route(rows)
+    # Axes that lie apart, as a batch norm's do, are brought together at the end.
+    order = tuple(sorted(range(-len(x.shape), 0), key=lambda axis: axis in axes))
+    together = _Move(x.shape, tuple(x.shape[a] for a in order), tuple(map(range, x.shape)), order)
+    return _Route(replace(rows, inner=1), (together,))
 
 
 def addends(root: Node, also_through: Collection[str] = ()) -> list[str]:

@@ -38,7 +38,12 @@ def total(x, lanes, rounded=nearest):
     return nearest(sums) if lanes == 1 else total(sums, 1, rounded)
 
 
-def welford(x, lanes, rounded=nearest):
+def downward(exact):
+    near = nearest(exact)
+    return np.where(near > exact, np.nextafter(near, F(-np.inf)), near)
+
+
+def welford(x, lanes, rounded=nearest, order=1):
     """Welford's update in each lane, and then Chan's merge of one lane after the other."""
 
     def merged(a, b):
@@ -51,7 +56,7 @@ def welford(x, lanes, rounded=nearest):
     for step, is_inside in in_lanes(x, lanes):
         each = merged(each, (is_inside, step, 0.0))
     whole = np.zeros((3, len(x), 1))
-    for lane in range(lanes):
+    for lane in range(lanes)[::order]:
         whole = merged(whole, [part[:, lane, None] for part in each])
     return nearest(whole[1]), rounded(whole[2] / x.shape[1])
 

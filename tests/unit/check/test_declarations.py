@@ -134,6 +134,18 @@ def test_a_case_with_no_finite_bound_is_vacuous():
     assert not check(LayerNorm(shape=(2, 2), inputs={"x": [[1e30, -1e30], [1, 2]]})).is_vacuous
 
 
+def test_an_index_among_values_with_no_bound_is_not_counted_as_checked():
+    def findings(rows):
+        fields = {"inputs": {"x": rows}, "nonfinite": "any"}
+        case = fused([2, 2], "argmax(2 * x, -1)", fields, x={}, y={"dtype": "i32"})
+        return examine(case, lambda memory: store(memory, "y", np.array([0, 1])))
+
+    assert findings([["nan", 1], [1, "nan"]]).is_vacuous
+    some = findings([["nan", 1], [1, 2]])
+    assert not some.is_vacuous and not some.problems
+    assert "1 of 2 elements" in some.notes[0]
+
+
 def half(x):
     return x.astype(np.float16).astype(F)
 

@@ -1,17 +1,20 @@
 """On sparse data, one lost term shows in any long sum, and no way to add is blamed."""
 
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from opgauge.check.further_runs import further_cases, shortfall
 from opgauge.check.inputs import generate
+from opgauge.formula.reductions import LANE_IMBALANCE
 from opgauge.kernel.promises import IEEE
 from opgauge.ops import parse_case
 from tests.support.cases import LayerNorm
 from tests.support.fused import fused
 from tests.support.host_memory import VULKAN
-from tests.support.long_sums import F, first_problem, nearest, total, toward_zero, welford
+from tests.support.long_sums import F, downward, first_problem, nearest, total, toward_zero, welford
 from tests.support.numpy_kernels import check, kernel_for, load, store
 
 ROWS, COLS = 30, 12_001
@@ -90,12 +93,90 @@ def as_moments(function):
     return lambda x: tuple(each[..., None] for each in function(x[..., 0]))
 
 
-@pytest.mark.parametrize(("promises", "rounded"), [(IEEE, nearest), (VULKAN, toward_zero)])
-@pytest.mark.parametrize("lanes", [1, 4, 96, 1024])
-def test_welford_s_update_is_not_blamed(lanes, promises, rounded):
-    case = LayerNorm(shape=(18, 3001 if lanes == 1 else 10_001), data="sparse")
-    moments = as_moments(lambda x: welford(x, lanes, rounded))
-    assert check(case, promises, moments=moments).problems == []
+@pytest.mark.parametrize(
+    ("lanes", "cols", "rounded", "order"),
+    [
+        (1, 1301, toward_zero, 1),
+        (3, 14_001, toward_zero, 1),
+        (4, 3001, nearest, 1),
+        (96, 10_001, downward, 1),
+        (1000, 10_001, toward_zero, -1),
+        (1024, 1028, toward_zero, 1),
+        (1024, 65_545, nearest, 1),
+    ],
+)
+def test_welford_s_update_is_not_blamed(lanes, cols, rounded, order):
+    case = LayerNorm(shape=(26, cols), data="sparse")
+    moments = as_moments(lambda x: welford(x, lanes, rounded, order))
+    assert check(case, IEEE if rounded is nearest else VULKAN, moments=moments).problems == []
+
+
+@pytest.mark.parametrize("rows", [60, 30, 13])
+def test_the_terms_of_a_stretch_cancel_in_any_lanes_as_the_bound_assumes(rows):
+    case = LayerNorm(shape=(rows, 8192), data="sparse")
+    row = generate(case, "x", case.tensor_specs()["x"], 0)[12].astype(float)
+    terms = row[row != 0]
+    assert np.abs(terms.cumsum()).max() <= np.sqrt(terms @ terms)
+    for lanes, vector, offset in itertools.product(range(1, 65), (1, 2, 4, 8), range(8)):
+        lane = (np.arange(len(terms)) + offset) // vector % lanes
+        sums, squares = np.bincount(lane, terms), np.bincount(lane, terms**2)
+        assert np.abs(sums) @ np.sqrt(squares) <= LANE_IMBALANCE * squares.sum()
+
+
+@pytest.mark.parametrize("promises", [IEEE, VULKAN])
+@pytest.mark.parametrize("lost_from", [0, 1])
+def test_a_term_that_only_one_pass_of_a_norm_loses_shows_in_the_widest_row(lost_from, promises):
+    case = LayerNorm(shape=(1, 262_144), data="sparse", seed=100)
+
+    def moments(x):
+        least = np.abs(x[x != 0]).min()
+        mean, variance = x.mean(1, float, keepdims=True), x.var(1, float, keepdims=True)
+        return mean - least / x.size * (lost_from == 0), variance - least**2 / x.size * lost_from
+
+    assert check(case, promises, moments=moments).problems
+
+
+def test_n_minus_one_shows_in_the_mean_alone():
+    def moments(x):
+        return x.sum(1, float, keepdims=True) / 32_767, x.var(1, float, keepdims=True)
+
+    assert check(LayerNorm(shape=(12, 32_768), data="sparse"), moments=moments).problems
+
+
+PARTS = {
+    "sum(x[:, 1:], -1)": lambda x, ids: x[:, 1:],
+    "sum(x[::2, ::-3], -1)": lambda x, ids: x[::2, ::-3],
+    "sum(x[:, :12000] * x[:, 12000:], -1)": lambda x, ids: x[:, :12000] * x[:, 12000:],
+    "sum(x[:, ::2] - x[:, 1::2], -1)": lambda x, ids: x[:, ::2] - x[:, 1::2],
+    "sum(concatenate([x[:, 9000:], x[:, :8000]], 1), -1)": (
+        lambda x, ids: np.concatenate([x[:, 9000:], x[:, :8000]], 1)
+    ),
+    "sum(reshape(x, (20, 30, 800)), (0, 2))": (
+        lambda x, ids: x.reshape(20, 30, -1).swapaxes(0, 1).reshape(30, -1)
+    ),
+    "sum(x[:, ids], -1)": lambda x, ids: x[:, ids],
+    "sum(x[ids[:20]], -1)": lambda x, ids: x[ids[:20]],
+    "sum(x.T[reshape(ids, (2, -1))], 1)": (
+        lambda x, ids: x.T[ids.reshape(2, -1)].swapaxes(1, 2).reshape(40, -1)
+    ),
+    "sum(x[:, :500].T[ids], 0)": lambda x, ids: x[:, ids],
+}
+
+
+@pytest.mark.parametrize("formula", PARTS)
+def test_a_lost_term_shows_in_a_sum_over_parts_of_a_tensor(formula):
+    ids = {"ids": {"shape": [20_000], "dtype": "i32"}} if "ids" in formula else {}
+    case = fused([20, 24_000], formula, {"data": "sparse"}, x={}, **ids)
+
+    def kernel(keep):
+        def run(memory):
+            terms = PARTS[formula](load(memory, "x"), ids and memory["ids"])
+            store(memory, "y", exact(keep(terms)))
+
+        return run
+
+    assert first_problem(case, kernel(lambda x: x)) is None
+    assert first_problem(case, kernel(lambda x: np.delete(x, 4321, -1)))
 
 
 def test_terms_may_be_divided_before_they_are_added():

@@ -1,0 +1,124 @@
+"""The pattern `sparse`: rows of zeros with a few terms, on which a right sum is nearly exact.
+
+A sum of n terms may be off by n roundings, which in a long row hides a whole term. Adding a zero
+costs nothing, so these rows are held to the roundings of their few terms. docs/bounds.md says why
+the terms stand where they do.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from opgauge.formula.reductions import LONGEST_TAIL
+from opgauge.ops.patterns import Patch
+from opgauge.tensor.spec import Array
+
+# The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
+# 16-bit output needs many different values, of which some lie near a point where it rounds.
+_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 1, LONGEST_TAIL, 4, 32)
+# One of this many terms still outweighs their roundings, even where additions truncate. One of
+# half as many also outweighs what Welford's update loses at the zeros.
+_LONGEST_STRETCH = 2048
+# Its exponential is far below one rounding of any term.
+_SILENT = -64.0
+# The signs in the first half of a stretch; the second half is its negative. They were searched for
+# so that the terms of any lane of threads nearly cancel, which the bound of a variance relies on.
+_IS_NEGATIVE = np.unpackbits(
+    np.frombuffer(
+        bytes.fromhex(
+            "8891a999a9a8b15b59594554e935555555556554734ceceb6accea4aaaa9666a"
+            "586490e96559241aca3cb2aaa99ef2b6d2e3f0334d4a3633c67354d6a8b6cf4d"
+            "9295d876da3bdb873cc5722e26b6b0b0b1a64296ac68dec3a3bf265e164eb17d"
+            "67192335670cf42eaa9ac8662858baa51831967725653416435a39550b6a756e"
+        ),
+        np.uint8,
+    )
+).astype(bool)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """How a sum runs through a tensor."""
+
+    length: int
+    inner: int
+    """The distance between two terms, in elements."""
+    count: int
+    gain: float = 1.0
+    """What the formula multiplies a term by."""
+    is_exponent: bool = False
+    has_mean: bool = False
+    has_variance: bool = False
+    repeats: int = 1
+    """How often the sum takes each element, as it may from a table."""
+
+    @property
+    def columns(self) -> int:
+        """Those that get terms. A sound variance may shift a row by its first element, and would
+        cancel badly if that stood out."""
+        return max(self.length - self.has_variance, 1)
+
+    @property
+    def stretch(self) -> int:
+        """The terms of each later row: as few as will reach every column with the rows at hand."""
+        needed = max(self.length / max(self.count - len(_FEW), 1), 2 * math.sqrt(self.length))
+        # The bound of a mean tells a stretch from a first row by its length.
+        needed = max(needed, 2 * LONGEST_TAIL * self.has_mean)
+        power = min(math.ceil(math.log2(needed)), self.columns.bit_length() - 1)
+        # A 16-bit output needs some margin, which is cheap in all but the longest rows.
+        longest = _LONGEST_STRETCH >> self.has_variance * (1 + (self.length <= 1 << 14))
+        return min(1 << power, max(longest // self.repeats, 1))
+
+    @property
+    def period(self) -> int:
+        """The number of rows after which every column has held a term."""
+        return len(_FEW) + math.ceil(self.columns / self.stretch)
+
+    def fill(self, patch: Patch) -> Array:
+        return self.at(patch, patch.col)
+
+    def at(self, patch: Patch, col: Array) -> Array:
+        """The values in these columns of the patch's rows. Each seed goes on where the rows of
+        the seed before it ended."""
+        turn = (patch.seed * self.count % self.period + patch.row) % self.period
+        is_few = turn < len(_FEW)
+        terms = np.where(is_few, np.minimum(np.take(_FEW, turn, mode="clip"), self.columns), 0)
+        terms = np.where(is_few, terms, self.stretch)
+        # A running mean rounds at each zero that follows, unless the terms balance.
+        anywhere = 0 if self.has_mean else patch.random_col(0) * (turn % 3 > 0)
+        after = np.where(is_few, anywhere, (turn - len(_FEW)) * self.stretch)
+        start = self.length - terms - np.minimum(after, self.columns - terms)
+        # A pair that begins at an even column does not straddle the last lane and the first.
+        start -= is_few & self.has_variance & (terms % 2 == 0) & (start % 2 == 1) & (start > 1)
+
+        is_term = (col >= start) & (col < start + terms)
+        where = np.nonzero(is_term)
+        col, start, is_few, shift = (
+            np.broadcast_to(each, is_term.shape)[where]
+            for each in (col, start, is_few, patch.row_random(1))
+        )
+        found = self._terms(col - start, is_few, shift, patch.seed)
+        if self.is_exponent:
+            values = np.full(is_term.shape, _SILENT / self.gain)
+            values[where] = np.abs(found) / self.gain
+        else:
+            values = np.zeros(is_term.shape, np.float32)
+            values[where] = found * math.copysign(1, self.gain)
+        return values
+
+    def _terms(self, place: Array, is_few: Array, shift: Array, seed: int) -> Array:
+        """Those of a mean cancel: in the first rows each with its neighbour, and in a stretch
+        with the one half a stretch on."""
+        fractions, flips = np.random.default_rng(seed).random((2, 2 * _LONGEST_STRETCH))
+        half, is_second = max(self.stretch // 2, 1), False
+        if self.has_mean:
+            is_second = np.where(is_few, place % 2 == 1, place >= half)
+            place = np.where(is_few, place // 2, place % half)
+        draw = (place + (shift * len(flips)).astype(np.int64)) % len(flips)
+        sizes = 1 + fractions[draw] * np.where(is_few, 1, 0.125 if self.has_variance else 0.25)
+        is_negative = flips[draw] < 0.5
+        if self.has_mean:
+            is_negative = np.where(is_few, is_negative, _IS_NEGATIVE[place]) ^ is_second
+            sizes *= np.where(is_few & (not self.is_exponent), 8, 1)
+        return np.where(is_negative, -sizes, sizes)
