@@ -12,7 +12,6 @@ from opgauge.tensor.spec import Array, TensorSpec, widen
 
 # Where no bound can be derived but the user states a value, it is held to about five digits.
 _UNDERIVED = 32 * F32.epsilon
-_LEAST_16_BIT_ERROR = 2.0**-13
 _NEAR_THE_EDGE = 0.5
 
 
@@ -74,15 +73,6 @@ def compare(
     if expectation.also_right is not None and share.max() > 1:
         share[expectation.also_right(got)] = 0
     return BlockErrors(bound, share)
-
-
-@np.errstate(all="ignore")
-def looks_like_16_bits(expectation: Expectation, errors: BlockErrors) -> bool:
-    """Whether some error is as large, for its block, as a rounding to a narrow type. Those that are
-    all smaller have another cause."""
-    is_bounded = np.isfinite(errors.bound) & np.isfinite(expectation.wanted)
-    size = np.abs(expectation.wanted).max(where=is_bounded, initial=0)
-    return bool((errors.share * errors.bound > _LEAST_16_BIT_ERROR * size).any(where=is_bounded))
 
 
 def _total_bound(

@@ -1,9 +1,59 @@
 """Which other declaration a wrong output would be right under."""
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from itertools import islice, starmap
 
+import numpy as np
+
+from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops.case import Case
+from opgauge.tensor.spec import Array
+
+# The bound of a longer sum in f16 has room for a lost term.
+_LONGEST_NARROW_SUM = 32
+# One term of a longer sum is no larger than a 16-bit rounding.
+_LONGEST_TELLING_SUM = 1024
+_LEAST_16_BIT_ERROR = 2.0**-14
+# Fewer errors may well lean one way by chance.
+_ENOUGH_TO_LEAN = 64
+
+
+def without_long_narrow_sums(arithmetic: Arithmetic, case: Case) -> Arithmetic:
+    """A kernel that does sum in f16 gets its hint on the short rows."""
+    return arithmetic if _has_short_sums(case) else replace(arithmetic, has_narrow_sums=False)
+
+
+def _has_short_sums(case: Case) -> bool:
+    return case.computation.data.longest_sum <= _LONGEST_NARROW_SUM
+
+
+class Errors:
+    """A coarse arithmetic's bound is its worst case, which many real bugs fit in too. Its roundings
+    are told from those by their usual size, and by going either way."""
+
+    def __init__(self, coarse: Arithmetic) -> None:
+        self._usual_most = 2 * max(coarse.narrowing, coarse.factor_error)
+        self._wrong = self._usual = self._outward = self._either_way = 0.0
+
+    def add(self, got: Array, wanted: Array, is_wrong: Array, coarse_bound: Array) -> None:
+        largest = np.abs(wanted).max(-1, keepdims=True, where=np.isfinite(wanted), initial=0)
+        error, wanted, largest, coarse_bound = (
+            np.broadcast_to(part, wanted.shape)[is_wrong]
+            for part in (got - wanted, wanted, largest, coarse_bound)
+        )
+        size = np.abs(wanted)
+        # An arithmetic that gives an element no bound at all does not explain it.
+        is_usual = (np.abs(error) <= self._usual_most * largest) & np.isfinite(coarse_bound)
+        self._usual += np.count_nonzero(is_usual & (np.abs(error) >= _LEAST_16_BIT_ERROR * size))
+        self._wrong += len(error)
+        outward = (error * wanted / largest**2)[is_usual & (largest > 0)]
+        self._outward += outward.sum()
+        self._either_way += np.abs(outward).sum()
+
+    def look_like_roundings(self) -> bool:
+        leans = self._wrong >= _ENOUGH_TO_LEAN and abs(self._outward) > 0.4 * self._either_way
+        return 2 * self._usual >= self._wrong and not leans
 
 
 def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -> list[str]:
@@ -20,6 +70,8 @@ def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -
             names = " and ".join(f"`{name}`" for name in gone)
             return f"{names} {'is' if len(gone) == 1 else 'are'} never passed: set {setting}"
         keeps_outputs = all(specs[name].role == "input" for name in gone)
+        if field == "arithmetic" and case.computation.data.longest_sum > _LONGEST_TELLING_SUM:
+            setting += ", but in sums this long a lost term looks the same; try a shorter row"
         return f"passes with {setting}" if keeps_outputs and passes(other) else None
 
     found: list[str] = []
@@ -38,6 +90,7 @@ def _choices(case: Case) -> Iterator[list[tuple[str, object]]]:
         elif isinstance(own, str):
             values = sorted(set(field.values) - {own}, key=lambda value: (value == "any", value))
             yield [(name, value) for value in values]
-    coarser = ("tf32" if case.dtype == "f32" else "stored", "f16")
+    coarser = ["tf32" if case.dtype == "f32" else "stored"]
+    coarser += ["f16"] if case.dtype == "f32" or _has_short_sums(case) else []
     looser = [("nonfinite", "any"), ("rounding", "any"), *(("arithmetic", x) for x in coarser)]
     yield [(name, value) for name, value in looser if value != getattr(case, name)]

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import starmap
 
 import numpy as np
 
@@ -15,12 +14,12 @@ from opgauge.check.compare import (
     BlockErrors,
     Intervals,
     compare,
-    looks_like_16_bits,
     printing_error,
     with_expected,
 )
+from opgauge.check.hints import Errors, without_long_narrow_sums
 from opgauge.check.host_buffer import HostBuffer, bits
-from opgauge.check.reference import Expectation, Piece, reference
+from opgauge.check.reference import Expectation, Piece, reference, reference_under
 from opgauge.check.surroundings import padding_problem
 from opgauge.check.tally import Tally
 from opgauge.formula.arithmetic import Arithmetic
@@ -108,32 +107,29 @@ class Judge:
         is_vacuous = all(self._unbounded[name] == x.spec.size for name, x in self._outputs.items())
         return Findings(problems, max(shares) if rounded else None, notes, is_vacuous)
 
+    @np.errstate(all="ignore")
     def is_explained_by(self, other: Case) -> bool:
         """Whether the outputs are right for a case that has the same ones. Most are not, which
         the piece that was worst shows soonest."""
-        arithmetic = arithmetic_of(other, self._promises)
+        arithmetic = without_long_narrow_sums(arithmetic_of(other, self._promises), other)
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
-        pieces = list(reference(other, tensors, self._promises))
+        pieces = list(reference_under(other, tensors, arithmetic))
         is_coarser = other.arithmetic != self._case.arithmetic
         own = list(reference(self._case, self._tensors, self._promises)) if is_coarser else []
-        looks_coarse = False
+        errors = Errors(arithmetic)
         for place in np.roll(range(len(pieces)), -self._worst_piece):
-            theirs = self._errors(pieces[place], arithmetic)
-            if any(errors.share.max() > 1 for _, errors in theirs):
+            theirs = [each[2] for each in self._all_compared(pieces[place], arithmetic)]
+            if any(each.share.max() > 1 for each in theirs):
                 return False
-            looks_coarse = looks_coarse or any(starmap(looks_like_16_bits, theirs))
-            # A wrong element is not explained by an arithmetic that gives it no bound at all.
-            if own and any(np.isinf(errors.bound).any() for _, errors in theirs):
-                pairs = zip(theirs, self._errors(own[place], self._arithmetic), strict=True)
-                if any((np.isinf(a.bound) & (b.share > 1)).any() for (_, a), (_, b) in pairs):
-                    return False
-        return looks_coarse or not is_coarser
+            ours = self._all_compared(own[place], self._arithmetic) if own else []
+            for (expectation, stored, strict), coarse in zip(ours, theirs, strict=False):
+                errors.add(widen(stored), expectation.wanted, strict.share > 1, coarse.bound)
+        return not is_coarser or errors.look_like_roundings()
 
-    @np.errstate(all="ignore")
-    def _errors(
+    def _all_compared(
         self, piece: Piece, arithmetic: Arithmetic
-    ) -> list[tuple[Expectation, BlockErrors]]:
-        return [self._compared(each, arithmetic)[::2] for each in piece() if not each.is_copy]
+    ) -> list[tuple[Expectation, Array, BlockErrors]]:
+        return [self._compared(each, arithmetic) for each in piece() if not each.is_copy]
 
     def _is_within_intervals(self, output: HostBuffer) -> bool:
         values = np.atleast_1d(output.values)

@@ -9,7 +9,7 @@ import numpy as np
 from opgauge.check.allowance import arithmetic_of
 from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.formula import evaluate
-from opgauge.formula.arithmetic import ULP
+from opgauge.formula.arithmetic import ULP, Arithmetic
 from opgauge.formula.blocks import Block, replaced
 from opgauge.formula.graph import Shape
 from opgauge.kernel.promises import IEEE, Promises
@@ -50,9 +50,15 @@ def reference(
 ) -> Iterator[Piece]:
     """Independent pieces of work, small in memory, that cover every output element once.
     `tensors` holds the inputs as stored, in logical order, and whatever `expected` gives."""
+    return reference_under(case, tensors, arithmetic_of(case, promises))
+
+
+def reference_under(
+    case: Case, tensors: Mapping[str, Array], arithmetic: Arithmetic
+) -> Iterator[Piece]:
     formulas, specs = case.computation.formulas.outputs, case.tensor_specs()
     tensors = {name: specs[name].decoded(kept) for name, kept in tensors.items()}
-    arithmetic, repetition = arithmetic_of(case, promises), repetition_of(case)
+    repetition = repetition_of(case)
     for piece in evaluate.pieces(formulas, tensors, arithmetic, partial(_own_parts, repetition)):
         yield partial(_derived, piece, repetition)
     for name in sorted(case.expected.keys() - {formula.name for formula in formulas}):

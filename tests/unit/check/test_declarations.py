@@ -22,6 +22,7 @@ from tests.support.numpy_kernels import (
     store_flushed,
     store_toward_zero,
     tanh_gelu,
+    two_pass,
 )
 
 EMBEDDED = promises_of("opencl", ["embedded_profile", "rounds_to_zero", "no_inf_nan"])
@@ -142,7 +143,7 @@ def test_an_index_among_values_with_no_bound_is_not_counted_as_checked():
 
     assert findings([["nan", 1], [1, "nan"]]).is_vacuous
     some = findings([["nan", 1], [1, 2]])
-    assert not some.is_vacuous and not some.problems
+    assert (some.is_vacuous, some.problems) == (False, [])
     assert "1 of 2 elements" in some.notes[0]
 
 
@@ -256,7 +257,19 @@ def test_an_error_far_below_f16_s_is_not_put_down_to_f16():
     )
     assert hints_for(case, unbiased) == []
     halved = kernel_for(case, store=lambda memory, name, y: store(memory, name, half(y)))
-    assert hints_for(case, halved) == ["passes with arithmetic = f16"]
+    (hint,) = hints_for(case, halved)
+    assert hint.startswith("passes with arithmetic = f16, but in sums this long")
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("cols", [30, 700])
+def test_a_lost_term_is_not_put_down_to_a_coarser_arithmetic(cols, dtype):
+    norm = LayerNorm(shape=(14, cols), dtype=dtype, data="normal")
+    short = kernel_for(norm, moments=lambda x: two_pass(x * (np.arange(cols) > 0)[:, None]))
+    assert not any("arithmetic" in hint for hint in hints_for(norm, short))
+    case = parse_case(PRODUCT | {"shape": [5, 9, cols], "dtype": dtype})
+    hints = hints_for(case, lambda memory: product(memory, full, lambda x: full_sum(x[..., 1:])))
+    assert not any("arithmetic" in hint for hint in hints)
 
 
 def test_a_tensor_that_is_never_passed_names_the_field_that_drops_it():
