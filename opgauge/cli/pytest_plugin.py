@@ -36,7 +36,6 @@ def check_kernel(opgauge_client: Client, request: pytest.FixtureRequest) -> Call
     """
     from opgauge.base.errors import OpgaugeError
     from opgauge.files import make_job
-    from opgauge.files.root import source_root
     from opgauge.gate.judge import Policy
     from opgauge.gate.known_file import load_known_failures
     from opgauge.gate.run import run_gate
@@ -48,8 +47,7 @@ def check_kernel(opgauge_client: Client, request: pytest.FixtureRequest) -> Call
     ) -> Report:
         try:
             known = load_known_failures(folder / known_failures) if known_failures else ()
-            with source_root(None, is_for_a_service=bool(os.environ.get("OPGAUGE_SERVER"))):
-                spec = make_job({"kernel": kernel, **fields}, folder)
+            spec = make_job({"kernel": kernel, **fields}, folder)
             report = run_gate(opgauge_client, spec, Policy(known=known))
         except OpgaugeError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None

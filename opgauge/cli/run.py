@@ -155,7 +155,7 @@ def run(
         | given(shrink=shrink, timeout_s=timeout, deadline_s=deadline, priority=priority)
         | given(explore_s=explore),
     )
-    with root.source_root(source_root, is_for_a_service=bool(server)):
+    with root.source_root(source_root):
         spec = None if job else flags.over_file(job_file)
     policy = Policy(
         known=load_known_failures(known_failures) if known_failures else (),

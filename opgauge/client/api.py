@@ -18,7 +18,6 @@ from opgauge.base.validation import validate
 from opgauge.client.connection import Connection, Missing, http_client
 from opgauge.client.waiting import GRACE_SECONDS, wait_for_end
 from opgauge.files import LocalJob, make_job
-from opgauge.files.root import source_root
 from opgauge.wire.api import DeviceStatus, Pruned
 from opgauge.wire.comparison import Baseline, Comparison
 from opgauge.wire.job import Job, JobSpec, Page
@@ -182,8 +181,7 @@ class Client:
         return self._ask(Pruned, "POST", "prune", params={"older_than_days": older_than_days})
 
     def _prepare(self, job: JobSpec | Mapping[str, Any], key: str | None) -> Callable[..., Job]:
-        with source_root(None, is_for_a_service=True):
-            spec = job if isinstance(job, JobSpec) else make_job(job)
+        spec = job if isinstance(job, JobSpec) else make_job(job)
         within_s = spec.deadline_s + GRACE_SECONDS
         send = partial(self._connection.send, within_s=within_s)
         for blob_id, content in spec.blobs.items() if isinstance(spec, LocalJob) else ():

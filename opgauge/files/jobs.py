@@ -38,15 +38,22 @@ class LocalJob(JobSpec):
 
 def load_job(path: str | Path, *, root: str | Path | None = None) -> LocalJob:
     """Read a job from JSON, TOML or YAML. Paths in it are relative to the file. Only files under
-    `root` are read; left out, that is the file's repository."""
+    `root` are read; left out, that is the file's repository, or else its folder."""
     path = Path(path)
     with source_root(root), reading_in(path.parent, for_caller=True), blaming(path):
         return make_job(read_document(path), path.parent)
 
 
-def make_job(fields: Mapping[str, Any], folder: str | Path = ".") -> LocalJob:
-    """A job from the fields of a job file. A tensor may also be a NumPy array."""
-    fields, folder = dict(fields), Path(folder)
+def make_job(
+    fields: Mapping[str, Any], folder: str | Path = ".", *, root: str | Path | None = None
+) -> LocalJob:
+    """A job from the fields of a job file. A tensor may also be a NumPy array. A kernel's files
+    must lie under `root`; left out, that is its manifest's repository."""
+    with source_root(root):
+        return _whole_job(dict(fields), Path(folder))
+
+
+def _whole_job(fields: dict[str, Any], folder: Path) -> LocalJob:
     devices = fields.get("devices")
     backend = devices.get("backend") if isinstance(devices, dict) else None
     for name in ("kernel", "against"):
@@ -88,7 +95,7 @@ def _manifest_at(name: str | Path, folder: Path, backend: str | None, field: str
     path = locate(folder, str(name))
     if isinstance(name, Path):
         return load_manifest(path, backend)
-    require_inside(path, field, is_parsed=True)
+    require_inside(path, field, is_a_manifest=True)
     return read_manifest(path, backend)
 
 

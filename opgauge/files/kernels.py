@@ -18,7 +18,7 @@ def load_manifest(
     """Read a manifest from JSON, TOML or YAML, with its sources and the headers beside them.
 
     `backend` serves a portable manifest, which names none itself. Only files under `root` are read;
-    left out, that is the manifest's repository.
+    left out, that is the manifest's repository, or else its folder.
     """
     path = Path(path)
     with source_root(root), reading_in(path.parent, for_caller=True):

@@ -21,7 +21,7 @@ def with_op_file(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
     if not str(op).strip().lower().endswith(_SUFFIXES):
         return fields | {"op": str(op).strip().lower()}
     path = locate(folder, str(op).strip())
-    require_inside(path, "op", is_parsed=True)
+    require_inside(path, "op")
     return fields | load_op(path)
 
 

@@ -10,17 +10,11 @@ from pathlib import Path
 
 from opgauge.base.errors import BadInput
 
-_KERNEL_FILES = {
-    *(".h", ".hh", ".hpp", ".inc", ".inl", ".c", ".cpp", ".cl", ".cu", ".cuh", ".hip"),
-    *(".comp", ".glsl", ".spv", ".py", ".npy"),
-}
-
 
 @dataclass(frozen=True)
 class _Rule:
     chosen: Path | None = None
     """The caller's root."""
-    is_for_a_service: bool = False
     folder: Path | None = None
     """That of the file which the caller named. None while no such file is being read."""
     find: Callable[[Path], Path] | None = None
@@ -38,15 +32,14 @@ _RULE: ContextVar[_Rule] = ContextVar("rule", default=_Rule())  # noqa: B039
 
 
 @contextmanager
-def source_root(root: str | Path | None, *, is_for_a_service: bool = False) -> Iterator[None]:
+def source_root(root: str | Path | None) -> Iterator[None]:
     """The caller's choice, for what is loaded in the block."""
     rule = _RULE.get()
     if root := root or rule.chosen or os.environ.get("OPGAUGE_SOURCE_ROOT"):
         root = Path(root).expanduser().absolute()
         if not root.is_dir():
             raise BadInput(f"{root} is not a folder", "source root")
-    is_sent = is_for_a_service or rule.is_for_a_service
-    with _following(replace(rule, chosen=Path(root) if root else None, is_for_a_service=is_sent)):
+    with _following(replace(rule, chosen=Path(root) if root else None)):
         yield
 
 
@@ -65,7 +58,7 @@ def reading_in(folder: Path, *, for_caller: bool = False) -> Iterator[None]:
 @contextmanager
 def sealed(root: Path, find: Callable[[Path], Path]) -> Iterator[None]:
     """For files that a service was sent. `find` keeps every path that they name under `root`."""
-    with _following(_Rule(chosen=root, is_for_a_service=True, folder=root, find=find)):
+    with _following(_Rule(chosen=root, folder=root, find=find)):
         yield
 
 
@@ -74,8 +67,7 @@ def redirected(path: Path) -> Path:
     return find(path) if find else path
 
 
-def require_inside(path: Path, field: str, *, is_parsed: bool = False) -> None:
-    """`is_parsed` is for a manifest or an op file, of which nothing is sent unless it is one."""
+def require_inside(path: Path, field: str, *, is_a_manifest: bool = False) -> None:
     rule = _RULE.get()
     if rule.folder is None or not os.path.lexists(path):
         return
@@ -84,9 +76,8 @@ def require_inside(path: Path, field: str, *, is_parsed: bool = False) -> None:
     # A manifest may itself lie in a hidden folder, such as `.github`.
     if _shows(root, real) or (own.is_relative_to(root) and _shows(own, real)):
         return
-    # With no repository to mark a boundary, a run on this host may use any kernel's file.
-    is_harmless = is_parsed or (not rule.is_for_a_service and real.suffix.lower() in _KERNEL_FILES)
-    if rule.root is None and is_harmless and _shows(Path(os.path.commonpath([real, own])), real):
+    # Where nothing marks a root, a job file's manifest brings its own.
+    if is_a_manifest and rule.root is None and _shows(Path(os.path.commonpath([real, own])), real):
         return
     name = f"{path}" if real == path else f"{path}, which leads to {real},"
     if real.is_relative_to(root):

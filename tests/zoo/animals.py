@@ -30,7 +30,7 @@ class Animal:
         for old, new in self.edits.items():
             (path,) = (path for path in folder.glob(f"{self.base}.*") if old in path.read_text())
             path.write_text(path.read_text().replace(old, new))
-        return load_manifest(folder / f"{self.base}.toml")
+        return load_manifest(folder / f"{self.base}.toml", root=folder)
 
 
 def _bugs(base, *rows):

@@ -1,11 +1,13 @@
 """A manifest or a job file gets no file sent that lies outside the caller's root."""
 
+import json
 import re
+import tomllib
+from functools import partial
 
 import pytest
 
 from opgauge import BadInput, load_job, load_manifest, make_job
-from opgauge.files.root import source_root
 
 MANIFEST = """name = "k"
 op = "argmax"
@@ -86,15 +88,35 @@ def test_a_manifest_may_lie_in_a_hidden_folder(repo):
     assert ".ci/k.cl" in load_manifest(manifest(repo / ".ci", "../common/a.h")).files
 
 
-def test_outside_a_repository_only_the_manifests_folder_goes_to_a_service(repo):
+@pytest.mark.parametrize(
+    "fields",
+    [{"header": "../common/a.h"}, {"source": "../common/a.h"}, {"top": 'include = ["../common"]'}],
+)
+def test_outside_a_repository_a_manifest_reaches_only_its_folder(repo, fields):
     (repo / ".git").rename(repo / "git")
-    with pytest.raises(BadInput, match="lies outside"):
-        load_manifest(manifest(repo / "kernels", "../../other/key"))
-    path = manifest(repo / "kernels", "../common/a.h")
-    assert "common/a.h" in load_manifest(path).files
-    (repo / "common/job.toml").write_text('suite = "smoke"\nkernel = "../kernels/k.toml"')
-    with source_root(None, is_for_a_service=True):
-        with pytest.raises(BadInput, match="--source-root"):
-            load_manifest(path)
-        manifest(repo / "kernels")
-        assert list(load_job(repo / "common/job.toml").kernel.files) == ["k.cl"]
+    path = manifest(repo / "kernels", **{"header": "a.h"} | fields)
+    job = {"suite": "smoke", "kernel": str(path)}
+    (repo / "job.json").write_text(json.dumps(job))
+    inline = job | {"kernel": tomllib.loads(path.read_text())}
+    for load in (
+        partial(load_manifest, path),
+        partial(load_job, repo / "job.json"),
+        partial(make_job, job),
+        partial(make_job, inline, path.parent),
+    ):
+        with pytest.raises(BadInput, match=r"common/a.h lies outside .*--source-root"):
+            load()
+        assert "// words" in load(root=repo).model_dump_json()
+
+
+def test_outside_a_repository_a_job_file_reaches_its_folder_and_its_manifests(repo):
+    (repo / ".git").rename(repo / "git")
+    manifest(repo / "kernels")
+    job = repo / "common/job.toml"
+    job.write_text('suite = "smoke"\nkernel = "../kernels/k.toml"')
+    assert list(load_job(job).kernel.files) == ["k.cl"]
+    (repo / "x.npy").touch()
+    for case in ('op = "argmax", inputs = { x = "../x.npy" }', 'op = "../kernels/k.toml"'):
+        job.write_text(f"cases = [{{ shape = [1, 4], {case} }}]")
+        with pytest.raises(BadInput, match="lies outside"):
+            load_job(job)

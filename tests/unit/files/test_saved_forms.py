@@ -172,7 +172,7 @@ def test_a_header_above_the_source_travels_with_it(tmp_path):
     (tmp_path / "src/group_sum.h").rename(tmp_path / "common.h")
     source = tmp_path / "src/row_norm.cl"
     source.write_text(source.read_text().replace("group_sum.h", "../common.h"))
-    manifest = load_manifest(tmp_path / "src/row_norm.toml")
+    manifest = load_manifest(tmp_path / "src/row_norm.toml", root=tmp_path)
     assert set(manifest.files) == {"src/row_norm.cl", "common.h"}
     assert manifest.variant[0].source == "src/row_norm.cl"
 

@@ -128,7 +128,7 @@ def test_headers_of_include_folders_are_sent_and_found(tmp_path):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert source_tree(load_manifest(tmp_path / "src/k.toml")) == {
+    assert source_tree(load_manifest(tmp_path / "src/k.toml", root=tmp_path)) == {
         "src/k.comp": b'#include "../first/a.h"\n#include "../second/deep/b.h"\n'
         b"#include <system.h>\n",
         "first/a.h": b"// first",
