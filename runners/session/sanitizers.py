@@ -30,6 +30,7 @@ class Sanitizer:
     """For the kernel's compiler: each set in turn, until the tool can run the kernel."""
     settle_s: float = 0.0
     """Its reports come from another process, and may trail the kernel."""
+    can_be_confined: bool = True
 
 
 def _problems(reports: Iterable[tuple[ProblemKind, str, str | None]]) -> list[Problem]:
@@ -139,6 +140,8 @@ SANITIZERS = {
         most_elements=1 << 20,
         flags=(("-lineinfo",),),
         settle_s=0.02,
+        # Its own process connects to the executor and acts on what that sends.
+        can_be_confined=False,
     ),
 }
 

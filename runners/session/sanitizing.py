@@ -7,6 +7,7 @@ from functools import partial
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
 from opgauge.runners.executor.handle import DeviceLost, Executor
+from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted, readable
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
@@ -18,6 +19,10 @@ from opgauge.wire.verdict import Problem
 _PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
 # How far past a tool's usual size a case may be, where the kernel takes none that is smaller.
 _LEEWAY = 16
+_UNCONFINED = (
+    "{tool} would give submitted code a way out of the sandbox; sanitize with `opgauge run` "
+    "without --server, or on a worker for trusted code that was started with --no-sandbox"
+)
 
 PlanFor = Callable[[AnyCase], Plan | None]
 
@@ -39,6 +44,7 @@ class Sanitized:
 class Sanitizing:
     def __init__(self, device: Device, plain: Executor) -> None:
         self._runtime = device.runtime
+        self._is_confined = isinstance(plain.settings, SandboxSettings)
         self._tool = tool = SANITIZERS.get(device.runtime)
         self.executors = []
         for wrapping in tool.passes(device) if tool else ():
@@ -65,6 +71,8 @@ class Sanitizing:
             return _skipped(f"there is no sanitizer for {self._runtime}", tool_missing=True)
         if not tool.is_installed():
             return _skipped(f"{tool.name} is missing; {tool.remedy}", tool_missing=True)
+        if self._is_confined and not tool.can_be_confined:
+            return _skipped(_UNCONFINED.format(tool=tool.name), tool_missing=True)
         small = _cut_down(case, tool.most_elements)
         if (small is None or plan_for(small) is None) and _fits(case, _LEEWAY * tool.most_elements):
             small = case

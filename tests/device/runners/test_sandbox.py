@@ -111,7 +111,7 @@ def test_kernels_are_timed_and_sanitized_in_it(serving, device):
     assert outcome.verdict == "pass"
     assert outcome.timing.median_us > 0
     if device.runtime == "cuda" and SANITIZERS["cuda"].is_installed():
-        assert "a library has started a thread" in outcome.not_sanitized.reason
+        assert "--no-sandbox" in outcome.not_sanitized.reason
     elif device.kind == "cpu":
         assert outcome.not_sanitized is None
 
