@@ -1,77 +1,143 @@
 """What the sandbox costs: kernels' medians and an executor's start, with it and without.
 
-python -m benchmarks.sandbox [KIND]
+    python -m benchmarks.sandbox [--kind gpu|cpu] [--backend NAME] [--seconds 38]
 
-KIND is gpu, or cpu. The built-ins are submitted as a user's kernels, to the two workers in turn.
+Each round starts one executor in a sandbox and one outside, in alternating order. In the first
+rounds both then load the built-in layernorm and take samples in turns, so that a drift of the
+device meets both. The devices share the time, and what is left goes to more starts.
 """
 
+import argparse
+import itertools
 import sys
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from statistics import median
 
-from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.sandbox import Sandbox
+from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.session import kernel_steps
+from opgauge.runners.session.discovery import REMEDIES
 from opgauge.runners.settings import RunnerSettings
+from opgauge.runners.timing.sampling import median_interval
+from opgauge.runners.timing.timer import Timer
 from opgauge.runners.worker import Worker
 from opgauge.wire.task import HostFault
-from tests.support.devices import failures, run_cases
 
-CASES = [
-    {"op": "layernorm", "shape": [16, 4096]},
-    {"op": "layernorm", "shape": [2048, 4096]},
-]
-ROUNDS = 3
-
-
-def start_ms(device, settings):
-    with closing(Executor(device.backend, settings)) as executor:
-        executor.device_id = device.id
-        began = time.perf_counter()
-        executor.call("release", [])
-        return (time.perf_counter() - began) * 1e3
+# One takes as long as a launch, and the other as long as its bytes.
+CASES = [parse_case({"op": "layernorm", "shape": [rows, 4096]}) for rows in (16, 1024)]
+TIMED_ROUNDS, TURNS = 2, 30
+MOST_RATIO, MOST_DELAY_MS = 1.01, 100
+TIMEOUT_S = 30
 
 
-def compare_starts(device):
-    free, confined = [], []
-    for _ in range(ROUNDS):
-        free.append(start_ms(device, RunnerSettings()))
-        sandbox = Sandbox("benchmark", RunnerSettings())
-        confined.append(start_ms(device, sandbox.settings))
+def in_turn(pair, number):
+    return pair[::-1] if number % 2 else pair
+
+
+def start_ms(executor, device):
+    """Until its device is open."""
+    executor.device_id = device.id
+    began = time.perf_counter()
+    executor.call("release", [])
+    return (time.perf_counter() - began) * 1e3
+
+
+def entered(executor, device, case):
+    """A timer, and the checked kernel whose samples it takes."""
+    planned = kernel_steps.plan_kernel(executor, device, case, None)
+    loaded = LoadedCase(executor, case, None, TIMEOUT_S)
+    checked = kernel_steps.check_default(loaded, planned)
+    assert checked.evidence.passes, checked.evidence.reason
+    timer = Timer(executor, device, "cold", TIMEOUT_S)
+    return timer, timer.enter(loaded, checked.plan)
+
+
+def sample_pairs(executors, device, case):
+    sides = [entered(executor, device, case) for executor in executors]
+    for timer, kernel in sides:
+        timer.take_turns([kernel])
+        kernel.samples.clear()
+    for turn in range(TURNS):
+        for timer, kernel in in_turn(sides, turn):
+            timer.take_turns([kernel])
+            assert kernel.failure is None, kernel.failure.reason
+    return list(zip(*(kernel.samples for _, kernel in sides), strict=True))
+
+
+def measure(device, end_at):
+    """Pairs of starts, and for each case pairs of samples. The sandboxed one is the second."""
+    starts, samples = [], [[] for _ in CASES]
+    began = time.perf_counter()
+    sandbox = Sandbox("benchmark", RunnerSettings())
+    folder_ms = (time.perf_counter() - began) * 1e3
+    sides = (RunnerSettings(), sandbox.settings)
+    round_s = starting_s = 0.0
+    try:
+        for number in itertools.count():
+            began = time.monotonic()
+            if number > 1 and began + starting_s > end_at:
+                return starts, samples
+            with ExitStack() as stack:
+                free, confined = pair = [
+                    stack.enter_context(closing(Executor(device.backend, each))) for each in sides
+                ]
+                took = {each: start_ms(each, device) for each in in_turn(pair, number)}
+                starts.append((took[free], took[confined] + folder_ms))
+                starting_s = time.monotonic() - began
+                if number == 0 or (number < TIMED_ROUNDS and began + round_s < end_at):
+                    for case, pairs in zip(CASES, samples, strict=True):
+                        pairs += sample_pairs(pair, device, case)
+            round_s = time.monotonic() - began
+    finally:
         sandbox.remove()
-    print(f"  start: {median(free):.0f} ms, and {median(confined) - median(free):+.0f} ms in it")
 
 
-def medians_us(worker, device):
-    kernel = builtin_kernel(parse_case(CASES[0]), device.backend)
-    outcomes = run_cases(worker, device, CASES, kernel=kernel, bench=True)
-    assert not failures(CASES, outcomes), failures(CASES, outcomes)
-    return [outcome.timing.median_us for outcome in outcomes]
-
-
-def compare_medians(free, confined, device):
-    rounds = [(medians_us(free, device), medians_us(confined, device)) for _ in range(ROUNDS)]
-    for index, case in enumerate(CASES):
-        outside, inside = ([each[side][index] for each in rounds] for side in (0, 1))
+def show(starts, samples):
+    """Whether the targets are met."""
+    free, confined = zip(*starts, strict=True)
+    delay_ms = median(inside - outside for outside, inside in starts)
+    met = delay_ms <= MOST_DELAY_MS
+    print(
+        f"  start: {median(free):.0f} ms, and {delay_ms:+.0f} ms in the sandbox; of {len(starts)} "
+        f"each, the quickest differ by {min(confined) - min(free):+.0f} ms"
+    )
+    for case, pairs in zip(CASES, samples, strict=True):
+        free, confined = zip(*pairs, strict=True)
+        ratio = median(confined) / median(free)
+        low, high = median_interval([inside / outside for outside, inside in pairs])
+        met &= 1 / MOST_RATIO <= ratio <= MOST_RATIO
         print(
-            f"  {parse_case(case).title()}: {median(outside):.2f} us, and "
-            f"{median(inside) / median(outside):.4f} times that in it; "
-            f"rounds outside it differ by {max(outside) / min(outside) - 1:.2%}"
+            f"  {case.title()}: {median(free) * 1e6:.2f} us, and {ratio:.4f} times that in the "
+            f"sandbox; {len(pairs)} pairs give {low:.4f} to {high:.4f} (95%)"
         )
+    return met
 
 
-def main(kind="gpu"):
-    with closing(Worker()) as free, closing(Worker(serves_others=True)) as confined:
-        for device in (device for device in confined.devices() if device.kind == kind):
-            print(f"{device.name} ({device.backend}), sandbox {device.sandbox}", flush=True)
-            try:
-                compare_starts(device)
-                compare_medians(free, confined, device)
-            except HostFault as fault:
-                print(f"  {fault}")
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--kind", default="gpu")
+    parser.add_argument("--backend", choices=list(REMEDIES), action="append")
+    parser.add_argument("--seconds", type=float, default=38)
+    options = parser.parse_args()
+    end_at = time.monotonic() + options.seconds
+    with closing(Worker(backends=options.backend or REMEDIES)) as worker:
+        devices = [device for device in worker.devices() if device.kind == options.kind]
+    missed = [] if devices else [f"there is no {options.kind}"]
+    for place, device in enumerate(devices):
+        print(f"{device.name} ({device.backend})", flush=True)
+        share_s = (end_at - time.monotonic()) / (len(devices) - place)
+        try:
+            met = show(*measure(device, time.monotonic() + share_s))
+        except (HostFault, AssertionError) as fault:
+            print(f"  {fault}")
+            met = False
+        missed += [] if met else [device.backend]
+    print(f"targets: {MOST_RATIO} times and {MOST_DELAY_MS} ms; missed by {missed or 'none'}")
+    sys.exit(bool(missed))
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -60,8 +60,9 @@ def _require_landlock() -> None:
 
 def _without(closed: Sequence[Path], paths: Iterable[Path]) -> Iterator[Path]:
     """A rule covers all that is beneath it, so a folder with a closed path is opened by parts."""
+    above = {folder for each in closed for folder in each.parents}
     for path in {Path(os.path.realpath(path)) for path in paths}.difference(closed):
-        if any(each.is_relative_to(path) for each in closed):
+        if path in above:
             yield from _without(closed, (p for p in path.glob("*") if not p.is_symlink()))
         else:
             yield path
