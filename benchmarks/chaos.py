@@ -1,6 +1,6 @@
 """Kills, stops and freezes every part of a lab and fills a disk, while jobs run on CPU devices.
 
-    python -m benchmarks.chaos [--jobs 10000] [--rounds 4] [--only lab|embedded] [--logs FOLDER]
+    python -m benchmarks.chaos [--jobs 10000] [--rounds 8] [--only lab|embedded] [--logs FOLDER]
 
 Then it does the like to an embedded service. It starts its own PostgreSQL and RabbitMQ, and fails
 if a result is missing, doubled, lost or wrong.
@@ -27,7 +27,7 @@ def show(title, run, *arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", type=int, default=10_000)
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=8)
     parser.add_argument("--only", choices=["lab", "embedded"])
     parser.add_argument("--logs", type=Path, help="an empty folder in which the logs stay")
     options = parser.parse_args()

@@ -5,14 +5,17 @@ import secrets
 import shutil
 import signal
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
+from pathlib import Path
+from typing import NamedTuple
 
 import httpx
 import psutil
 
+from opgauge import make_job
 from opgauge.service.errors import Unavailable
 from opgauge.service.settings import Settings
 from opgauge.service.store import queue
@@ -22,13 +25,45 @@ from tests.support.processes import is_gone, terminate_tree
 from tests.support.programs import Program, Replica
 from tests.support.services import eventually
 
+ROW_NORM = Path(__file__).parents[3] / "examples/opencl/row_norm.toml"
 _PATIENCE_SECONDS = 300
 _OUTAGE_SECONDS = 1
 _RETRY_SECONDS = 0.1
 _WRONG = {"op": "argmax", "shape": [1, 4], "inputs": {"x": [[0, 9, 1, 2]]}, "expected": {"y": [3]}}
-_VERDICTS = ["pass", "fail", "pass", "pass"]
 _HOST_FAULT = "failed by a fault of this host"
-_MOST_OPEN_JOBS = 200
+_MOST_OPEN_JOBS, _JOBS_BETWEEN_WAITS = 200, 20
+# As a service manager starts it.
+_OWN_SESSION = ("setsid",)
+
+
+def job_for(number, models):
+    """A job, and the results that it must get. Most are small, since a fault meets tasks and
+    reports, whatever they hold. Their cases differ, so a result in the wrong job shows."""
+    backend = "opencl" if number % 2 else "vulkan"
+    if number % 500 == 25:
+        case = {"op": "layernorm", "shape": [4, 64], "seed": number}
+        job, verdicts = make_job({"kernel": ROW_NORM, "cases": [case]}).as_sent(), ["pass"]
+    else:
+        verdicts = ["pass"] * (4 if number % 50 == 0 else 2)
+        if number % 5 == 0:
+            verdicts[number // 10 % 2] = "fail"
+        right = {"op": "argmax", "shape": [1, 4]}
+        cases = [(right if each == "pass" else _WRONG) | {"seed": number} for each in verdicts]
+        job = {"cases": cases, "shrink": False}
+    if number % 50:
+        # A job picks devices by a part of their name, and the longest is part of no other.
+        name = max((each.name for each in models if each.backend == backend), key=len)
+        job["devices"], models = {"backend": backend, "name": name}, [Model(backend, name)]
+    return job, [(*each, number, model) for each in enumerate(verdicts) for model in models]
+
+
+class Model(NamedTuple):
+    backend: str
+    name: str
+
+    @classmethod
+    def of(cls, device):
+        return cls(device["backend"], device["name"])
 
 
 class Customer(ExitStack):
@@ -36,7 +71,9 @@ class Customer(ExitStack):
 
     def __init__(self, replicas):
         super().__init__()
-        self.accepted = []
+        self.accepted = {}
+        """The results that each job must get."""
+        self._numbers = itertools.count()
         self._urls = itertools.cycle([replica.url for replica in replicas])
         self._http = self.enter_context(httpx.Client(timeout=60))
         admin = self.ask("POST", "tokens", json={"name": "chaos", "scopes": ["admin"]})
@@ -57,43 +94,49 @@ class Customer(ExitStack):
         return eventually(answer, _PATIENCE_SECONDS)
 
     def items(self, route, **params):
-        page = self.ask("GET", route, params=params | {"limit": 1000})
-        more = self.items(route, **params | {"cursor": page["next"]}) if page["next"] else []
-        return page["items"] + more
+        params["limit"] = 1000
+        while True:
+            page = self.ask("GET", route, params=params)
+            yield from page["items"]
+            if not page["next"]:
+                return
+            params["cursor"] = page["next"]
+
+    @cached_property
+    def models(self):
+        return sorted(set(map(Model.of, self.items("devices"))))
 
     def submit(self, count=1):
-        for _ in range(count):
-            right = {"op": "argmax", "shape": [1, 4], "seed": len(self.accepted)}
-            cases = [right if verdict == "pass" else _WRONG for verdict in _VERDICTS]
-            job = {"cases": cases, "shrink": False}
+        for number in itertools.islice(self._numbers, count):
+            job, wanted = job_for(number, self.models)
             once = {"Idempotency-Key": secrets.token_hex()}
-            self.accepted.append(self.ask("POST", "jobs", json=job, headers=once)["id"])
-            if len(self.accepted) > _MOST_OPEN_JOBS:
-                self._finished(self.accepted[-_MOST_OPEN_JOBS])
+            self.accepted[self.ask("POST", "jobs", json=job, headers=once)["id"]] = wanted
+            if number % _JOBS_BETWEEN_WAITS == 0 and len(self.accepted) > _MOST_OPEN_JOBS:
+                self._wait_for(list(self.accepted)[-_MOST_OPEN_JOBS])
 
-    def _finished(self, job_id):
-        def if_done():
-            job = self.ask("GET", f"jobs/{job_id}", params={"wait": 10})
-            return job["status"] == "done" and job
+    def _wait_for(self, job_id):
+        def is_done():
+            return self.ask("GET", f"jobs/{job_id}", params={"wait": 10})["status"] == "done"
 
-        return eventually(if_done, _PATIENCE_SECONDS)
+        eventually(is_done, _PATIENCE_SECONDS)
 
     def audit(self):
         """Fails unless each job ends with one right result for each case and model of device."""
-        models = {_model(device) for device in self.items("devices")}
-        wanted = sorted(itertools.product(range(len(_VERDICTS)), models))
-        verdicts = Counter()
-        for job_id in self.accepted:
-            job = self._finished(job_id)
-            results = self.items(f"jobs/{job_id}/results")
-            assert sorted((each["index"], _model(each["device"])) for each in results) == wanted
-            for each in results:
-                assert each["verdict"] == _VERDICTS[each["index"]], each
-            counts = Counter(each["verdict"] for each in results)
-            assert job["counts"] == counts
-            verdicts += counts
-        assert sorted(job["id"] for job in self.items("jobs")) == sorted(self.accepted)
-        return {"jobs": len(self.accepted), "models of device": len(models), **verdicts}
+        for status in ("queued", "running"):
+            for job in list(self.items("jobs", status=status)):
+                self._wait_for(job["id"])
+        stored, verdicts = defaultdict(list), Counter()
+        for each in self.items("results"):
+            facts = each["index"], each["verdict"], each["case"].get("seed", 0)
+            stored[each["job_id"]].append((*facts, Model.of(each["device"])))
+            verdicts[each["verdict"]] += 1
+        jobs = list(self.items("jobs"))
+        assert sorted(job["id"] for job in jobs) == sorted(self.accepted) == sorted(stored)
+        for job in jobs:
+            wanted, found = self.accepted[job["id"]], stored[job["id"]]
+            assert sorted(found) == sorted(wanted), (job, found, wanted)
+            assert (job["status"], job["counts"]) == ("done", Counter(each[1] for each in wanted))
+        return {"jobs": len(jobs), "models of device": len(self.models), **verdicts}
 
 
 class Chaos(ExitStack):
@@ -113,9 +156,10 @@ class Chaos(ExitStack):
         self._db = Database(self._settings)
         self.callback(self._db.close)
 
-    def hire(self, log, replica, *flags, **variables):
+    def hire(self, log, replica, *flags, within=(), **variables):
         token = self.customer.ask("POST", "tokens", json={"name": log.stem, "scopes": ["worker"]})
-        flags = ("--server", replica.url, "--kind", "cpu", *flags)
+        flags = ("--server", replica.url, "--kind", "cpu", "--allow-custom-code", *flags)
+        variables["within"] = (*_OWN_SESSION, *within)
         worker = Program(log, "worker", *flags, token=token["secret"], **variables)
         self.programs.append(self.enter_context(worker))
         self._holders[worker] = token["id"]
@@ -167,6 +211,11 @@ class Chaos(ExitStack):
                 blow()
                 submitting.result()
                 self._blows[name] += 1
+                print(
+                    f"{time.strftime('%X')} {len(self.customer.accepted)} jobs; {name}", flush=True
+                )
+                lost = next(self.customer.items("results", verdict="lost"), None)
+                assert lost is None, lost
         figures = self.customer.audit()
         self._db.engine.dispose()  # Its connections may be older than the database's last death.
         assert not queue.running(self._db)
@@ -210,7 +259,8 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
     """Two replicas, and two workers for each of OpenCL and Vulkan. Gives the figures."""
     settings = Settings(database=postgres.new_database())
     urls = {"database": settings.database, "broker": rabbitmq.url}
-    with Chaos(settings, [Replica(folder / f"replica{n}.log", **urls) for n in range(2)]) as chaos:
+    replicas = [Replica(folder / f"replica{n}.log", within=_OWN_SESSION, **urls) for n in range(2)]
+    with Chaos(settings, replicas) as chaos:
         chaos.open()
         disk = chaos.enter_context(small_disk(folder / "small"))
         workers = [
@@ -233,7 +283,7 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
                 ("replicas killed", partial(chaos.kill, chaos.replicas[turn % 2])),
                 ("workers frozen", partial(chaos.freeze, workers[(turn + 1) % 4])),
                 ("brokers killed", partial(chaos.kill, rabbitmq)),
-                ("workers killed", partial(chaos.kill, workers[(turn + 3) % 4])),
+                ("groups terminated", partial(chaos.terminate, chaos.replicas[(turn + 1) % 2])),
                 ("disks filled", partial(chaos.fill, workers[0], disk)),
                 ("databases killed", partial(chaos.kill, postgres)),
                 ("groups terminated", partial(chaos.terminate, workers[(turn + 2) % 4])),
@@ -244,7 +294,7 @@ def in_a_lab(postgres, rabbitmq, folder, jobs, rounds):
 def embedded(folder, jobs, rounds):
     """One service on SQLite, with this host's devices. Gives the figures."""
     settings = Settings(data_dir=folder / "data")
-    service = Replica(folder / "embedded.log", data_dir=settings.data_dir)
+    service = Replica(folder / "embedded.log", "--allow-custom-code", data_dir=settings.data_dir)
 
     def kill():
         chaos.kill(service)
@@ -259,7 +309,3 @@ def embedded(folder, jobs, rounds):
         return chaos.run(
             [("services killed", kill), ("groups terminated", terminate)] * rounds, jobs
         )
-
-
-def _model(device):
-    return device["backend"], device["name"], device["driver"]
