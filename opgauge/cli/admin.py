@@ -12,7 +12,9 @@ from opgauge.base.secrets import shown_to_everyone
 from opgauge.cli import options
 
 token = typer.Typer(no_args_is_help=True, help="Create, list and revoke access tokens.")
-label = typer.Typer(no_args_is_help=True, help="Keep labels such as branch=main for some tokens.")
+label = typer.Typer(
+    no_args_is_help=True, help="Reserve a label, such as branch=main, for some tokens."
+)
 
 _Label = Annotated[str, typer.Argument(metavar="K=V", help="Such as branch=main.")]
 
@@ -23,14 +25,16 @@ def _flag(text: str, metavar: str = "") -> Any:
 
 def serve(
     host: Annotated[
-        str | None, _flag("Left out, 127.0.0.1. Any other host needs tokens.", "ADDRESS")
+        str | None, _flag("Default: 127.0.0.1. Any other host needs tokens.", "ADDRESS")
     ] = None,
-    port: Annotated[int | None, _flag("Left out, 8642. 0 takes a free one.", "NUMBER")] = None,
+    port: Annotated[int | None, _flag("Default: 8642. 0 picks a free port.", "NUMBER")] = None,
     database: Annotated[
-        str | None, _flag("Left out, the embedded store. With a password: OPGAUGE_DATABASE.", "URL")
+        str | None,
+        _flag("Default: the local store. Put a URL with a password in OPGAUGE_DATABASE.", "URL"),
     ] = None,
     broker: Annotated[
-        str | None, _flag("RabbitMQ, for remote workers. With a password: OPGAUGE_BROKER.", "URL")
+        str | None,
+        _flag("RabbitMQ, for remote workers. Put a URL with a password in OPGAUGE_BROKER.", "URL"),
     ] = None,
     tls_cert: Annotated[
         Path | None, _flag("Serve HTTPS, with this certificate chain in PEM.", "FILE")
@@ -39,7 +43,7 @@ def serve(
     allow_custom_code: Annotated[
         bool | None, _flag("Run users' kernels on this host, even once there are tokens.")
     ] = None,
-    sandbox: Annotated[bool | None, _flag("Confine users' kernels. Left out, it does.")] = None,
+    sandbox: Annotated[bool | None, _flag("Run users' kernels in a sandbox (the default).")] = None,
 ) -> None:
     """Run the service: the API, the dashboard, and this host's devices."""
     from opgauge.cli.connect import service_worker, settings
@@ -183,7 +187,7 @@ def release(text: _Label, server: options.Server = None, token: options.Token = 
 
 def prune(
     older_than: Annotated[
-        float, typer.Option(metavar="DAYS", min=0, help="What is newer is kept.")
+        float, typer.Option(metavar="DAYS", min=0, help="Keep everything that is newer.")
     ] = 90,
     as_json: options.Json = False,
     server: options.Server = None,

@@ -26,7 +26,7 @@ def import_model(
     output: Annotated[
         Path | None,
         options.option(
-            "Output", "Left out, MODEL.job.json in this folder.", "--output", "-o", metavar="FILE"
+            "Output", "Default: MODEL.job.json in this folder.", "--output", "-o", metavar="FILE"
         ),
     ] = None,
     force: Annotated[bool, options.option("Output", "Replace existing files.", "--force")] = False,

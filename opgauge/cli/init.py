@@ -22,7 +22,7 @@ def init(
     ] = None,
     output: Annotated[
         Path | None,
-        option("Output", "Left out, beside the kernel.", "--output", "-o", metavar="FILE"),
+        option("Output", "Default: beside the kernel.", "--output", "-o", metavar="FILE"),
     ] = None,
     force: Annotated[bool, option("Output", "Replace an existing file.", "--force")] = False,
 ) -> None:

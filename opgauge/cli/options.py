@@ -26,13 +26,18 @@ JobFile = Annotated[Path | None, Argument(metavar="JOB_FILE", help="A job in JSO
 
 Server = Annotated[
     str | None,
-    option("Service", "Left out, the embedded store.", metavar="URL", envvar="OPGAUGE_SERVER"),
+    option(
+        "Service",
+        "Default: no service, but the local store.",
+        metavar="URL",
+        envvar="OPGAUGE_SERVER",
+    ),
 ]
 Token = Annotated[
     str | None,
     option(
         "Service",
-        "Better left out, for OPGAUGE_TOKEN or OPGAUGE_TOKEN_FILE: the shell's history keeps it.",
+        "Prefer OPGAUGE_TOKEN or OPGAUGE_TOKEN_FILE, which stay out of the shell's history.",
         "--token",
         metavar="SECRET",
         callback=_token,
@@ -43,7 +48,9 @@ Backend = Annotated[str | None, option("Devices", "opencl, vulkan or hip.", meta
 DeviceName = Annotated[str | None, option("Devices", "A part of its name.", metavar="NAME")]
 DeviceId = Annotated[str | None, option("Devices", "As `opgauge devices` prints it.", metavar="ID")]
 
-Op = Annotated[str | None, option("Cases", "The op, such as layernorm.", metavar="NAME")]
+Op = Annotated[
+    str | None, option("Cases", "An op such as layernorm, or an op file.", metavar="NAME")
+]
 Fields = Annotated[
     list[str] | None,
     option("Cases", "Another field of the case, such as rms=true.", "--set", metavar="K=V"),
@@ -54,13 +61,13 @@ KnownFailures = Annotated[
 ]
 WriteKnownFailures = Annotated[
     Path | None,
-    option("Gate", "Add the job's failures and lost coverage to such a file.", metavar="FILE"),
+    option("Gate", "Add this job's failures to a file of known failures.", metavar="FILE"),
 ]
 Threshold = Annotated[
     str | None,
     option(
         "Gate",
-        "The smallest slowdown that counts. Left out, 2.5% on a GPU and 20% on a CPU.",
+        "The smallest slowdown that counts. Default: 2.5% on a GPU and 20% on a CPU.",
         metavar="PERCENT",
     ),
 ]

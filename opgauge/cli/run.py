@@ -45,17 +45,19 @@ def run(
         int | None, option("Cases", "Only this case of --job.", metavar="INDEX", min=0)
     ] = None,
     kernel: Annotated[
-        Path | None, option("Kernel", "Left out, the built-ins.", metavar="MANIFEST")
+        Path | None, option("Kernel", "Your kernel. Default: the built-in one.", metavar="MANIFEST")
     ] = None,
     against: Annotated[
         str | None,
-        option("Kernel", "Time in turns with `builtin`, or with this one.", metavar="MANIFEST"),
+        option(
+            "Kernel",
+            "Time a second kernel beside it: a manifest, or `builtin`.",
+            metavar="MANIFEST",
+        ),
     ] = None,
     source_root: Annotated[
         Path | None,
-        option(
-            "Kernel", "Holds every file to be sent. Left out, the repository.", metavar="FOLDER"
-        ),
+        option("Kernel", "Only files in it are read. Default: the repository.", metavar="FOLDER"),
     ] = None,
     backend: options.Backend = None,
     device: options.DeviceName = None,
@@ -66,10 +68,16 @@ def run(
     ] = None,
     bench: Annotated[bool | None, option("Running", "Time each case that passes.")] = None,
     tune: Annotated[
-        str | None, option("Running", "none, fast, normal, wide or heavy.", metavar="LEVEL")
+        str | None,
+        option(
+            "Running",
+            "Search for the fastest work sizes: none, fast, normal, wide or heavy.",
+            metavar="LEVEL",
+        ),
     ] = None,
     cache: Annotated[
-        str | None, option("Running", "cold (the default) or hot.", metavar="MODE")
+        str | None,
+        option("Running", "Time with a cold (the default) or a hot cache.", metavar="MODE"),
     ] = None,
     sanitize: Annotated[
         bool | None, option("Running", "Also run under the back end's sanitizer.")
@@ -78,16 +86,18 @@ def run(
         bool | None, option("Running", "Find a small case for each fault (the default).")
     ] = None,
     timeout: Annotated[
-        float | None, option("Running", "For one run of a kernel. Left out, 60.", metavar="SECONDS")
+        float | None,
+        option("Running", "The limit for one run of a kernel. Default: 60.", metavar="SECONDS"),
     ] = None,
     deadline: Annotated[
-        float | None, option("Running", "For the whole job. Left out, a day.", metavar="SECONDS")
+        float | None,
+        option("Running", "The limit for the whole job. Default: a day.", metavar="SECONDS"),
     ] = None,
     priority: Annotated[
-        int | None, option("Running", "Higher goes first. Left out, 4.", metavar="0-9")
+        int | None, option("Running", "Higher jobs run first. Default: 4.", metavar="0-9")
     ] = None,
     label: Annotated[
-        Texts, option("Gate", "Stored with the job. Repeat for more.", metavar="K=V")
+        Texts, option("Gate", "Label the job, as in branch=main. Repeat for more.", metavar="K=V")
     ] = None,
     baseline: Annotated[
         Texts,
@@ -123,7 +133,8 @@ def run(
     server: options.Server = None,
     token: options.Token = None,
     patience: Annotated[
-        float, option("Service", "How long to wait for one that is away.", metavar="SECONDS", min=0)
+        float,
+        option("Service", "How long to retry an unreachable service.", metavar="SECONDS", min=0),
     ] = 120,
 ) -> None:
     """Check a kernel, and time and tune it if asked."""

@@ -15,7 +15,7 @@ def source(
     ] = None,
     case: Annotated[
         int | None,
-        option("Cases", "Left out, the first that has a source.", metavar="INDEX", min=0),
+        option("Cases", "Default: the first with a generated kernel.", metavar="INDEX", min=0),
     ] = None,
     output: Annotated[
         Path | None,
@@ -27,7 +27,7 @@ def source(
     server: options.Server = None,
     token: options.Token = None,
 ) -> None:
-    """Print the kernel that is generated for an extra-fuse case without a program."""
+    """Print the kernel that opgauge generates from the formulas of a job's case."""
     from opgauge.cli.connect import connect
     from opgauge.cli.new_files import write_new_files
     from opgauge.cli.terminal import say

@@ -32,7 +32,7 @@ def worker(
     ] = None,
     allow_custom_code: Annotated[bool | None, typer.Option(help="Run users' kernels.")] = None,
     sandbox: Annotated[
-        bool | None, typer.Option(help="Confine users' kernels. Left out, it does.")
+        bool | None, typer.Option(help="Run users' kernels in a sandbox (the default).")
     ] = None,
 ) -> None:
     """Lend this host's devices to a lab's service, until SIGTERM or Ctrl-C.
