@@ -158,7 +158,8 @@ def _outcome(case, device, chance, slows, is_tuned=False):
     outcome = timed(median_us)
     if is_tuned:
         # A real candidate, since a look-up by shape gives no other.
-        best = Planner(builtin_kernel(case, device.backend), case, device).default().choice
+        kernel = builtin_kernel(case, device.backend, device.kind)
+        best = Planner(kernel, case, device).default().choice
         outcome = tuned(best.config, median_us)
         outcome = _with(outcome, tuning=_with(outcome.tuning, best=best))
     rate = nbytes / median_us / 1e3

@@ -97,7 +97,7 @@ class Station:
         self._executor.close()
 
     def _default(self, case):
-        planner = self._planner(builtin_kernel(case, self.device.backend), case)
+        planner = self._planner(builtin_kernel(case, self.device.backend, self.device.kind), case)
         return planner.plan(planner.default())
 
     def _peers(self, case):

@@ -62,7 +62,10 @@ def chosen_plans(timer, case, options):
     backend = timer.device.backend
     manifest = load_manifest(options.kernel, backend) if options.kernel else None
     planner = planner_for(
-        timer.executor, manifest or builtin_kernel(case, backend), case, timer.device
+        timer.executor,
+        manifest or builtin_kernel(case, backend, timer.device.kind),
+        case,
+        timer.device,
     )
     candidates = planner.candidates()
     default = next(candidates)

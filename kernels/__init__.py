@@ -14,7 +14,8 @@ from opgauge.ops.case import Case
 from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
-# A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those.
+# A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those,
+# and cpu.toml takes the rest on a CPU's OpenCL. What none takes is generated.
 _MANIFESTS = {(path.parent.name, path.stem): path for path in _FOLDER.glob("*/*.toml")}
 
 Copy = case_model(
@@ -37,9 +38,9 @@ Peak = case_model(
 """The second yardstick, for cases that arithmetic binds."""
 
 
-def builtin_kernel(case: Case, backend: Backend) -> Manifest:
-    """What runs a case when its job brings no kernel."""
-    if path := _written_for(case):
+def builtin_kernel(case: Case, backend: Backend, kind: str = "gpu") -> Manifest:
+    """What runs a case, on a device of that kind, when its job brings no kernel."""
+    if path := _written_for(case, kind if backend == "opencl" else ""):
         return _load(path, backend)
     return case.own_kernel(backend) or generated_kernel(case, backend)
 
@@ -56,7 +57,7 @@ def generated_kernel(case: Case, backend: Backend) -> Manifest:
     for header in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
         files |= prelude(header)
     return Manifest(
-        name="generated",
+        name="generated" if case.op_file or not (_FOLDER / case.op).is_dir() else case.op,
         op=case.op,
         op_file=case.op_file,
         backend=backend,
@@ -73,8 +74,8 @@ def prelude(header: str) -> dict[str, str]:
     return tree.files()
 
 
-def _written_for(case: Case) -> Path | None:
-    names = [] if case.op_file else ["manifest", getattr(case, "layout", "")]
+def _written_for(case: Case, kind: str = "") -> Path | None:
+    names = [] if case.op_file else ["manifest", getattr(case, "layout", ""), kind]
     return next(filter(None, (_MANIFESTS.get((case.op, name)) for name in names)), None)
 
 

@@ -79,8 +79,8 @@ class _Finder:
         """Whether the winner is a candidate at that shape: its `when` holds, and it has room."""
         own = target if row.builtin else cases.load(self._connection, [row.case_key])[row.case_key]
         try:
-            planner = Planner(given or builtin_kernel(own, device.backend), target, device)
-            return planner.find(Choice(**row.best)) is not None
+            kernel = given or builtin_kernel(own, device.backend, device.kind)
+            return Planner(kernel, target, device).find(Choice(**row.best)) is not None
         except (BadInput, Unsupported):
             return False
 
