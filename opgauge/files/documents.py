@@ -13,6 +13,7 @@ import yaml
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
+from opgauge.files import toml_size
 from opgauge.files.yaml_reader import parse_yaml
 
 _LONGEST_QUOTE = 60
@@ -130,6 +131,7 @@ def parse_json(text: str) -> Any:
 
 
 def parse_toml(text: str) -> Any:
+    toml_size.require_small(text)
     # The standard library's parser needs gigabytes for a key of 30,000 dotted parts.
     try:
         return rtoml.loads(text)

@@ -48,6 +48,9 @@ def completed(cases: object, kernel: Manifest | None, settings: Fields) -> objec
     tables = [case for case in cases if isinstance(case, dict)]
     if len({repr(case.get("op_file")) for case in tables}) > limits.OPS_PER_JOB + 1:
         raise BadInput(f"a job may bring {limits.OPS_PER_JOB} ops of its own")
+    formulas = {repr(case["reference"]) for case in tables if "reference" in case}
+    if len(formulas) > limits.FORMULAS_PER_JOB:
+        raise BadInput(f"a job may bring {limits.FORMULAS_PER_JOB} different formulas; split it")
     whole = []
     for case in cases:
         if not isinstance(case, dict):

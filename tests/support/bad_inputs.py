@@ -20,8 +20,6 @@ from tests.support.services import FakeRunner, client_of, fake_device, service_w
 
 MEGABYTE = 1_000_000
 MEMORY_PER_BYTE = 100
-# The parser takes most of a kilobyte for a table, which a dotted key makes from two bytes.
-TOML_MEMORY_PER_BYTE = 400
 
 CASE = {"op": "layernorm", "shape": [2, 4]}
 LAUNCH = {"entry": "run", "args": ["x", "y"], "global": [1]}
@@ -43,6 +41,10 @@ def case(**fields):
 def fused(formula, **tensors):
     fields = {"op": "extra-fuse", "shape": [2], "tensors": {"x": {}} | tensors}
     return {"cases": [fields | {"reference": {"y": formula}}]}
+
+
+def formulas(texts):
+    return {"cases": [fused(text)["cases"][0] for text in texts]}
 
 
 def own_op(**fields):
@@ -88,9 +90,8 @@ JOBS = {
     "a long op name": lambda: case(op="layernorm" * 120_000),
     "a long value": lambda: case(data="?" * MEGABYTE),
     "a long formula": lambda: fused("x+" * 500_000),
-    "a wrong last formula": lambda: {
-        "cases": [fused(f"softmax(x * {n})")["cases"][0] for n in range(10_000)] + [0]
-    },
+    "too many formulas": lambda: formulas(f"softmax(x * {n})" for n in range(10_000)),
+    "a wrong last formula": lambda: formulas([*(f"softmax(x * {n})" for n in range(999)), "?"]),
     "too many tensors": lambda: fused("x", **names(100_000, {})),
     "unknown fields of an op": lambda: {"cases": [own_op(**names(100_000))]},
     "wrong axes of an op": lambda: {"cases": [own_op(axes=[0] * 500_000)]},
@@ -125,6 +126,9 @@ JOB_FILES = {
     "inline.toml": lambda: "cases = [" + "{a=0}," * 200_000 + "]",
     "dotted.toml": lambda: "a." * 500_000 + "a = 1",
     "dotted keys.toml": lambda: "".join(f"k{n}{'.a' * 30}=0\n" for n in range(15_000)),
+    "most dotted keys.toml": lambda: "".join(f"k{n}{'.a' * 30}=0\n" for n in range(2_666)),
+    "most values.toml": lambda: "a = [" + "0," * 399_000 + "]",
+    "quotes.toml": lambda: 'a = "' + '\\"' * 500_000,
     "deep.toml": lambda: "a = " + "[" * MEGABYTE,
     "shape.yaml": lambda: "cases: [{op: layernorm, shape: [" + "0," * 500_000 + "]}]",
     "fields.yaml": lambda: "".join(f"k{n}: 0.5\n" for n in range(100_000)),
@@ -263,6 +267,8 @@ TIMED_ONLY = {
     "API: a wrong last case",
     "API: a wrong last formula",
     "API: cases of many families",
+    "file: most dotted keys.toml",
+    "file: most values.toml",
     "file: known entries.json",
     "file: known title.json",
 }
@@ -298,9 +304,7 @@ def main():
                 continue
             print(name, file=sys.stderr)
             size, send = prepare(*place)
-            is_toml = name.endswith((".toml", "form: manifest"))
-            per_byte = TOML_MEMORY_PER_BYTE if is_toml else MEMORY_PER_BYTE
-            with memory_cap(per_byte * max(size, MEGABYTE)):
+            with memory_cap(MEMORY_PER_BYTE * max(size, MEGABYTE)):
                 print(json.dumps([name, send()]), flush=True)
 
 
