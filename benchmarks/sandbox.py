@@ -14,6 +14,7 @@ import time
 from contextlib import ExitStack, closing
 from statistics import median
 
+from opgauge.base.errors import HostFault
 from opgauge.ops import parse_case
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.sandbox import Sandbox
@@ -24,7 +25,6 @@ from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.sampling import median_interval
 from opgauge.runners.timing.timer import Timer
 from opgauge.runners.worker import Worker
-from opgauge.wire.task import HostFault
 
 # One takes as long as a launch, and the other as long as its bytes.
 CASES = [parse_case({"op": "layernorm", "shape": [rows, 4096]}) for rows in (16, 1024)]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 
+from opgauge.base.errors import HostFault
 from opgauge.base.models import Backend
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
@@ -19,7 +20,7 @@ from opgauge.runners.session.sanitizers import VALIDATION
 from opgauge.runners.session.task_run import TaskRun
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.device import NO_SANDBOX, BackendStatus, Device
-from opgauge.wire.task import HostFault, Task, TaskLink
+from opgauge.wire.task import Task, TaskLink
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +83,9 @@ class Worker:
         self._sessions[device_id].interrupt()
 
     def close(self) -> None:
-        for session in self._sessions.values():
-            session.close()
+        with self._discovering:
+            for session in self._sessions.values():
+                session.close()
 
     @contextmanager
     def _using(self, device_id: str, link: TaskLink) -> Iterator[DeviceSession]:

@@ -1,4 +1,4 @@
-"""The errors that reach a user."""
+"""The errors that reach a user, or cross between processes."""
 
 _LONGEST_FIELD = 300
 _LONGEST_LINE = 1_000
@@ -36,6 +36,11 @@ class Unsupported(OpgaugeError):
 
 class InterfaceMismatch(OpgaugeError, ValueError):
     """A program's parameters, bindings or entry point are not what its launch says."""
+
+
+class HostFault(Exception):
+    """The host kept a case from a verdict: a signal, a full disk, a device that does not open.
+    The message names the cause."""
 
 
 def _shortened(text: str, most: int) -> str:

@@ -1,5 +1,6 @@
 """The `opgauge` command. Commands import what they need when they run, so `--help` is quick."""
 
+import gc
 import io
 import sys
 import traceback
@@ -53,6 +54,8 @@ def _opgauge(
 
 
 def main() -> None:
+    # At Python's usual 700, collecting among the objects that imports make takes half a second.
+    gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

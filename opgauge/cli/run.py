@@ -176,9 +176,10 @@ def run(
     )
     files = ReportFiles(junit, markdown, csv, write_known_failures)
     files.check()
+    needed = spec.backend if spec else None
     with (
         _exiting_on_signals(),
-        connect(server, token, with_devices=True, patience_s=patience) as client,
+        connect(server, token, with_devices=True, backend=needed, patience_s=patience) as client,
         job_progress() as progress,
     ):
         report = run_gate(

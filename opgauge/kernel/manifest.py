@@ -12,6 +12,8 @@ from pydantic import AfterValidator, Base64Bytes, BeforeValidator, Field, model_
 from opgauge.base import limits
 from opgauge.base.models import Backend, Request, TunableValue, fingerprint
 from opgauge.kernel.expressions import parse
+from opgauge.kernel.functions import Scalar
+from opgauge.kernel.plan import Argument
 from opgauge.tensor.dtypes import ElementType
 from opgauge.tensor.layout import Order
 from opgauge.tensor.view import View
@@ -73,6 +75,15 @@ class Binding(Request):
         if sum(part is not None for part in (self.tensor, self.i32, self.u32, self.f32)) != 1:
             raise ValueError(f"binding {self.binding} needs exactly one of tensor, i32, u32, f32")
         return self
+
+    def argument(self) -> Argument:
+        if self.tensor is not None:
+            return Argument("buffer", name=self.tensor, binding=self.binding, uniform=self.uniform)
+        type_name = "i32" if self.i32 else "u32" if self.u32 else "f32"
+        data = Scalar(type_name, tuple(getattr(self, type_name))).data
+        return Argument(
+            "constant", type=type_name, data=data, binding=self.binding, uniform=self.uniform
+        )
 
 
 class ImageBinding(Request):

@@ -6,9 +6,7 @@ from typing import Literal
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.device_limits import Limits
-from opgauge.kernel.functions import Scalar
 from opgauge.kernel.image import Image, Sampler
-from opgauge.kernel.manifest import Binding
 from opgauge.tensor.layout import Layout
 from opgauge.tensor.spec import TensorSpec
 
@@ -114,16 +112,6 @@ class Argument:
         if self.kind == "local":
             return "local memory"
         return f"{len(self.data)} bytes of {self.type or 'constants'}"
-
-
-def bound_argument(item: Binding) -> Argument:
-    if item.tensor is not None:
-        return Argument("buffer", name=item.tensor, binding=item.binding, uniform=item.uniform)
-    type_name = "i32" if item.i32 else "u32" if item.u32 else "f32"
-    data = Scalar(type_name, tuple(getattr(item, type_name))).data
-    return Argument(
-        "constant", type=type_name, data=data, binding=item.binding, uniform=item.uniform
-    )
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,6 @@ from opgauge.kernel.plan import (
     Program,
     SpecValue,
     Step,
-    bound_argument,
 )
 from opgauge.kernel.python_call import call_arguments
 from opgauge.kernel.source_tree import inline_names
@@ -325,7 +324,7 @@ class Planner:
                 values = spliced([scope.evaluate(item, place)])
                 arguments += [_argument(v, item, place) for v in values if v is not None]
             elif item.tensor is None or item.tensor in {*self._specs, *variant.scratch}:
-                arguments.append(bound_argument(item))
+                arguments.append(item.argument())
             else:
                 known = ", ".join([*self._specs, *variant.scratch])
                 raise BadInput(f"{item.tensor} is none of {known}", f"{place}.tensor")

@@ -12,7 +12,6 @@ from opgauge.base.errors import BadInput
 from opgauge.base.models import Backend, Request
 from opgauge.base.validation import validate
 from opgauge.kernel.manifest import Binding, FileName, Identifier, Manifest, is_source_text
-from opgauge.kernel.plan import bound_argument
 from opgauge.kernel.spirv import reflect
 from opgauge.tensor.spec import TensorSpec
 
@@ -86,7 +85,7 @@ class CaseProgram(Request):
             )
         if self.spirv is not None:
             shader = reflect(self.spirv, self.entry)
-            shader.check_interface([bound_argument(item) for item in self.bindings])
+            shader.check_interface([item.argument() for item in self.bindings])
         self.manifest("extra-fuse")
         return self
 

@@ -5,7 +5,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, cast
 
-from pydantic import ConfigDict, Field, GetPydanticSchema, ValidationError, create_model
+from pydantic import (
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 from pydantic_core import InitErrorDetails, core_schema
 
 from opgauge.base.errors import BadInput
@@ -42,7 +49,9 @@ def case_model(op: OpFile) -> type[Case]:
     patterns = pattern_name(*op.patterns)
     fields["data"] = patterns, Field(op.data, description=Case.model_fields["data"].description)
     base = ExtraFuse if op.name == "extra-fuse" and not op.reference else Case
-    made: Any = create_model(op.name, __base__=base, __doc__=op.about, **fields)
+    # Pydantic would search the calling module's source for docstrings of these fields.
+    config = ConfigDict(use_attribute_docstrings=False)
+    made: Any = create_model(op.name, __base__=base, __config__=config, __doc__=op.about, **fields)
     model = cast(type[Case], made)
     model.definition = op
     return model
@@ -116,14 +125,16 @@ class _CaseOfAUsersOp(Case):
     op_file: dict[str, Any]
 
 
-# The union only describes the cases in the API's schema.
+# The union only describes the cases in the API's schema. As part of every model that holds a case,
+# it would add a second to the start of each command.
 AnyCase = Annotated[
     Case,
     GetPydanticSchema(
-        lambda _, build: core_schema.no_info_wrap_validator_function(
-            lambda fields, _: parse_case(fields),
-            build.generate_schema(Union[*OPS.values(), _CaseOfAUsersOp]),
-            serialization=core_schema.simple_ser_schema("any"),
-        )
+        lambda _, build: core_schema.no_info_plain_validator_function(
+            parse_case, serialization=core_schema.simple_ser_schema("any")
+        ),
+        lambda _, describe: describe(
+            TypeAdapter(Union[*OPS.values(), _CaseOfAUsersOp]).core_schema
+        ),
     ),
 ]

@@ -3,11 +3,18 @@
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
-from opgauge.base.models import Answer, AnyLetterCase, Request
+from opgauge.base.models import Answer, AnyLetterCase, Backend, Request
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
@@ -143,6 +150,11 @@ class JobSpec(RunOptions):
         return RunOptions(**{name: getattr(self, name) for name in RunOptions.model_fields})
 
     @property
+    def backend(self) -> Backend | None:
+        """None where the job may run on any."""
+        return self.manifests[0].backend if self.manifests else self.devices.backend
+
+    @property
     def has_custom_code(self) -> bool:
         return bool(self.manifests) or any(case.has_custom_code for case in self.cases)
 
@@ -175,6 +187,8 @@ Item = TypeVar("Item")
 
 
 class Page(Answer, Generic[Item]):
+    # For each kind of item, pydantic would search every loaded module for this class's source.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
     items: list[Item]
-    next: str | None = None
-    """Pass as `cursor` for the next page."""
+    next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")

@@ -12,11 +12,6 @@ from opgauge.wire.result import KernelRef, Outcome
 from opgauge.wire.timing import Choice
 
 
-class HostFault(Exception):
-    """The host kept a case from a verdict: a signal, a full disk, a device that does not open.
-    The message names the cause."""
-
-
 class StoredWinner(Choice):
     kernel: KernelRef
     """The version that was tuned."""

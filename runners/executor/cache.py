@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from opgauge.base.errors import HostFault
 from opgauge.base.models import fingerprint
-from opgauge.wire.task import HostFault
 
 
 def source_folder(cache_dir: Path, kernel_hash: str) -> Path:

@@ -3,13 +3,13 @@
 import threading
 from typing import Any
 
+from opgauge.base.errors import HostFault
 from opgauge.check.memory import Bytes
 from opgauge.runners.backends.base import Unavailable
 from opgauge.runners.executor.process import Crash, Process, Timeout, Wrapping
 from opgauge.runners.executor.sandbox import Sandbox, SandboxSettings
 from opgauge.runners.settings import RunnerSettings
 from opgauge.wire.device import Device
-from opgauge.wire.task import HostFault
 
 # For all but compilers and kernels: a start, an allocation, a transfer.
 _PATIENCE_SECONDS = 120.0
@@ -37,6 +37,8 @@ class Executor:
         """Those that the present child holds."""
         self.trusted = self
         """One on the same device that has run no submitted code, for what later jobs will use."""
+        self.calls = 0
+        """While this stays the same, so does the device's memory."""
         self._backend = backend
         self._wrapping = wrapping or Wrapping()
         self._process: Process | None = None
@@ -55,6 +57,7 @@ class Executor:
 
     def call(self, method: str, *arguments: object, timeout_s: float = _PATIENCE_SECONDS) -> Any:
         self._open()
+        self.calls += 1
         return self._request(method, arguments, timeout_s)
 
     @property

@@ -17,11 +17,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from opgauge.base import limits
+from opgauge.base.errors import HostFault
 from opgauge.runners.backends.base import NotCapturable
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
-from opgauge.wire.task import HostFault
 
 # What loaders, drivers and compilers read. Credentials have other names, and stay behind.
 _PASSED_NAMES = {"PATH", "HOME", "TMPDIR", "LANG", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"}

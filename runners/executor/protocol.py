@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge.base.errors import InterfaceMismatch, Unsupported
+from opgauge.base.errors import HostFault, InterfaceMismatch, Unsupported
 from opgauge.base.limits import MIB
 from opgauge.kernel.plan import GroupTooLarge, PastGridLimit, Plan
 from opgauge.runners.backends.base import (
@@ -20,7 +20,6 @@ from opgauge.runners.backends.base import (
     NotCapturable,
     Unavailable,
 )
-from opgauge.wire.task import HostFault
 
 WINDOW_BYTES = 16 * MIB
 REPLY_BYTES = 4 * MIB
@@ -43,6 +42,15 @@ _HOST_ERRORS = {
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.EPERM),
     *(errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN),
 }
+
+
+class Stretch(NamedTuple):
+    """Bytes of one copy of a tensor. The guard band in front has negative offsets."""
+
+    tensor: str
+    copy: int
+    offset: int
+    nbytes: int
 
 
 class Series(NamedTuple):

@@ -15,7 +15,7 @@ from opgauge.kernel.promises import promises_of
 from opgauge.runners.backends.base import Adapter, Batch, Bytes, Dispatch, Region, Unavailable
 from opgauge.runners.executor.buffers import Buffers
 from opgauge.runners.executor.programs import Programs
-from opgauge.runners.executor.protocol import Series
+from opgauge.runners.executor.protocol import Series, Stretch
 
 _BATCHES_KEPT = 32
 
@@ -62,9 +62,13 @@ class Requests:
         region = self._workspaces[workspace].to_write(tensor, offset, nbytes)
         self._context.write(region, self._window[:nbytes])
 
-    def read(self, workspace: str, tensor: str, copy: int, offset: int, nbytes: int) -> None:
-        region = self._workspaces[workspace].tensor(tensor, copy).part(offset, nbytes)
-        self._context.read(region, self._window[:nbytes])
+    def read(self, workspace: str, stretches: Sequence[Stretch]) -> None:
+        """They follow each other in the window."""
+        room = self._window
+        for tensor, copy, offset, nbytes in stretches:
+            region = self._workspaces[workspace].tensor(tensor, copy).part(offset, nbytes)
+            self._context.read(region, room[:nbytes])
+            room = room[nbytes:]
 
     def fill(self, workspace: str, tensor: str, word: int) -> None:
         self._context.fill(self._workspaces[workspace].to_write(tensor), word)

@@ -2,13 +2,18 @@
 
 from collections.abc import Callable, Mapping
 from copy import copy
+from itertools import accumulate
+
+import numpy as np
 
 from opgauge.check.memory import Bytes, Memory
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.executor.protocol import WINDOW_BYTES, Series
+from opgauge.runners.executor.protocol import WINDOW_BYTES, Series, Stretch
 from opgauge.tensor.bulk import copy_into
 
 GUARD_BYTES = 64 << 10
+
+Load = Callable[[Memory], None]
 
 
 class Workspace:
@@ -22,7 +27,7 @@ class Workspace:
         name: str,
         sizes: Mapping[str, int],
         poison: Mapping[str, int],
-        load: Callable[[Memory], None],
+        load: Load,
         guard: int = GUARD_BYTES,
         in_place: Mapping[str, str] | None = None,
         nbytes: int | None = None,
@@ -38,6 +43,11 @@ class Workspace:
         self._load = load
         self._is_stale = False
         self._copies_read = dict.fromkeys(sizes, 0)
+        self._buffers = [Stretch(name, 0, -guard, size + 2 * guard) for name, size in sizes.items()]
+        self._is_read_whole = sum(each.nbytes for each in self._buffers) <= WINDOW_BYTES
+        """A check reads three stretches of each tensor, and a request costs more than they do."""
+        self._views: dict[str, Bytes] = {}
+        self._read_at = -1
 
     def ensure(self) -> None:
         """Allocate and load, unless the present child holds it already."""
@@ -48,13 +58,15 @@ class Workspace:
             self._load(self)
             self._is_stale = False
 
-    def discard(self) -> None:
-        """The next `ensure` loads it anew."""
+    def discard(self, load: Load | None = None) -> None:
+        """The next `ensure` loads it anew, in another way if one is given."""
+        self._load = load or self._load
         self._is_stale = True
 
     def as_left_by(self, series: Series, run: int) -> Memory:
         """Reads the copies of the tensors that one run of the last series had."""
         view = copy(self)
+        view._is_read_whole = False
         view._copies_read = {name: series.copy(run, name in self.poison) for name in self.sizes}
         view._copies_read |= dict.fromkeys(self.in_place.values(), 0)
         return view
@@ -66,10 +78,13 @@ class Workspace:
             self.executor.call("write", self.name, tensor, offset + start, piece.size)
 
     def read(self, tensor: str, offset: int, out: Bytes) -> None:
-        number = self._copies_read[tensor]
+        if self._is_read_whole:
+            out[:] = self._whole()[tensor][self.guard + offset :][: out.size]
+            return
         for start in range(0, out.size, WINDOW_BYTES):
             piece = out[start : start + WINDOW_BYTES]
-            self.executor.call("read", self.name, tensor, number, offset + start, piece.size)
+            stretch = Stretch(tensor, self._copies_read[tensor], offset + start, piece.size)
+            self.executor.call("read", self.name, [stretch])
             copy_into(piece, self.executor.window[: piece.size])
 
     def fill(self, tensor: str, word: int) -> None:
@@ -77,3 +92,13 @@ class Workspace:
 
     def copy(self, source: str, target: str) -> None:
         self.executor.call("copy", self.name, source, target)
+
+    def _whole(self) -> dict[str, Bytes]:
+        """Each buffer with its guard bands. These are views of the window."""
+        if self._read_at != self.executor.calls:
+            self.executor.call("read", self.name, self._buffers)
+            ends = accumulate(each.nbytes for each in self._buffers)
+            parts = np.split(self.executor.window, list(ends))
+            self._views = dict(zip(self.sizes, parts, strict=False))
+            self._read_at = self.executor.calls
+        return self._views

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from opgauge.base import limits
-from opgauge.base.errors import BadInput, OpgaugeError, ServiceError
+from opgauge.base.errors import BadInput, HostFault, OpgaugeError, ServiceError
 from opgauge.runners.lab.settings import LabSettings
 from opgauge.runners.lab.uplink import GiveUp, Uplink, at_once, read, task_route
 from opgauge.wire import worker as wire
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import HostFault, Task, TaskRunner
+from opgauge.wire.task import Task, TaskRunner
 
 log = logging.getLogger(__name__)
 

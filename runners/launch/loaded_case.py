@@ -37,8 +37,9 @@ class LoadedTensors:
     ) -> None:
         self.check = check
         sizes = {tensor: check.specs[in_place.get(tensor, tensor)].nbytes for tensor in check.specs}
+        # No method of this object may load it: in a cycle, the tensors would outlive their case.
         self.workspace = Workspace(
-            executor, name, sizes, check.output_poison, self._load, guard, in_place, nbytes
+            executor, name, sizes, check.output_poison, check.load, guard, in_place, nbytes
         )
 
     def spot_check(self, run: Memory) -> list[Problem]:
@@ -49,10 +50,7 @@ class LoadedTensors:
 
     def refresh(self) -> None:
         self.check = self.check.fresh()
-        self.workspace.discard()
-
-    def _load(self, memory: Memory) -> None:
-        self.check.load(memory)
+        self.workspace.discard(self.check.load)
 
 
 class LoadedCase:

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
+from opgauge.base.errors import HostFault
 from opgauge.base.limits import MIB
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.launch.loaded_copy import LoadedCopy
 from opgauge.wire.device import Device
-from opgauge.wire.task import HostFault
 
 _FULL_BELOW_BYTES = MIB
 _COPIED_BYTES = 4096

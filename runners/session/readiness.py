@@ -1,11 +1,12 @@
 """The health check: whether a device can compile and run a kernel now."""
 
+from opgauge.base.errors import HostFault
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.wire.device import Device
 from opgauge.wire.job import RunOptions
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import HostFault, Task, TaskCase, TaskRunner
+from opgauge.wire.task import Task, TaskCase, TaskRunner
 
 _CASE = {"op": "argmax", "shape": [8, 100]}
 _PATIENCE_SECONDS = 30

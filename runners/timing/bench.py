@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median
 
+from opgauge.base.errors import HostFault
 from opgauge.kernel.plan import Plan
 from opgauge.runners.launch.evidence import Evidence
 from opgauge.runners.launch.loaded_copy import LoadedCopy
 from opgauge.runners.timing.flags import timing_flags
 from opgauge.runners.timing.sampling import median_interval, quick_ratio
 from opgauge.runners.timing.timer import Contender, Loaded, Timer
-from opgauge.wire.task import HostFault
 from opgauge.wire.timing import Timing
 
 

@@ -114,9 +114,7 @@ def _require_few_results(count: int, picked: Sequence[DeviceStatus]) -> None:
 
 def _pick(spec: JobSpec, devices: Sequence[DeviceStatus]) -> list[DeviceStatus]:
     """One device of each model, back end and driver."""
-    selector = spec.devices
-    if spec.manifests:
-        selector = selector.model_copy(update={"backend": spec.manifests[0].backend})
+    selector = spec.devices.model_copy(update={"backend": spec.backend})
     ready = [d for d in devices if d.online and d.healthy and selector.matches(d)]
     if not ready:
         raise NothingToRun(f"no device {_asked(selector)}. {_inventory(devices)}")

@@ -106,6 +106,8 @@ class EmbeddedDispatcher(Dispatcher):
 
     def _keep(self) -> None:
         self._liveness.renew()
+        for processor in self._processors.values():
+            processor.store_results()
         # Noted before the query, so that a task which starts meanwhile is not taken for ended.
         busy = [(processor, processor.task) for processor in self._processors.values()]
         running = queue.running(self.db)

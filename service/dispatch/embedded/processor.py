@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
+from opgauge.base.errors import HostFault
 from opgauge.service.dispatch.periodic import Periodic
 from opgauge.service.errors import Conflict, Unavailable
 from opgauge.service.store import blobs, host_faults, queue, tasks
@@ -16,7 +17,7 @@ from opgauge.service.store.database import Database
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.health import DeviceHealth
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import HostFault, Task, TaskRunner
+from opgauge.wire.task import Task, TaskRunner
 
 log = logging.getLogger(__name__)
 
@@ -52,24 +53,39 @@ class _Link:
     task: Task
     holder: str
     stopping: threading.Event
-    reported: set[int] = field(default_factory=set)
     crashed: bool = False
+    _reported: int = 0
+    _unstored: dict[int, Outcome] = field(default_factory=dict)
+    _is_current: bool = True
+    _storing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def is_complete(self) -> bool:
-        return len(self.reported) == len(self.task.cases)
+        return self._reported == len(self.task.cases)
 
     def report(self, index: int, outcome: Outcome) -> bool:
-        self.reported.add(index)
-        try:
-            # Never dropped: run again, a case that failed might pass.
-            current = _patiently(partial(self._store, {index: outcome}), "a result", self.stopping)
-        except BaseException:
-            self.reported.discard(index)
-            raise
+        self._unstored[index] = outcome
+        self._reported += 1
+        # A transaction costs as much as a small case, so a pass waits for others. Nothing else
+        # may be lost with this process: run again, a case that failed might pass.
+        if outcome.verdict != "pass" or outcome.timing or self.is_complete:
+            try:
+                _patiently(self.store_results, "a result", self.stopping)
+            except BaseException:
+                self._reported -= 1
+                self._unstored.pop(index, None)
+                raise
         # A crash may have wedged the device, which must not fail the cases after it.
         self.crashed = outcome.verdict in ("crash", "timeout")
-        return current and not self.crashed
+        return self._is_current and not self.crashed
+
+    def store_results(self) -> None:
+        """From any thread."""
+        with self._storing:
+            if found := self._unstored.copy():
+                self._is_current &= self._store(found)
+                for index in found:
+                    self._unstored.pop(index, None)
 
     def waiting(self, cause: str | None) -> None:
         with suppress(Unavailable):
@@ -116,6 +132,10 @@ class Processor:
 
     def wake(self) -> None:
         self._periodic.wake()
+
+    def store_results(self) -> None:
+        if link := self._link:
+            link.store_results()
 
     def interrupt(self, task: Task | None) -> None:
         with self._task_lock:
@@ -172,6 +192,8 @@ class Processor:
         if link.crashed:
             self.health.suspect(task.device_id)
         if not link.is_complete:
+            with suppress(Unavailable):
+                link.store_results()
             release = partial(tasks.release, self._db, task.id, task.attempt, self._holder)
             _patiently(partial(release, lost=lost, host_fault=host_fault), "a task", self._stopping)
 

@@ -14,9 +14,9 @@ from queue import Queue
 import psutil
 import pytest
 
+from opgauge.base.errors import HostFault
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.worker import Worker
-from opgauge.wire.task import HostFault
 from tests.device.runners.increment import CASE, ENDLESS, RIGHT, increment, sized
 from tests.support.devices import Link, run_cases, task_for
 

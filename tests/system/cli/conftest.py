@@ -15,7 +15,7 @@ def own_folders(tmp_path, monkeypatch):
 def runner(monkeypatch):
     """Stands in for this host's devices."""
     fake = FakeRunner([fake_device(), fake_device("vk0", "vulkan", name="Other GPU", tags=["big"])])
-    monkeypatch.setattr(connect, "local_worker", lambda: fake)
+    monkeypatch.setattr(connect, "local_worker", lambda backend: fake)
     return fake
 
 

@@ -22,7 +22,9 @@ COMMANDS = {
 def test_the_command_runs_as_written(name, tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connect, "local_worker", lambda: FakeRunner(answer=lambda *_: timed()))
+    monkeypatch.setattr(
+        connect, "local_worker", lambda backend: FakeRunner(answer=lambda *_: timed())
+    )
     words = shlex.split(COMMANDS[name](YAML().load(EXAMPLES / "ci" / name)))
     words = [word.replace("$CI_DEFAULT_BRANCH", "main") for word in words]
     ran = opgauge(*words[words.index("opgauge") + 1 :], GITHUB_REF_NAME="main")

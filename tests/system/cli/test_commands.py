@@ -33,7 +33,7 @@ def test_devices(runner):
 
 
 def test_no_device_points_at_the_doctor(monkeypatch):
-    monkeypatch.setattr(connect, "local_worker", lambda: FakeRunner([]))
+    monkeypatch.setattr(connect, "local_worker", lambda backend: FakeRunner([]))
     for words in (["devices"], ["run", "--suite", "smoke"]):
         ran = opgauge(*words)
         assert ran.status == 3

@@ -12,10 +12,10 @@ import threading
 from pathlib import Path
 from unittest.mock import patch
 
+from opgauge.base.errors import HostFault
 from opgauge.cli.main import main
 from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import HostFault
 
 HOLDS, CRASHES, FAILS_ONCE, KILLS_THE_WORKER, READS_ITS_UPLOAD = range(101, 106)
 """HOLDS waits for a file `go`. FAILS_ONCE passes from the second time that any worker runs it."""

@@ -2,10 +2,10 @@
 
 import pytest
 
+from opgauge.base.errors import HostFault
 from opgauge.service import server
 from opgauge.service.dispatch.embedded import processor
 from opgauge.wire.result import Outcome
-from opgauge.wire.task import HostFault
 from tests.support.services import FakeRunner, eventually, fake_device
 from tests.system.service.api import Api, cases
 
