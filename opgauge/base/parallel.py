@@ -17,8 +17,9 @@ THREADS = min(os.cpu_count() or 1, 12)
 _NAME = "opgauge-check"
 _POOL = ThreadPoolExecutor(THREADS, _NAME)
 # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it hands each
-# tile's scratch back to the kernel, and a third of a check's time goes to page faults.
-np.empty(16 << 20, np.uint8)
+# tile's scratch back to the kernel, and a third of a check's time goes to page faults. It goes
+# by no block of 32 MiB or more.
+np.empty(31 << 20, np.uint8)
 
 
 def spread(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:

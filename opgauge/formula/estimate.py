@@ -66,14 +66,14 @@ class Estimate:
         high: Array = self.value + self.error
         return high
 
-    def moved(self, move: Callable[[Array], Array]) -> "Estimate":
-        """With its elements picked or rearranged."""
+    def moved(self, move: Callable[[Array], Array], keeps_terms: bool = False) -> "Estimate":
+        """With its elements picked or rearranged, which ends a chain of additions."""
 
         def along(part: Any) -> Any:
             return move(np.broadcast_to(part, self.value.shape)) if np.ndim(part) else part
 
         terms = None
-        if (own := self.terms) and own.drift is not None:
+        if (own := self.terms) and (keeps_terms or own.drift is not None):
             terms = Terms(own.count, *map(along, (own.mass, own.error, own.drift)))
         return Estimate(move(self.value), along(self.error), terms, along(self.least))
 

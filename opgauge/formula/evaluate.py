@@ -23,6 +23,7 @@ from opgauge.formula.estimate import Estimate, loaded, narrowed
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import Totals
+from opgauge.formula.runs import runs_in
 from opgauge.tensor.spec import Array, Where, spans, tiles
 
 Piece = Callable[[], list[tuple[Formula, Where, Estimate]]]
@@ -30,7 +31,7 @@ Piece = Callable[[], list[tuple[Formula, Where, Estimate]]]
 Done = dict[tuple[Node, Block], Estimate]
 
 # Small blocks stay in the cache. Many threads need larger ones, or they queue for the GIL.
-_BLOCK_ELEMENTS = 1 << (16 if THREADS <= 4 else 18)
+_BLOCK_ELEMENTS = 1 << (17 if THREADS <= 4 else 18)
 _VALUES_IN_A_BLOCK = 32 * _BLOCK_ELEMENTS
 _MOST_PARTS = 16
 # Elements that lie side by side are taken together, or each would drag in a cache line.
@@ -114,18 +115,32 @@ class _Evaluator:
     def _of(self, root: Node, block: Block, done: Done) -> Estimate:
         if root not in self._chains:
             self._chains[root] = reachable([root], stop_at=NOT_ELEMENTWISE)
-        own: dict[Node, Estimate] = {}
-        for node in self._chains[root]:
-            key = node, block if node.shape == root.shape else part(block, node.shape)
-            if key not in done and node.operands and node.op not in NOT_ELEMENTWISE:
-                operands = [own[x] for x in node.operands]
-                done[key] = elementwise.apply(
-                    node.op, node.kind, operands, self._arithmetic, node.detail
-                )
-            elif key not in done:
-                done[key] = self._maybe_narrowed(node, self._gathered(*key, done))
-            own[node] = done[key]
-        return own[root]
+        chain = self._chains[root]
+        keys = {x: (x, block if x.shape == root.shape else part(block, x.shape)) for x in chain}
+        steps = dict.fromkeys(x for x in chain if x.operands and x.op not in NOT_ELEMENTWISE)
+        leaves = {x: self._leaf(keys[x], done) for x in chain if x not in steps}
+        runs = runs_in(leaves, extent(block)) if steps and self._arithmetic.sparse_sums else None
+        packed = {x: runs.packed(leaves[x]) for x in runs.nodes} if runs else {}
+
+        def whole(node: Node) -> Estimate:
+            if runs and keys[node] not in done:
+                done[keys[node]] = runs.unpacked(packed[node])
+            return done[keys[node]]
+
+        for node in steps:
+            if packed.keys() >= set(node.operands):
+                packed[node] = self._applied(node, [packed[x] for x in node.operands])
+            elif keys[node] not in done:
+                done[keys[node]] = self._applied(node, list(map(whole, node.operands)))
+        return whole(root)
+
+    def _leaf(self, key: tuple[Node, Block], done: Done) -> Estimate:
+        if key not in done:
+            done[key] = self._maybe_narrowed(key[0], self._gathered(*key, done))
+        return done[key]
+
+    def _applied(self, node: Node, operands: list[Estimate]) -> Estimate:
+        return elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
 
     def _maybe_narrowed(self, node: Node, x: Estimate) -> Estimate:
         may_be = self._arithmetic.kept_in and node.kind == "f32" and node.op not in MOVES
