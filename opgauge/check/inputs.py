@@ -9,7 +9,9 @@ from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Patch
 from opgauge.tensor.dtypes import F32
-from opgauge.tensor.spec import Array, Folded, TensorSpec, Where, tiles
+from opgauge.tensor.spec import TILE, Array, Folded, TensorSpec, Where, tiles
+
+_HUGE = 1 << 30
 
 
 def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
@@ -31,7 +33,9 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
             part = part * ~is_denormal if is_denormal.any() else part
         values[tile] = part
 
-    jobs, repetition = list(enumerate(tiles(folded))), repetition_of(case)
+    # Threads take turns for a tile's Python, of which thousands would take longer than the values.
+    tile_size = TILE * (8 if spec.size >= _HUGE else 1)
+    jobs, repetition = list(enumerate(tiles(folded, tile_size))), repetition_of(case)
     if repetition and (stride := repetition.strides.get(name)):
         spread(fill, (job for job in jobs if _has_own_values(job[1], folded, repetition, stride)))
         places = values.reshape(-1, repetition.length, stride)

@@ -1,6 +1,7 @@
 """The cases of one task on one device. Each goes one way: plan, load, check, tune, time,
 sanitize, shrink, result."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -30,7 +31,8 @@ from opgauge.tensor.given import ReadBlob
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import StoredWinner, Task, TaskCase
 
-_COMPILED_TOGETHER = 16
+# Several cases share a program, so it takes this many to keep every core compiling.
+_COMPILED_TOGETHER = 8 * (os.cpu_count() or 1)
 _SHRINK_SECONDS = 30.0
 
 
