@@ -197,14 +197,13 @@ class Planner:
             specs = self._storage[candidate.variant].planned.applied_to(self._specs)
             self._require_buffers(specs)
             launches = list(self._launches(variant, scope))
-            arguments = (
+            # A value may not fit its type, and a device may lack what an image needs.
+            arguments = [
                 argument
                 for path, launch, own in launches
                 for argument in self._arguments(variant, launch, own, path, specs)
-            )
-            # A device may lack what an image needs.
-            has_images = any(launch.images for _, launch, _ in launches)
-            self._scratch(variant, scope, list(arguments) if has_images else arguments)
+            ]
+            self._scratch(variant, scope, arguments)
             for path, launch, own in launches:
                 grid = self._grid(launch, own, path)
                 if grid.local is not None or grid.unit == "groups":
