@@ -3,7 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Collection
-from functools import cached_property
+from functools import cached_property, partial
 
 from opgauge.check.hints import hints
 from opgauge.check.host_buffer import HostBuffer, poison_word
@@ -11,6 +11,7 @@ from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
 from opgauge.check.probes import Probes
+from opgauge.check.shared import shared_by
 from opgauge.check.surroundings import elements, trespasses_on
 from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
 from opgauge.kernel.promises import IEEE, Promises
@@ -40,6 +41,7 @@ class CaseCheck:
         self._read_blob = read_blob
         self._reuse = reuse
         self._generation = generation
+        self._shared = shared_by(case, generation)
         self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
@@ -142,7 +144,7 @@ class CaseCheck:
             if spec.role == "input":
                 values = self._given.pop(name, None)
                 if values is None:
-                    values = generate(case, name, spec, seed)
+                    values = self._shared.input(name, partial(generate, case, name, spec, seed))
                 buffers[name] = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
                 if spec.layout and (spec.layout.padding != "zero" or case.data == "dirty_padding"):
                     buffers[name].poison_padding()
@@ -158,8 +160,8 @@ class CaseCheck:
 
     @cached_property
     def _judge(self) -> Judge:
-        inputs = {name: buffer.values for name, buffer in self._inputs.items()}
-        return Judge(self._case, inputs | self._given, self._outputs, self._reuse, self._promises)
+        tensors = {name: buffer.values for name, buffer in self._inputs.items()} | self._given
+        return Judge(self._case, tensors, self._outputs, self._reuse, self._promises, self._shared)
 
     def _launch(self, memory: Memory, launch: Launch) -> None:
         for output in self._outputs.values():

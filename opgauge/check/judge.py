@@ -20,6 +20,7 @@ from opgauge.check.compare import (
 from opgauge.check.hints import Errors, without_long_narrow_sums
 from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.reference import Expectation, Piece, reference, reference_under
+from opgauge.check.shared import Shared
 from opgauge.check.surroundings import padding_problem
 from opgauge.check.tally import Tally
 from opgauge.formula.arithmetic import Arithmetic
@@ -53,7 +54,9 @@ class Judge:
         outputs: Mapping[str, HostBuffer],
         reuse: bool,
         promises: Promises,
+        shared: Shared,
     ) -> None:
+        self._shared = shared
         self._case = case
         self._promises = promises
         self._arithmetic = arithmetic_of(case, promises)
@@ -85,7 +88,8 @@ class Judge:
         if self._reuse and not self._intervals:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
-        pieces = reference(self._case, self._tensors, self._promises)
+        anew = partial(reference, self._case, self._tensors, self._promises)
+        pieces = self._shared.reference(self._arithmetic, anew)
         shares = spread(partial(self._judge_piece, record), pieces)
         self._worst_piece = shares.index(max(shares))
         self._intervals |= record

@@ -295,6 +295,14 @@ def test_reuse_changes_no_verdict_on_either_side_of_the_bound(dtype):
 LARGE = SplitGelu(shape=(1024, 2048))
 
 
+def test_a_second_device_is_judged_by_the_first_one_s_reference(monkeypatch):
+    case = LayerNorm(shape=(9, 31), seed=77)
+    assert not examine(case, kernel_for(case)).problems
+    monkeypatch.delattr("opgauge.formula.evaluate.pieces")
+    assert kinds(examine(case, spoil(case, (3, 4)))) == [("mismatch", "y")]
+    assert not examine(case, kernel_for(case)).problems
+
+
 def test_reuse_computes_no_reference_and_reads_little_but_the_output(monkeypatch):
     bench, sizes = Bench(LARGE), []
     read = bench.memory.read
