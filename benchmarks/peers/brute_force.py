@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from opgauge.kernel.planner import Planner, source_tree
+from opgauge.kernel.planner import Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.runners.executor import cache
 from opgauge.wire.timing import Choice
 

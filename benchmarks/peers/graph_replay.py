@@ -10,7 +10,8 @@ from tempfile import TemporaryDirectory
 import cupy
 import numpy as np
 
-from opgauge.kernel.planner import Planner, source_tree
+from opgauge.kernel.planner import Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.kernels import builtin_kernel
 from opgauge.runners import backends
 from opgauge.runners.backends.base import c_source

@@ -6,7 +6,7 @@ from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Scope
 from opgauge.kernel.image import INTEL_EXTRA, TEXEL_TYPES, Image, Sampler
-from opgauge.kernel.manifest import Expression, ImageBinding
+from opgauge.kernel.manifest_parts import Expression, ImageBinding
 from opgauge.kernel.plan import Argument
 
 

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -13,28 +13,18 @@ from opgauge.base.models import Config
 from opgauge.kernel.choice import Choice
 from opgauge.kernel.device_limits import Limits
 from opgauge.kernel.expressions import Scope
-from opgauge.kernel.functions import Constant, LocalMemory, Scalar, spliced
-from opgauge.kernel.image import Sampler
-from opgauge.kernel.image_planning import as_image
-from opgauge.kernel.manifest import Binding, Expression, Launch, Manifest, Variant
+from opgauge.kernel.manifest import Manifest, Variant
 from opgauge.kernel.plan import (
-    Argument,
-    Extent,
-    Grid,
     PastGridLimit,
     Plan,
-    Program,
-    SpecValue,
     Step,
 )
-from opgauge.kernel.python_call import call_arguments
 from opgauge.kernel.source_tree import inline_names
-from opgauge.kernel.source_tree import source_tree as source_tree
+from opgauge.kernel.steps import Steps
 from opgauge.kernel.storage import Buffer, Case, VariantStorage
 from opgauge.tensor.spec import TensorSpec
 
 _DEVICE_FACTS = {"kind", "name", "vendor", "backend", "runtime", "features"}
-_MOST_STEPS = 256
 
 Specs = Mapping[str, TensorSpec]
 
@@ -139,21 +129,20 @@ class Planner:
             raise self._no_room or Unsupported(f"no variant takes this case: when {conditions}")
 
     def plan(self, candidate: Candidate) -> Plan:
-        variant, scope = self._variants[candidate.variant], self._scope(candidate)
-        storage = self._storage[candidate.variant].planned
-        specs = storage.applied_to(self._specs)
+        make, scope = self._steps(candidate.variant), self._scope(candidate)
         steps = tuple(
             Step(
-                self._program(variant, launch, own),
-                self._arguments(variant, launch, own, path, specs),
-                self._grid(launch, own, path),
+                make.program(launch, own),
+                make.arguments(launch, own, path),
+                make.grid(launch, own, path),
             )
-            for path, launch, own in self._launches(variant, scope)
+            for path, launch, own in make.launches(scope)
         )
         if not steps:
             raise BadInput("no launch's `when` holds for this case", "launch")
         arguments = (argument for step in steps for argument in step.arguments)
-        return Plan(self.manifest.hash, steps, self._scratch(variant, scope, arguments), storage)
+        storage = self._storage[candidate.variant].planned
+        return Plan(self.manifest.hash, steps, make.scratch(scope, arguments), storage)
 
     def _candidate(self, name: str, position: tuple[int, ...]) -> Candidate:
         variant = self._variants[name]
@@ -192,20 +181,16 @@ class Planner:
         yield from (candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0]))
 
     def _has_room(self, candidate: Candidate) -> bool:
-        variant, scope = self._variants[candidate.variant], self._scope(candidate)
+        scope = self._scope(candidate)
         try:
-            specs = self._storage[candidate.variant].planned.applied_to(self._specs)
-            self._require_buffers(specs)
-            launches = list(self._launches(variant, scope))
+            make = self._steps(candidate.variant)
+            self._require_buffers(make.specs)
+            launches = list(make.launches(scope))
             # A value may not fit its type, and a device may lack what an image needs.
-            arguments = [
-                argument
-                for path, launch, own in launches
-                for argument in self._arguments(variant, launch, own, path, specs)
-            ]
-            self._scratch(variant, scope, arguments)
+            given = [x for path, launch, own in launches for x in make.arguments(launch, own, path)]
+            make.scratch(scope, given)
             for path, launch, own in launches:
-                grid = self._grid(launch, own, path)
+                grid = make.grid(launch, own, path)
                 if grid.local is not None or grid.unit == "groups":
                     grid.require_room(grid.local or (1, 1, 1), self._limits)
         except PastGridLimit:
@@ -224,175 +209,18 @@ class Planner:
                     f"{self._limits.max_buffer}"
                 )
 
-    def _launches(self, variant: Variant, scope: Scope) -> Iterator[tuple[str, Launch, Scope]]:
-        """Each dispatch that takes place, with the scope of its expressions."""
-        total = 0
-        for index, launch in enumerate(variant.launch):
-            path = f"launch.{index}"
-            outer = scope.inner({}, launch.let) if launch.let else scope
-            counts = [
-                _whole(outer, count, f"{path}.repeat.{name}", least=0)
-                for name, count in launch.repeat.items()
-            ]
-            if 0 in counts:
-                continue
-            if (total := total + math.prod(counts)) > _MOST_STEPS:
-                raise Unsupported(f"{total} launches are past the limit of {_MOST_STEPS} a run")
-            for turn in itertools.product(*map(range, counts)):
-                self._mind_the_time()
-                indices = dict(zip(launch.repeat, turn, strict=True))
-                own = outer.inner(indices, {}) if indices else outer
-                if own.evaluate(launch.when, f"{path}.when"):
-                    yield path, launch, own
-
-    def _scratch(
-        self, variant: Variant, scope: Scope, arguments: Iterable[Argument]
-    ) -> tuple[tuple[str, int], ...]:
-        """Only the buffers that some launch is given."""
-        used = {argument.name for argument in arguments} if variant.scratch else set()
-        sizes = []
-        for name, expression in variant.scratch.items():
-            if name in self._specs:
-                raise BadInput("the case has a tensor of that name", f"scratch.{name}")
-            if name not in used:
-                continue
-            nbytes = _whole(scope, expression, f"scratch.{name}", least=0)
-            if nbytes > self._limits.max_buffer:
-                raise Unsupported(f"scratch {name} of {nbytes} bytes is past the device's limit")
-            sizes.append((name, max(nbytes, 4)))
-        return tuple(sizes)
-
-    def _grid(self, launch: Launch, scope: Scope, path: str) -> Grid:
-        sizes = launch.groups or launch.global_size or []
-        grid = Grid(
-            _extent(scope, sizes, f"{path}.{'groups' if launch.groups else 'global'}"),
-            "groups" if launch.groups else "threads",
-            _extent(scope, launch.local, f"{path}.local") if launch.local else None,
-            max(len(sizes), len(launch.local or ())),
+    def _steps(self, variant: str) -> Steps:
+        specs = self._storage[variant].planned.applied_to(self._specs)
+        return Steps(
+            self.manifest,
+            self._variants[variant],
+            specs,
+            self._in_place,
+            self._limits,
+            self._inline_names,
+            self._mind_the_time,
         )
-        if not launch.fold or grid.local is None:
-            return grid
-        groups = grid.groups(grid.local)[0]
-        rows = -(-groups // self._limits.most_groups(0, grid.local[0]))
-        return Grid((-(-groups // rows), rows, 1), "groups", grid.local, max(grid.dimensions, 2))
-
-    def _program(self, variant: Variant, launch: Launch, scope: Scope) -> Program:
-        if variant.python:
-            return Program(
-                str(launch.source),
-                launch.entry,
-                python=variant.arrays or ("cupy" if self.manifest.backend == "hip" else "pyopencl"),
-                include=tuple(self.manifest.include),
-            )
-        defines = []
-        for name, expression in launch.defines.items():
-            value = scope.evaluate(expression, f"defines.{name}")
-            if value is not False and value is not None:
-                defines.append((name, _define_text(value, f"defines.{name}")))
-        is_only_shader = len({each.program for each in variant.launch}) == 1
-        spec = tuple(
-            SpecValue(key, value, required=is_only_shader or variant.spec.get(key) != expression)
-            for key, expression in sorted(launch.spec.items())
-            if (value := _number(scope, expression, f"spec.{key}")) is not None
-        )
-        return Program(
-            self._file(launch.program or ""),
-            launch.entry,
-            tuple(defines),
-            tuple(launch.flags),
-            preamble=launch.preamble and self._file(launch.preamble),
-            target=launch.target,
-            spec=spec,
-            robust=bool(launch.robust),
-        )
-
-    def _file(self, program: str | bytes) -> str:
-        return self._inline_names.get(program) or str(program)
-
-    def _arguments(
-        self, variant: Variant, launch: Launch, scope: Scope, path: str, specs: Specs
-    ) -> tuple[Argument, ...]:
-        if variant.python:
-            called = call_arguments(variant, scope, specs, {**self._in_place, **variant.in_place})
-            # A pyopencl buffer has no shape or type, so only on HIP can a function return one.
-            return tuple(x for x in called if self.manifest.backend == "hip" or not x.is_returned)
-        arguments = []
-        for index, item in enumerate(launch.args):
-            place = f"{path}.args.{index}"
-            if not isinstance(item, Binding):
-                values = spliced([scope.evaluate(item, place)])
-                arguments += [_argument(v, item, place) for v in values if v is not None]
-            elif item.tensor is None or item.tensor in {*self._specs, *variant.scratch}:
-                arguments.append(item.argument())
-            else:
-                known = ", ".join([*self._specs, *variant.scratch])
-                raise BadInput(f"{item.tensor} is none of {known}", f"{place}.tensor")
-        if self.manifest.backend != "hip" and any(each.start for each in arguments):
-            raise BadInput("only on hip can a pointer be moved on; pass the offset too", path)
-        return tuple(self._with_image(each, variant, launch, scope, specs) for each in arguments)
-
-    def _with_image(
-        self, argument: Argument, variant: Variant, launch: Launch, scope: Scope, specs: Specs
-    ) -> Argument:
-        if (given := launch.images.get(name := argument.name)) is None:
-            return argument
-        if spec := specs.get(name):
-            nbytes, dtype = spec.nbytes, spec.dtype
-        else:
-            nbytes = _whole(scope, variant.scratch[name], f"scratch.{name}", least=1)
-            dtype = str(scope.evaluate("dtype", "images"))
-        return as_image(argument, given, scope, nbytes, dtype, self._limits)
 
 
 def _scratch_names(variant: Variant) -> dict[str, object]:
     return {name: Buffer(name) for name in variant.scratch}
-
-
-def _argument(value: object, expression: Expression, path: str) -> Argument:
-    match value:
-        case Buffer(name):
-            return Argument("buffer", name=name, start=value.start_bytes)
-        case Scalar():
-            return Argument("scalar", type=value.type, data=value.data)
-        case Constant(data, uniform):
-            return Argument("constant", data=data, uniform=uniform)
-        case Sampler():
-            return Argument("sampler", sampler=value)
-        case LocalMemory(nbytes) if nbytes > 0:
-            return Argument("local", nbytes=nbytes)
-    raise BadInput(
-        f"{expression!r} gives {value!r}; an argument is a tensor, None, or a typed value such "
-        "as i32(cols)",
-        path,
-    )
-
-
-def _define_text(value: object, path: str) -> str:
-    if value is True or isinstance(value, Buffer):
-        return "1"
-    if isinstance(value, int | float) or (isinstance(value, str) and value.isprintable()):
-        return str(value)
-    raise BadInput(f"{value!r} is neither a number nor one line of text", path)
-
-
-def _number(scope: Scope, expression: Expression, path: str) -> float | None:
-    match value := scope.evaluate(expression, path):
-        case None | int() | float():
-            return value
-        case Scalar(_, (single,)):
-            return single
-    raise BadInput(f"{expression!r} gives {value!r}, not a number, true, false or None", path)
-
-
-def _whole(scope: Scope, expression: Expression, path: str, least: int) -> int:
-    value: Any = scope.evaluate(expression, path)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if not isinstance(value, int) or value < least:
-        raise BadInput(f"{expression!r} gives {value!r}, not a whole number from {least} up", path)
-    return int(value)
-
-
-def _extent(scope: Scope, expressions: list[Expression], path: str) -> Extent:
-    x, y, z, *_ = [*(_whole(scope, item, path, least=1) for item in expressions), 1, 1]
-    return x, y, z

@@ -11,7 +11,8 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import Backend, Request
 from opgauge.base.validation import validate
-from opgauge.kernel.manifest import Binding, FileName, Identifier, Manifest, is_source_text
+from opgauge.kernel.manifest import Manifest, is_source_text
+from opgauge.kernel.manifest_parts import Binding, FileName, Identifier
 from opgauge.kernel.spirv import reflect
 from opgauge.tensor.spec import TensorSpec
 

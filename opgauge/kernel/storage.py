@@ -8,7 +8,8 @@ from typing import Protocol
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.expressions import Scope
-from opgauge.kernel.manifest import MemoryOrder, Variant
+from opgauge.kernel.manifest import Variant
+from opgauge.kernel.manifest_parts import MemoryOrder
 from opgauge.kernel.plan import Storage
 from opgauge.tensor.layout import Layout, dense_strides
 from opgauge.tensor.spec import TensorSpec

@@ -11,7 +11,7 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import AnyLetterCase, Request
 from opgauge.base.validation import validate
-from opgauge.kernel.manifest import Expression
+from opgauge.kernel.manifest_parts import Expression
 from opgauge.ops.data import PatternName
 from opgauge.tensor.dtypes import ElementType
 

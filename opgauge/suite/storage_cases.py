@@ -9,7 +9,8 @@ from random import Random
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.formula.graph import Shape
-from opgauge.kernel.manifest import Manifest, Variant, ViewRule
+from opgauge.kernel.manifest import Manifest, Variant
+from opgauge.kernel.manifest_parts import ViewRule
 from opgauge.kernel.planner import Device, Planner
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields

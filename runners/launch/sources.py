@@ -5,7 +5,8 @@ from contextlib import suppress
 from opgauge.base.errors import BadInput
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
-from opgauge.kernel.planner import Planner, source_tree
+from opgauge.kernel.planner import Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.ops.case import Case
 from opgauge.runners.executor import cache
 from opgauge.runners.executor.handle import Executor

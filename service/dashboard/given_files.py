@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import parse_document, parser_for
 from opgauge.files.root import sealed
-from opgauge.kernel.manifest import FileName
+from opgauge.kernel.manifest_parts import FileName
 from opgauge.service.dashboard.sent_forms import BINARY
 from opgauge.wire.job import JobSpec
 

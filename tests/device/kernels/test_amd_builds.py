@@ -9,7 +9,8 @@ import pytest
 
 from opgauge.files import load_job, load_manifest
 from opgauge.kernel.plan import Program
-from opgauge.kernel.planner import Planner, source_tree
+from opgauge.kernel.planner import Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.runners.backends import hip_source

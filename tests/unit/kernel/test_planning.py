@@ -7,11 +7,12 @@ from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.planner import Planner
 from opgauge.ops import parse_case
 from tests.device.runners.increment import CASE, increment
+from tests.support.services import fake_device
 
 
 @pytest.fixture
-def planner(opencl):
-    return lambda **changes: Planner(increment(**changes), parse_case(CASE), opencl)
+def planner():
+    return lambda **changes: Planner(increment(**changes), parse_case(CASE), fake_device())
 
 
 def first_step(planner):
@@ -23,6 +24,11 @@ def test_candidates_follow_when_rank_and_the_device(planner):
     listed, ranked = planner(**changes), planner(**changes, rank="-L")
     assert [each.config["L"] for each in listed.candidates()] == [8, 64]
     assert [each.config["L"] for each in ranked.candidates()] == [64, 8]
+
+
+def test_a_candidate_whose_argument_does_not_fit_gives_way(planner):
+    crowded = planner(tune={"N": [1 << 40, 7]}, launch={"args": ["x", "y", "i32(N)"]})
+    assert crowded.default().config == {"N": 7}
 
 
 def test_when_guards_a_let_that_would_divide_by_zero(planner):

@@ -11,7 +11,8 @@ from opgauge.base.errors import BadInput, Unsupported
 from opgauge.files import load_manifest
 from opgauge.kernel.expressions import Scope
 from opgauge.kernel.manifest import Manifest
-from opgauge.kernel.planner import Planner, source_tree
+from opgauge.kernel.planner import Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.ops import parse_case
 from tests.support.services import fake_device
 
