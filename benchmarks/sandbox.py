@@ -28,7 +28,7 @@ from opgauge.runners.worker import Worker
 
 # One takes as long as a launch, and the other as long as its bytes.
 CASES = [parse_case({"op": "layernorm", "shape": [rows, 4096]}) for rows in (16, 1024)]
-TIMED_ROUNDS, TURNS = 2, 30
+TIMED_ROUNDS, TURNS, FEWEST_TURNS = 2, 40, 10
 MOST_RATIO, MOST_DELAY_MS = 1.01, 100
 TIMEOUT_S = 30
 
@@ -55,12 +55,14 @@ def entered(executor, device, case):
     return timer, timer.enter(loaded, checked.plan)
 
 
-def sample_pairs(executors, device, case):
+def sample_pairs(executors, device, case, end_at):
     sides = [entered(executor, device, case) for executor in executors]
     for timer, kernel in sides:
         timer.take_turns([kernel])
         kernel.samples.clear()
     for turn in range(TURNS):
+        if turn >= FEWEST_TURNS and time.monotonic() > end_at:
+            break
         for timer, kernel in in_turn(sides, turn):
             timer.take_turns([kernel])
             assert kernel.failure is None, kernel.failure.reason
@@ -78,7 +80,7 @@ def measure(device, end_at):
     try:
         for number in itertools.count():
             began = time.monotonic()
-            if number > 1 and began + starting_s > end_at:
+            if number > 0 and began + starting_s > end_at:
                 return starts, samples
             with ExitStack() as stack:
                 free, confined = pair = [
@@ -89,7 +91,7 @@ def measure(device, end_at):
                 starting_s = time.monotonic() - began
                 if number == 0 or (number < TIMED_ROUNDS and began + round_s < end_at):
                     for case, pairs in zip(CASES, samples, strict=True):
-                        pairs += sample_pairs(pair, device, case)
+                        pairs += sample_pairs(pair, device, case, end_at)
             round_s = time.monotonic() - began
     finally:
         sandbox.remove()
