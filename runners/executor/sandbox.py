@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,8 +12,11 @@ from typing import Any
 
 from platformdirs import user_data_path
 
+from opgauge.base.limits import MIB
 from opgauge.runners.executor import cache
 from opgauge.runners.settings import RunnerSettings
+
+_ROOM_BYTES = 256 * MIB
 
 
 class SandboxSettings(RunnerSettings):
@@ -60,6 +64,10 @@ class Sandbox:
         except OSError:
             self.remove()
             raise
+
+    def leaves_room(self) -> bool:
+        """A job that has filled the disk would make the host fail other jobs."""
+        return shutil.disk_usage(self._folder).free >= _ROOM_BYTES
 
     def remove(self) -> None:
         """Once its executors have ended."""

@@ -31,7 +31,7 @@ class DeviceSession:
     @contextmanager
     def sandboxed(self, job_id: str) -> Iterator["DeviceSession"]:
         """A session for one task. Its processes end with the task, and what they have compiled is
-        kept until another job comes."""
+        kept until another job comes, unless the disk is short of room."""
         if self._sandbox is None or self._sandboxed is None or self._sandbox.job_id != job_id:
             self._remove_sandbox()
             self._sandbox = Sandbox(job_id, self.executor.settings)
@@ -42,6 +42,8 @@ class DeviceSession:
             yield session
         finally:
             session.close()
+            if not self._sandbox.leaves_room():
+                self._remove_sandbox()
 
     def interrupt(self) -> None:
         for executor in (self.executor, *self.sanitizing.executors):
