@@ -40,9 +40,12 @@ class Program:
     def start(self):
         with self._log.open("a") as log:
             self._offset = log.tell()
-            self.process = subprocess.Popen(
-                self._command, cwd=_ROOT, env=self._environment, stdout=log, stderr=log
-            )
+            self.process = self._spawn(log)
+
+    def _spawn(self, log):
+        return subprocess.Popen(
+            self._command, cwd=_ROOT, env=self._environment, stdout=log, stderr=log
+        )
 
     def kill(self):
         """kill -9 of this process alone."""

@@ -10,8 +10,8 @@ from opgauge.service.dispatch.broker import BrokerDispatcher
 from opgauge.service.service import open_service
 from opgauge.service.store import queue
 from tests.support.processes import free_port
-from tests.support.programs import Program
 from tests.support.services import eventually, fake_device, listening
+from tests.system.lab.forked import Forked
 from tests.system.service.api import CASE, Api
 
 
@@ -20,7 +20,7 @@ def seeded(*seeds):
     return [CASE | {"shape": [4, 8 + index], "seed": seed} for index, seed in enumerate(seeds)]
 
 
-class ScriptedWorker(Program):
+class ScriptedWorker(Forked):
     def __init__(self, folder, *flags, **variables):
         self.folder = folder
         super().__init__(

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from tests.support.commands import opgauge
-from tests.support.programs import Program
+from tests.system.lab.forked import Forked
 
 EXAMPLE = Path(__file__).parents[3] / "examples/own-op"
 
@@ -18,7 +18,7 @@ def test_a_users_op_is_checked_tuned_gated_and_listed_in_a_lab(lab, opencl, tmp_
     kernel, source = tmp_path / "op/cross_entropy.toml", tmp_path / "op/cross_entropy.cl"
     run = ("run", "--kernel", kernel, "--device-id", opencl.id, *service)
 
-    with Program(tmp_path / "log", "worker", *flags, server=lab.url, token=token) as worker:
+    with Forked(tmp_path / "log", "worker", *flags, server=lab.url, token=token) as worker:
         worker.wait_for("connected to the broker")
         assert opgauge(*run, "--suite", "smoke", "--label", "branch=main").status == 0
         assert (

@@ -1,6 +1,7 @@
 """Real drivers on hosts that are stopped, have no disk left, or are in use."""
 
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -14,6 +15,7 @@ from tests.support.disks import small_disk
 from tests.support.processes import terminate_tree
 from tests.support.programs import Program, Replica
 from tests.support.services import eventually
+from tests.system.lab.forked import Forked
 from tests.system.service.api import Api, kernel
 
 pytestmark = pytest.mark.timeout(180)
@@ -31,10 +33,9 @@ HELD = "is held by another run"
 def real_worker(lab, log, **options):
     token = lab.api.post("tokens", {"name": log.name, "scopes": ["worker"]})["secret"]
     flags = ("--server", lab.url, "--backend", "opencl", "--allow-custom-code")
-    worker = lab.enter_context(
-        Program(log, "worker", *flags, token=token, host_name=log.name, **options)
-    )
-    return worker.wait_for("connected to the broker")
+    kind = Program if "within" in options else Forked
+    worker = kind(log, "worker", *flags, token=token, host_name=log.name, **options)
+    return lab.enter_context(worker).wait_for("connected to the broker")
 
 
 def run_in(lab, *flags):
@@ -48,14 +49,14 @@ def stop_mid_kernel(program, api):
     root = psutil.Process(program.process.pid)
 
     def busy_seconds():
-        return sum(child.cpu_times().user for child in root.children(recursive=True))
+        """Of the driver's own threads, since an executor starts and compiles on its first."""
+        with suppress(psutil.NoSuchProcess):
+            children = root.children(recursive=True)
+            return sum(t.user_time for c in children for t in c.threads() if t.id != c.pid)
+        return 0
 
-    # Compiles it, so that in the next job nothing else keeps the executor busy for long.
-    assert api.run(kernel=ENDLESS, timeout_s=0.2)["counts"] == {"timeout": 1}
     job_id = api.submit(kernel=ENDLESS, timeout_s=600)
-    eventually(lambda: api.get(f"jobs/{job_id}")["status"] == "running")
-    before = busy_seconds()
-    eventually(lambda: busy_seconds() > before + 2)
+    eventually(lambda: busy_seconds() > 2, seconds=120)
     terminate_tree(program.process)
     assert program.process.wait(60) == 0
     assert "failed a task" not in program.output()
@@ -89,6 +90,8 @@ def test_a_full_cache_disk_is_the_hosts_fault_in_a_lab(lab, opencl, tmp_path):
     assert "No space left" in result["reason"]
     disk.free()
     assert run_in(lab).status == 0
+    # With so little room, no job's scratch folder may stay in the way of the next.
+    eventually(lambda: not any((disk.seen_from_outside / "jobs").iterdir()))
 
 
 def test_a_full_cache_disk_is_the_hosts_fault_in_a_command(opencl, tmp_path):
