@@ -21,7 +21,7 @@ from opgauge.formula.estimate import (
     settled,
     wrapped,
 )
-from opgauge.tensor.dtypes import TYPES
+from opgauge.tensor.dtypes import F32, TYPES
 from opgauge.tensor.spec import Array
 
 Function = Callable[..., Any]
@@ -29,6 +29,8 @@ Function = Callable[..., Any]
 # What an operation costs in a narrow type, in roundings. A function that is not named costs 2 ulp.
 _NARROW_ROUNDINGS = {"cast": 1, "add": 1, "multiply": 1, "gelu": 1, "gelu_tanh": 1}
 _LOSSLESS = ("negative", "abs", "minimum", "maximum", "floor", "ceil", "round", "trunc", "stored")
+# Whether these give an infinity, and which, or a NaN, turns on the sign of an operand near 0.
+_MIND_SIGNS = ("multiply", "divide", "pow", "sqrt", "rsqrt", "log", "log2")
 # The steepest that a GELU gets.
 _GELU_SLOPE = 1.13
 
@@ -66,7 +68,7 @@ def _float(
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
         result.least = np.where(is_positive, least, -np.inf)
-    result = settled(result, operands)
+    result = settled(result, operands, op in _MIND_SIGNS)
     if arithmetic.kept_in and op not in _LOSSLESS:
         return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))
     return result
@@ -93,7 +95,9 @@ def _stepped(function: Function, x: Estimate) -> Estimate:
 
 def _exponential(function: Function, x: Estimate) -> Estimate:
     value = function(x.value)
-    carried = 0.0 if x.is_exact else function(x.high) - value
+    # A kernel may scale each term of the argument by log2(e), which rounds it, before it adds them.
+    doubt = x.error + ULP * np.fmin(x.terms.mass, F32.largest) if x.terms else x.error
+    carried = function(x.value + doubt) - value if x.terms or not x.is_exact else 0.0
     return inexact(value, carried, 3 + 2 * np.minimum(x.size, 256))
 
 

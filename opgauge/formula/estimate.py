@@ -148,17 +148,19 @@ def distance(a: Array, b: Array) -> Array:
     return gap
 
 
-def settled(result: Estimate, operands: list[Estimate]) -> Estimate:
+def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Estimate:
     """Mends the error around infinities and NaNs, where the rules' own arithmetic breaks down.
 
-    Such a value is certain, unless an operand might be zero or of the other sign.
+    Such a value is certain, unless an operand is unknown, or might be zero or of the other sign
+    in an operation that minds that.
     """
     if math.isfinite(result.value.sum() + np.add.reduce(result.error, None)):
         return result
     doubt: Any = False
     for operand in operands:
-        crosses_zero = (operand.error > 0) & (operand.error >= operand.size)
-        doubt = doubt | crosses_zero | np.isinf(operand.error)
+        doubt = doubt | np.isinf(operand.error)
+        if minds_signs:
+            doubt = doubt | (operand.error > 0) & (operand.error >= operand.size)
     if_finite = np.where(np.isnan(result.error), np.inf, result.error)
     error = np.where(np.isfinite(result.value), if_finite, np.where(doubt, np.inf, 0.0))
     return Estimate(result.value, error, result.terms, result.least)

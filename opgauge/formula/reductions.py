@@ -48,6 +48,16 @@ def variance_key(node: Node) -> object:
     return "var", sum_key(node)
 
 
+def shifted_exponent(total: Node) -> Node | None:
+    """`x`, if this is the sum of `exp(x - max(x))`."""
+    match total.operands:
+        case (Node(op="exp", operands=(Node(op="add", operands=(x, minus)),)),):
+            tops = minus.operands if minus.op == "negative" else ()
+            if any((top.op, top.operands, top.axes) == ("max", (x,), total.axes) for top in tops):
+                return x
+    return None
+
+
 def totals(node: Node, x: Estimate, arithmetic: Arithmetic) -> Totals:
     def over(values: Any, combine: np.ufunc = np.add) -> Array:
         reduced: Array = combine.reduce(
@@ -99,6 +109,8 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
     if node.op == "sum":
         terms = np.minimum(found[6] + _BESIDES_THE_SUM, count)
         total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
+        # However far a softmax's scores are off, the largest gives its sum a term of about 1.
+        total.least = 0.5 if shifted_exponent(node) else None
         return _open_to_a_start(node, total, terms * arithmetic.adding)
     if node.op in SUMS:
         return _moment(node, count, found, arithmetic)

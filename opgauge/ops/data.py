@@ -85,9 +85,10 @@ class Data:
         self._aimed_at: dict[Pattern, set[str]] = {}
         # A kernel that computes what the formula says is right, so no data may overflow that.
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
+        scores = {use.operand for use in formulas.uses if use.function in traps.SOFTMAXES.functions}
         for use in formulas.uses:
             family = next((each for each in FAMILIES if use.function in each.functions), None)
-            if family is traps.EXTREMES and risky:
+            if family is traps.EXTREMES and (risky or use.operand in scores):
                 family = traps.SOFTMAXES
             elif risky:
                 continue

@@ -108,6 +108,11 @@ def zeros(patch: Patch) -> Array:
     return np.zeros(patch.shape)
 
 
+def one_hot(patch: Patch) -> Array:
+    """One element a row, mostly at an end, is not 0. A product with it picks a single value."""
+    return np.where(patch.col == patch.edge_col(), 2 * np.sqrt(patch.cols), 0)
+
+
 def off_centre(patch: Patch) -> Array:
     """Standard normal values around 30 in some rows, around -30 in others, and around 0."""
     values: Array = patch.normal() + patch.by_row(30, -30, 0)
@@ -159,11 +164,15 @@ def offsets(patch: Patch) -> Array:
 
 
 def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
-    """What the pattern of this name means for an integer tensor. Indices stay `below` a size."""
+    """What the pattern of this name means for an integer tensor. Indices stay `below` a size,
+    and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
     low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
-    return patch.rng.integers(max(low, lowest), min(high, highest), patch.shape, endpoint=True)
+    low, high = max(low, lowest), min(high, highest)
+    values = patch.rng.integers(low, high, patch.shape, endpoint=True)
+    turn = (patch.row + patch.col) % 7
+    return np.select([turn == 1, turn == 2], [high, low], values) if below else values
 
 
 def places_up_to(top: int, patch: Patch) -> Array:
@@ -185,6 +194,7 @@ PLAIN = (
     offsets,
     dirty_padding,
     zeros,
+    one_hot,
     off_centre,
 )
 """Those that fill every input alike."""

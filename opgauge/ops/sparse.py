@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from opgauge.formula.graph import MOVES, SUMS, Node, Shape, reachable
-from opgauge.formula.reductions import sum_key, variance_key
+from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.patterns import Patch, Pattern, zeros
 from opgauge.ops.sparse_rows import Rows
 from opgauge.tensor.spec import Array, Folded
@@ -174,8 +174,14 @@ class SparsePlan:
         return len({(x.rows.length, x.rows.inner, x.rows.is_exponent, x.moves) for x in both}) == 1
 
     def _scales_by(self, factor: Node) -> None:
-        names = (node.detail for node in reachable([factor]) if node.op == "tensor")
-        self._factors.update(name for name in names if name in self._free)
+        nodes = reachable([factor])
+        self._factors.update(self._free_among(nodes))
+        # Scores of 0 weigh all terms alike, and exactly so in any arithmetic.
+        scores = filter(None, map(shifted_exponent, nodes))
+        self._zeros.update(self._free_among(reachable(scores)))
+
+    def _free_among(self, nodes: list[Node]) -> set[str]:
+        return {node.detail for node in nodes if node.op == "tensor" and node.detail in self._free}
 
 
 def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:

@@ -125,6 +125,14 @@ def near_ties(patch: Patch) -> Array:
     return patch.by_row(close, zeros, close - 2 - 8 * step)
 
 
+def crowded(patch: Patch) -> Array:
+    """All the leaders lie a power of two apart, as one thread's elements do, or side by side."""
+    far, near = (1 << max(patch.cols.bit_length() - bits, 0) for bits in (4, 7))
+    away = patch.col - patch.random_col(0)
+    leads = patch.by_row(away % far == 0, away % near == 0, away % patch.cols < 64) > 0
+    return np.where(leads, 10 + patch.uniform(0, 2), patch.normal())
+
+
 def infinities(patch: Patch) -> Array:
     """Rows of -inf, masked rows with a few finite values, and rows with +inf."""
     chosen = patch.col == patch.edge_col()
@@ -161,10 +169,17 @@ def masked(patch: Patch) -> Array:
 def large_rows(patch: Patch) -> Array:
     """Rows far above or below 0, or spread over hundreds: `exp` overflows or vanishes unless the
     row's largest value is taken out first."""
-    values: Array = patch.normal() * patch.by_row(1, 1, 100, 4, 4) + patch.by_row(
-        120, -120, 0, 1e4, -1e4
-    )
+    # Below the -10,000 or the lowest f16 that some kernels take for minus infinity.
+    lowest = -min(3e5, 0.9 * patch.type.largest)
+    values: Array = patch.normal() * patch.by_row(1, 1, 100, 4, 4, 4)
+    values += patch.by_row(120, -120, 0, 1e4, -1e4, lowest)
     return values
+
+
+def peak(patch: Patch) -> Array:
+    """One element a row, mostly at an end, is so far above the rest that `exp` overflows if the
+    search for the largest value misses it."""
+    return np.where(patch.col == patch.edge_col(), 200, patch.normal())
 
 
 def stray_nans(patch: Patch) -> Array:
@@ -198,18 +213,21 @@ NORMS = Family(
 )
 SOFTMAXES = Family(
     ("softmax", "log_softmax", "logsumexp"),
-    (large_rows, masked, planted, constant),
+    (large_rows, masked, planted, constant, peak),
     normal,
     planted,
 )
 RANKINGS = Family(
     ("argmax", "argmin", "topk", "argtopk"),
-    (planted, negative, ties, near_ties, infinities, nans),
+    (planted, negative, ties, near_ties, infinities, nans, crowded),
     diagonal,
     planted,
 )
 EXTREMES = Family(("max", "min"), (planted, negative, ties, near_ties), diagonal, planted)
-SUMS = Family(("sum", "cumsum"), (varied_rows, outliers, ramp), varied_rows, outliers)
+# A norm may be spelt as a sum of squares, and then its eps shows only in tiny rows.
+SUMS = Family(
+    ("sum", "cumsum"), (varied_rows, outliers, ramp, tiny_variance, constant), varied_rows, outliers
+)
 GATES = Family(
     ("gelu", "gelu_tanh", "quick_gelu", "silu", "sigmoid", "tanh", "erf", "softplus", "mish"),
     (sweep, far_from_zero, near_zero),

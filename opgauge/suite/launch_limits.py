@@ -1,4 +1,4 @@
-"""The tall cases of a kernel: past what a grid holds, and past 2^23 rows."""
+"""The tall cases of a kernel: past what a grid holds, 2^23 rows, and 2^24 elements."""
 
 import math
 import re
@@ -17,6 +17,8 @@ from opgauge.suite.region import resized
 # Past 2^23, or 65,535 groups of 128, and past as many of 16. Rows of one element look all alike
 # once they are normalised or searched, so two come first.
 _TALLEST = ((8_388_675, 2), (8_388_675, 1), (1_048_583, 2))
+# Offsets past 2^24, odd ones too, which neither a float nor a 24-bit multiplication holds.
+_PAST_24_BITS = (4101, 4099)
 _SHARED_FROM = 1 << 20
 # A launch that is past the grid never runs, so its case may be larger than others.
 _MOST_PAST_THE_GRID = 5 << 25
@@ -42,7 +44,8 @@ class LaunchLimits:
         launched = set()
         for part in parts:
             ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
-            for axis, sizes in [*ways, (wishes.row_axis(part), _TALLEST)]:
+            ways += [(wishes.row_axis(part), sizes) for sizes in (_TALLEST, [_PAST_24_BITS])]
+            for axis, sizes in ways:
                 if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
                     shape, launches = found
                     if (part.variant, found) not in launched or math.prod(shape) < _SHARED_FROM:
@@ -65,6 +68,9 @@ class LaunchLimits:
         busy = self._threads(sample) * shape[axis] // few[axis]
         if plan.is_python:
             busy = shape[axis] * _ASSUMED_GROUP
+        if self._kernel.backend == "vulkan":
+            # A wide row takes a thread as many rounds as several narrow ones.
+            busy = max(busy, math.prod(shape) // 4)
         if math.prod(shape) <= wishes.MOST and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None

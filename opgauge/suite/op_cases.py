@@ -139,7 +139,7 @@ class OpCases:
             directed += [{"data": name} for name in self._op.patterns]
             for size, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, 3):
                 yield self._matrix(size, axis), fields
-            for size, fields in cover((1024, 4096), [{"data": "mixed"}]):
+            for size, fields in cover((1024, 4096, 4099), [{"data": "mixed"}]):
                 yield self._matrix(size, axis), fields
             for size, fields in cover(_WIDE, [{}], None if reduces else 2):
                 # In the widest rows, one element moves a sum by less than the bound.

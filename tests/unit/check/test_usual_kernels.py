@@ -1,0 +1,123 @@
+"""Kernels as engineers write them pass, and their twins with one subtle bug do not."""
+
+import numpy as np
+import pytest
+
+from opgauge.ops import parse_case
+from tests.support.host_memory import examine
+from tests.support.numpy_kernels import F, load, store
+
+LOG2_E = F(1.4426950408889634)
+LABELS = {"labels": {"shape": ["rows"], "dtype": "i32"}}
+
+
+def own(formula, **tensors):
+    op = {"name": "own", "axes": ["rows", "cols"], "tensors": {"x": {}, **tensors}}
+    return {"op_file": op | {"reference": {"y": formula}}}
+
+
+def is_blamed(fields, kernel, **style):
+    case = parse_case({"data": "mixed"} | fields)
+
+    def run(memory):
+        specs = {name: spec for name, spec in memory.specs.items() if spec.role == "input"}
+        inputs = {
+            name: load(memory, name) if x.is_float else memory[name] for name, x in specs.items()
+        }
+        found = kernel(**inputs, **style)
+        for name, values in (found if isinstance(found, dict) else {"y": found}).items():
+            store(memory, name, values)
+
+    return bool(examine(case, run, runs=1).problems)
+
+
+def largest(x):
+    return x.max(-1, keepdims=True)
+
+
+def total(x):
+    return x.sum(-1, keepdims=True)
+
+
+def softmax(x, find_top=largest):
+    """With log2(e) folded into each value, before the largest is taken out."""
+    terms = np.exp2(x * LOG2_E - find_top(x) * LOG2_E)
+    return terms * (1 / total(terms))
+
+
+def log_sum_exp(x, find_top=largest):
+    return find_top(x) + np.log(total(np.exp(x - find_top(x))))
+
+
+@pytest.mark.parametrize("op", [{"op": "softmax"}, own("softmax(x)")])
+def test_a_softmax_may_fold_its_scale_or_go_through_its_logarithm(op):
+    fields = op | {"shape": [120, 37]}
+    assert not is_blamed(fields, softmax)
+    assert not is_blamed(fields, lambda x: np.exp(x - log_sum_exp(x)))
+    assert is_blamed(fields, softmax, find_top=lambda x: np.maximum(largest(x), -65504))
+
+
+def test_a_search_for_the_largest_that_misses_an_element_shows():
+    fields = own("logsumexp(x, -1)") | {"shape": [43, 100]}
+    assert not is_blamed(fields, log_sum_exp)
+    assert is_blamed(fields, log_sum_exp, find_top=lambda x: largest(x[:, :-1]))
+
+
+def test_a_misplaced_eps_shows_in_a_norm_that_is_spelt_as_a_sum():
+    fields = own("x / maximum(sqrt(sum(x * x, -1, True)), 1e-12)") | {"shape": [43, 20]}
+    assert not is_blamed(fields, lambda x: x / np.sqrt(np.maximum(total(x * x), F(1e-24))))
+    assert is_blamed(fields, lambda x: x / np.sqrt(np.maximum(total(x * x), F(1e-12))))
+    assert is_blamed(fields, lambda x: x / np.sqrt(total(x * x)))
+
+
+@pytest.mark.parametrize("reach", [(1, 4999), (0, 4998)])
+def test_indices_meet_both_ends_of_their_range(reach):
+    def picked(x, labels, reach):
+        return np.take_along_axis(x, labels.clip(*reach)[:, None], 1)
+
+    fields = own("take_along_axis(x, labels[:, None])", **LABELS) | {"shape": [3, 5000]}
+    assert not is_blamed(fields, picked, reach=(0, 4999))
+    assert is_blamed(fields, picked, reach=reach)
+
+
+@pytest.mark.parametrize("lanes", [32, 256])
+def test_a_top_k_whose_threads_keep_too_few_candidates_fails(lanes):
+    def top(x, kept):
+        by_lane = -x.reshape(len(x), -1, lanes)
+        is_kept = by_lane.argsort(1, stable=True).argsort(1) < kept
+        order = np.where(is_kept, by_lane, np.inf).reshape(x.shape).argsort(1, stable=True)[:, :8]
+        return {"values": np.take_along_axis(x, order, 1), "indices": order}
+
+    fields = {"op": "topk", "shape": [3, 4096], "data": "crowded"}
+    assert not is_blamed(fields, top, kept=8)
+    assert is_blamed(fields, top, kept=7)
+
+
+def attention(q, k, v, dim=80, floor=-np.inf, lost=0, past=0):
+    """Causal, with the queries and the weights rounded to bf16 for the matrix products."""
+
+    def rounded(x):
+        return x.astype("bfloat16").astype(F)
+
+    queries, keys = q.shape[-2], k.shape[-2]
+    scores = rounded(q * (LOG2_E / F(dim**0.5))) @ k.swapaxes(-1, -2)
+    is_seen = np.tri(queries, keys, keys - queries + past, bool)
+    scores = np.where(is_seen, scores, -np.inf)
+    weights = np.exp2(scores - np.maximum(largest(scores), floor))
+    return rounded(weights[..., : keys - lost]) @ v[..., : keys - lost, :] / total(weights)
+
+
+@pytest.mark.parametrize(
+    ("data", "keys", "bug"),
+    [
+        ("single_weights", 19, {"dim": 128}),
+        ("large_scores", 19, {"floor": 0}),
+        ("sparse", 4100, {"lost": 1}),
+        ("sparse", 4100, {"past": 1}),
+    ],
+)
+def test_attention_with_16_bit_weights_is_still_held_closely(data, keys, bug):
+    fields = {"op": "attention", "shape": [1, 1, 7, keys, 80], "dtype": "bf16", "data": data}
+    fields |= {"causal": True, "arithmetic": "stored"}
+    assert not is_blamed(fields, attention)
+    assert is_blamed(fields, attention, **bug)
