@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 from collections.abc import Mapping
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -47,9 +48,9 @@ def load_job(path: str | Path, *, root: str | Path | None = None) -> LocalJob:
 def make_job(
     fields: Mapping[str, Any], folder: str | Path = ".", *, root: str | Path | None = None
 ) -> LocalJob:
-    """A job from the fields of a job file. A tensor may also be a NumPy array. A kernel's files
-    must lie under `root`; left out, that is its manifest's repository."""
-    with source_root(root):
+    """A job from the fields of a job file. A tensor may also be a NumPy array. Only files under
+    `root` are read. Left out, the fields may name any file, and a manifest has its own root."""
+    with source_root(root), reading_in(Path(folder)) if root else nullcontext():
         return _whole_job(dict(fields), Path(folder))
 
 

@@ -83,6 +83,13 @@ def test_the_caller_sets_the_root(repo, monkeypatch):
     assert "other/b.h" in load_manifest(far).files
 
 
+def test_a_root_that_is_given_holds_a_jobs_own_fields_too(repo):
+    job = {"cases": [{"op": "argmax", "shape": [1, 4], "inputs": {"x": "../other/key"}}]}
+    assert make_job(job, repo).blobs
+    with pytest.raises(BadInput, match="other/key lies outside"):
+        make_job(job, repo, root=repo)
+
+
 def test_a_manifest_may_lie_in_a_hidden_folder(repo):
     (repo / ".ci").mkdir()
     assert ".ci/k.cl" in load_manifest(manifest(repo / ".ci", "../common/a.h")).files
