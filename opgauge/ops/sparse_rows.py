@@ -111,9 +111,9 @@ class Rows:
         """Those of a mean cancel: in the first rows each with its neighbour, and in a stretch
         with the one half a stretch on."""
         fractions, flips = np.random.default_rng(seed).random((2, 2 * _LONGEST_STRETCH))
-        half, is_second = max(self.stretch // 2, 1), False
+        half = max(self.stretch // 2, 1)
+        is_second = np.where(is_few, place % 2 == 1, place >= half)
         if self.has_mean:
-            is_second = np.where(is_few, place % 2 == 1, place >= half)
             place = np.where(is_few, place // 2, place % half)
         draw = (place + (shift * len(flips)).astype(np.int64)) % len(flips)
         sizes = 1 + fractions[draw] * np.where(is_few, 1, 0.125 if self.has_variance else 0.25)
@@ -121,4 +121,5 @@ class Rows:
         if self.has_mean:
             is_negative = np.where(is_few, is_negative, _IS_NEGATIVE[place]) ^ is_second
             sizes *= np.where(is_few & (not self.is_exponent), 8, 1)
-        return np.where(is_negative, -sizes, sizes)
+        terms: Array = np.where(is_negative, -sizes, sizes)
+        return terms

@@ -44,7 +44,7 @@ class LaunchLimits:
         launched = set()
         for part in parts:
             ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
-            ways += [(wishes.row_axis(part), sizes) for sizes in (_TALLEST, [_PAST_24_BITS])]
+            ways += [(wishes.row_axis(part), sizes) for sizes in ([*_TALLEST], [_PAST_24_BITS])]
             for axis, sizes in ways:
                 if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
                     shape, launches = found
