@@ -49,7 +49,7 @@ def chosen(options):
         raise SystemExit("there is no case; name some, or give a --seed")
     backends = options.backend or ["hip", "opencl", "vulkan"]
     with ThreadPoolExecutor() as pool:
-        devices = list(filter(None, pool.map(lambda x: _find_device(x, options.kind), backends)))
+        devices = list(filter(None, pool.map(lambda x: find_device(x, options.kind), backends)))
     if not devices:
         raise SystemExit(f"there is no {options.kind} device")
     return list({case.key(): case for case in cases}.values()), devices
@@ -60,7 +60,7 @@ def append(path, row):
         print(json.dumps(row), file=file)
 
 
-def _find_device(backend, kind):
+def find_device(backend, kind):
     """The first of that kind, or None."""
     executor = Executor(backend, RunnerSettings())
     try:
