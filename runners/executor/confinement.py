@@ -90,7 +90,7 @@ def _move_into(home: str) -> None:
     tempfile.tempdir = None
     os.chdir(home)
     # The hwloc in PoCL's wheel starts by opening the root, which only a rule for all would allow.
-    root = tempfile.mkdtemp()
+    root = tempfile.mkdtemp(dir=home)
     for name in ("proc", "sys"):
         Path(root, name).symlink_to(f"/{name}")
     os.environ.update(HWLOC_FSROOT=root, HWLOC_THISSYSTEM="1")
