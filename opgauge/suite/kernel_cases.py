@@ -151,6 +151,8 @@ class _Builder:
                 self._add(part.form, shape, data="mixed")
         for part, shape in self._limits.shapes(parts):
             self._add(part.form, shape, data="uniform")
+        for part, shape in self._limits.second_rounds(parts):
+            self._add(part.form, shape, data="uniform", sanitize=True)
         self._add_long_sums(parts)
         for part in parts:
             self._add_widths(part)

@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 from opgauge.base.errors import Unsupported
 from opgauge.formula.graph import Shape
 from opgauge.kernel.manifest import Manifest
-from opgauge.kernel.plan import PastGridLimit, Plan, Step
+from opgauge.kernel.plan import Grid, PastGridLimit, Plan, Step
 from opgauge.kernel.planner import Device
 from opgauge.suite import wishes
 from opgauge.suite.domain import Domain, Part, case_of
@@ -23,6 +24,9 @@ _SHARED_FROM = 1 << 20
 # A launch that is past the grid never runs, so its case may be larger than others.
 _MOST_PAST_THE_GRID = 5 << 25
 _FEW_ROWS = 512
+_DOUBLING = tuple(1 << power for power in range(5, 18))
+_MOST_WATCHED = 1 << 20
+_BARRIER = re.compile(r"barrier|__syncthreads")
 # A CPU runs threads one after another, and must not be kept past the kernel's time limit.
 _MOST_CPU_THREADS, _MOST_LAVAPIPE_THREADS = 5 << 26, 5 << 24
 # lavapipe ends a thread's loops after 65,535 rounds in all, which is no fault of the kernel.
@@ -53,6 +57,26 @@ class LaunchLimits:
                     launched.add((part.variant, found))
                     if not launches:
                         break
+
+    def second_rounds(self, parts: Sequence[Part]) -> Iterator[tuple[Part, Shape]]:
+        """For a sanitizer. Where the grid stops growing, a group takes several rows in turn, and
+        only then does a barrier that is missing between two rows matter."""
+        waits = any(_BARRIER.search(text) for text in self._kernel.files.values())
+        # No tool watches a shader's shared memory.
+        watched = parts[::-1] if waits and self._kernel.backend != "vulkan" else []
+        for part in {each.variant: each for each in watched}.values():
+            tall = (
+                wishes.tall(part, wishes.row_axis(part), n, 2, _MOST_WATCHED) for n in _DOUBLING
+            )
+            shapes = list(filter(None, tall))
+            grids = (self._grids(part, shape) for shape in shapes[::-1])
+            last = next(grids, None)
+            if last and (same := sum(1 for _ in takewhile(last.__eq__, grids))):
+                yield part, shapes[-same]
+
+    def _grids(self, part: Part, shape: Shape) -> list[Grid] | None:
+        plan = self._plan(part, shape)
+        return [step.grid for step in plan.steps] if plan else None
 
     def _tall(self, part: Part, axis: int, count: int, size: int) -> tuple[Shape, Launches] | None:
         """A shape, with its launches unless they are past the grid. None if it is too much for the

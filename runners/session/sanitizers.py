@@ -31,6 +31,8 @@ class Sanitizer:
     settle_s: float = 0.0
     """Its reports come from another process, and may trail the kernel."""
     can_be_confined: bool = True
+    two_groups: Callable[[Device], Wrapping] | None = None
+    """A pass that runs only a launch's first and last work group, and so can take a large one."""
 
 
 def _problems(reports: Iterable[tuple[ProblemKind, str, str | None]]) -> list[Problem]:
@@ -49,11 +51,11 @@ def _kind(text: str, race: str, stray: str) -> ProblemKind:
     return "out_of_bounds" if re.search(stray, text) else "sanitizer"
 
 
-def _oclgrind_passes(device: Device) -> list[Wrapping]:
+def _oclgrind(device: Device, *further: str) -> Wrapping:
     limits = device.limits
     options = ["--data-races", "--max-errors", "50", "--max-wgsize", str(limits.max_local_size)]
     options += ["--local-mem-size", str(limits.local_memory)]
-    return [Wrapping(["oclgrind", *options])]
+    return Wrapping(["oclgrind", *options, *further])
 
 
 def _read_oclgrind(log: str) -> list[Problem]:
@@ -116,12 +118,13 @@ SANITIZERS = {
         "Oclgrind",
         "apt-get install oclgrind",
         lambda: shutil.which("oclgrind") is not None,
-        _oclgrind_passes,
+        lambda device: [_oclgrind(device)],
         _read_oclgrind,
         most_elements=20_000,
         is_simulator=True,
         # It lacks some instructions that inlining makes, yet cannot run `inline` without that.
         flags=((), ("-cl-opt-disable", "-Dalways_inline=")),
+        two_groups=lambda device: _oclgrind(device, "--quick"),
     ),
     "vulkan": Sanitizer(
         "the Vulkan validation layer",

@@ -1,5 +1,6 @@
 """Runs a case once more, in executors that a sanitizer watches."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
 from opgauge.runners.executor.handle import DeviceLost, Executor
+from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted, readable
 from opgauge.runners.launch.loaded_case import LoadedCase
@@ -19,6 +21,7 @@ from opgauge.wire.verdict import Problem
 _PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
 # How far past a tool's usual size a case may be, where the kernel takes none that is smaller.
 _LEEWAY = 16
+_MANY_GROUPS, _MOST_FOR_TWO_GROUPS = 64, 1 << 20
 _UNCONFINED = (
     "{tool} would give submitted code a way out of the sandbox; sanitize with `opgauge run` "
     "without --server, or on a worker for trusted code that was started with --no-sandbox"
@@ -46,12 +49,16 @@ class Sanitizing:
         self._runtime = device.runtime
         self._is_confined = isinstance(plain.settings, SandboxSettings)
         self._tool = tool = SANITIZERS.get(device.runtime)
-        self.executors = []
-        for wrapping in tool.passes(device) if tool else ():
-            executor = Executor(device.backend, plain.settings, wrapping)
-            executor.device_id = None if tool and tool.is_simulator else device.id
-            executor.interrupted = plain.interrupted
-            self.executors.append(executor)
+
+        def executor(wrapping: Wrapping) -> Executor:
+            made = Executor(device.backend, plain.settings, wrapping)
+            made.device_id = None if tool and tool.is_simulator else device.id
+            made.interrupted = plain.interrupted
+            return made
+
+        self._whole = [executor(each) for each in tool.passes(device)] if tool else []
+        self._two_groups = [executor(tool.two_groups(device))] if tool and tool.two_groups else []
+        self.executors = self._whole + self._two_groups
 
     def watch(
         self, case: AnyCase, plan_for: PlanFor, read_blob: ReadBlob, required: bool
@@ -73,7 +80,9 @@ class Sanitizing:
             return _skipped(f"{tool.name} is missing; {tool.remedy}", tool_missing=True)
         if self._is_confined and not tool.can_be_confined:
             return _skipped(_UNCONFINED.format(tool=tool.name), tool_missing=True)
-        small = _cut_down(case, tool.most_elements)
+        small, executors = _cut_down(case, tool.most_elements), self._whole
+        if self._two_groups and case.sanitize and _takes_rows_in_turn(case, plan_for):
+            small, executors = case, self._two_groups
         if (small is None or plan_for(small) is None) and _fits(case, _LEEWAY * tool.most_elements):
             small = case
         if small is None or (plan := plan_for(small)) is None:
@@ -81,7 +90,7 @@ class Sanitizing:
         found = Sanitized()
         if small != case:
             found = Sanitized(noted(f"{tool.name} ran it at {'x'.join(map(str, small.shape))}"))
-        for executor in self.executors:
+        for executor in executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
             patience = _PATIENCE_SECONDS if required else _SHORT_PATIENCE_SECONDS
             loaded = LoadedCase(executor, small, read_blob, patience, guard=0)
@@ -125,6 +134,17 @@ def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Evidence:
 
 def _is_certain(problem: Problem) -> bool:
     return problem.kind != "sanitizer" or "divergence" in problem.message
+
+
+def _takes_rows_in_turn(case: AnyCase, plan_for: PlanFor) -> bool:
+    """Whether its one launch is large, and no larger than for half of the rows. A second launch
+    would miss what the groups that were left out should have written."""
+    plans = [plan_for(each) for each in (case, *case.smaller(0)[-1:])]
+    grids = [step.grid for plan in plans if plan for step in plan.steps]
+    if len(plans) != 2 or not all(plans) or len(grids) != 2 or grids[0] != grids[1]:
+        return False
+    groups = grids[0].groups(grids[0].local or (1, 1, 1))
+    return math.prod(groups) >= _MANY_GROUPS and _fits(case, _MOST_FOR_TWO_GROUPS)
 
 
 def _fits(case: AnyCase, most_elements: int) -> bool:
