@@ -22,7 +22,7 @@ _READ = FSAccess.READ_FILE | FSAccess.READ_DIR | FSAccess.EXECUTE
 _CAPABILITIES_VERSION = 0x20080522
 _CAP_DAC_READ_SEARCH = 1 << 2
 _CACHE_VARIABLES = (
-    *("XDG_CACHE_HOME", "POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CACHE_PATH"),
+    *("POCL_CACHE_DIR", "MESA_SHADER_CACHE_DIR", "CUDA_CACHE_PATH"),
     *("__GL_SHADER_DISK_CACHE_PATH", "CUPY_CACHE_DIR", "AMD_COMGR_CACHE_DIR"),
     *("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TORCH_EXTENSIONS_DIR"),
 )
@@ -84,7 +84,7 @@ def _move_into(home: str) -> None:
     os.environ.setdefault("XDG_DATA_HOME", str(Path("~/.local/share").expanduser()))
     for name in _CACHE_VARIABLES:
         os.environ.pop(name, None)
-    os.environ.update(HOME=home, TMPDIR=home, USER="opgauge")
+    os.environ.update(HOME=home, XDG_CACHE_HOME=home, TMPDIR=home, USER="opgauge")
     # PyTorch's pool of compilers needs /dev/shm, which every process shares.
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     tempfile.tempdir = None
