@@ -42,7 +42,7 @@ def binary(graph: Graph, symbol: ast.operator, a: Operand, b: Operand) -> Operan
         subtrahend = b if isinstance(a, int) and isinstance(b, int) else _like(graph, b, a)
         return binary(graph, ast.Add(), a, negative(graph, subtrahend))
     if isinstance(symbol, ast.Div):
-        return graph.apply("divide", a, b)
+        return _spelt_mean(graph, a, b) or graph.apply("divide", a, b)
     if isinstance(symbol, ast.Pow):
         return _power(graph, a, b)
     if isinstance(symbol, ast.MatMult):
@@ -84,6 +84,16 @@ def pick(graph: Graph, choices: list[Operand], position: Operand) -> Node:
     return chosen
 
 
+def _spelt_mean(graph: Graph, a: Operand, b: Operand) -> Node | None:
+    """A sum of floats over their number, which a kernel may take as it takes any mean."""
+    if isinstance(a, int):
+        return None
+    total = a.operands[0] if a.op == "reshape" else a
+    if (total.op, total.kind) != ("sum", "f32") or b != _size(graph, *total.operands, total.axes):
+        return None
+    return graph.reshape(graph.along("mean", total.operands[0], total.axes), a.shape)
+
+
 def _like(graph: Graph, x: Operand, other: Operand) -> Node:
     return graph.cast(x, common_kind((x, other, 0)))
 
@@ -112,12 +122,17 @@ def _reduce(op: str, graph: Graph, /, x: Value, axis: Value = None, keepdims: Va
 
 def _centred(square: Node, axes: tuple[int, ...]) -> Node | None:
     """`x`, if this is the square of `x - mean(x)` along these axes."""
-    match square:
-        case Node(op="multiply", operands=(Node(op="add", operands=(x, minus)) as a, b)) if a is b:
-            means = minus.operands if minus.op == "negative" else ()
-            if any((m.op, m.operands, m.axes) == ("mean", (x,), axes) for m in means):
-                return x
+    is_square = square.op == "multiply" and square.operands[0] is square.operands[1]
+    if is_square or constant_exponent(square) == 2:
+        match square.operands[0]:
+            case Node(op="add", operands=(x, Node(op="negative", operands=(mean,)))):
+                return x if (mean.op, mean.operands, mean.axes) == ("mean", (x,), axes) else None
     return None
+
+
+def constant_exponent(node: Node) -> float | None:
+    is_fixed = node.op == "pow" and node.operands[1].op == "constant"
+    return float(node.operands[1].detail.value) if is_fixed else None
 
 
 def _variance(

@@ -86,7 +86,10 @@ class Data:
         # A kernel that computes what the formula says is right, so no data may overflow that.
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
         scores = {use.operand for use in formulas.uses if use.function in traps.SOFTMAXES.functions}
-        for use in formulas.uses:
+        spelt = [
+            Use("var", node.operands[0], node.axes) for node in self._nodes if node.op == "var"
+        ]
+        for use in (*formulas.uses, *spelt):
             family = next((each for each in FAMILIES if use.function in each.functions), None)
             if family is traps.EXTREMES and (risky or use.operand in scores):
                 family = traps.SOFTMAXES

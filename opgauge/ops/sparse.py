@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from opgauge.formula.functions import constant_exponent
 from opgauge.formula.graph import MOVES, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.patterns import Patch, Pattern, zeros
@@ -211,7 +212,8 @@ def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:
             return found
         case "gather":
             return _routes_of_table(node, route)
-    return [(x, route)] if node.op in _PASS_ON else []
+    keeps_zero = node.op in _PASS_ON or (constant_exponent(node) or 0) in (1, 2, 3, 4)
+    return [(x, route)] if keeps_zero else []
 
 
 def _routes_of_table(gather: Node, route: _Route) -> list[tuple[Node, _Route]]:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
-from opgauge.ops import parse_case
+from opgauge.ops import parse_case, traps
 from tests.support.host_memory import examine
+from tests.support.long_sums import welford
 from tests.support.numpy_kernels import F, load, store
 
 LOG2_E = F(1.4426950408889634)
@@ -68,6 +69,29 @@ def test_a_misplaced_eps_shows_in_a_norm_that_is_spelt_as_a_sum():
     assert not is_blamed(fields, lambda x: x / np.sqrt(np.maximum(total(x * x), F(1e-24))))
     assert is_blamed(fields, lambda x: x / np.sqrt(np.maximum(total(x * x), F(1e-12))))
     assert is_blamed(fields, lambda x: x / np.sqrt(total(x * x)))
+
+
+@pytest.mark.parametrize("square", ["square({})", "{} ** 2.0"])
+def test_a_norm_that_is_spelt_with_sums_is_held_as_a_norm(square):
+    def norm(x, moments):
+        mean, variance = moments(x)
+        return (x - mean) / np.sqrt(variance + F(1e-5))
+
+    def unbiased(x):
+        return x.mean(1, keepdims=True), x.var(1, ddof=1, keepdims=True)
+
+    centred = "(x - sum(x, -1)[:, None] / cols)"
+    op = own(f"{centred} * rsqrt(sum({square.format(centred)}, -1, True) / cols + 1e-5)")
+    fields = op | {"shape": [14, 8192], "data": "sparse"}
+    assert not is_blamed(fields, norm, moments=lambda x: welford(x, 8))
+    assert is_blamed(fields, norm, moments=unbiased)
+    assert traps.large_mean in parse_case(fields).computation.data.directed
+
+
+def test_a_lost_term_shows_in_a_sum_of_powers():
+    fields = own("sum(x ** 2.0, -1)") | {"shape": [28, 32_768], "data": "sparse"}
+    assert not is_blamed(fields, lambda x: total(x * x))
+    assert is_blamed(fields, lambda x: total(np.delete(x * x, 777, 1)))
 
 
 @pytest.mark.parametrize("reach", [(1, 4999), (0, 4998)])
