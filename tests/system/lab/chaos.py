@@ -206,7 +206,7 @@ class Chaos(ExitStack):
         """`blows` are pairs of a name and a function. At least `jobs` are spread over them."""
         with ThreadPoolExecutor(1) as pool:
             for place, (name, blow) in enumerate(blows):
-                owed = jobs - len(self.customer.accepted)
+                owed = max(jobs - len(self.customer.accepted), 0)
                 submitting = pool.submit(self.customer.submit, -(-owed // (len(blows) - place)))
                 blow()
                 submitting.result()
