@@ -266,10 +266,16 @@ class OpenCL(base.Context):
             timeline.send()
             return timeline.seconds
         events = []
+        numbers: dict[tuple[int, int], bytes] = {}
         try:
             for index, (native, values, threads, local) in enumerate(batch.calls):
                 for position, value in enumerate(values):
-                    native.set_arg(position, value)
+                    # pyopencl takes longer to set one number than to enqueue a launch.
+                    if not isinstance(value, bytes):
+                        native.set_arg(position, value)
+                    elif numbers.get((id(native), position)) != value:
+                        native.set_arg(position, value)
+                        numbers[id(native), position] = value
                 is_inner = 0 < index < len(batch.calls) - 1
                 if is_inner and opencl_calls.launch(self._queue, native, threads, local):
                     continue

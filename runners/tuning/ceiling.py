@@ -38,9 +38,8 @@ class Ceilings:
         if trusted is not timer.executor:
             timer = Timer(trusted, timer.device, timer.cache, _COPY_TIMEOUT_SECONDS)
             loaded = LoadedCopy(trusted, timer.device, "ceiling", traffic)
-        search = Tuner(timer, loaded, planner, list(planner.candidates()), loaded.check).search(
-            "wide"
-        )
+        tuner = Tuner(timer, loaded, planner, list(planner.candidates()), loaded.check)
+        search = tuner.search("normal")
         if search.report is None:
             return planner.default().choice
         # The host may have been what made a candidate fail, so such a search is not kept.

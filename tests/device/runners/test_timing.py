@@ -66,3 +66,11 @@ def test_each_run_has_outputs_of_its_own_and_only_a_hot_one_shares_inputs(opencl
     executor.close()
     assert cold.inputs == cold.runs or cold.inputs * 8 * count >= timers[0].rotation_bytes
     assert (len(cold.outputs), len(hot.outputs), hot.inputs) == (cold.runs, hot.runs, 1)
+
+
+def test_each_launch_of_a_batch_has_its_own_numbers(worker, opencl):
+    passes = {"repeat": {"turn": 3}, "args": ["x", "y", "i32([0, 7, 0][turn])"]}
+    kernel = increment(body="if (i < 64) y[i] = n ? x[i] + (n - 6) : y[i];", launch=passes)
+    (outcome,) = run_cases(worker, opencl, [sized(64)], kernel=kernel, bench=True)
+    assert outcome.verdict == "pass"
+    assert outcome.timing.runs_per_sample > 1
