@@ -105,8 +105,8 @@ class Station:
             return {}
         planner, plans = self._planner(load_manifest(PEERS / f"{case.op}.toml"), case), {}
         for candidate in planner.candidates():
-            name = candidate.config.get("how", candidate.variant)
-            if re.search(self._wanted_peers, name := PEER_NAMES.get(name, name)):
+            words = [PEER_NAMES.get(x, x) for x in (*candidate.config.values(), candidate.variant)]
+            if re.search(self._wanted_peers, name := " ".join(words).removesuffix(" torch")):
                 plans[name] = planner.plan(candidate)
         return plans
 

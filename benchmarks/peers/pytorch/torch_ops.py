@@ -90,12 +90,25 @@ def groupnorm(x, gamma, beta, shape, groups, eps, silu, layout):
     return y.movedim(1, -1).contiguous().view(x.shape) if is_last else y
 
 
+def _tables(positions, theta, pairs, dtype):
+    steps = torch.arange(pairs, device=positions.device, dtype=torch.float32)
+    angles = positions[:, None] * theta ** (-steps / pairs)
+    return angles.cos().to(dtype), angles.sin().to(dtype)
+
+
+tables = in_any_mode(_tables)
+
+
+def rope_in_two_steps(x, positions, theta, pairs, interleaved, how):
+    """Compiled as one, it works out every sine again for each head."""
+    cos, sin = tables(positions, theta, pairs, x.dtype, how=how)
+    return rope(x, None, cos, sin, theta, pairs, interleaved, how=how)
+
+
 @in_any_mode
 def rope(x, positions, cos, sin, theta, pairs, interleaved):
     if positions is not None:
-        steps = torch.arange(pairs, device=x.device, dtype=torch.float32)
-        angles = positions[:, None] * theta ** (-steps / pairs)
-        cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
+        cos, sin = _tables(positions, theta, pairs, x.dtype)
     cos, sin, turning = cos[:, None], sin[:, None], x[..., : 2 * pairs]
     a, b = (turning[..., ::2], turning[..., 1::2]) if interleaved else turning.chunk(2, dim=-1)
     parts = [a * cos - b * sin, b * cos + a * sin]
