@@ -203,6 +203,8 @@ class Scope:
         self._given = names
         self._lets = lets
         self._values: dict[str, object] = {}
+        self._lasting: dict[str, object] = {}
+        """The lets that no tunable went into, which are the same for every candidate."""
         self._pending: set[str] = set()
         self._tunables: Mapping[str, object] = {}
         self.read_a_tunable = False
@@ -211,7 +213,7 @@ class Scope:
         """Move on to another candidate."""
         self._tunables = tunables
         self.read_a_tunable = False
-        self._values.clear()
+        self._values = self._lasting.copy()
         self._pending.clear()
 
     def inner(self, names: Mapping[str, object], lets: Mapping[str, object]) -> "Scope":
@@ -244,19 +246,27 @@ class Scope:
             self.read_a_tunable = True
             return self._tunables[name]
         if name in self._values:
+            self.read_a_tunable |= name not in self._lasting
             return self._values[name]
         # Inside its own definition, a `let` that hides a name sees the hidden one.
         if name in self._lets and name not in self._pending:
-            self._pending.add(name)
-            self._values[name] = self.evaluate(self._lets[name], f"let.{name}")
-            self._pending.remove(name)
-            return self._values[name]
+            return self._work_out(name)
         if name in self._given:
             return self._given[name]
         if name in self._pending:
             raise ValueError(f"{name} is defined in terms of itself")
         known = ", ".join(sorted({*self._given, *self._lets, *self._tunables}))
         raise ValueError(f"{name} is not defined; this case has {known}")
+
+    def _work_out(self, let: str) -> object:
+        had_read, self.read_a_tunable = self.read_a_tunable, False
+        self._pending.add(let)
+        value = self._values[let] = self.evaluate(self._lets[let], f"let.{let}")
+        self._pending.remove(let)
+        if not self.read_a_tunable:
+            self._lasting[let] = value
+        self.read_a_tunable |= had_read
+        return value
 
     def device_fact(self, name: str) -> object:
         device: Any = self._given["device"]
