@@ -53,6 +53,8 @@ class Station:
 
     def __init__(self, device, peers=None):
         self.device, self.cases, self._wanted_peers = device, [], peers
+        self._faults = {}
+        """What went wrong with a peer's plan."""
         self._timer = rig.timer_for(device)
         self._executor = self._timer.executor
         self._bench, self._ceilings, self._rooflines = Bench(), Ceilings(self._timer), Rooflines()
@@ -63,14 +65,21 @@ class Station:
         for case in cases:
             noise = rig.Noise(self._executor, case)
             for plan in self._peers(case).values():
-                # What goes wrong is met again when it is timed.
-                with suppress(*FAULTS):
-                    self._launch(noise, plan)
+                self._launch(noise, plan)
 
     def measure(self, case):
         """A row of the results."""
-        noise, plan = rig.Noise(self._executor, case, is_lenient=True), self._default(case)
         row = {"backend": self.device.backend, "case": case.title(), "bytes": shapes.traffic(case)}
+        try:
+            return self._measured(case, row)
+        except FAULTS as fault:
+            return row | {"failure": evidence_of(fault, self._executor).reason}
+
+    def close(self):
+        self._executor.close()
+
+    def _measured(self, case, row):
+        noise, plan = rig.Noise(self._executor, case, is_lenient=True), self._default(case)
         plans = [plan]
         if peers := self._peers(case):
             self._timer.take_turns([self._timer.enter(noise, plan)], inspect=True)
@@ -93,9 +102,6 @@ class Station:
             "samples": len(own.samples_us),
         }
 
-    def close(self):
-        self._executor.close()
-
     def _default(self, case):
         planner = self._planner(builtin_kernel(case, self.device.backend, self.device.kind), case)
         return planner.plan(planner.default())
@@ -114,16 +120,20 @@ class Station:
         return planner_for(self._executor, manifest, case, self.device)
 
     def _launch(self, noise, plan):
-        noise.workspace.ensure()
+        """A peer compiles at its first call, and again in a process that another has crashed."""
         patience = self._executor.settings.compile_timeout_s
-        self._executor.call("launch", noise.workspace.name, plan, timeout_s=patience)
+        try:
+            noise.workspace.ensure()
+            self._executor.call("launch", noise.workspace.name, plan, timeout_s=patience)
+        except FAULTS as fault:
+            self._faults[plan] = evidence_of(fault, self._executor).reason
 
     def _rough_us(self, noise, plan):
         """Or what went wrong."""
-        try:
+        if plan not in self._faults:
             self._launch(noise, plan)
-        except FAULTS as fault:
-            return evidence_of(fault, self._executor).reason
+        if plan in self._faults:
+            return self._faults[plan]
         contender = self._timer.enter(noise, plan)
         for _ in range(PEER_SAMPLES):
             self._timer.take_turns([contender], inspect=True)
