@@ -112,7 +112,9 @@ class Station:
         planner, plans = self._planner(load_manifest(PEERS / f"{case.op}.toml"), case), {}
         for candidate in planner.candidates():
             words = [PEER_NAMES.get(x, x) for x in (*candidate.config.values(), candidate.variant)]
-            if re.search(self._wanted_peers, name := " ".join(words).removesuffix(" torch")):
+            if re.search(
+                self._wanted_peers, name := " ".join(map(str, words)).removesuffix(" torch")
+            ):
                 plans[name] = planner.plan(candidate)
         return plans
 
