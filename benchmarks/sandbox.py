@@ -1,6 +1,6 @@
 """What the sandbox costs: kernels' medians and an executor's start, with it and without.
 
-    python -m benchmarks.sandbox [--kind gpu|cpu] [--backend NAME] [--seconds 38]
+    python -m benchmarks.sandbox [--kind gpu|cpu] [--backend NAME] [--seconds 35]
 
 Each round starts one executor in a sandbox and one outside, in alternating order. In the first
 rounds both then load the built-in layernorm and take samples in turns, so that a drift of the
@@ -11,7 +11,10 @@ import argparse
 import itertools
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from functools import partial
+from operator import attrgetter
 from statistics import median
 
 from opgauge.base.errors import HostFault
@@ -45,19 +48,23 @@ def start_ms(executor, device):
     return (time.perf_counter() - began) * 1e3
 
 
-def entered(executor, device, case):
-    """A timer, and the checked kernel whose samples it takes."""
+def checked(executor, device, case):
     planned = kernel_steps.plan_kernel(executor, device, case, None)
     loaded = LoadedCase(executor, case, None, TIMEOUT_S)
-    checked = kernel_steps.check_default(loaded, planned)
-    assert checked.evidence.passes, checked.evidence.reason
-    timer = Timer(executor, device, "cold", TIMEOUT_S)
-    return timer, timer.enter(loaded, checked.plan)
+    result = kernel_steps.check_default(loaded, planned)
+    assert result.evidence.passes, result.evidence.reason
+    return loaded, result.plan
 
 
 def sample_pairs(executors, device, case, end_at):
-    sides = [entered(executor, device, case) for executor in executors]
+    with ThreadPoolExecutor() as pool:
+        kernels = list(pool.map(partial(checked, device=device, case=case), executors))
+    timers = [Timer(executor, device, "cold", TIMEOUT_S) for executor in executors]
+    sides = [(timer, timer.enter(*kernel)) for timer, kernel in zip(timers, kernels, strict=True)]
+    # Batches of different lengths would differ by about as much as the target allows.
+    batch = min((kernel.series for _, kernel in sides), key=attrgetter("runs"))
     for timer, kernel in sides:
+        kernel.series = batch._replace(workspace=kernel.series.workspace, plan=kernel.series.plan)
         timer.take_turns([kernel])
         kernel.samples.clear()
     for turn in range(TURNS):
@@ -80,7 +87,7 @@ def measure(device, end_at):
     try:
         for number in itertools.count():
             began = time.monotonic()
-            if number > 0 and began + starting_s > end_at:
+            if number > 1 and began + starting_s > end_at:
                 return starts, samples
             with ExitStack() as stack:
                 free, confined = pair = [
@@ -89,7 +96,8 @@ def measure(device, end_at):
                 took = {each: start_ms(each, device) for each in in_turn(pair, number)}
                 starts.append((took[free], took[confined] + folder_ms))
                 starting_s = time.monotonic() - began
-                if number == 0 or (number < TIMED_ROUNDS and began + round_s < end_at):
+                has_time = began + round_s + 2 * starting_s < end_at
+                if number == 0 or (number < TIMED_ROUNDS and has_time):
                     for case, pairs in zip(CASES, samples, strict=True):
                         pairs += sample_pairs(pair, device, case, end_at)
             round_s = time.monotonic() - began
@@ -122,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--kind", default="gpu")
     parser.add_argument("--backend", choices=list(REMEDIES), action="append")
-    parser.add_argument("--seconds", type=float, default=38)
+    parser.add_argument("--seconds", type=float, default=35)
     options = parser.parse_args()
     end_at = time.monotonic() + options.seconds
     with closing(Worker(backends=options.backend or REMEDIES)) as worker:
