@@ -89,7 +89,7 @@ def _spelt_mean(graph: Graph, a: Operand, b: Operand) -> Node | None:
     if isinstance(a, int):
         return None
     total = a.operands[0] if a.op == "reshape" else a
-    if (total.op, total.kind) != ("sum", "f32") or b != _size(graph, *total.operands, total.axes):
+    if (total.op, total.kind) != ("sum", "f32") or b != _size(graph, total.operands[0], total.axes):
         return None
     return graph.reshape(graph.along("mean", total.operands[0], total.axes), a.shape)
 
