@@ -49,9 +49,11 @@ def flop_rate(gflops: float | None) -> str:
 
 def roofline_share(timing: Timing) -> str:
     """Such as `97% of copy` or `41% of f32 fma`."""
-    if (roofline := timing.roofline) and roofline.bound_by == "arithmetic":
-        return f"{roofline.fraction:.0%} of {roofline.peak}"
-    return f"{timing.ceiling_fraction:.0%} of copy"
+    return f"{percent(timing.share)} of {timing.binding_peak or 'copy'}"
+
+
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.005 else f"{share:.0%}"
 
 
 def device_title(device: Device) -> str:

@@ -53,6 +53,18 @@ class Timing(Answer):
     """A large copy of a fixed size, before and after."""
     flags: list[TimingFlag] = Field(default_factory=list)
 
+    @property
+    def binding_peak(self) -> str | None:
+        """The name of the device's peak, if that limits the case more than its memory does."""
+        roofline = self.roofline
+        return roofline.peak if roofline and roofline.bound_by == "arithmetic" else None
+
+    @property
+    def share(self) -> float:
+        """The kernel's speed as a share of that peak's, or else of the copy's."""
+        roofline = self.roofline
+        return roofline.fraction if roofline and self.binding_peak else self.ceiling_fraction
+
 
 class TriedCandidate(Choice):
     verdict: Verdict

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import datetime
 
+from opgauge.ops import OPS
 from opgauge.reports import wording
 from opgauge.service.store.columns import now
 from opgauge.wire.timing import TimingFlag
@@ -45,6 +46,11 @@ def short_label(name: str, value: str) -> str:
     return value[:8] if name == "commit" and len(value) in (40, 64) else value
 
 
+def kernel_title(name: str | None, op: str) -> str:
+    """A kernel without a name is opgauge's own."""
+    return name or ("built-in" if op in OPS and OPS[op].definition.reference else "generated")
+
+
 def setting(value: object) -> str:
     """As a job file would spell it."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
@@ -54,7 +60,7 @@ _FLAGS: dict[TimingFlag, str] = {
     "noisy": "The samples vary so much that the median is unsure.",
     "disturbed": "The device's speed changed while this was timed.",
     "throttled": "The device was slower than it has been before.",
-    "implausible": "It is quicker than the device's memory allows.",
+    "implausible": "It is faster than the device's memory allows.",
     "cache_resident": "The tensors fit in the cache, so the bandwidth is not the memory's.",
     "not_hot": "A hot cache was asked for, but a kernel that works in place is timed cold.",
 }
@@ -68,9 +74,10 @@ FILTERS: dict[str, Callable[..., str]] = {
     "counted": counted,
     "short_label": short_label,
     "setting": setting,
+    "kernel_title": kernel_title,
     "meaning": _FLAGS.__getitem__,
     "number": "{:,}".format,
-    "percent": "{:.0%}".format,
+    "percent": wording.percent,
     "change": "{:+.1%}".format,
     "words": lambda name: name.replace("_", " "),
 }

@@ -12,6 +12,7 @@ from opgauge.ops import OPS
 from opgauge.reports import wording
 from opgauge.service.dashboard import error_map, formats
 from opgauge.tensor.dtypes import FloatType
+from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.verdict import HARMLESS, Verdict
 
 # Plotly and Swagger UI write inline styles. No script is inline, and nothing is evaluated.
@@ -76,9 +77,11 @@ _TEMPLATES.globals.update(
     url=url,
     wording=wording,
     map_cells=error_map.wrong_cells,
+    map_shades=error_map.shades,
     OPS=list(OPS),
     BACKENDS=choices(Backend),
     DTYPES=choices(FloatType),
     VERDICTS=choices(Verdict),
     HARMLESS=HARMLESS,
+    REPEAT_LABEL=REPEAT_LABEL,
 )

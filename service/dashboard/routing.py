@@ -65,4 +65,6 @@ async def error_page(request: Request, error: Exception) -> Response:
     answer = await answer_error(request, error)
     status = HTTPStatus(answer.status_code)
     body = ErrorBody.model_validate_json(bytes(answer.body))
-    return render(request, "error", status, error=body, phrase=status.phrase)
+    is_mistake = status == HTTPStatus.UNPROCESSABLE_ENTITY
+    phrase = "The request has a mistake" if is_mistake else status.phrase
+    return render(request, "error", status, error=body, phrase=phrase)

@@ -10,6 +10,7 @@ from opgauge.service.dashboard.queries import catalog, job_results, summaries
 from opgauge.service.dashboard.queries.job_results import Order
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageNumber, page_router, see_other
+from opgauge.service.errors import NotFound
 from opgauge.service.routes.common import Op, Running, Store, Submitter
 from opgauge.service.store import decisions, jobs
 from opgauge.wire.verdict import Verdict
@@ -59,13 +60,17 @@ def job_page(
 
 
 @router.get("/jobs/{job_id}/coverage")
-def coverage_page(request: Request, job_id: str, db: Store) -> Response:
+def coverage_page(
+    request: Request, job_id: str, db: Store, op: Op, model: str | None = None
+) -> Response:
     with db.read() as connection:
-        number = jobs.row_of(connection, job_id).number
-        summary = summaries.of(connection, [job_id], catalog.models(connection))[job_id]
-        coverage, count = job_results.covered(connection, number)
-    left_out = max(sum(summary.job.counts.values()) - count, 0)
-    return render(request, "coverage", summary=summary, coverage=coverage, left_out=left_out)
+        summary = summaries.of(connection, [job_id], catalog.models(connection)).get(job_id)
+        if summary is None:
+            raise NotFound("job", job_id)
+        op, model = op or next(iter(summary.ops), ""), model or next(iter(summary.models), "")
+        coverage, left_out = job_results.covered(connection, summary.number, op, model)
+    shown = {"op": op, "model": model, "coverage": coverage, "left_out": left_out}
+    return render(request, "coverage", summary=summary, **shown)
 
 
 @router.post("/jobs/{job_id}/cancel")

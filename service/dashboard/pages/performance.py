@@ -60,6 +60,7 @@ def performance_page(
         shown = [key for key in listed if dtype in (None, by_key[key].dtype)]
         chosen = chosen or next(iter(shown), None)
         runs = speeds.history(connection, scope, by_key[chosen], models.values()) if chosen else []
+        instead = [] if shown or runs else speeds.near(connection, op, kernel, labels)
     titles = {key: case.title() for key, case in by_key.items()}
     found = [
         speed._replace(case_key=row_of[speed.case_key])
@@ -68,7 +69,7 @@ def performance_page(
     ]
     timed = {speed.model for speed in found} | {run.model for run in runs}
     models = {key: device for key, device in models.items() if key in timed}
-    shares = {key: [s.share for s in found if s.model == key] for key in models}
+    shares = {key: [s.timing.share for s in found if s.model == key] for key in models}
     return render(
         request,
         "performance",
@@ -88,6 +89,7 @@ def performance_page(
         page_rows=_PAGE_ROWS,
         chosen=chosen,
         runs=runs,
+        instead=instead,
         bandwidth=charts.bandwidth(found, models, titles),
         roofline=charts.roofline(found, models, titles),
         history=charts.history(runs, models),

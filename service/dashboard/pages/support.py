@@ -7,6 +7,7 @@ from fastapi import Request, Response
 from opgauge.base.errors import BadInput
 from opgauge.reports import wording
 from opgauge.reports.markdown import plain
+from opgauge.service.dashboard.formats import kernel_title
 from opgauge.service.dashboard.queries import catalog, support
 from opgauge.service.dashboard.queries.branch_view import AskedView, View
 from opgauge.service.dashboard.rendering import render
@@ -83,7 +84,7 @@ def _markdown(view: View, matrix: support.Matrix) -> Iterator[str]:
     yield "|" + " --- |" * (len(support.BY_FORM) + len(devices))
     for (op, kernel, *kind), cells in matrix.rows.items():
         texts = [_cell_text(cells[model]) if model in cells else "" for model in matrix.models]
-        yield f"| {' | '.join([*map(plain, (op, kernel or 'built-in', *kind)), *texts])} |"
+        yield f"| {' | '.join([*map(plain, (op, kernel_title(kernel, op), *kind)), *texts])} |"
 
 
 def _cell_text(cell: support.Cell) -> str:

@@ -1,5 +1,7 @@
 """Stored tunings, and the search behind each."""
 
+from dataclasses import replace
+
 from fastapi import Request, Response
 
 from opgauge.service.dashboard import landscape
@@ -12,9 +14,14 @@ from opgauge.service.store import known_ops, tunings
 
 router = page_router()
 
+_NEAREST_ROWS = 30
+
 
 @router.get("/tunings")
 def tunings_page(request: Request, db: Store, wanted: Wanted, window: Paging) -> Response:
+    if wanted.shape:
+        # Each of these is checked against the shape, which takes a plan of its kernel.
+        window = replace(window, limit=min(window.limit, _NEAREST_ROWS))
     page = tunings.find(db, wanted, window, light=True)
     with db.read() as connection:
         models, ops = catalog.models(connection), known_ops.names(connection)

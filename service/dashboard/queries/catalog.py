@@ -2,16 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
 
-from sqlalchemy import Column, ColumnElement, Connection, func, select
+from sqlalchemy import Connection, func, select
 
 from opgauge.service.store import devices
 from opgauge.service.store.tables import descriptions, facets
 from opgauge.wire.device import Device
 
 _MOST_KERNELS = 200
-_IS_KERNEL = facets.c.name == "kernel"
 _IS_USERS = facets.c.name.in_(["kernel", "program"])
 
 
@@ -41,15 +39,3 @@ def kernels_of(connection: Connection, jobs: Iterable[int], facet: str) -> dict[
     for row in connection.execute(query.order_by(facets.c.value)):
         found[row.job].append(row.value)
     return dict(found)
-
-
-def may_run_kernel(job: Column[Any], name: str | None) -> ColumnElement[bool]:
-    """Whether the job in that column can have results of that kernel, or with none a built-in's."""
-    if name is None:
-        return job.not_in(select(facets.c.job).where(_IS_KERNEL))
-    return job.in_(select(facets.c.job).where(_IS_USERS, facets.c.value == name))
-
-
-def unindexed(column: Column[int]) -> Any:
-    """The same value, but a condition on it cannot lead the planner to the column's index."""
-    return column + 0

@@ -1,7 +1,7 @@
 """A page of the gate's comparison, without loading all the results of two large jobs.
 
-For a case that passes, or stays unsupported, and has no timing on either side, two verdicts say
-what changed, and those are columns. Only the other results go through the gate whole.
+For a case that passes on one side, or stays unsupported, and has no timing on either, two verdicts
+say what changed, and those are columns. Only the other results go through the gate whole.
 """
 
 from collections import Counter, defaultdict
@@ -45,8 +45,9 @@ def page_of(
     with db.read() as connection:
         sorted_out = _sorted_out(connection, job_id, base) if isinstance(base, str) else None
     if isinstance(base, str) and sorted_out is not None:
-        new, past, plain = sorted_out
-        judged = gate.compare(job_id, new, past, missing=comparisons.missing(db, job_id, base))
+        new, past, plain, lacks_some = sorted_out
+        missing = comparisons.missing(db, job_id, base) if lacks_some else []
+        judged = gate.compare(job_id, new, past, missing=missing)
     else:
         judged, plain = comparisons.compare(db, job_id, base), []
     with db.read() as connection:
@@ -61,8 +62,9 @@ def page_of(
 
 def _sorted_out(
     connection: Connection, job_id: str, base_id: str
-) -> tuple[list[Runs], list[Result], list[_Plain]] | None:
-    """The new and earlier runs for the gate, and the plain changes. None if the gate needs all."""
+) -> tuple[list[Runs], list[Result], list[_Plain], bool] | None:
+    """The new and earlier runs for the gate, the plain changes, and whether the base has series
+    that the job lacks. None if the gate needs all."""
     job, base = (row_of(connection, each).number for each in (job_id, base_id))
     repeats = select(jobs.c.id).where(*facets.labelled(jobs.c.number, {REPEAT_LABEL: job_id}))
     time_limits = specs.time_limits(connection, [job, base])
@@ -70,29 +72,31 @@ def _sorted_out(
         return None
     history = defaultdict(list)
     for run in _rows(connection, base):
-        if run.verdict != "lost":
-            history[run.series].append(run)
+        _, series, _, _, verdict, _ = run
+        if verdict != "lost":
+            history[series].append(run)
     rows = _rows(connection, job)
     in_series = Counter(row.series for row in rows)
     plain, new_ids, past_ids, pairings = [], [], set[int](), set[object]()
     for result_id, series, model, driver, verdict, cache in rows:
-        past = history.get(series, [])
-        *_, base_driver, base_verdict, base_cache = past[0] if past else (None, None, None)
-        is_harmless = verdict == "pass" or verdict == base_verdict == "unsupported"
-        is_simple = not (cache or base_cache or past[1:]) and in_series[series] == 1
-        # One result of each pair of drivers goes to the gate too, which notes a change of driver.
-        pairing = (model, driver, base_driver)
-        if is_harmless and is_simple and pairing in pairings:
+        runs = history.get(series, [])
+        *_, base_driver, base_verdict, base_cache = runs[0] if runs else (None, None, None)
+        is_plain = "pass" in (verdict, base_verdict) or verdict == base_verdict == "unsupported"
+        is_simple = not (cache or base_cache or runs[1:]) and in_series[series] == 1
+        # One of each kind goes to the gate too, which notes a regression or a change of driver.
+        pairing = (model, driver, base_driver, verdict, base_verdict)
+        if is_plain and is_simple and verdict != "lost" and pairing in pairings:
             kind = gate.change_of_verdict(base_verdict, verdict)
             plain.append(_Plain(kind, result_id, base_verdict))
         else:
             pairings.add(pairing)
             new_ids.append(result_id)
-            past_ids.update(run.id for run in past)
+            past_ids.update(run.id for run in runs)
     if not past_ids:
         return None
     new = [Runs([result]) for result in comparisons.load(connection, new_ids, light=True)]
-    return new, comparisons.load(connection, sorted(past_ids), light=True), plain
+    past = comparisons.load(connection, sorted(past_ids), light=True)
+    return new, past, plain, not history.keys() <= in_series.keys()
 
 
 def _rows(connection: Connection, job: int) -> Sequence[Row[*tuple[Any, ...]]]:

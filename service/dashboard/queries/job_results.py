@@ -1,9 +1,10 @@
 """One job's results: counted, grouped by cause, and listed a page at a time."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, case, func, select
+from sqlalchemy import ColumnElement, Connection, Select, case, func, select
 
 from opgauge.service.dashboard.queries import causes
 from opgauge.service.store import comparisons, results
@@ -44,20 +45,19 @@ def by_cause(connection: Connection, job: int) -> tuple[list[causes.Cause], int]
     return [causes.Cause.of(connection, rows) for rows in groups[:_MOST_CAUSES]], len(groups)
 
 
-def covered(connection: Connection, job: int) -> tuple[list[Covered], int]:
-    """What the job's first results cover, and how many those are."""
-    query = select(table.c.id).where(table.c.job == job).order_by(table.c.slot)
-    ids = connection.scalars(query.limit(_MOST_COVERED)).all()
-    return coverage_of(comparisons.load(connection, ids, light=True)), len(ids)
+def covered(connection: Connection, job: int, op: str, model: str) -> tuple[list[Covered], int]:
+    """What the job's first results of that op on that model cover, and how many are left out."""
+    query = _results_of(job, {"op": op, "model": model}).order_by(table.c.slot)
+    ids = connection.scalars(query).all()
+    found = comparisons.load(connection, ids[:_MOST_COVERED], light=True)
+    return coverage_of(found), len(ids) - len(found)
 
 
 def listed(
     connection: Connection, job: int, equal: dict[str, str | None], order: Order, page: int
 ) -> tuple[list[Result], int]:
     """A page of those whose columns have the given values, and how many there are in all."""
-    # As expressions, so that the job's index is used and not that of a verdict or an op.
-    asked = [table.c[name].concat("") == value for name, value in equal.items() if value]
-    query = select(table.c.id).where(table.c.job == job, *asked)
+    query = _results_of(job, equal)
     total = connection.execute(query.with_only_columns(func.count())).scalar_one()
     query = query.order_by(_ORDERS[order], table.c.slot)
     ids = connection.scalars(query.offset((page - 1) * PAGE_ROWS).limit(PAGE_ROWS)).all()
@@ -69,3 +69,9 @@ def shrunk_sibling(connection: Connection, job: int, fault: str) -> Result | Non
     query = select(table.c.id).where(table.c.job == job, table.c.fault == fault, table.c.shrunk)
     found = results.load(connection, connection.scalars(query.limit(1)).all(), light=True)
     return found[0] if found else None
+
+
+def _results_of(job: int, equal: Mapping[str, str | None]) -> Select[int]:
+    # As expressions, so that the job's index is used and not that of a verdict or an op.
+    asked = [table.c[name].concat("") == value for name, value in equal.items() if value]
+    return select(table.c.id).where(table.c.job == job, *asked)

@@ -8,7 +8,6 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.reports.wording import choice
 from opgauge.service.dashboard import sources
 from opgauge.service.dashboard.formats import short_label
-from opgauge.service.dashboard.queries import catalog
 from opgauge.service.dashboard.queries.summaries import Summary
 from opgauge.service.store import facets, results, specs
 from opgauge.service.store.jobs import row_of
@@ -29,7 +28,7 @@ def before(
     connection: Connection, failed: Result, job: Summary, kernel: Manifest | None
 ) -> LastPass | None:
     """In the same pull request or branch if it ever passed there, and else anywhere."""
-    labels, number = job.job.labels, catalog.unindexed(table.c.job)
+    labels, number = job.job.labels, table.c.job
     query = (
         select(table.c.id)
         .where(table.c.series == failed.series, table.c.job < job.number)
@@ -38,7 +37,7 @@ def before(
         .limit(1)
     )
     places = [{name: labels[name]} for name in (PULL_REQUEST_LABEL, "branch") if name in labels]
-    ids = (connection.scalar(query.where(*facets.labelled(number, x))) for x in (*places, {}))
+    ids = (connection.scalar(query.where(*facets.each_labelled(number, x))) for x in (*places, {}))
     if (found := next(filter(None, ids), None)) is None:
         return None
     (passed,) = results.load(connection, [found], light=True)

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, func, literal_column, select
+from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, literal_column, select
 
 from opgauge.ops import AnyCase
 from opgauge.service.dashboard.formats import short_label
-from opgauge.service.dashboard.queries import catalog
 from opgauge.service.store import facets
 from opgauge.service.store.tables import jobs, outcomes, results, tallies
 from opgauge.wire.comparison import REPEAT_LABEL
@@ -32,14 +31,19 @@ class Scope:
     labels: Mapping[str, str]
 
     def admits(self, job: Column[Any]) -> list[ColumnElement[bool]]:
-        value = catalog.unindexed(job)
-        return [catalog.may_run_kernel(value, self.kernel), *_counting(job, self.labels)]
+        return [_may_run(job, self.kernel), *_counting(job, self.labels)]
+
+
+def _may_run(job: Column[Any], kernel: str | None) -> ColumnElement[bool]:
+    """Whether the job can have results of that kernel, or with None a built-in's."""
+    if kernel is None:
+        return ~facets.holds(job, ["kernel"])
+    return facets.holds(job, ["kernel", "program"], kernel)
 
 
 def _counting(job: Column[Any], labels: Mapping[str, str]) -> list[ColumnElement[bool]]:
     """The gate's repeats are further runs of a job, and no commits of their own."""
-    value = catalog.unindexed(job)
-    return [facets.lacks(value, REPEAT_LABEL), *facets.labelled(value, labels)]
+    return [facets.lacks(job, REPEAT_LABEL), *facets.each_labelled(job, labels)]
 
 
 class Speed(NamedTuple):
@@ -50,13 +54,6 @@ class Speed(NamedTuple):
     median_us: float
     ceiling_fraction: float
     timing: Timing
-
-    @property
-    def share(self) -> float:
-        """Of the copy, or of the peak where arithmetic binds the case."""
-        roofline = self.timing.roofline
-        is_arithmetic = roofline and roofline.bound_by == "arithmetic"
-        return roofline.fraction if roofline and is_arithmetic else self.ceiling_fraction
 
     @property
     def gbps(self) -> float:
@@ -91,11 +88,12 @@ def last_timed(
     goes before a user's kernel."""
     query = select(*tallies.c["op", "job"]).where(*_counting(tallies.c.job, labels))
     if op is None:
-        query = query.where(catalog.unindexed(tallies.c.timed) > 0)
+        # Plus 0, so that it goes back from the newest job and not through the partial index.
+        query = query.where(tallies.c.timed + 0 > 0)
     else:
         query = query.where(tallies.c.op == op, _IS_TIMED)
     query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc()).limit(1)
-    own = query.where(catalog.may_run_kernel(catalog.unindexed(tallies.c.job), kernel))
+    own = query.where(_may_run(tallies.c.job, kernel))
     row = connection.execute(own).first()
     if row is None and kernel is None:
         row = connection.execute(query).first()
@@ -108,8 +106,16 @@ def last_timed(
     return Subject(row.op, kernel or first.kernel_name, first.cache) if first else None
 
 
+def near(
+    connection: Connection, op: str, kernel: str | None, labels: Mapping[str, str]
+) -> list[Subject]:
+    """What was last timed of that kernel, and of that op, for a reader who found nothing."""
+    found = (last_timed(connection, None, kernel, labels), last_timed(connection, op, None, labels))
+    return list(dict.fromkeys(filter(None, found)))
+
+
 def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> list[Speed]:
-    recent = {job for model in models for job in _recent_jobs(connection, scope, op, model)}
+    recent = _recent_jobs(connection, scope, op, models)
     newest = (
         select(func.max(results.c.id))
         .where(results.c.job.in_(recent), results.c.op.concat("") == op)
@@ -126,15 +132,16 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
     ]
 
 
-def _recent_jobs(connection: Connection, scope: Scope, op: str, model: str) -> list[int]:
-    query = select(*tallies.c["job", "timed"]).where(
-        tallies.c.op == op, tallies.c.model == model, _IS_TIMED, *scope.admits(tallies.c.job)
-    )
-    found, timings = [], 0
-    for row in connection.execute(query.order_by(tallies.c.job.desc()).limit(_JOBS_A_MODEL)).all():
-        if timings < _TIMINGS_A_MODEL:
-            found.append(row.job)
-            timings += row.timed
+def _recent_jobs(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> set[int]:
+    query = select(*tallies.c["job", "timed"]).filter_by(op=op, model=bindparam("model"))
+    query = query.where(_IS_TIMED, *scope.admits(tallies.c.job))
+    query, found = query.order_by(tallies.c.job.desc()).limit(_JOBS_A_MODEL), set()
+    for model in models:
+        timings = 0
+        for job, timed in connection.execute(query, {"model": model}).all():
+            if timings < _TIMINGS_A_MODEL:
+                found.add(job)
+                timings += timed
     return found
 
 

@@ -36,7 +36,7 @@ class Cell(NamedTuple):
 
     @property
     def share(self) -> float | None:
-        """Of the copy's speed: the geometric mean over the cases that were timed."""
+        """Of the ceiling: the geometric mean over the cases that were timed."""
         return math.exp(self.log_share_sum / self.timed) if self.timed else None
 
 

@@ -9,7 +9,7 @@ from opgauge.service.dashboard.queries.branch_view import View
 from opgauge.service.dashboard.queries.causes import Cause, grouped
 from opgauge.service.store import results
 from opgauge.service.store.states.state import State
-from opgauge.service.store.tables import jobs, series_states
+from opgauge.service.store.tables import jobs, series_states, support_cells
 from opgauge.service.store.tables import results as result_table
 from opgauge.wire.comparison import Effect
 from opgauge.wire.result import Result
@@ -61,7 +61,7 @@ def breaks(connection: Connection, view: View) -> list[Break]:
     rows = connection.execute(query.order_by(*result_table.c["job", "slot"]))
     groups = grouped(rows, "broke_in", "kernel", "op", "verdict", "fault", "is_declined")
     groups = sorted(groups, key=lambda rows: (-rows[0].broke_in, -len(rows)))[:_MOST_SHOWN]
-    ids = job_ids(connection, (rows[0].broke_in for rows in groups))
+    ids = _job_ids(connection, (rows[0].broke_in for rows in groups))
     return [
         Break(Cause.of(connection, rows), ids[rows[0].broke_in], bool(rows[0].is_declined))
         for rows in groups
@@ -88,6 +88,11 @@ def slowdowns(connection: Connection, view: View) -> list[Slowdown]:
     return found
 
 
+def is_timed(connection: Connection, view: View) -> bool:
+    query = select(support_cells.c.op).where(*view.conditions(support_cells))
+    return connection.scalar(query.where(support_cells.c.timed > 0).limit(1)) is not None
+
+
 def counts(
     connection: Connection, branches: Sequence[str], kernel: str | None
 ) -> dict[str, tuple[int, int]]:
@@ -105,6 +110,6 @@ def counts(
     return {branch: (broken.get(branch, 0), slower.get(branch, 0)) for branch in branches}
 
 
-def job_ids(connection: Connection, numbers: Iterable[int]) -> dict[int, str]:
+def _job_ids(connection: Connection, numbers: Iterable[int]) -> dict[int, str]:
     query = select(*jobs.c["number", "id"]).where(jobs.c.number.in_(set(numbers)))
     return {row.number: row.id for row in connection.execute(query)}

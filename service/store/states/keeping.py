@@ -1,11 +1,12 @@
 """Keeps the states current. A run in its turn moves one on. After a run that comes late, as that
 of an old commit does, the series' history is gone through again."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
-from sqlalchemy import Connection, bindparam, delete, insert, select
+from sqlalchemy import Connection, bindparam, delete, func, insert, select
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs
@@ -19,21 +20,26 @@ from opgauge.service.store.tables import (
     cases,
     declines,
     jobs,
+    outcomes,
     series_states,
     support_cells,
 )
 from opgauge.service.store.tables import results as result_table
 from opgauge.wire.comparison import Effect
+from opgauge.wire.timing import Timing
 
-_SERIES_AT_ONCE = 200
+_KEYS_AT_ONCE = 200
+_RESULTS_AT_ONCE = 10_000
 _PLACE = ("branch", "place", "attempt")
 _OF_A_RESULT = [name for name in Run._fields if name not in _PLACE]
 _STATES = select(series_states).where(
     series_states.c.branch.in_(bindparam("branches")),
     series_states.c.series.in_(bindparam("series")),
 )
+_OUTCOMES = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(bindparam("ids")))
 _CASES = select(cases).where(cases.c.key.in_(bindparam("keys")))
 
+_Key = TypeVar("_Key")
 _States = dict[tuple[str, str], State]
 """By branch and series."""
 
@@ -56,11 +62,11 @@ def fill(connection: Connection, branch: str | None = None) -> None:
         return
     for table in (series_states, support_cells):
         connection.execute(delete(table).filter_by(**{"branch": branch} if branch else {}))
-    query = select(result_table.c.series).distinct()
+    query = select(result_table.c.series, func.count()).group_by(result_table.c.series)
     if branch is not None:
         on_it = select(branch_jobs.c.job).filter_by(branch=branch)
         query = query.where(result_table.c.job.in_(on_it))
-    for series in _batches(connection.scalars(query).all()):
+    for series in _of_few_results(connection.execute(query).all()):
         _save(connection, _replayed(connection, series, branch).values(), cells.Changes())
 
 
@@ -82,7 +88,7 @@ def _note(connection: Connection, job: int, found: Sequence[Mapping[str, Any]]) 
     _follow(connection, states, [run for run in runs if run.series not in skipped])
     for some in _batches(sorted(unsure)):
         states |= _replayed(connection, some, branch)
-    _save(connection, (state for state in states.values() if state.branch == branch), changes)
+    _save(connection, [state for state in states.values() if state.branch == branch], changes)
 
 
 def _replayed(connection: Connection, series: Sequence[str], branch: str | None) -> _States:
@@ -122,8 +128,9 @@ def _follow(connection: Connection, states: _States, runs: Sequence[Run]) -> Non
         states[key].follow(run, judge, next(filter(None, mains), None))
 
 
-def _save(connection: Connection, states: Iterable[State], changes: cells.Changes) -> None:
+def _save(connection: Connection, states: Collection[State], changes: cells.Changes) -> None:
     judge, rows = _Judge(connection), []
+    _hold_against_peaks(connection, states)
     for state in states:
         for pace in state.paces:
             pace.settle(judge)
@@ -132,6 +139,16 @@ def _save(connection: Connection, states: Iterable[State], changes: cells.Change
     if rows:
         connection.execute(_saving(connection.dialect.name), rows)
     changes.save(connection)
+
+
+def _hold_against_peaks(connection: Connection, states: Iterable[State]) -> None:
+    """A run knows its share of the copy, which says little where arithmetic limits the case. The
+    share that counts is in its outcome, and only the last is worth reading."""
+    timed = {state.paces[0].latest.result: state for state in states if state.share}
+    for ids in _batches(list(timed)):
+        for row in connection.execute(_OUTCOMES, {"ids": ids}):
+            if 0 < (share := Timing(**row.outcome["timing"]).share) < math.inf:
+                timed[row.result].share = share
 
 
 @cache
@@ -147,8 +164,21 @@ def _with_main(branch: str) -> list[str]:
     return [branch] if branch in branches.MAIN else [branch, *branches.MAIN]
 
 
-def _batches(series: Sequence[str]) -> Iterable[Sequence[str]]:
-    return (series[at : at + _SERIES_AT_ONCE] for at in range(0, len(series), _SERIES_AT_ONCE))
+def _batches(keys: Sequence[_Key]) -> Iterable[Sequence[_Key]]:
+    return (keys[at : at + _KEYS_AT_ONCE] for at in range(0, len(keys), _KEYS_AT_ONCE))
+
+
+def _of_few_results(counted: Iterable[tuple[str, int]]) -> Iterator[list[str]]:
+    """Batches of series. PostgreSQL ends a transaction whose client works for long on one."""
+    batch, total = list[str](), 0
+    for series, count in counted:
+        batch.append(series)
+        total += count
+        if total >= _RESULTS_AT_ONCE or len(batch) == _KEYS_AT_ONCE:
+            yield batch
+            batch, total = [], 0
+    if batch:
+        yield batch
 
 
 class _Judge:

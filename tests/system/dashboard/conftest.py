@@ -1,20 +1,18 @@
 """`lab` is on SQLite; `either_lab`, for the pages' own queries, on PostgreSQL as well.
 
-A test with `page` also fails on a console error or a foreign request.
+All tests share those two services and one browser tab, and each finds them empty. A test with
+`page` also fails on a console error or a foreign request.
 """
 
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
 
 from opgauge.service.settings import Settings
+from tests.support.browser import open_tab
 from tests.support.services import client_of, listening, service_with
-from tests.support.system import require
 from tests.system.dashboard.lab import Lab
-
-PATIENCE_MS = 120_000
 
 
 @contextmanager
@@ -23,65 +21,64 @@ def open_lab(**settings):
         yield Lab(service, http)
 
 
-@pytest.fixture
-def lab(tmp_path):
-    with open_lab(data_dir=tmp_path) as opened:
-        yield opened
-
-
-@pytest.fixture(scope="module")
-def shared_lab(tmp_path_factory):
+@pytest.fixture(scope="package")
+def on_sqlite(tmp_path_factory):
     with open_lab(data_dir=tmp_path_factory.mktemp("store")) as opened:
-        opened.announce()
         yield opened
+
+
+@pytest.fixture(scope="package")
+def on_postgresql(postgres):
+    with open_lab(database=postgres.new_database()) as opened:
+        yield opened
+
+
+@pytest.fixture
+def lab(on_sqlite):
+    return on_sqlite.emptied()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def either_lab(request, tmp_path):
-    on_postgres = request.param == "postgresql"
-    database = request.getfixturevalue("postgres").new_database() if on_postgres else None
-    with open_lab(data_dir=tmp_path, database=database) as opened:
-        yield opened
+def either_lab(request):
+    return request.getfixturevalue(f"on_{request.param}").emptied()
 
 
-@pytest.fixture(scope="module")
-def browser():
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        # Playwright would switch off the memory from which Back takes whole pages.
-        yield playwright.chromium.launch(
-            executable_path=require("chromium"),
-            ignore_default_args=["--disable-back-forward-cache"],
-        )
+@pytest.fixture(scope="package")
+def url(on_sqlite):
+    with listening(on_sqlite.service) as address:
+        yield address
 
 
-@pytest.fixture
+@pytest.fixture(scope="package")
 def complaints():
-    found = []
-    yield found
-    assert not found
+    return []
 
 
-@pytest.fixture
-def page(browser, complaints):
+@pytest.fixture(scope="package")
+def tab(url, complaints):
     def on_console(message):
-        if message.type == "error":
+        # A page that refuses a form says so in its status too.
+        is_refusal = "status of 4" in message.text and "/static/" not in message.location["url"]
+        if message.type == "error" and not is_refusal:
             complaints.append(message.text)
 
     def on_request(request):
         if urlsplit(request.url).hostname not in (None, "127.0.0.1"):
             complaints.append(request.url)
 
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE_MS)
-        page = context.new_page()
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: complaints.append(error))
-        context.on("request", on_request)
-        yield page
+    with open_tab(url) as tab:
+        tab.context.on("request", on_request)
+        tab.on("console", on_console)
+        tab.on("pageerror", complaints.append)
+        yield tab
 
 
 @pytest.fixture
-def url(lab):
-    with listening(lab.service) as address:
-        yield address
+def page(tab, lab, complaints):
+    """Paths lead to `lab`."""
+    complaints.clear()
+    tab.context.clear_cookies()
+    tab.set_viewport_size({"width": 1280, "height": 720})
+    yield tab
+    tab.goto("about:blank")
+    assert not complaints

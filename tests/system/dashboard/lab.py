@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from html.parser import HTMLParser
 
 from opgauge.service.access import Caller
-from opgauge.service.store import devices, queue, results, tasks, tokens
+from opgauge.service.store import devices, queue, results, tables, tasks, tokens
 from opgauge.service.store.paging import Window
 from opgauge.wire.job import JobSpec
 from opgauge.wire.result import KernelRef, Outcome
@@ -58,6 +58,14 @@ def as_run(outcome, task, case):
 class Lab:
     def __init__(self, service, http):
         self.service, self.db, self.http = service, service.db, http
+
+    def emptied(self):
+        with self.db.write() as connection:
+            for table in reversed(tables.metadata.sorted_tables):
+                connection.execute(table.delete())
+        self.http.cookies.clear()
+        self.http.headers.pop("Authorization", None)
+        return self
 
     def announce(self, *given):
         devices.announce(self.db, Presence(devices=given or [fake_device()], custom_code=True))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from opgauge.files import load_job, load_manifest
+from opgauge.files import load_manifest
 from opgauge.service.dashboard.starting_points import STARTING_POINTS
 from opgauge.service.store import specs
 from opgauge.suite import suites
@@ -33,9 +33,9 @@ def submitted(lab, **fields):
     return specs.get(lab.db, answer.headers["location"].removeprefix("/jobs/"))
 
 
-def test_each_field_reaches_the_job(shared_lab):
+def test_each_field_reaches_the_job(lab):
     spec = submitted(
-        shared_lab,
+        lab,
         op="layernorm",
         dtype="f16",
         shapes="8x64\r\n\r\n [2, 3, 5] ",
@@ -54,20 +54,20 @@ def test_each_field_reaches_the_job(shared_lab):
     assert spec.labels == {"commit": "007", "note": "a=b"}
 
 
-def test_an_op_narrows_a_suite_and_a_fused_case_fits_the_fields(shared_lab):
-    assert submitted(shared_lab, suite="smoke").suite == "smoke"
-    narrowed = submitted(shared_lab, suite="smoke", op="argmax")
+def test_an_op_narrows_a_suite_and_a_fused_case_fits_the_fields(lab):
+    assert submitted(lab, suite="smoke").suite == "smoke"
+    narrowed = submitted(lab, suite="smoke", op="argmax")
     assert narrowed.suite_cases() == suites.expand("smoke", "argmax")
-    halves = submitted(shared_lab, suite="smoke", dtype="f16").suite_cases()
+    halves = submitted(lab, suite="smoke", dtype="f16").suite_cases()
     assert {case.dtype for case in halves} == {"f16"}
     fields = "tensors.x={}\nreference.y=x * 0.5 + 3"
-    (fused,) = submitted(shared_lab, op="extra-fuse", shapes="100", fields=fields).cases
+    (fused,) = submitted(lab, op="extra-fuse", shapes="100", fields=fields).cases
     assert fused.brief()["reference"] == {"y": "x * 0.5 + 3"}
 
 
-def test_a_pasted_kernel_is_the_one_in_the_files(shared_lab):
+def test_a_pasted_kernel_is_the_one_in_the_files(lab):
     as_sent = {name: text.replace("\n", "\r\n") for name, text in KERNEL.items()}
-    spec = submitted(shared_lab, **as_sent, shapes="4x8")
+    spec = submitted(lab, **as_sent, shapes="4x8")
     assert spec.kernel.hash == load_manifest(EXAMPLE / "row_norm.toml").hash
     assert [case.op for case in spec.cases] == ["layernorm"]
 
@@ -99,13 +99,6 @@ def typed_in(page):
     return fields
 
 
-def test_one_shape_is_one_case_and_the_hint_for_a_formula_works_as_it_stands(shared_lab):
-    fields = typed_in(shared_lab.page("/jobs/new")) | {"op": "extra-fuse", "shapes": "100"}
-    error = parse(shared_lab.post("/jobs/new", **fields).text).one("p", "error")
-    spec = submitted(shared_lab, **fields | {"fields": error.raw_text.partition("\n")[2]})
-    assert (len(spec.cases), spec.suite) == (1, None)
-
-
 @pytest.mark.parametrize("start", STARTING_POINTS)
 def test_a_starting_point_is_accepted_as_it_stands(lab, start):
     lab.announce(fake_device(), fake_device("v", "vulkan"), fake_device("h", "hip"))
@@ -113,56 +106,40 @@ def test_a_starting_point_is_accepted_as_it_stands(lab, start):
     assert spec.has_custom_code == (start not in ("smoke", "formula"))
 
 
-def test_uploads_load_as_their_folders_would(shared_lab):
-    job = EXAMPLE.parent / "ci" / "job.toml"
-    files = {path.name: path.read_bytes() for path in (job, *EXAMPLE.iterdir())}
-    spec = spec_of(shared_lab, upload(shared_lab, files, labels="a=b"))
-    assert (spec.kernel.hash, spec.cases) == (load_job(job).kernel.hash, load_job(job).cases)
-    assert (spec.bench, spec.labels) == (True, {"a": "b"})
-
-    shared_lab.announce(fake_device("v", "vulkan"))
+def test_uploads_load_as_their_folders_would(lab):
+    lab.announce(fake_device("v", "vulkan"))
     passes = EXAMPLE.parent / "vulkan" / "passes"
     files = {path.name: path.read_bytes() for path in passes.rglob("*.*")}
-    kernel = spec_of(shared_lab, upload(shared_lab, files, suite="smoke")).kernel
+    kernel = spec_of(lab, upload(lab, files, suite="smoke")).kernel
     assert sorted(kernel.files.values()) == sorted(
         load_manifest(passes / "rms_norm.toml").files.values()
     )
 
 
-def test_an_op_file_alone_runs_its_generated_kernel(shared_lab):
-    halve = "# Mine\nname: halve\naxes: [size]\ntensors: {x: {}}\nreference: {y: x / 2}"
-    spec = submitted(shared_lab, manifest=halve, shapes="8", suite="smoke")
-    assert {case.op for case in (*spec.cases, *spec.suite_cases())} == {"halve"}
-
-
-def test_an_uploaded_tensor_outlasts_an_error(shared_lab):
+def test_an_uploaded_tensor_outlasts_an_error(lab):
     np.save(tensor := io.BytesIO(), np.arange(4, dtype=np.float32))
     job = "cases:\n- {op: argmax, shape: [4], inputs: {x: data/x.npy}}"
-    answer = upload(shared_lab, {"x.npy": tensor.getvalue()}, manifest=job, labels="oops")
-    (case,) = submitted(shared_lab, **typed_in(parse(answer.text)) | {"labels": ""}).cases
-    assert (
-        shared_lab.http.get(f"/api/v1/blobs/{case.inputs['x'].blob}").content == tensor.getvalue()
-    )
+    answer = upload(lab, {"x.npy": tensor.getvalue()}, manifest=job, labels="oops")
+    (case,) = submitted(lab, **typed_in(parse(answer.text)) | {"labels": ""}).cases
+    assert lab.http.get(f"/api/v1/blobs/{case.inputs['x'].blob}").content == tensor.getvalue()
 
 
-def test_a_path_never_leads_to_the_services_own_files(shared_lab, tmp_path):
+def test_a_path_never_leads_to_the_services_own_files(lab, tmp_path):
     def answers():
         texts = []
         for path in (f"{tmp_path}/k.cl", f"{'../' * 20}{tmp_path}/k.cl"):
             fields = manifest_with('"row_norm.cl"', f'"{path}"') | {"source": ""}
-            texts.append(parse(shared_lab.post("/jobs/new", **fields).text).one("p", "error").text)
+            texts.append(parse(lab.post("/jobs/new", **fields).text).one("p", "error").text)
         return texts
 
     without = answers()
     (tmp_path / "k.cl").write_text("// private")
     assert answers() == without == ["name k.cl by a short relative path"] * 2
     source = f'#include "{"../" * 20}{tmp_path}/k.cl"\n' + KERNEL["source"]
-    assert "private" not in str(submitted(shared_lab, **KERNEL | {"source": source}).kernel.files)
+    assert "private" not in str(submitted(lab, **KERNEL | {"source": source}).kernel.files)
 
 
-def test_a_python_kernel_brings_its_modules_and_none_of_the_services(
-    shared_lab, tmp_path, monkeypatch
-):
+def test_a_python_kernel_brings_its_modules_and_none_of_the_services(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     (tmp_path / "private.py").write_text("")
     far = [f'from {"." * n} import private; open("{"../" * n}private.py")' for n in range(5, 10)]
@@ -176,23 +153,22 @@ def test_a_python_kernel_brings_its_modules_and_none_of_the_services(
     """
     code = "\n".join(["import helper", 'open("sizes.json")', *far])
     files = {"mine.py": code, "helper.py": "", "sizes.json": '{"rows": 4}'}
-    answer = upload(shared_lab, files, manifest=manifest, shapes="4x8")
-    assert spec_of(shared_lab, answer).kernel.files == files
-    answer = upload(shared_lab, {}, manifest=manifest, source="import torch", shapes="4x8")
-    assert spec_of(shared_lab, answer).kernel.files == {"mine.py": "import torch"}
+    answer = upload(lab, files, manifest=manifest, shapes="4x8")
+    assert spec_of(lab, answer).kernel.files == files
+    answer = upload(lab, {}, manifest=manifest, source="import torch", shapes="4x8")
+    assert spec_of(lab, answer).kernel.files == {"mine.py": "import torch"}
 
 
-def test_a_reader_learns_first_that_they_cannot_submit(lab):
+def test_a_readers_form_is_refused_and_kept(lab):
     lab.post("/sign-in", token=lab.secret("read"))
-    assert lab.page("/jobs/new").one("main").text.startswith("New job Read only")
     answer = lab.post("/jobs/new", **SHAPE)
     assert (answer.status_code, typed_in(parse(answer.text))["shapes"]) == (403, ["8x64"])
 
 
-def test_a_second_click_makes_no_second_job(shared_lab):
-    shared_lab.announce()
+def test_a_second_click_makes_no_second_job(lab):
+    lab.announce()
     first, again, changed = (
-        shared_lab.post("/jobs/new", visit="1", op="argmax", shapes=shapes).headers["location"]
+        lab.post("/jobs/new", visit="1", op="argmax", shapes=shapes).headers["location"]
         for shapes in ("4", "4", "5")
     )
     assert first == again != changed
@@ -219,7 +195,6 @@ def manifest_with(old, new):
         (SHAPE | {"fields": "rms"}, "fields", "NAME=VALUE"),
         (SHAPE | {"fields": "a." * 5_000 + "b=1"}, "fields", "nested deeper"),
         (SHAPE | {"fields": "op=argmax"}, "fields", "it is layernorm already"),
-        (SHAPE | {"dtype": "f16", "fields": "dtype=f32"}, "fields", "it is f16 already"),
         (SHAPE | {"fields": "shape=[4]"}, "fields", "under Shapes"),
         ({"manifest": "suite: smoke", "suite": "models"}, "suite", "the job file says smoke"),
         ({"manifest": "suite: smoke\nbench: false", "bench": "on"}, "manifest", "bench: the job"),
@@ -247,11 +222,9 @@ def manifest_with(old, new):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_an_error_stands_beside_its_field_and_nothing_typed_is_lost(
-    shared_lab, fields, place, words
-):
-    shared_lab.announce()
-    answer = shared_lab.post("/jobs/new", **fields)
+def test_an_error_stands_beside_its_field_and_nothing_typed_is_lost(lab, fields, place, words):
+    lab.announce()
+    answer = lab.post("/jobs/new", **fields)
     assert answer.status_code == (409 if place == "device" else 422)
     page = parse(answer.text)
     assert words in page.one(id=f"{place}-note").one("p", "error").text
@@ -261,8 +234,8 @@ def test_an_error_stands_beside_its_field_and_nothing_typed_is_lost(
         assert area.raw_text == "\n" + fields.get(area.attributes["name"], "")
 
 
-def test_several_errors_show_at_once(shared_lab):
-    answer = shared_lab.post("/jobs/new", op="argmax", shapes="big", labels="x", manifest="=")
+def test_several_errors_show_at_once(lab):
+    answer = lab.post("/jobs/new", op="argmax", shapes="big", labels="x", manifest="=")
     invalid = parse(answer.text).all(**{"aria-invalid": "true"})
     assert {field.attributes["name"] for field in invalid} == {"shapes", "labels", "manifest"}
 

@@ -145,7 +145,7 @@ def test_a_case_that_a_suite_now_leaves_out_is_neither_passing_nor_mended(either
     for _ in range(2):
         assert by_op(lab) == expected
         (item,) = news(lab, "failures")
-        assert "now unsupported, and not mended" in item
+        assert "now unsupported, and not fixed" in item
         work_out_anew(lab)
 
 

@@ -10,13 +10,7 @@ from opgauge.wire.result import Outcome
 from opgauge.wire.timing import TriedCandidate
 from tests.support.services import fake_device, tuned
 from tests.system.dashboard.lab import CASE, PASS, kernel, taking, wrong
-from tests.system.dashboard.overview import by_op, news
-
-MAIN = {"branch": "main"}
-
-
-def shapes(count):
-    return [CASE | {"shape": [8, 1 + cols]} for cols in range(count)]
+from tests.system.dashboard.overview import MAIN, at, by_op, news, shapes
 
 
 def with_program(version):
@@ -89,7 +83,7 @@ def test_a_users_op_is_listed_wherever_the_built_in_ones_are(either_lab):
     assert "halve" in lab.page("/jobs", 422, op="halve").text
     job_id = lab.run(tuned({"L": 64}), cases=[{"op": "halve", "op_file": halve, "shape": [64]}])
     lab.run()
-    assert by_op(lab)["halve built-in"] == ["1 pass 80%"]
+    assert by_op(lab)["halve generated"] == ["1 pass 80%"]
     for path in ("/jobs", "/performance", "/tunings"):
         page = lab.page(path, op="Halve")
         assert "halve" in [option.text for option in page.one("select", name="op").all("option")]
@@ -201,6 +195,15 @@ def test_a_comparison_is_the_gates_own(either_lab):
     assert "changed from 1.0 to 2.0" in page.text
 
 
+def test_a_comparison_takes_a_short_label_or_id_unless_two_begin_so(either_lab):
+    lab, old, new = either_lab, "abcd1234" + "0" * 32, "abcd5678" + "0" * 32
+    base = lab.run(labels={"commit": old})
+    lab.run(wrong(), labels={"commit": new})
+    for text in (f"commit={old[:8]}", base[:8]):
+        assert lab.page("/compare", base=text, new=new[:8]).rows()[0][0] == "new failure"
+    assert "give more of it" in lab.page("/compare", 404, base="abcd").one(id="base-note").text
+
+
 def test_a_comparison_says_what_it_could_not_compare(lab):
     base = lab.run(taking(10), cases=shapes(2))
     page = lab.page("/compare", base=base, new=lab.run(cases=shapes(1)))
@@ -218,6 +221,31 @@ def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):
     assert "No baseline" in lab.page("/compare", base="branch=mian", new=new).text
     page = lab.page("/compare", 404, base="nope", new=new)
     assert page.one(id="base-note").text == "there is no job or commit 'nope'"
+
+
+def test_a_baseline_of_many_drivers_is_read_back_to_an_accepted_run(either_lab):
+    lab = either_lab
+    for driver, commit, median_us in (("1", "a", 20), ("2", "b", 10), ("3", "c", 13)):
+        lab.announce(fake_device(driver=driver))
+        lab.run(taking(median_us), labels=at(commit, team="x"))
+    lab.announce(fake_device(driver="4"))
+    again = lab.run(taking(13), labels=at("c", team="x"))
+    # A branch's jobs have their places stored, and those of any other label are worked out.
+    for labels in (MAIN, {"team": "x"}):
+        (change,) = comparisons.compare(lab.db, again, labels).changes
+        assert (change.kind, change.effect.base_us) == ("slower", 10)
+
+
+def test_tunings_near_a_shape_come_page_by_page(lab):
+    for driver in range(5):
+        lab.announce(fake_device(driver=str(driver)))
+        lab.run(tuned({"L": 64}), cases=shapes(3))
+    listed, path = [], "/tunings?shape=8x2&limit=2"
+    while path:
+        page = lab.page(path)
+        listed.append([row[2] for row in page.rows() if row[0] == "layernorm 8x2 f32 exact"])
+        path = next((link.attributes["href"] for link in page.all("a", rel="next")), None)
+    assert listed == [["4", "3"], ["2", "1"], ["0"]]
 
 
 def test_a_tuning_has_its_landscape_and_is_exported(lab):

@@ -49,19 +49,19 @@ def test_no_parameter_breaks_a_page(either_lab):
                 assert not parse(answer.text).all(None, "pwn"), (path, name)
 
 
-def test_an_error_is_a_page_that_names_its_cause(shared_lab):
-    assert "did you mean layernorm?" in shared_lab.page("/jobs", 422, op="layernrom").text
+def test_an_error_is_a_page_that_names_its_cause(lab):
+    assert "did you mean layernorm?" in lab.page("/jobs", 422, op="layernrom").text
     for path in ("/jobs/x%00", "/results/1", "/tunings/1", "/devices/x"):
-        assert "there is no" in shared_lab.page(path, 404).text
-    shared_lab.page(f"/results/{10**30}", 422)
+        assert "there is no" in lab.page(path, 404).text
+    lab.page(f"/results/{10**30}", 422)
     browser = {"Accept": "text/html"}
-    assert "Not Found" in parse(shared_lab.http.get("/nope", headers=browser).text).one("h1").text
-    assert shared_lab.http.get("/api/v1/nope", headers=browser).json()["code"] == "not_found"
+    assert "Not Found" in parse(lab.http.get("/nope", headers=browser).text).one("h1").text
+    assert lab.http.get("/api/v1/nope", headers=browser).json()["code"] == "not_found"
 
 
 @pytest.mark.parametrize("path", ["/", "/docs", "/jobs/none"])
-def test_a_page_allows_only_its_own_scripts(shared_lab, path):
-    policy = shared_lab.http.get(path).headers["content-security-policy"].split("; ")
+def test_a_page_allows_only_its_own_scripts(lab, path):
+    policy = lab.http.get(path).headers["content-security-policy"].split("; ")
     assert {"default-src 'none'", "script-src 'self'", "frame-ancestors 'none'"} <= set(policy)
 
 

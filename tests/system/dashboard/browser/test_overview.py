@@ -1,82 +1,82 @@
-"""Histories in which an overview could blame the wrong commit, or lose a failure."""
+"""Histories in which an overview could blame the wrong commit, or lose a failure.
+
+One more is in lab/test_dashboard.py.
+"""
 
 from playwright.sync_api import expect
 
 from opgauge.wire.result import KernelRef, Outcome
-from tests.support.services import fake_device, listening
+from tests.support.services import fake_device
+from tests.system.dashboard.browser.steps import press
 from tests.system.dashboard.lab import CASE, PASS, kernel, taking, wrong
 from tests.system.dashboard.overview import MAIN, at, shapes
 
 
-def test_only_the_slow_commit_is_blamed_and_with_its_own_time(either_lab, page):
+def test_only_the_slow_commit_is_blamed_and_with_its_own_time(lab, page):
     times = {"one": 10, "two": 10.02, "comment": 10.01, "slow": 13, "five": 15}
     for commit, median_us in times.items():
         version = KernelRef(name="mine", hash=commit, builtin=False)
         outcome = taking(median_us).model_copy(update={"kernel": version})
-        either_lab.run(outcome, kernel=kernel("mine"), labels=at(commit))
-    with listening(either_lab.service) as url:
-        page.goto(url)
-        expect(page.locator("#regressions .chip")).to_have_text(["commit slow"])
-        expect(page.locator("#regressions .reason")).to_contain_text("10.01 µs → 13 µs")
-        expect(page.locator("#regressions .reason")).to_contain_text("(now 15 µs)")
-        page.get_by_role("link", name="List 1 slower case").click()
-        expect(page.locator("tbody .chip")).to_have_text(["commit five", "commit slow"])
-        page.close()
+        lab.run(outcome, kernel=kernel("mine"), labels=at(commit))
+    page.goto("/")
+    expect(page.locator("#regressions .chip")).to_have_text(["commit slow"])
+    expect(page.locator("#regressions .reason")).to_contain_text("10.01 µs → 13 µs")
+    expect(page.locator("#regressions .reason")).to_contain_text("(now 15 µs)")
+    page.get_by_role("link", name="List 1 slower case").click()
+    expect(page.locator("tbody .chip")).to_have_text(["commit slow"])
 
 
-def test_a_topic_branch_does_not_mend_main(lab, url, page):
-    history = [(wrong(), at("broke")), (PASS, at("x", branch="topic")), (wrong(), at("later"))]
-    for outcome, labels in history:
-        lab.run(outcome, labels=labels)
-        page.goto(url)
-        expect(page.locator("#failures .chip")).to_have_text(["commit broke"])
-
-
-def test_a_pull_request_that_failed_twice_is_mended_by_one_pass(lab, url, page):
+def test_a_pull_request_that_failed_twice_is_mended_by_one_pass(lab, page):
     lab.run(labels=MAIN)
     for commit, number in ("a7", "b7", "c8"):
         lab.run(wrong(), labels=at(commit, pull_request=number))
-    page.goto(url)
+    page.goto("/")
     page.get_by_role("link", name="pull request 7").click()
     expect(page.locator("#failures .chip")).to_have_text(["commit a"])
     lab.run(labels=at("d", pull_request="7"))
     page.reload()
     expect(page.locator("#failures li")).to_have_text(["None"])
+    expect(page.locator("#regressions li")).to_contain_text("have not been timed")
     expect(page.locator("#branches li", has_text="request 8")).to_contain_text("1 broken")
 
 
-def test_a_break_outlasts_a_hundred_jobs_and_becoming_unsupported(lab, url, page):
+def test_a_break_outlasts_a_hundred_jobs_and_becoming_unsupported(lab, page):
     lab.run(wrong(), labels=at("broke"))
     for _ in range(101):
         lab.run(wrong(), labels=MAIN)
-    page.goto(url)
+    page.goto("/")
     expect(page.locator("#failures .chip")).to_have_text(["commit broke"])
     lab.run(Outcome(verdict="unsupported"), labels=MAIN)
     page.reload()
     expect(page.locator("#failures .chip")).to_have_text(["commit broke"])
-    expect(page.locator("#failures")).to_contain_text("now unsupported, and not mended")
+    expect(page.locator("#failures")).to_contain_text("now unsupported, and not fixed")
 
 
-def test_each_kernel_has_its_own_speed_and_no_label_hides_the_commit(lab, url, page):
+def test_each_kernel_has_its_own_speed_and_no_label_hides_the_commit(lab, page):
     labels = {"a": "1", "b": "2", "c": "3"} | at("abc")
     lab.run(taking(16), labels=labels)
     lab.run(kernel=kernel("mine"), labels=labels)
     lab.run(wrong(), kernel=kernel("other"), labels=labels)
-    page.goto(url)
+    page.goto("/")
     expect(page.locator(".support tbody tr")).to_have_text(
         ["layernorm built-in 1 pass 50%", "layernorm mine 1 pass", "layernorm other 1 fail"]
     )
     expect(page.locator("#failures .chip")).to_have_text(["commit abc"])
+    page.get_by_role("link", name="Jobs").click()
+    chips = page.locator("tbody tr").first.locator(".chip:visible")
+    expect(chips).to_have_text(["commit abc", "branch main", "a 1"])
+    page.get_by_text("+2").first.click()
+    expect(chips).to_have_count(5)
 
 
-def test_the_support_matrix_opens_to_its_cases_and_is_exported(lab, url, page):
+def test_the_support_matrix_opens_to_its_cases_and_is_exported(lab, page):
     lab.announce(fake_device(), fake_device("gpu1", "vulkan"))
     cases = [*shapes(2), CASE | {"rms": True, "dtype": "f16"}, {"op": "argmax", "shape": [4]}]
     lab.run(lambda task, n: wrong() if (task.device_id, n) == ("gpu1", 1) else PASS, cases=cases)
     lab.run(kernel=kernel("mine"))
-    page.goto(url)
+    page.goto("/")
     page.get_by_label("Kernel").select_option("(built-in)")
-    page.get_by_role("button", name="Apply").click()
+    press(page, "Apply")
     expect(page.locator(".support tbody th")).to_have_text(
         ["argmax built-in", "layernorm built-in"]
     )
