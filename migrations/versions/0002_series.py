@@ -59,6 +59,7 @@ def upgrade() -> None:
         op.add_column("jobs", sa.Column(counter, sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("declined", sa.Text, nullable=False, server_default="[]"))
     op.add_column("jobs", sa.Column("exploration", sa.Text))
+    _index_by_job()
     _add_tables()
     _add_branches()
     _add_states()
@@ -69,6 +70,15 @@ def _upgrade_tasks() -> None:
     op.add_column("tasks", sa.Column("host_faults", sa.Text))
     held = sa.text("holder IS NOT NULL")
     op.create_index("ix_tasks_held", "tasks", ["holder"], sqlite_where=held, postgresql_where=held)
+
+
+def _index_by_job() -> None:
+    op.create_index("ix_facets_job", "facets", ["job", "name", "value"])
+    op.drop_index("ix_tallies_timed", "tallies")
+    timed, columns = sa.text("timed > 0"), ["op", "model", "job"]
+    op.create_index(
+        "ix_tallies_timed", "tallies", columns, sqlite_where=timed, postgresql_where=timed
+    )
 
 
 def _add_tables() -> None:

@@ -7,8 +7,8 @@ from sqlalchemy import Connection, Row, Subquery, false, func, or_, select, unio
 
 from opgauge.service.access import LOCAL
 from opgauge.service.store import facets
+from opgauge.service.store.tables import branch_jobs, jobs, reservations, tokens
 from opgauge.service.store.tables import facets as facet_table
-from opgauge.service.store.tables import jobs, reservations, tokens
 from opgauge.wire.comparison import COMMIT_LABEL, PULL_REQUEST_LABEL, REPEAT_LABEL
 
 RERUNS = "reruns"
@@ -20,6 +20,11 @@ _facet = facet_table.c
 def members(connection: Connection, labels: Mapping[str, str]) -> Subquery:
     """The columns `job` and `place`. A rerun, or another job of the same commit, has the place of
     the first attempt, so that it never comes after a later commit."""
+    if labels.keys() in ({"branch"}, {PULL_REQUEST_LABEL}) and all(labels.values()):
+        # The usual baseline is a branch, whose jobs were placed as they came.
+        ((name, value),) = labels.items()
+        placed = select(*branch_jobs.c["job", "place"]).filter_by(branch=f"{name}={value}")
+        return placed.where(branch_jobs.c.job == branch_jobs.c.attempt).subquery()
     conditions = facets.labelled(jobs.c.number, labels)
     for label in {PULL_REQUEST_LABEL, REPEAT_LABEL} - labels.keys():
         conditions.append(facets.lacks(jobs.c.number, label))

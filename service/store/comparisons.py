@@ -21,6 +21,7 @@ from opgauge.wire.report import OPEN, RED
 from opgauge.wire.result import Result
 
 _column = result_table.c
+_OF_A_RUN = ("id", "job", "series", "driver", "cache", "verdict")
 
 
 def compare(
@@ -39,10 +40,11 @@ def compare(
             if place is None and connection.scalar(select(earlier.c.job).limit(1)) is None:
                 obstacle = _matches_no_job(connection, job.number, baseline)
         new = _runs(connection, job, light=True)
-        rows = _history(connection, job.number, earlier)
-        past = load(connection, [row.id for row in rows], light=True)
+        rows = _history(connection, job.number, earlier, is_one_job=isinstance(baseline, str))
         base_jobs = _base_jobs(connection, job, place, {row.job: row.place for row in rows})
-    found = gate.compare(job_id, new, past, threshold, base_jobs=base_jobs, missing=missing)
+        past = load(connection, _of_few_drivers(rows, new, base_jobs), light=True)
+    by_id = dict(base_jobs.values())
+    found = gate.compare(job_id, new, past, threshold, base_jobs=by_id, missing=missing)
     if isinstance(baseline, str) and not past:
         obstacle = f"job {baseline} has no run of this kernel on these cases and devices"
     return found.model_copy(update={"joins_baseline": place is not None, "obstacle": obstacle})
@@ -109,7 +111,9 @@ def _matches_no_job(connection: Connection, job: int, labels: Mapping[str, str])
     )
 
 
-def _history(connection: Connection, job: int, earlier: Subquery) -> Sequence[Row[Any]]:
+def _history(
+    connection: Connection, job: int, earlier: Subquery, *, is_one_job: bool
+) -> Sequence[Row[Any]]:
     """The newest runs of the job's series, newest first. Each kind of run is counted apart, so that
     none pushes another out of sight: the untimed the timed, or a slow version the one before."""
     own = result_table.alias()
@@ -118,39 +122,66 @@ def _history(connection: Connection, job: int, earlier: Subquery) -> Sequence[Ro
     kind = (_column.series, _column.driver, _column.cache, _column.verdict, is_own_version)
     order = (earlier.c.place.desc(), _column.job.desc())
     age = func.dense_rank().over(partition_by=kind, order_by=order).label("age")
+    # Plus 0, or SQLite would try every job of a branch with every series.
+    their_job = _column.job if is_one_job else _column.job + 0
     ranked = (
-        select(*_column["id", "job", "cache", "verdict"], earlier.c.place, age)
-        .join(earlier, earlier.c.job == _column.job)
+        select(*_column[_OF_A_RUN], earlier.c.place, age)
+        .join(earlier, earlier.c.job == their_job)
         .where(_column.series.in_(select(own.c.series).where(own.c.job == job)))
         .where(_column.verdict != "lost")
         .subquery()
     )
     several = ranked.c.cache.is_not(None) | (ranked.c.verdict == "fail")
     query = (
-        select(*ranked.c["id", "job", "place"])
+        select(*ranked.c[_OF_A_RUN], ranked.c.place)
         .where((ranked.c.age == 1) | (several & (ranked.c.age <= gate.HISTORY)))
         .order_by(ranked.c.place.desc(), ranked.c.job.desc(), ranked.c.id)
     )
     return connection.execute(query).all()
 
 
+def _of_few_drivers(
+    history: Sequence[Row[Any]], new: Sequence[Runs], bases: Mapping[int, tuple[str, BaseJob]]
+) -> list[int]:
+    """The ids worth loading. The gate takes the runs of one driver: the result's own, or else that
+    of the newest run that it does not set aside. It never sets aside an accepted pass."""
+    drivers = {(runs.first.series, runs.first.device.driver) for runs in new}
+    timed, settled = {run.series for run in history if run.cache}, set[str]()
+    for run in history:
+        if run.series not in settled:
+            drivers.add((run.series, run.driver))
+            _, base = bases[run.job]
+            is_accepted = not base.same_revision and run.id not in base.unaccepted
+            if run.verdict == "pass" and is_accepted and (run.cache or run.series not in timed):
+                settled.add(run.series)
+    return [run.id for run in history if (run.series, run.driver) in drivers]
+
+
 def _base_jobs(
     connection: Connection, job: Row[Any], place: int | None, places: Mapping[int, int]
-) -> dict[str, BaseJob]:
+) -> dict[int, tuple[str, BaseJob]]:
+    """By number, each with its id."""
     limit = specs.time_limits(connection, [job.number, *places])
     decided = {} if place is None else decisions.load(connection, places.keys())
     found = {}
     for base in connection.execute(select(jobs).where(jobs.c.number.in_(places.keys()))):
         rulings = decided[base.number].rulings if base.number in decided else []
         have_commits = COMMIT_LABEL in job.labels and COMMIT_LABEL in base.labels
-        found[base.id] = BaseJob(
-            same_time_limit=limit[base.number] == limit[job.number],
-            same_revision=True if places[base.number] == place else False if have_commits else None,
-            unaccepted=frozenset(
-                result_id
-                for ruling in rulings
-                if ruling.judgement.standing in RED | OPEN
-                for result_id in ruling.result_ids
+        found[base.number] = (
+            base.id,
+            BaseJob(
+                same_time_limit=limit[base.number] == limit[job.number],
+                same_revision=True
+                if places[base.number] == place
+                else False
+                if have_commits
+                else None,
+                unaccepted=frozenset(
+                    result_id
+                    for ruling in rulings
+                    if ruling.judgement.standing in RED | OPEN
+                    for result_id in ruling.result_ids
+                ),
             ),
         )
     return found

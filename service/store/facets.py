@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from sqlalchemy import Column, ColumnElement, Connection, select
+from sqlalchemy import Column, ColumnElement, Connection, Exists, exists, select
 
 from opgauge.service.store.database import add_missing
 from opgauge.service.store.tables import facets
@@ -28,5 +28,16 @@ def labelled(job: Column[int], labels: Mapping[str, str]) -> list[ColumnElement[
     return [has(job, name, [value]) for name, value in of_labels(labels)]
 
 
+def holds(job: ColumnElement[int], names: Sequence[str], value: str | None = None) -> Exists:
+    """Unlike `has`, this asks job by job. It suits a query that stops after a few of many jobs."""
+    facet = facets.alias().c
+    of_value = [] if value is None else [facet.value == value]
+    return exists().where(facet.job == job, facet.name.in_(names), *of_value)
+
+
+def each_labelled(job: ColumnElement[int], labels: Mapping[str, str]) -> list[Exists]:
+    return [holds(job, [name], value) for name, value in of_labels(labels)]
+
+
 def lacks(job: ColumnElement[int], label: str) -> ColumnElement[bool]:
-    return job.not_in(select(facets.c.job).where(facets.c.name == f"label:{label}"))
+    return ~holds(job, [f"label:{label}"])

@@ -16,6 +16,7 @@ from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import AnyCase, parse_case
 from opgauge.service.store import cases, devices, specs
+from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import results, tunings
 from opgauge.wire.device import Device
 
@@ -30,9 +31,12 @@ def sizes_of(case: AnyCase) -> list[int]:
 
 
 def look_up(
-    connection: Connection, conditions: Sequence[ColumnElement[bool]], shape: tuple[int, ...]
+    connection: Connection,
+    conditions: Sequence[ColumnElement[bool]],
+    shape: tuple[int, ...],
+    window: Window,
 ) -> dict[int, Match]:
-    """By the tuning's id, among those that meet the conditions."""
+    """By the tuning's id, among those that meet the conditions: the window's, and one more."""
     query = select(tunings, *results.c["job", "description"]).join(results).where(*conditions)
     groups = defaultdict(list)
     for row in connection.execute(query.order_by(tunings.c.pull_request, tunings.c.result.desc())):
@@ -41,7 +45,18 @@ def look_up(
         )
     newest = [rows[0] for rows in groups.values()]
     finder = _Finder(connection, newest, shape)
-    return dict(filter(None, map(finder.nearest, groups.values())))
+    end, found = window.cursor or math.inf, dict[int, Match]()
+
+    def highest(rows: Sequence[Search]) -> int:
+        return max((row.id for row in rows if row.id < end), default=0)
+
+    # To try a winner takes a plan, so groups that cannot reach the window are left alone.
+    for rows in sorted(groups.values(), key=highest, reverse=True):
+        if not (top := highest(rows)) or sum(key > top for key in found) > window.limit:
+            break
+        if (match := finder.nearest(rows)) and match[0] < end:
+            found[match[0]] = match[1]
+    return {key: found[key] for key in sorted(found)[-window.limit - 1 :]}
 
 
 class _Finder:

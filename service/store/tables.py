@@ -176,6 +176,7 @@ facets = Table(
     _key("name", Words),
     _key("value", Words),
     _key("job", BigInteger, ForeignKey("jobs.number")),
+    Index("ix_facets_job", "job", "name", "value"),
 )
 
 # A task's row goes when its last case has a result, so this table is the queue.
@@ -269,7 +270,7 @@ tallies = Table(
     _required("timed", Integer),
     _required("log_ceiling_sum", Double),
     Index("ix_tallies_job", "job"),
-    _partial("ix_tallies_timed", "op", "model", "driver", "job", where="timed > 0"),
+    _partial("ix_tallies_timed", "op", "model", "job", where="timed > 0"),
 )
 
 # Each branch and pull request, by its label. Its states change only under the lock on its row.
@@ -315,7 +316,7 @@ series_states = Table(
     _required("verdict", Words),
     Column("result", BigInteger),
     Column("version", Words),
-    # The latest speed of that version, as a share of the copy's.
+    # The latest speed of that version, as a share of the copy's, or of the peak that binds it.
     Column("share", Double),
     # The latest failing result, unless it has passed since, and the job that first failed.
     Column("failure", BigInteger),

@@ -127,9 +127,8 @@ def find(db: Database, wanted: TuningFilter, window: Window, light: bool = False
         conditions = wanted.conditions(connection)
         matches: dict[int, Match] = {}
         if wanted.shape is not None:
-            matches = nearest_tunings.look_up(connection, conditions, wanted.shape)
-            below = [key for key in matches if window.cursor is None or key < window.cursor]
-            conditions = [tunings.c.id.in_(sorted(below)[-window.limit - 1 :])]
+            matches = nearest_tunings.look_up(connection, conditions, wanted.shape, window)
+            conditions = [tunings.c.id.in_(matches)]
         query = select(tunings.c.id).where(*conditions)
         rows, cursor = window.fetch(connection, query, tunings.c.id)
         items = _load(connection, {row.id: matches.get(row.id) for row in rows}, light)
