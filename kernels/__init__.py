@@ -54,8 +54,9 @@ def generated_kernel(case: Case, backend: Backend) -> Manifest:
     """Raises BadInput unless the case's formulas are element-wise, or reduce rows."""
     source, fields = generate(case.computation.formulas.outputs, case.tensor_specs())
     files: dict[str, str] = {}
-    for header in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
-        files |= prelude(header)
+    launched = (x.get("source") for variant in fields["variant"] for x in variant["launch"])
+    for name in [*re.findall(r'^#include "(.+)"', source, re.MULTILINE), *filter(None, launched)]:
+        files |= prelude(name)
     return Manifest(
         name="generated" if case.op_file or not (_FOLDER / case.op).is_dir() else case.op,
         op=case.op,
@@ -67,10 +68,10 @@ def generated_kernel(case: Case, backend: Backend) -> Manifest:
 
 
 @cache
-def prelude(header: str) -> dict[str, str]:
-    """One of the prelude's headers and those that it includes, as a manifest's `files`."""
+def prelude(name: str) -> dict[str, str]:
+    """One of the prelude's files and the headers that it includes, as a manifest's `files`."""
     tree = SourceTree()
-    tree.add(_FOLDER / "prelude" / header, "prelude")
+    tree.add(_FOLDER / "prelude" / name, "prelude")
     return tree.files()
 
 

@@ -10,3 +10,33 @@
 // Two vectors, of which a view takes every other element.
 #define READ_PAIRS(type, tensor, vector, words) EACH(second, 2) READ(type, tensor, (vector) + second, words[second])
 #define OF_PAIRS(type, words, k) LANE(type, words[(k) / LANES], (k) % LANES)
+
+// LANES elements from any element `at` on, cut from aligned loads of 8 bytes. One more vector of the
+// tensor must follow them.
+#define READ_SHIFTED(type, tensor, at, words) { \
+    uint raw[WORDS(type) + 2u], bits = to_uint(at) * BYTES(type) % 8u * 8u; \
+    EACH(piece, WORDS(type) / 2u + 1u) { \
+        Words2 moved = LOAD8(tensor, to_offset((at) / (8u / BYTES(type))) + piece); \
+        raw[2u * piece] = moved.x, raw[2u * piece + 1u] = moved.y; \
+    } \
+    EACH(word, WORDS(type) + 1u) raw[word] = chosen(bits < 32u, raw[word], raw[word + 1u]); \
+    EACH(word, WORDS(type)) words[word] = BYTES(type) == 4 ? raw[word] : funnel(raw[word], raw[word + 1u], bits % 32u); \
+}
+
+// One element into lane k of such words. The lanes must come in order.
+#define READ_LANE(type, tensor, at, words, k) { \
+    uint word = (k) * BYTES(type) / 4u, bits = (k) * BYTES(type) % 4u * 8u; \
+    words[word] = (bits == 0u ? 0u : words[word]) | BY_SIZE(LOAD, type)(tensor, at) << bits; \
+}
+
+FUNCTION uint chosen(bool is_first, uint first, uint second) { return is_first ? first : second; }
+
+// The word that begins so many `bits` into `low`.
+FUNCTION uint funnel(uint low, uint high, uint bits) {
+#ifdef PREFETCH16
+    asm("shf.r.wrap.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(bits));
+    return low;
+#else
+    return low >> bits | high << 1 << (31u - bits);
+#endif
+}

@@ -1,26 +1,33 @@
 // What a generated kernel with reductions adds to fused.h. It defines STAGES and merged_in first.
 //
-// A thread takes HELD vectors of its row at a time. They stay in registers for all sweeps, unless the
-// row is STREAMED. Vectors are aligned in memory, so a row that is not ALIGNED shares its first and
-// last vector with its neighbours, whose lanes are read but neither counted nor written.
+// A team of threads shares a row, and each takes HELD of its vectors at a time. Unless the rows are
+// ALIGNED, their ends are peeled: those `edges` go to the threads one element each, and all the rest
+// moves as aligned vectors.
 //
-// A row may be cut into `parts` of `span` vectors. Then the kernel runs twice: to MEASURE each part,
-// and to APPLY what follows from all of them.
+// A short row stays in registers as floats, and the team reduces it stage by stage. A long one is
+// STREAMED in chunks that stay packed: each thread keeps running results, and the team merges those.
+// Only the last chunk is not read again. Such a row may also be cut into `parts` of `span` vectors.
+#include "board.h"
+
 #define Part float
+#ifdef MEET
+#define TEAM_SLOTS (2 * STAGES)
+#else
 #define TEAM_SLOTS STAGES
-#define MERGED(a, b, slot) merged_in(slot, a, b)
+#endif
+#define MERGED(a, b, slot) merged_in((slot) % to_uint(STAGES), a, b)
 #if WAVE > 1
 FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as_uint(value), mask)); }
 #endif
 #include "team.h"
 
-// The row begins `skew` lanes into vector `first`. Counted from there, the team has the vectors from
-// `begin` to `end`, with `count` elements. Those from `whole` on reach past the tensor's end.
-STRUCT(Share, Index row; Index first; uint skew; uint begin; uint end; uint whole; uint count;
-       float weight; bool is_busy;)
+// The row's vectors start at column `head`, which is vector `first` of its tensor. Counted from there,
+// the team has those from `begin` to `end`.
+STRUCT(Share, Index row; Index first; uint head; uint vectors; uint begin; uint end; uint edges;
+       bool is_busy;)
 
 FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
-#if !(defined(MEASURE) || defined(APPLY)) || defined(ONE_TEAM_A_ROW)
+#if !(defined(POSTS) || defined(READS_POSTS)) || defined(ONE_TEAM_A_ROW)
     parts = 1u;
 #endif
     Share own;
@@ -31,116 +38,98 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
     team = rows * parts - 1u - team;  // What was measured last is still in the cache.
 #endif
     own.row = team / parts;
-    own.first = own.row * cols / LANES;
     own.begin = to_uint(team % parts) * span;
 #ifdef ALIGNED
-    own.skew = 0u;
+    own.head = 0u, own.vectors = cols / LANES, own.edges = 0u;
 #else
-    own.skew = to_uint(own.row * cols) % LANES;
+    // As many vectors as fit at the worst alignment, so a tensor one row long has one more after each.
+    own.head = (0u - to_uint(own.row * cols)) % LANES;
+    own.vectors = max(cols / LANES, 1u) - 1u;
+    own.edges = own.is_busy ? cols - own.vectors * LANES : 0u;
 #endif
-    own.end = own.is_busy ? min(own.begin + span, (own.skew + cols + LANES - 1u) / LANES) : 0u;
-#ifdef ALIGNED
-    own.whole = own.end;
-#else
-    own.whole = to_uint(min(to_index(own.end), rows * cols / LANES - own.first));
-#endif
-#ifdef MEASURE
-    uint from = max(own.begin * LANES, own.skew);
-    own.count = max(min(own.end * LANES, own.skew + cols), from) - from;
-#else
-    own.count = cols;
-#endif
-    own.weight = fast_reciprocal(to_float(max(own.count, 1u)));
+    own.first = (own.row * cols + own.head) / LANES;
+    own.end = own.is_busy ? min(own.begin + span, own.vectors) : 0u;
     return own;
 }
 
-#ifdef STREAMED
-#define SWEEP for (uint before = own.begin; before < own.end; before += to_uint(TEAM * HELD))
-#define VECTOR(v) (before + (v) * to_uint(TEAM) + MEMBER)
-#define IF_STREAMED(code) code
-#define IF_HELD(code)
+// A row of edges alone has no vector to hold, but an array needs a place.
+#define PLACES (HELD + (HELD == 0 ? 1 : 0))
+#define CHUNK to_uint(TEAM * PLACES)
+#if defined(ALIGNED) || defined(MEET) || defined(STRAIGHT)
+#define TURN 0u
 #else
-#define SWEEP
-#define VECTOR(v) ((v) * to_uint(TEAM) + MEMBER)
-#define IF_STREAMED(code)
-#define IF_HELD(code) code
+// The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
+#define TURN (to_uint(own.first) % to_uint(TEAM < 8 ? TEAM : 8))
 #endif
+#define STEP(v) (((v) == 0u && MEMBER < TURN ? to_uint(HELD) : (v)) * to_uint(TEAM))
+#define VECTOR(v) (chunk + MEMBER - TURN + STEP(v))
+#define IS_OWN(v) (VECTOR(v) < end)
+// Its place in a tensor. In this form, all of a thread's vectors share one address register.
+#define IN_TENSOR(v) (to_offset(own.first + (chunk + MEMBER) - TURN) + STEP(v))
+// A place past the row reads the last one, which needs no branch.
+#define COLUMN(v) (own.head + min(VECTOR(v), own.vectors - 1u) * LANES)
 
-// A lane ahead of the row wraps around to a large column.
-#define COLUMN(v, k) (VECTOR(v) * LANES + (k) - own.skew)
-// Places outside the row read their nearest one, which needs no branch.
-#define NEAREST_VECTOR(v) min(VECTOR(v), to_uint(cols) / LANES - 1u)
-#define NEAREST_COLUMN(v, k) min(COLUMN(v, k), to_uint(cols) - 1u)
-
-#define LOAD_WHOLE(type, tensor) EACH(v, HELD) { \
+#define LOAD_WHOLE(type, tensor) \
     EACH(word, WORDS(type)) got_##tensor[v][word] = 0u; \
-    if (VECTOR(v) < own.whole) READ(type, tensor, own.first + VECTOR(v), got_##tensor[v]) \
-}
+    if (IS_OWN(v)) READ(type, tensor, IN_TENSOR(v), got_##tensor[v])
 
-#ifdef ALIGNED
-#define IS_IN_ROW(v, k) true
-#define FINISH(type, tensor)
-#define WRITE_OWN(type, tensor, values) \
-    if (VECTOR(v) < own.end) WRITE(type, tensor, own.first + VECTOR(v), values)
+#define EDGES ((2 * LANE_COUNT - 1 + TEAM - 1) / TEAM)
+#if defined(ALIGNED)
+#define EACH_EDGE if (false) EACH(e, 1)
+#elif EDGES > 4
+#define EACH_EDGE for (uint e = 0u; e < to_uint(EDGES); e++)
 #else
-// A held row fills each thread's first FILLED vectors, but for where it begins.
-#ifndef FILLED
-#define FILLED 0
+#define EACH_EDGE EACH(e, EDGES)
 #endif
-#define IS_IN_ROW(v, k) (((v) > 0u && to_int(v) < FILLED) || COLUMN(v, k) < to_uint(cols))
-// The tensor's last few elements come one by one, after all other loads have been issued.
-#define FINISH(type, tensor) \
-    if (own.whole < own.end) EACH(v, HELD) if (VECTOR(v) == own.whole) EACH(k, LANES - 1u) \
-        if (IS_IN_ROW(v, k)) got_##tensor[v][k * BYTES(type) / 4u] |= \
-            BY_SIZE(LOAD, type)(tensor, (own.first + own.whole) * LANES + k) << k * BYTES(type) % 4u * 8u;
-#define WRITE_OWN(type, tensor, values) \
-    if (VECTOR(v) < own.end) { \
-        if (IS_IN_ROW(v, 0u) && IS_IN_ROW(v, LANES - 1u)) { WRITE(type, tensor, own.first + VECTOR(v), values) } \
-        else EACH(k, LANES) if (IS_IN_ROW(v, k)) PUT(type, tensor, (own.first + VECTOR(v)) * LANES + k, values[k]); \
-    }
+#define EDGE (MEMBER + e * to_uint(TEAM))
+#define IS_OWN_EDGE (EDGE < own.edges)
+#define EDGE_COLUMN (!IS_OWN_EDGE ? 0u : EDGE < own.head ? EDGE : EDGE + own.vectors * LANES)
+
+// A team that reduces has no loads in flight. So it first asks the cache for what lies AHEAD.
+#if defined(AHEAD) && defined(PREFETCH16)
+#define FETCH_AHEAD(type, tensor) if (own.first + end + AHEAD <= rows * cols / LANES) \
+    EACH(v, HELD) if (IS_OWN(v)) PREFETCH16(tensor, (IN_TENSOR(v) + AHEAD) * (WORDS(type) / 4u));
+#else
+#define FETCH_AHEAD(type, tensor)
 #endif
 
-// Every lane's term is worked out, so that the next sweep can use it again.
-#define REDUCE(stage, total, neutral, term) EACH(v, HELD) { \
-    float within = neutral; \
-    EACH(k, LANES) { \
-        float next = term; \
-        next = IS_IN_ROW(v, k) ? next : neutral; \
-        within = k == 0u ? next : merged_in(stage, within, next); \
-    } \
-    total = merged_in(stage, total, VECTOR(v) < own.end ? within : neutral); \
-}
+// Weights are needed last. Asked for only then, and cold, they queue behind all the rows that the
+// device has begun. So a thread reads its own EARLY, or else the first threads each read a little of
+// them. Compilers would put such loads off, unless what they give goes into an UNSEEN_ZERO.
+#define THREAD_ID (GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID)
+#if defined(EARLY) || defined(MEASURE)
+#define WARM(type, tensor)
+#else
+#define WARM(type, tensor) if (THREAD_ID < cols * BYTES(type) / 32u) warmed |= LOAD4(tensor, THREAD_ID * 8u);
+#endif
+#define UNSEEN_ZERO (warmed & to_uint(cols) >> 31)
+
+// The terms of a vector's lanes, merged.
+#define FOLD(stage, folded, term) EACH(k, LANES) folded = k == 0u ? term : merged_in(stage, folded, term);
 
 // The same for an extreme. It is quicker to look for a NaN apart, which fmax and fmin may drop.
-#define SEARCH(stage, total, neutral, extreme, term) EACH(v, HELD) { \
-    float within = neutral; \
+#define SEARCH(extreme, folded, term) { \
     bool has_nan = false; \
     EACH(k, LANES) { \
-        float next = term; \
-        next = IS_IN_ROW(v, k) ? next : neutral; \
-        within = k == 0u ? next : extreme(within, next); \
-        has_nan = isnan(next) || has_nan; \
+        float entrant = term; \
+        folded = k == 0u ? entrant : extreme(folded, entrant); \
+        has_nan = isnan(entrant) || has_nan; \
     } \
-    total = merged_in(stage, total, VECTOR(v) < own.end ? (has_nan ? F32_NAN : within) : neutral); \
+    folded = has_nan ? F32_NAN : folded; \
 }
 
-// Each part leaves its stages' results, and then its count of elements.
-#if defined(MEASURE)
-#define FOUND(place) OUTPUT(place, found, f32)
-#elif defined(APPLY)
-#define FOUND(place) INPUT(place, found, f32)
-#else
-#define FOUND(place)
-#endif
-#define LEAVE(stage, value) PUT(f32, found, TEAM_ID * to_uint(STAGES + 1) + stage, value)
-#define OF_PART(stage) GET(f32, found, (own.row * parts + part) * to_uint(STAGES + 1) + stage)
-#define PART_COUNT OF_PART(to_uint(STAGES))
-#define JOIN_PARTS(stage, total, term) \
-    for (uint part = MEMBER; part < parts; part += to_uint(TEAM)) total = merged_in(stage, total, term);
+// What each stage has merged of `count` elements. A variance's is about their own mean, and a softmax's
+// sum about their own maximum.
+STRUCT(Found, float of[STAGES + 1];)
+#define COUNT of[STAGES]
 
 FUNCTION float squared(float x) { return x * x; }
+FUNCTION float mean_of(float total, float count) { return total * fast_reciprocal(fmax(count, 1.0f)); }
+FUNCTION float weighted_square(float x, float weight) { return x * weight * x; }
 
-// A part's sum of exp(x - its own maximum), for the row's maximum. A hidden part adds nothing.
+// A sum of exp(x - its own maximum), for a wider maximum. What is hidden adds nothing.
 FUNCTION float rescaled(float sum, float own_maximum, float maximum) {
     return isinf(own_maximum) && own_maximum < maximum ? 0.0f : sum * exp_f32(own_maximum - maximum);
 }
+
+#define POSTS_OF(part) (own.row * parts * to_uint(STAGES + 1) + (part))

@@ -37,6 +37,7 @@
 #define to_int(value) ((int)(value))
 #define to_uint(value) ((uint)(value))
 #define to_index(value) ((Index)(value))
+#define to_offset(value) ((size_t)(value))
 #define LOAD16(tensor, at) (((GLOBAL const Words4*)tensor)[at])
 #define LOAD8(tensor, at) (((GLOBAL const Words2*)tensor)[at])
 #define LOAD4(tensor, at) (tensor[at])

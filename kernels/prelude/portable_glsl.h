@@ -94,6 +94,7 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define to_int int
 #define to_uint uint
 #define to_index uint
+#define to_offset uint
 #define fabs abs
 #define fmin min
 #define fmax max

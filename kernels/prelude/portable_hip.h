@@ -3,7 +3,7 @@
 
 // Not every form of a kernel reads all that it sets, and that is no news for its log.
 #ifdef __CUDACC__
-#pragma nv_diag_suppress 177, 550
+#pragma nv_diag_suppress 177, 186, 550
 #endif
 
 typedef unsigned int uint;

@@ -77,10 +77,12 @@ def _by_rows(
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
     source = _source("rows", traversal, operands, outputs, stages=stages, per_row=per_row)
     read = sum(x.words for x in leaves if x.access in ("vector", "pairs"))
+    measured = [x for stage in stages for x in stage.function.operands]
     facts = {
         "_lanes": operands.lanes,
         "_stages": len(stages),
-        "_can_be_split": all(stage.can_be_split for stage in stages),
+        "_sweeps": stages[-1].sweep + 1,
+        "_late_words": sum(_words_of(x) for x in leaves if x not in measured and not x.is_whole),
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
         # A vector's values stay from stage to stage as floats, in place of the first input's words.
@@ -88,6 +90,11 @@ def _by_rows(
     }
     fields = tomllib.loads(_row_variants())
     return source, fields | {"let": facts | fields["let"]}
+
+
+def _words_of(x: Operand) -> int:
+    """The registers that it takes for each vector."""
+    return 0 if x.access == "row" or not x.tensor else 1 if x.access == "shared" else x.words
 
 
 def _source(

@@ -14,9 +14,13 @@ from opgauge.formula.traversal import Traversal
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import TensorSpec
 
-Access = Literal["vector", "pairs", "shared", "lanes", "row"]
-"""A vector takes 16-byte loads from an operand, or every other element of two such vectors. Or it
-takes one element for all its lanes, one for each, or the one that serves the whole row."""
+Access = Literal["vector", "pairs", "shifted", "shared", "straddled", "lanes", "row"]
+"""A vector takes 16-byte loads from an operand; or, of two such vectors, every other element or a
+stretch that starts in the first. Or it takes one element for all its lanes, one for those on each
+side of the last axis's end, one for each lane, or the one that serves the whole row."""
+
+# In vectors. A row's last two are read lane by lane anyway, and their neighbours wait for that.
+_LEAST_SHIFTED = 96
 
 
 @dataclass(frozen=True)
@@ -54,10 +58,16 @@ class Operand:
         return {
             "vector": f"LANE({self.dtype}, {got}[v], k)",
             "pairs": f"OF_PAIRS({self.dtype}, {got}[v], 2u * k + {int(self.is_odd)}u)",
+            "shifted": f"LANE({self.dtype}, {got}[v], k)",
             "shared": f"{got}[v]",
+            "straddled": f"{got}[v][k]",
             "lanes": f"{got}[v][k]",
             "row": self.single,
         }[self.access]
+
+    @property
+    def edge(self) -> str:
+        return self.single if self.access == "row" else f"edge_{self.name}[e]"
 
 
 @dataclass(frozen=True)
@@ -88,6 +98,11 @@ class Function:
     @property
     def of_lane(self) -> str:
         return f"{self.name}({', '.join(x.lane for x in self.parameters)})"
+
+    @property
+    def of_edge(self) -> str:
+        given = (x.edge if isinstance(x, Operand) else x.name for x in self.parameters)
+        return f"{self.name}({', '.join(given)})"
 
     @property
     def of_singles(self) -> str:
@@ -165,6 +180,14 @@ class Operands:
             size = self._specs[tensor].size
             if step == 2 and math.gcd(start // 2 * 2, size, *strides) % self.lanes == 0:
                 return "pairs"
+        if traversal.rows and self.is_ragged:
+            if tensor and offset == f"at{traversal.outer}" and runs_along_rows:
+                return "shifted"
+            if not runs_along_rows and traversal.sizes[-1] > self.lanes:
+                return "straddled"
+        is_wide = not traversal.rows and traversal.sizes[-1] >= _LEAST_SHIFTED * self.lanes
+        if is_wide and tensor and runs_along_rows and view[-1] == 1 and self.lanes > 4:
+            return "shifted"
         return "lanes" if axes and (runs_along_rows or self.is_ragged) else "shared"
 
 

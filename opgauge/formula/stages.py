@@ -18,15 +18,28 @@ _MERGES = {
 
 @dataclass(frozen=True)
 class Stage:
-    name: str
+    place: int
     op: str
     function: Function
-    about: int | None
+    about: "Stage | None"
     """The stage that gives a variance its mean, or a softmax's sum its maximum."""
-    can_be_split: bool
-    """The row's result follows from those of its parts."""
+    sweep: int
+    """Stages share a sweep over a long row where their results follow from those of its parts."""
     then: dict[str, Function] = field(default_factory=dict)
     """What follows from it once for the whole row, such as the inverse of a deviation."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}{self.place}"
+
+    @property
+    def is_mean(self) -> bool:
+        return self.op in ("mean", "var")
+
+    @property
+    def follows_about(self) -> bool:
+        """What it is about still changes while it is taken."""
+        return self.about is not None and self.about.sweep == self.sweep
 
     @property
     def merge(self) -> str:
@@ -42,23 +55,23 @@ def stages_of(
 ) -> tuple[list[Stage], dict[Node, Operand | Value]]:
     """Also what is given once they have run."""
     known, stages = dict(given), list[Stage]()
-    places: dict[tuple[str, Node], int] = {}
+    found: dict[tuple[str, Node], Stage] = {}
 
-    def place_of(op: str, terms: Node) -> int:
-        if (op, terms) not in places:
-            about = place_of("mean", terms) if op == "var" else None
-            is_alone = _is_independent(terms)
+    def stage_of(op: str, terms: Node) -> Stage:
+        if (op, terms) not in found:
+            about, rest = stage_of("mean", terms) if op == "var" else None, terms
             if op == "sum" and (scores := _scores(terms)):
-                about, is_alone = place_of("max", scores), _is_independent(scores)
-            name = f"{op}{len(stages)}"
-            places[op, terms] = len(stages)
-            function = function_of(f"term_of_{name}", terms, known)
-            stages.append(Stage(name, op, function, about, is_alone))
-        return places[op, terms]
+                about, rest = stage_of("max", scores), scores
+            earlier = (found[x.op, x.operands[0]] for x in sources(rest) if x.op in ALONG_ROWS)
+            sweep = max([stages[-1].sweep if stages else 0, *(x.sweep + 1 for x in earlier)])
+            function = function_of(f"term_of_{op}{len(stages)}", terms, known)
+            found[op, terms] = Stage(len(stages), op, function, about, sweep)
+            stages.append(found[op, terms])
+        return found[op, terms]
 
     waiting = _once_a_row(needed(outputs, is_leaf), given)
     for node in reductions:
-        known[node] = Value(stages[place_of(node.op, node.operands[0])].name, "float")
+        known[node] = Value(stage_of(node.op, node.operands[0]).name, "float")
         for x in waiting:
             if x not in known and all(source in known for source in sources(x)):
                 name = f"row{len(known)}"

@@ -12,11 +12,8 @@ def path(op, shape, variant, config, **fields):
 
 
 PATHS = [
-    path("layernorm", [9, 768], "rows", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
-    path("layernorm", [7, 2047], "rows", {"TEAM": 128, "LOCAL": 256}, dtype="bf16", residual=True),
-    # Staged and unaligned: a whole round of eight groups, and one with most teams idle.
-    path("layernorm", [131, 131], "rows", {"TEAM": 4, "LOCAL": 64}, dtype="f16"),
-    path("layernorm", [37, 45], "rows", {"TEAM": 4, "LOCAL": 64}, rms=True),
+    path("layernorm", [9, 768], "held", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
+    path("layernorm", [19, 45], "held", {"TEAM": 4, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
     path("splitgelu", [7, 640], "vectors", {"LOCAL": 64, "HELD": 2}, bias=True),
@@ -36,10 +33,9 @@ PATHS = [
 # The same sources in the forms that only a case or a manifest's `set` asks for.
 WEIGHTS = {"dtypes": {"gamma": "f32", "beta": "f32"}}
 FORM_PATHS = [
-    path("layernorm", [9, 768], "rows", {"TEAM": 32, "LOCAL": 128}, dtype="f16", **WEIGHTS),
-    path("layernorm", [7, 131], "rows", {"TEAM": 4, "LOCAL": 64}, dtype="bf16", **WEIGHTS),
+    path("layernorm", [7, 131], "held", {"TEAM": 8, "LOCAL": 128}, dtype="bf16", **WEIGHTS),
     path(
-        "layernorm", [131, 131], "rows", {"TEAM": 4, "LOCAL": 64},
+        "layernorm", [9, 768], "held", {"TEAM": 32, "LOCAL": 128},
         dtypes={"x": "f16", "gamma": "f16"}, beta=False, one_plus_gamma=True,
     ),
     path(
@@ -71,8 +67,9 @@ FORM_PATHS = [
 GATHER_PATH = path("argmax", [3, 8301], "gather", {"LOCAL": 128, "DEPTH": 2, "STEPS": 1})
 
 CLUSTER_PATHS = [
-    path("layernorm", [3, 20001], "cluster", {"LOCAL": 128}, dtype="f16", residual=True),
-    path("layernorm", [2, 16384], "cluster", {"LOCAL": 256}, rms=True),
+    path("layernorm", [3, 20001], "cluster", {"CLUSTER": 8, "LOCAL": 128}, dtype="f16", rms=True),
+    path("layernorm", [2, 16384], "cluster", {"CLUSTER": 4, "LOCAL": 256}, residual=True),
+    path("softmax", [5, 50257], "cluster", {"CLUSTER": 2, "LOCAL": 512}, dtype="bf16"),
 ]
 
 
@@ -86,4 +83,5 @@ def as_on_a_gpu(manifest):
     """The same manifest, made to offer its GPU variants to a CPU's OpenCL and the HIP shim too."""
     text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
     text = text.replace("device.runtime == 'cuda'", "device.backend == 'hip'")
+    text = text.replace("device.vendor == 'nvidia' and is_large", "True")
     return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))

@@ -154,20 +154,6 @@ def test_a_gpu_has_a_candidate_for_every_large_case(hip_shim, suite):
         assert planner.plan(planner.default()).steps
 
 
-@pytest.mark.parametrize(
-    ("cols", "team", "local", "staged"),
-    [(768, 32, 128, True), (1023, 32, 128, True), (2048, 128, 128, False), (8192, 512, 512, False)],
-)
-def test_layernorm_stages_by_default_only_where_it_pays(hip_shim, cols, team, local, staged):
-    _, device = hip_shim
-    case = parse_case({"op": "layernorm", "shape": [8192, cols], "dtype": "f16"})
-    planner = Planner(builtin_kernel(case, "hip"), case, device)
-    default = planner.default()
-    (step,) = planner.plan(default).steps
-    assert default.choice.config == {"TEAM": team, "LOCAL": local}
-    assert ("STAGED" in dict(step.program.defines)) == staged
-
-
 @pytest.mark.parametrize("op", OPS)
 def test_the_smallest_devices_take_every_width(vulkan, op):
     """Vulkan promises only 128 threads a group."""

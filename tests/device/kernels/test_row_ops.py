@@ -26,6 +26,8 @@ def held(team):
 
 SPLIT = "split", {"LOCAL": 128, "HELD": 1}
 MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "logsumexp(x, -1)"}
+BAND = {"LOCAL": 128, "HELD": 4, "WIDTH": 8}
+LAST = {"layout": "nhwc", "dtype": "f16"}
 PAIRS = "pairs", {"LOCAL": 128, "HEADS": 2}
 BAR = "bar", {"LOCAL": 32, "DEPTH": 4}
 
@@ -33,7 +35,7 @@ PATHS = [
     # Rows that end inside a vector, in a tensor that does too.
     path("softmax", [3, 7, 93], *held(4), dtype="f16", mask=True, data="large_rows"),
     path("softmax", [5, 2101], *SPLIT, log=True),
-    path("groupnorm", [3, 6, 8, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
+    path("groupnorm", [3, 6, 7, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
     path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
@@ -41,11 +43,10 @@ PATHS = [
 
 FURTHER_PATHS = [
     path("softmax", [9, 1000], *held(128), dtype="bf16", scale=0.3, causal=True),
-    path("groupnorm", [2, 6, 23, 31], *SPLIT, groups=2),
-    path(
-        "groupnorm", [2, 24, 5, 7], "slabs", {"SLAB": 16, "DEPTH": 4, "LOCAL": 128},
-        groups=4, layout="nhwc", dtype="f16", dtypes={"gamma": "f32"},
-    ),
+    path("groupnorm", [2, 6, 23, 31], "packed", {"TEAM": 128}, groups=2),
+    path("groupnorm", [2, 24, 5, 7], "whole", BAND, groups=4, **LAST, dtypes={"gamma": "f32"}),
+    # Rows of channels that no vector divides, in a band that is wider than a work group.
+    path("groupnorm", [2, 262, 3, 3], "split", BAND | {"CHUNKS": 1}, groups=2, **LAST),
     fused(
         [7, 2100], "streamed", {"TEAM": 128}, {"y": "softmax(x[:, ::2] / std(x[:, 1::2], 1, True))"}
     ),
@@ -53,9 +54,10 @@ FURTHER_PATHS = [
     path("topk", [3, 300], "rounds", {"TEAM": 128}, k=40, largest=False),
 ]  # fmt: skip
 
-CLUSTER_PATHS = [
-    path("softmax", [3, 20001], "cluster", {"LOCAL": 128}, dtype="f16"),
-    path("groupnorm", [1, 8, 64, 64], "cluster", {"LOCAL": 256}, groups=2),
+# A CPU runs few groups at once, so there most of them wait in vain and do the others' work too.
+MEETING_PATHS = [
+    path("softmax", [3, 9001], "meeting", {"LOCAL": 128, "CHUNKS": 2}, data="large_rows"),
+    path("groupnorm", [2, 80, 9, 7], "meeting", BAND | {"CHUNKS": 1}, groups=8, layout="nhwc"),
 ]
 
 
@@ -77,11 +79,15 @@ def test_every_path_is_right_on_hip(hip_shim):
     run_paths(*hip_shim, PATHS + FURTHER_PATHS)
 
 
+def test_groups_that_never_meet_are_right_all_the_same(worker, vulkan):
+    run_paths(worker, vulkan, MEETING_PATHS)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["opencl", "vulkan", "hip"])
 def test_the_further_paths_on_a_gpu(worker, backend):
     device = find_device(worker, backend, "gpu")
-    run_paths(worker, device, FURTHER_PATHS + CLUSTER_PATHS * ("clusters" in device.features))
+    run_paths(worker, device, FURTHER_PATHS + MEETING_PATHS)
 
 
 def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
