@@ -15,8 +15,12 @@ from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
 # A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those,
-# and cpu.toml takes the rest on a CPU's OpenCL. What none takes is generated.
-_MANIFESTS = {(path.parent.name, path.stem): path for path in _FOLDER.glob("*/*.toml")}
+# and one named cpu takes the rest on a CPU's OpenCL. What none takes is generated.
+_MANIFESTS = {
+    (path.parent.name, name): path
+    for path in _FOLDER.glob("*/*.toml")
+    for name in path.stem.split("_or_")
+}
 
 Copy = case_model(
     OpFile(

@@ -36,7 +36,8 @@ KERNEL(groupnorm_bands,
 #define RIGHT(part) min(LEFT(part) + width * LANES, last)
 #define AT(pixel, channel) ((image * area + (pixel)) * channels + (channel))
 #define PIXEL(v) (chunk + line + (v) * lines)
-#define LOAD_CHUNK EACH(v, HELD) if (PIXEL(v) < end) { READ(X_TYPE, x, AT(PIXEL(v), channel) / LANES, held[v]) }
+#define VECTOR(v) (AT(PIXEL(0u), channel) / LANES + (v) * (lines * (channels / LANES)))
+#define LOAD_CHUNK EACH(v, HELD) if (PIXEL(v) < end) { READ(X_TYPE, x, VECTOR(v), held[v]) }
     uint lines = to_uint(LOCAL_SIZE) / width, line = LOCAL_ID / width, channel = LEFT(part) + LOCAL_ID % width * LANES;
     uint begin = BEGIN(part), end = GROUP_ID < total && line < lines && channel < last ? END(part) : begin;
     channel = min(channel, last - LANES);
@@ -69,6 +70,28 @@ KERNEL(groupnorm_bands,
     EACH(k, LANES) own_means[k][LOCAL_ID] = means[k], own_squares[k][LOCAL_ID] = squares[k];
     own_counts[LOCAL_ID] = count;
     BARRIER();
+
+    // Down each channel, into the first line's place, and then across each group.
+#define OF_LINE(table, line) table[column % LANES][(line) * width + column / LANES]
+    float pixels = to_float(END(part) - begin);
+    ROLLED for (uint column = LOCAL_ID; column < width * LANES; column += to_uint(LOCAL_SIZE)) {
+        float sum = 0.0f, spread = 0.0f;
+        ROLLED for (uint l = 0u; l < lines; l++) sum += OF_LINE(own_means, l) * own_counts[l * width];
+        float mean = per(sum, pixels);
+        ROLLED for (uint l = 0u; l < lines; l++) {
+            float apart = OF_LINE(own_means, l) - mean;
+            spread += OF_LINE(own_squares, l) + apart * own_counts[l * width] * apart;
+        }
+        OF_LINE(own_means, 0u) = sum, OF_LINE(own_squares, 0u) = spread;
+    }
+    BARRIER();
+    ROLLED for (uint column = FROM(part) - LEFT(part) + MEMBER; column < TO(part) - LEFT(part); column += to_uint(TEAM))
+        seen = merged(seen, moments(OF_LINE(own_means, 0u), OF_LINE(own_squares, 0u), pixels));
+    seen = TEAM_MERGE(seen, 0u);
+#endif
+
+#ifdef POSTS
+    if (MEMBER == 0u && GROUP_ID < total) POST(POSTS_OF(part), 3, seen.of)
 #endif
 #ifndef MEASURE
     float centres[LANES], gains[LANES], shifts[LANES];
@@ -77,40 +100,16 @@ KERNEL(groupnorm_bands,
         shifts[k] = affine != 0u ? GET(BETA_TYPE, beta, channel + k) : 0.0f;
     }
 #endif
-
-#ifndef APPLY
-    // Down each channel, into the first line's place, and then across each group.
-#define OF_LINE(table, line) table[column % LANES][(line) * width + column / LANES]
-    float pixels = to_float(END(part) - begin);
-    for (uint column = LOCAL_ID; column < width * LANES; column += to_uint(LOCAL_SIZE)) {
-        float sum = 0.0f, spread = 0.0f;
-        for (uint l = 0u; l < lines; l++) sum += OF_LINE(own_means, l) * own_counts[l * width];
-        float mean = per(sum, pixels);
-        for (uint l = 0u; l < lines; l++) {
-            float apart = OF_LINE(own_means, l) - mean;
-            spread += OF_LINE(own_squares, l) + apart * own_counts[l * width] * apart;
-        }
-        OF_LINE(own_means, 0u) = sum, OF_LINE(own_squares, 0u) = spread;
-    }
-    BARRIER();
-    for (uint column = FROM(part) - LEFT(part) + MEMBER; column < TO(part) - LEFT(part); column += to_uint(TEAM))
-        seen = merged(seen, moments(OF_LINE(own_means, 0u), OF_LINE(own_squares, 0u), pixels));
-    seen = TEAM_MERGE(seen, 0u);
-#endif
-
-#ifdef POSTS
-    if (MEMBER == 0u && GROUP_ID < total) POST(POSTS_OF(part), 3, seen.of)
-#endif
 #ifdef READS_POSTS
     seen = moments(0.0f, 0.0f, 0.0f);
-    for (uint other = MEMBER; other < parts && start < last; other += to_uint(TEAM)) {
+    ROLLED for (uint other = MEMBER; other < parts && start < last; other += to_uint(TEAM)) {
         Moments posted;
         bool has_come;
         AWAIT(POSTS_OF(other), 3, posted.of, has_come)
         if (has_come) seen = merged(seen, posted);
 #ifdef MEET
-        else for (uint pixel = BEGIN(other); pixel < END(other); pixel++)
-            for (uint c = FROM(other); c < TO(other); c++) seen = merged(seen, moments(GET(X_TYPE, x, AT(pixel, c)), 0.0f, 1.0f));
+        else ROLLED for (uint pixel = BEGIN(other); pixel < END(other); pixel++)
+            ROLLED for (uint c = FROM(other); c < TO(other); c++) seen = merged(seen, moments(GET(X_TYPE, x, AT(pixel, c)), 0.0f, 1.0f));
 #endif
     }
     seen = TEAM_MERGE(seen, 1u);
@@ -125,15 +124,12 @@ KERNEL(groupnorm_bands,
         centres[k] = group_means[group], gains[k] *= group_scales[group];
     }
     for (chunk = begin; chunk < end; chunk += step) {
-#ifndef APPLY
-        if (chunk != begin)
-#endif
-        LOAD_CHUNK
+        if (chunk != begin || HOLDS_NOTHING) LOAD_CHUNK
         EACH(v, HELD) if (PIXEL(v) < end) {
             float results[LANES];
             EACH(k, LANES) results[k] = (LANE(X_TYPE, held[v], k) - centres[k]) * gains[k] + shifts[k];
             if (silu != 0u) EACH(k, LANES) results[k] *= fast_reciprocal(1.0f + fast_exp2(-1.44269504f * results[k]));
-            WRITE(Y_TYPE, y, AT(PIXEL(v), channel) / LANES, results)
+            WRITE(Y_TYPE, y, VECTOR(v), results)
         }
     }
 #endif

@@ -11,6 +11,12 @@
 #define READS_POSTS
 #endif
 
+#ifdef APPLY
+#define HOLDS_NOTHING true
+#else
+#define HOLDS_NOTHING false
+#endif
+
 #if !defined(POSTS) && !defined(READS_POSTS)
 #define BOARD(place)
 #elif defined(VULKAN)

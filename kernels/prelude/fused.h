@@ -24,9 +24,9 @@
 }
 
 // One element into lane k of such words. The lanes must come in order.
-#define READ_LANE(type, tensor, at, words, k) { \
+#define SET_LANE(type, words, k, element) { \
     uint word = (k) * BYTES(type) / 4u, bits = (k) * BYTES(type) % 4u * 8u; \
-    words[word] = (bits == 0u ? 0u : words[word]) | BY_SIZE(LOAD, type)(tensor, at) << bits; \
+    words[word] = (bits == 0u ? 0u : words[word]) | (element) << bits; \
 }
 
 FUNCTION uint chosen(bool is_first, uint first, uint second) { return is_first ? first : second; }

@@ -13,9 +13,9 @@
 //
 // types.h builds GET and PUT on these, and vectors.h READ and WRITE.
 //
-// Each language's header also gives FUNCTION, STRUCT, SHARED, BARRIER, UNROLL, LOCAL_ID, GROUP_ID
-// (of a grid that may be folded), words4, words2, as_float, as_uint (the same bits), to_float,
-// to_int, to_uint, to_index (the same value), fabs, fmin, fmax, rint, inverse_sqrt, fast_exp2,
+// Each language's header also gives FUNCTION, STRUCT, SHARED, BARRIER, UNROLL, ROLLED, LOCAL_ID,
+// GROUP_ID (of a grid that may be folded), words4, words2, as_float, as_uint (the same bits), to_float,
+// to_int, to_uint, to_index, to_offset (the same value), fabs, fmin, fmax, rint, inverse_sqrt, fast_exp2,
 // fast_reciprocal (2.5 ulp at worst; denormals may flush), fast_sin and fast_cos (from -pi to pi),
 // low_f16, high_f16, pack_f16, and COUNT_UP, which adds 1 to a shared uint and gives what it held.
 #ifndef WAVE
@@ -32,6 +32,7 @@
 
 #ifndef VULKAN
 #define AND ,
+#define ROLLED _Pragma("unroll 1")
 #define VALUE(type, name) type name
 #define to_float(value) ((float)(value))
 #define to_int(value) ((int)(value))

@@ -35,6 +35,7 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define INPUT(place, name, type) VIEWS(place, restrict readonly, name, type)
 #define OUTPUT(place, name, type) VIEWS(place, restrict OUTPUT_ACCESS, name, type)
 #define AND
+#define ROLLED [[dont_unroll]]
 #define VALUE(type, name) type name;
 #define KERNEL(name, tensors, values) tensors layout(push_constant) uniform Values { values }; void main()
 

@@ -94,7 +94,7 @@ def _by_rows(
 
 def _words_of(x: Operand) -> int:
     """The registers that it takes for each vector."""
-    return 0 if x.access == "row" or not x.tensor else 1 if x.access == "shared" else x.words
+    return {"row": 0, "shared": 1, "straddled": 2, "shifted": x.words + 2}.get(x.access, x.words)
 
 
 def _source(

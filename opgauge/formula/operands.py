@@ -49,6 +49,13 @@ class Operand:
         return f"GET({self.dtype}, {self.name}, {self.offset})"
 
     @property
+    def word(self) -> str:
+        """The element, not yet decoded: to decode it is to wait for it."""
+        if self.tensor is None:
+            return f"to_uint({self.offset})"
+        return f"BY_SIZE(LOAD, {self.dtype})({self.name}, {self.offset})"
+
+    @property
     def single(self) -> str:
         return f"one_{self.name}"
 
@@ -67,7 +74,11 @@ class Operand:
 
     @property
     def edge(self) -> str:
-        return self.single if self.access == "row" else f"edge_{self.name}[e]"
+        return (
+            self.single
+            if self.access == "row"
+            else f"DECODE({self.dtype}, edge_{self.name}[e], 0u)"
+        )
 
 
 @dataclass(frozen=True)

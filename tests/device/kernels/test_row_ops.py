@@ -37,6 +37,7 @@ PATHS = [
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 7, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
+    path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 1}, dtype="f16", data="normal"),
     path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
 ]
