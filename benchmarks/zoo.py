@@ -46,7 +46,8 @@ def right_kernels(stack, args):
     for animal in (each for each in CORRECT if not args.names or each.name in args.names):
         with tempfile.TemporaryDirectory() as folder:
             kernel = animal.manifest(Path(folder))
-        own = (pair for pair in drivers if pair[1].backend == kernel.backend)
+        usable = drivers[: len(first)] if animal.is_native else drivers
+        own = (pair for pair in usable if pair[1].backend == kernel.backend)
         by_op[kernel.op] += [(animal.name, kernel, *pair) for pair in own]
     return by_op
 

@@ -1,6 +1,7 @@
 """Which other declaration a wrong output would be right under."""
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, starmap
 
@@ -17,6 +18,9 @@ _LONGEST_TELLING_SUM = 1024
 _LEAST_16_BIT_ERROR = 2.0**-14
 # Fewer errors may well lean one way by chance.
 _ENOUGH_TO_LEAN = 64
+_ROUGH_CALL = re.compile(
+    r"\b((?:native|half)_(?:cos|divide|exp|log|powr|recip|r?sqrt|sin|tan)\d*)\s*\(", re.ASCII
+)
 
 
 def without_long_narrow_sums(arithmetic: Arithmetic, case: Case) -> Arithmetic:
@@ -79,6 +83,16 @@ def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -
         others = ((field, x) for field, value in changes for x in case.variations([{field: value}]))
         found += islice(filter(None, starmap(hint, others)), 1)
     return found
+
+
+def rough_functions(opencl_sources: Iterable[str]) -> list[str]:
+    """Some drivers give these all of f32's bits, so a kernel may fail on only one device."""
+    if names := sorted({name for text in opencl_sources for name in _ROUGH_CALL.findall(text)}):
+        return [
+            f"the source calls {', '.join(names)}, which a driver may compute to about 11 bits; "
+            "if the errors are that small, use the plain functions or declare arithmetic = f16"
+        ]
+    return []
 
 
 def _choices(case: Case) -> Iterator[list[tuple[str, object]]]:

@@ -8,9 +8,11 @@ from typing import Literal
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.check.further_runs import shortfall
+from opgauge.check.hints import rough_functions
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan, Step, resized
 from opgauge.kernel.planner import Candidate, Planner
+from opgauge.kernel.source_tree import source_tree
 from opgauge.kernels import builtin_kernel
 from opgauge.ops.case import Case
 from opgauge.runners.executor.handle import Executor
@@ -211,6 +213,10 @@ def _checked(
 ) -> KernelResult:
     evidence, choice = loaded.check(plan, runs), candidate.choice
     evidence += loaded.hints(plan, evidence)
+    manifest = planned.planner.manifest
+    if manifest.backend == "opencl" and {each.kind for each in evidence.problems} == {"mismatch"}:
+        sources = (text.decode(errors="replace") for text in source_tree(manifest).values())
+        evidence += Evidence(notes=tuple(rough_functions(sources)))
     has_no_choice = _has_fixed_size(loaded, plan) and _is_untunable(loaded, planned.planner)
     if has_no_choice:
         choice = Choice(variant=choice.variant, config={})

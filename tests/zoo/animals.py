@@ -24,6 +24,8 @@ class Animal:
     """Only a large case shows it, so the search need not try the small ones."""
     sparse: bool = False
     """Only sparse data shows it."""
+    is_native: bool = False
+    """It is right only where `native_` functions are as exact as the plain ones, as on PoCL."""
 
     def manifest(self, folder):
         shutil.copytree(KERNELS, folder, dirs_exist_ok=True)
@@ -55,6 +57,7 @@ CORRECT = [
                 "mad(LOAD(x, row * cols + c), scale, -mean * scale)"
             ),
         },
+        is_native=True,
     ),
     Animal(
         "native_truncating_gelu",
@@ -65,6 +68,7 @@ CORRECT = [
             "dtype != 'bf16'": "dtype != 'bf16' and gelu == 'tanh'",
             "[[variant]]": 'set = { rounding = "any" }\n[[variant]]',
         },
+        is_native=True,
     ),
     Animal(
         "quotient_tanh_gelu",

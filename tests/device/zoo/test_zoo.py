@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.devices import run_cases
 from tests.support.system import require
 from tests.zoo.animals import BUGS, CORRECT
 from tests.zoo.hunt import SMALL, blame, catch, conformance, seeded, size, takes
@@ -39,3 +40,11 @@ def test_a_correct_kernel_never_fails(animal, worker, request, tmp_path):
     outcomes, lines = blame(worker, device, kernel, cases)
     assert lines == []
     assert len(outcomes) >= SEEDS
+
+
+def test_rough_native_functions_fail_with_a_hint_whose_advice_works(intel, tmp_path):
+    kernel = next(each for each in CORRECT if each.name == "native_norm").manifest(tmp_path)
+    cases = [{"op": "layernorm", "shape": [5, 40], "arithmetic": each} for each in ("f32", "f16")]
+    strict, declared = run_cases(*intel, cases, kernel=kernel, shrink=False)
+    assert (strict.verdict, declared.verdict) == ("fail", "pass")
+    assert any("calls native_rsqrt" in note for note in strict.notes)
