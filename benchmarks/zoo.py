@@ -1,7 +1,7 @@
 """The zoo's right kernels on the conformance suite, at each of many seeds.
 
 A small case gets every seed. The large ones, which take a hundred times as long, take the seeds in
-turn, unless --large-too is given.
+turn. The cases are the op's own, and with --follow also those that are built for each kernel.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from itertools import product
 from pathlib import Path
 
 from opgauge.runners.worker import Worker
+from opgauge.wire.job import JobSpec
 from tests.support.devices import failures, run_cases
 from tests.support.drivers import NAMES, driver_worker
 from tests.zoo.animals import CORRECT
@@ -29,7 +30,8 @@ def arguments():
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--kind", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--also", choices=NAMES, action="append", default=[], help="a CPU driver")
-    parser.add_argument("--large-too", action="store_true")
+    parser.add_argument("--follow", action="store_true")
+    parser.add_argument("--small", type=float, default=SMALL, help="the most elements of one")
     args = parser.parse_args()
     if unknown := set(args.names) - {animal.name for animal in CORRECT}:
         parser.error(f"{min(unknown)} is none of {', '.join(animal.name for animal in CORRECT)}")
@@ -52,17 +54,23 @@ def right_kernels(stack, args):
     return by_op
 
 
-def run_op(op, kernels, args):
+def suite_of(kernel, device, follows):
+    if follows:
+        return JobSpec(kernel=kernel, suite="conformance").followed_suite(device).cases
+    return [case for case in conformance(kernel.op, kernel.set) if takes(kernel, case, device)]
+
+
+def run_op(kernels, args):
     """The outcomes and the failures of each kernel, by its name and its device's."""
     suites = [
-        {case.key(): case for case in conformance(op, kernel.set) if takes(kernel, case, device)}
+        {case.key(): case for case in suite_of(kernel, device, args.follow)}
         for _, kernel, _, device in kernels
     ]
     every = {key: case for suite in suites for key, case in suite.items()}
     turns = [
         (key, seeded(case, args.first_seed + seed))
         for (place, (key, case)), seed in product(enumerate(every.items()), range(args.seeds))
-        if args.large_too or size(case) <= SMALL or place % args.seeds == seed
+        if size(case) <= args.small or place % args.seeds == seed
     ]
     shares, blames = defaultdict(list), defaultdict(list)
     for start in range(0, len(turns), TOGETHER):
@@ -84,8 +92,8 @@ def run_op(op, kernels, args):
 def main() -> int:
     args, failed = arguments(), False
     with ExitStack() as stack:
-        for op, kernels in right_kernels(stack, args).items():
-            shares, blames = run_op(op, kernels, args)
+        for kernels in right_kernels(stack, args).values():
+            shares, blames = run_op(kernels, args)
             for title, used in shares.items():
                 summary = f"{title}: {len(blames[title])} of {len(used)} runs failed"
                 summary += f"; at most {max(used, default=0):.0%} of the bound"
