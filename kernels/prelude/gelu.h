@@ -1,7 +1,21 @@
 // Both forms of GELU, for REAL a float or a vector of them.
 
-// The normal distribution's tail beyond t >= 0. GLSL has no erf and elsewhere it is slow, so this is
-// 2 to the power of a minimax polynomial, which is within 5e-8 of the tail and falls without end.
+// The normal distribution's tail beyond t >= 0, within 5e-8. GLSL has no erf, and elsewhere it is slow.
+// Both forms hold a minimax polynomial, and fall without end.
+#ifdef CPU
+// A CPU has no instruction for 2^x, so this is an inverse eighth power. It waits less on two short
+// chains than on one long one.
+FUNCTION REAL normal_tail(REAL t) {
+    t = t < 32.0f ? t : 32.0f;
+    REAL square = t * t;
+    REAL even = ((2.61480906e-6f * square + 7.43134390e-5f) * square + 9.68512216e-4f) * square + 4.88181847e-2f;
+    REAL odd = ((-1.14116966e-5f * square + 1.98436150e-4f) * square + 9.44030290e-3f) * square + 0.108762088f;
+    REAL root = (even * t + odd) * t + 1.09050773f;
+    root *= root;
+    root *= root;
+    return 1.0f / (root * root);
+}
+#else
 FUNCTION REAL normal_tail(REAL t) {
     REAL power = -2.40025702e-6f * t + 3.49081638e-5f;
     power = power * t - 1.68201455e-4f;
@@ -12,6 +26,7 @@ FUNCTION REAL normal_tail(REAL t) {
     power = power * t - 1.15110564f;
     return fast_exp2(power * t - 1.0f);
 }
+#endif
 
 FUNCTION REAL gelu_f32(REAL x) {
     REAL tail = normal_tail(fabs(x));

@@ -16,8 +16,9 @@ __kernel void splitgelu_cpu(__global const Stored(X_TYPE)* restrict x,
     for (long index = first; index < end; index++) {
         __global const Stored(X_TYPE)* row = x + 2 * index * cols;
         EACH_VECTOR(at, cols,
-            PREFETCH(row + at, AHEAD);
-            PREFETCH(row + cols + at, AHEAD);
+            // The next row, from end to end: one stream comes faster than two halves do.
+            PREFETCH(row + 2 * (cols + at), AHEAD);
+            PREFETCH(row + 2 * (cols + at) + 16, AHEAD);
             STORE(Y_TYPE, y + index * cols + at, HALF(at) * GELU(HALF(cols + at)), count);)
     }
 }
