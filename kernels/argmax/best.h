@@ -16,40 +16,45 @@
 #define WINS_TIE(index, other) ((index) < (other))
 #endif
 
-// The same where either may be a NaN.
 #ifdef PROPAGATE
 #define NAN_KEY 0x7FFFFFFF
-#define WEAKEST as_float(0xFF800000u)
-FUNCTION bool beats(float later, float earlier) {
-#ifdef LAST
-    return later >= earlier || isnan(later);
-#else
-    return later > earlier || (isnan(later) && !isnan(earlier));
-#endif
-}
 #else
 #define NAN_KEY (NO_KEY + 1)
-#define WEAKEST F32_NAN
-FUNCTION bool beats(float later, float earlier) {
-    return TAKES_OVER(later, earlier) || (isnan(earlier) && !isnan(later));
-}
 #endif
 
-#if !defined(PROPAGATE) && !defined(VULKAN)
+// The greater of two values. A NaN is passed over, unless it is to propagate.
+#if !defined(VULKAN) || defined(PROPAGATE)
 #define stronger fmax
-#elif !defined(PROPAGATE) && defined(GL_EXT_spirv_intrinsics)
+#elif defined(GL_EXT_spirv_intrinsics)
 // GLSL does not say what its max makes of a NaN. SPIR-V's NMax takes the other value.
 #extension GL_EXT_spirv_intrinsics : require
 spirv_instruction(set = "GLSL.std.450", id = 80) float stronger(float a, float b);
 #else
-FUNCTION float stronger(float a, float b) { return beats(b, a) ? b : a; }
+FUNCTION float stronger(float a, float b) { return b > a || isnan(a) ? b : a; }
 #endif
 
-// An integer that sorts as the value does. The test for zero takes in -0, and flushed denormals.
+// An integer that sorts as the value does. -0 and flushed denormals give 0.
 FUNCTION int key_of(float value) {
     int magnitude = to_int(as_uint(value) & 0x7FFFFFFFu);
-    return isnan(value) ? NAN_KEY : value == 0.0f ? 0 : value < 0.0f ? -magnitude : magnitude;
+    int key = value > 0.0f ? magnitude : 0;
+    key = value < 0.0f ? -magnitude : key;
+    return isnan(value) ? NAN_KEY : key;
 }
+
+FUNCTION float value_of(int key) { return as_float(key < 0 ? 0x80000000u - to_uint(key) : to_uint(key)); }
+
+#ifdef NO_WORDS  // Where lanes.h came first.
+FUNCTION int key_of_best(Lanes lanes) {
+    float best = SIGNED(lanes.at[0]), sizes = fabs(best);
+    EACH(lane, LANES - 1u) best = stronger(best, SIGNED(lanes.at[lane + 1u])), sizes += fabs(lanes.at[lane + 1u]);
+    int key = key_of(best);
+#ifdef PROPAGATE
+    // A sum finds a NaN for a third of what comparisons cost.
+    key = isnan(sizes) ? NAN_KEY : key;
+#endif
+    return key;
+}
+#endif
 
 STRUCT(Part, int key; uint index;)
 
@@ -59,8 +64,10 @@ FUNCTION Part part_of(int key, uint index) {
     return part;
 }
 
+FUNCTION bool is_ahead(Part a, Part b) { return a.key > b.key || (a.key == b.key && WINS_TIE(a.index, b.index)); }
+
 FUNCTION Part merged(Part a, Part b) {
-    bool takes_b = b.key > a.key || (b.key == a.key && WINS_TIE(b.index, a.index));
+    bool takes_b = is_ahead(b, a);
     return part_of(takes_b ? b.key : a.key, takes_b ? b.index : a.index);
 }
 
@@ -72,6 +79,14 @@ FUNCTION uint answer(Part best) {
     return best.index;
 }
 
+// Writes an output's answer, or leaves one of its parts for merge.c.
+#if defined(SPLIT) && !defined(GATHERED)
+#define WRITE_BEST(place, parts, part, best) \
+    STORE8(y, (place) * (parts) + (part), words2(to_uint(best.key), best.index))
+#else
+#define WRITE_BEST(place, parts, part, best) STORE4(y, place, answer(best))
+#endif
+
 #if WAVE > 1
 FUNCTION Part shuffled(Part part, uint mask) {
     return part_of(to_int(shuffle_xor(to_uint(part.key), mask)), shuffle_xor(part.index, mask));
@@ -79,7 +94,7 @@ FUNCTION Part shuffled(Part part, uint mask) {
 #endif
 
 // From Ampere on, one instruction reduces a whole wave's integers.
-#ifdef __CUDA_ARCH__
+#if defined(__CUDA_ARCH__) && !defined(MERGED)
 #if __CUDA_ARCH__ >= 800 && TEAM >= WAVE
 #define OWN_WAVE_MERGE
 FUNCTION Part wave_merge(Part part, uint, uint) {

@@ -2,7 +2,7 @@
 // best vector, and finds the lane at the end, so an element costs little more than one max.
 // With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts,
 // unless they are GATHERED in the same launch.
-#include "../prelude/lanes.h"
+#include "lanes.h"
 #ifdef GATHERED
 #define TEAM_SLOTS 2
 #include "best.h"
@@ -12,20 +12,13 @@
 #include "best.h"
 #endif
 
-FUNCTION float best_of(Lanes values) {
-    float best = SIGNED(values.at[0]);
-    EACH(lane, LANES - 1u) best = stronger(best, SIGNED(values.at[lane + 1u]));
-    return best;
-}
-
-FUNCTION uint lane_of_best(Lanes values) {
-    float best = best_of(values);
+FUNCTION uint lane_with(int key, Lanes values) {
     uint found = 0u;
     // The lane that wins a tie is visited last.
     EACH(turn, LANES) {
         uint lane = WINS_TIE(1, 0) ? turn : LANES - 1u - turn;
         float value = SIGNED(values.at[lane]);
-        if (value == best || (isnan(value) && isnan(best))) found = lane;
+        if (key == NAN_KEY ? isnan(value) : value == value_of(key)) found = lane;
     }
     return found;
 }
@@ -51,11 +44,11 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
         Words4 loaded[DEPTH];
         EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(k));
         EACH(k, DEPTH) {
-            int key = key_of(best_of(unpack(loaded[k])));
+            int key = key_of_best(unpack(loaded[k]));
             if (TAKES_OVER(key, best.key)) best = part_of(key, VECTOR(k)), kept = loaded[k];
         }
     }
-    best.index = row.head + best.index * LANES + lane_of_best(unpack(kept));
+    best.index = row.head + best.index * LANES + lane_with(best.key, unpack(kept));
     for (uint edge = MEMBER; begin == 0u && edge < row.edges; edge += to_uint(TEAM)) {
         Index column = edge_column(row, edge);
         best = merged(best, part_of(key_of(SIGNED(GET(X_TYPE, x, row.start + column))), to_uint(column)));
@@ -71,11 +64,5 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
         best = merged(best, take_part(index * parts + other));
     best = TEAM_MERGE(best, 1u);
 #endif
-    if (MEMBER == 0u && index < rows) {
-#if defined(SPLIT) && !defined(GATHERED)
-        STORE8(y, TEAM_ID, words2(to_uint(best.key), best.index));
-#else
-        STORE4(y, index, answer(best));
-#endif
-    }
+    if (MEMBER == 0u && index < rows) WRITE_BEST(index, parts, TEAM_ID % parts, best);
 }

@@ -1,48 +1,50 @@
-// One row of a against WIDTH vectors of b's columns, for a group. Its threads take the rows of b in
-// turn, with DEPTH loads in flight each, and add their sums in a tree.
-#include "../prelude/vectors.h"
+// One row of a against WIDTH vectors of b's columns, for a group. Its slices take the rows of b in
+// turn, with DEPTH loads in flight a thread. The last vector of a row may reach into the next.
+// With several PARTS a group takes only its share of the rows, and join.c adds up what the groups leave.
+#include "../prelude/unaligned.h"
 #include "form.h"
 
-#define SLICES to_uint(LOCAL_SIZE / WIDTH)
-#define ROUND (SLICES * to_uint(DEPTH))
-// Behind a branch a load would wait for those before it, so the last row is read again.
-#define FETCH(first) \
-    EACH(turn, DEPTH) { \
-        uint term = min((first) + turn * SLICES, k - 1u); \
-        READ(B_TYPE, b, (matrix * k + term) * vectors + vector, words[turn]) \
-        factors[turn] = GET(A_TYPE, a, a_row * k + term); \
-    }
-#define PARTS SHARED float parts[LANE_COUNT][LOCAL_SIZE];
-#ifdef VULKAN
-PARTS
+#define Part float
+#define TEAM_SLOTS 1
+FUNCTION float merged(float one, float other) { return one + other; }
+#if WAVE > 1
+FUNCTION float shuffled(float sum, uint mask) { return as_float(shuffle_xor(as_uint(sum), mask)); }
 #endif
+#include "../prelude/team.h"
+#include "../prelude/slices.h"
+
+#define ROUND to_uint(PARTS * SLICES * DEPTH)
+// Behind a branch a load would wait for those before it, so the last row is read again.
+#define TERM(turn) min(first + (turn) * to_uint(SLICES), k - 1u)
+#define START(turn) ((matrix * k + TERM(turn)) * n + own)
+#define FETCH_ROUND { \
+    EACH(turn, DEPTH) factors[turn] = GET(A_TYPE, a, a_row * k + TERM(turn)); \
+    FETCH_MANY(B_TYPE, b, to_index(batch / group) * k * n, DEPTH, START, words) \
+}
 
 KERNEL(matmul_columns, TENSORS, SIZES) {
-#ifndef VULKAN
-    PARTS
-#endif
-    uint vectors = n / LANES, sharers = group * m, groups_across = (vectors + to_uint(WIDTH) - 1u) / to_uint(WIDTH);
-    uint place = to_uint(GROUP_ID), slice = LOCAL_ID / to_uint(WIDTH);
-    uint vector = place / sharers % groups_across * to_uint(WIDTH) + LOCAL_ID % to_uint(WIDTH);
+    SLICE_MEMORY
+    uint part = to_uint(GROUP_ID) % to_uint(PARTS), place = to_uint(GROUP_ID) / to_uint(PARTS);
+    uint sharers = group * m, groups_across = (n + WIDTH * LANES - 1u) / (WIDTH * LANES);
+    uint left = place / sharers % groups_across * WIDTH * LANES, own = left + ACROSS * LANES;
     Index matrix = place / sharers / groups_across, a_row = matrix * sharers + place % sharers;
-    uint terms = a_row < to_index(batch) * m && vector < vectors ? k : 0u;
+    // A group past the end stays for the barriers, with nothing to sum.
+    uint columns = a_row < to_index(batch) * m ? n : 0u, terms = own < columns ? k : 0u;
 
     float sums[LANE_COUNT];
     EACH(lane, LANES) sums[lane] = 0.0f;
     // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
-    uint words[DEPTH][4];
+    uint first = part * to_uint(SLICES * DEPTH) + SLICE, words[DEPTH][RAW_WORDS(B_TYPE)];
     float factors[DEPTH];
-    if (terms != 0u) FETCH(slice)
-    for (uint first = slice; first < terms; first += ROUND) {
-        EACH(turn, DEPTH) if (first + turn * SLICES < k)
+    if (terms != 0u) FETCH_ROUND
+    while (first < terms) {
+        EACH(turn, DEPTH) if (first + turn * to_uint(SLICES) < k) {
+            CUT(B_TYPE, START(turn), words[turn])
             EACH(lane, LANES) sums[lane] += factors[turn] * LANE(B_TYPE, words[turn], lane);
-        if (first + ROUND < k) FETCH(first + ROUND)
+        }
+        first += ROUND;
+        if (first < k) FETCH_ROUND
     }
-
-    UNROLL for (uint left = SLICES / 2u; left > 0u; left /= 2u) {
-        if (slice >= left && slice < 2u * left) EACH(lane, LANES) parts[lane][LOCAL_ID] = sums[lane];
-        BARRIER();
-        if (slice < left) EACH(lane, LANES) sums[lane] += parts[lane][LOCAL_ID + left * to_uint(WIDTH)];
-    }
-    if (slice == 0u && terms != 0u) EACH(lane, LANES) FINISH(a_row, vector * LANES + lane, sums[lane]);
+    EACH(lane, LANES) LEAVE(lane, sums[lane]);
+    EACH_COLUMN(column, sum, { if (left + column < columns) FINISH(part * batch * m + a_row, left + column, sum); })
 }

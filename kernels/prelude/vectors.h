@@ -59,15 +59,3 @@
     READ(type, tensor, vector, encoded) \
     EACH(decoded, LANES) values[decoded] = LANE(type, encoded, decoded); \
 }
-
-// A run is RUN neighbouring elements from element `at` on: a vector where the manifest knows every
-// run to be ALIGNED, and otherwise one element.
-#ifdef ALIGNED
-#define RUN LANES
-#define READ_RUN(type, tensor, at, values) READ_VALUES(type, tensor, (at) / LANES, values)
-#define WRITE_RUN(type, tensor, at, values) { WRITE(type, tensor, (at) / LANES, values) }
-#else
-#define RUN 1u
-#define READ_RUN(type, tensor, at, values) { values[0] = GET(type, tensor, at); }
-#define WRITE_RUN(type, tensor, at, values) { PUT(type, tensor, at, values[0]); }
-#endif

@@ -1,58 +1,69 @@
-// A thread turns two runs of a head, which hold RUN pairs between them. It does that for HEADS heads
-// of one token, so each sine is worked out once for all of them. Runs past the pairs are copied.
+// A thread turns two vectors of a head, which hold LANES pairs between them. It does that for HEADS
+// heads of one token, so each sine is worked out once for all of them. Vectors past the pairs are copied.
+// The manifest shortens the vectors until they divide both the pairs and the rest.
 #include "../prelude/vectors.h"
 
-// Where pair k has its two values: in which run, and at which place of that.
+// Where pair k has its two values: in which vector, and in which lane of that.
 #ifdef INTERLEAVED
 #define PLACE(k, second) (2u * (k) + (second))
 #else
-#define PLACE(k, second) ((second) * RUN + (k))
+#define PLACE(k, second) ((second) * LANES + (k))
 #endif
-#define VALUE_OF(k, second) held[h][PLACE(k, second) / RUN][PLACE(k, second) % RUN]
+#if defined(INTERLEAVED) && LANE_COUNT > 1
+#define PAIR(k) (vectors[2u * (k) / LANES] * (LANES / 2u) + (k) % (LANES / 2u))
+// Each of the two vectors takes half a vector of a table.
+#define READ_TABLE(type, table, values) EACH(second, 2) { \
+    float both[LANE_COUNT]; \
+    READ_VALUES(type, table, token * turning + min(vectors[second] / 2u, turning - 1u), both) \
+    EACH(k, LANES / 2u) { \
+        float low = both[k], high = both[LANES / 2u + k]; \
+        values[second * (LANES / 2u) + k] = vectors[second] % 2u == 0u ? low : high; \
+    } \
+}
+#else
+#define PAIR(k) (own * LANES + (k))
+#define READ_TABLE(type, table, values) READ_VALUES(type, table, token * turning + min(own, turning - 1u), values)
+#endif
+#define VALUE_OF(k, second) held[h][PLACE(k, second) / LANES][PLACE(k, second) % LANES]
 
 KERNEL(rope_pairs,
        INPUT(0, x, X_TYPE) INPUT(1, positions, POSITION_TYPE) INPUT(2, cosines, COS_TYPE)
        INPUT(3, sines, SIN_TYPE) OUTPUT(4, y, Y_TYPE),
        VALUE(uint, tokens) AND VALUE(uint, heads) AND VALUE(uint, dim) AND VALUE(uint, pairs) AND
        VALUE(float, log2_ratio)) {
-    uint pieces = dim / (2u * RUN), apart = (heads + to_uint(HEADS - 1)) / to_uint(HEADS);
+    uint pieces = dim / (2u * LANES), turning = pairs / LANES, apart = (heads + to_uint(HEADS - 1)) / to_uint(HEADS);
     Index thread = GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID, token = thread / pieces / apart;
     if (token >= tokens) return;
-    uint own = to_uint(thread % pieces) * RUN, head = to_uint(thread / pieces % apart);
-    bool turns = own < pairs;
-    uint starts[2];
-    starts[0] = turns ? own : own + pairs, starts[1] = turns ? own + pairs : own + dim / 2u;
-#if defined(INTERLEAVED) && !defined(ALIGNED)
-    starts[0] = 2u * own, starts[1] = 2u * own + 1u;
+    uint own = to_uint(thread % pieces), head = to_uint(thread / pieces % apart);
+    bool turns = own < turning;
+    uint vectors[2];
+#if defined(INTERLEAVED) && LANE_COUNT == 1
+    vectors[0] = 2u * own, vectors[1] = 2u * own + 1u;
+#else
+    vectors[0] = turns ? own : own + turning, vectors[1] = turns ? own + turning : own + pieces;
 #endif
 #define HEAD(h) (head + (h) * apart)
-#define START(h, run) ((token * heads + min(HEAD(h), heads - 1u)) * dim + starts[run])
+#define VECTOR(h, second) ((token * heads + min(HEAD(h), heads - 1u)) * 2u * pieces + vectors[second])
 
-#ifndef TABLES
-    float position = to_float(GET(POSITION_TYPE, positions, token));
-#endif
-    float held[HEADS][2][RUN];
-    EACH(h, HEADS) EACH(run, 2) READ_RUN(X_TYPE, x, START(h, run), held[h][run])
-
-    EACH(k, RUN) {
-#ifdef INTERLEAVED
-        uint pair = (starts[2u * k / RUN] + 2u * k % RUN) / 2u;
-#else
-        uint pair = own + k;
-#endif
+    float held[HEADS][2][LANE_COUNT], c[LANE_COUNT], s[LANE_COUNT];
+    EACH(h, HEADS) EACH(second, 2) READ_VALUES(X_TYPE, x, VECTOR(h, second), held[h][second])
 #ifdef TABLES
-        Index at = token * pairs + min(pair, pairs - 1u);
-        float c = GET(COS_TYPE, cosines, at), s = GET(SIN_TYPE, sines, at);
+    READ_TABLE(COS_TYPE, cosines, c)
+    READ_TABLE(SIN_TYPE, sines, s)
 #else
+    float position = to_float(GET(POSITION_TYPE, positions, token));
+    EACH(k, LANES) {
         // Whole circles are dropped, since the fast functions hold only up to pi.
-        float circles = position * fast_exp2(to_float(pair) * log2_ratio) * 0.159154943f;
-        float angle = (circles - rint(circles)) * 6.28318531f, c = fast_cos(angle), s = fast_sin(angle);
-#endif
-        EACH(h, HEADS) {
-            float a = VALUE_OF(k, 0u), b = VALUE_OF(k, 1u);
-            VALUE_OF(k, 0u) = turns ? a * c - b * s : a;
-            VALUE_OF(k, 1u) = turns ? b * c + a * s : b;
-        }
+        float circles = position * fast_exp2(to_float(PAIR(k)) * log2_ratio) * 0.159154943f;
+        float angle = (circles - rint(circles)) * 6.28318531f;
+        c[k] = fast_cos(angle), s[k] = fast_sin(angle);
     }
-    EACH(h, HEADS) if (HEAD(h) < heads) EACH(run, 2) WRITE_RUN(Y_TYPE, y, START(h, run), held[h][run])
+#endif
+
+    EACH(h, HEADS) EACH(k, LANES) {
+        float a = VALUE_OF(k, 0u), b = VALUE_OF(k, 1u);
+        VALUE_OF(k, 0u) = turns ? a * c[k] - b * s[k] : a;
+        VALUE_OF(k, 1u) = turns ? b * c[k] + a * s[k] : b;
+    }
+    EACH(h, HEADS) if (HEAD(h) < heads) EACH(second, 2) WRITE(Y_TYPE, y, VECTOR(h, second), held[h][second])
 }

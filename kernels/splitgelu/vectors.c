@@ -1,14 +1,15 @@
 // The output is one flat run of aligned vectors, HELD to a thread, whatever the width of a row.
-// Only a vector that spans two rows gathers its elements one by one.
-#include "../prelude/lanes.h"
+// Only the vectors at a row's end, which may span two rows, gather their elements one by one.
+#include "../prelude/unaligned.h"
 #define REAL float
 #include "../prelude/gelu.h"
 
-#ifdef OWN_BIAS_TYPE
-#define READ_BIAS(column, lanes) READ_FROM(BIAS_TYPE, bias, column, lanes.at)
+#ifdef BIAS
+#define BIASED(value, added) ((value) + (added))
 #else
-#define READ_BIAS(column, lanes) lanes = unpack(LOAD_FROM(bias, column, 2u * cols));
+#define BIASED(value, added) (value)
 #endif
+#define ELEMENT(at, column) BIASED(GET(X_TYPE, x, at), GET(BIAS_TYPE, bias, column))
 
 KERNEL(splitgelu_vectors, INPUT(0, x, X_TYPE) INPUT(1, bias, BIAS_TYPE) OUTPUT(2, y, Y_TYPE),
        VALUE(uint, rows) AND VALUE(uint, cols)) {
@@ -16,42 +17,39 @@ KERNEL(splitgelu_vectors, INPUT(0, x, X_TYPE) INPUT(1, bias, BIAS_TYPE) OUTPUT(2
     Index own = GROUP_ID * to_uint(LOCAL_SIZE * HELD) + LOCAL_ID, last = (size - 1u) / LANES;
 #define VECTOR(k) (own + (k) * to_uint(LOCAL_SIZE))
 
-    // A thread past the end repeats the last vector's loads, which keeps them free of branches.
-    Lanes left[HELD], right[HELD];
+    // Past the end the last elements are read again, which keeps the loads free of branches.
+    float left[HELD][LANE_COUNT], right[HELD][LANE_COUNT];
     EACH(k, HELD) {
         Index place = min(VECTOR(k), last) * LANES, column = place % cols, at = 2u * place - column;
 #ifndef ALIGNED
-        if (column + LANES > cols) {
-            left[k] = right[k] = unpack(NO_WORDS);
-            EACH(lane, LANES) if (place + lane < size) {
-                left[k].at[lane] = GET(X_TYPE, x, at), right[k].at[lane] = GET(X_TYPE, x, at + cols);
-#ifdef BIAS
-                left[k].at[lane] += GET(BIAS_TYPE, bias, column);
-                right[k].at[lane] += GET(BIAS_TYPE, bias, column + cols);
-#endif
-                at++, column++;
+        if (column + 2u * LANES > cols) {
+            EACH(lane, LANES) {
+                left[k][lane] = ELEMENT(at, column), right[k][lane] = ELEMENT(at + cols, column + cols);
+                if (place + lane + 1u < size) at++, column++;
                 if (column == cols) at += cols, column = 0u;
             }
         } else
 #endif
         {
-            left[k] = unpack(LOAD_FROM(x, at, 2u * size));
-            right[k] = unpack(LOAD_FROM(x, at + cols, 2u * size));
+            uint words[2][RAW_WORDS(X_TYPE)], biases[2][RAW_WORDS(BIAS_TYPE)];
+            EACH(side, 2) FETCH(X_TYPE, x, at + side * cols, words[side])
 #ifdef BIAS
-            Lanes left_bias, right_bias;
-            READ_BIAS(column, left_bias)
-            READ_BIAS(column + cols, right_bias)
-            left[k] = added(left[k], left_bias), right[k] = added(right[k], right_bias);
+            EACH(side, 2) FETCH(BIAS_TYPE, bias, column + side * cols, biases[side])
+            EACH(side, 2) { CUT(BIAS_TYPE, column + side * cols, biases[side]) }
 #endif
+            EACH(side, 2) { CUT(X_TYPE, at + side * cols, words[side]) }
+            EACH(lane, LANES) {
+                left[k][lane] = BIASED(LANE(X_TYPE, words[0], lane), LANE(BIAS_TYPE, biases[0], lane));
+                right[k][lane] = BIASED(LANE(X_TYPE, words[1], lane), LANE(BIAS_TYPE, biases[1], lane));
+            }
         }
     }
     EACH(k, HELD) {
-        Lanes result;
-        EACH(lane, LANES) result.at[lane] = left[k].at[lane] * GELU(right[k].at[lane]);
-        if (VECTOR(k) < size / LANES) WRITE(Y_TYPE, y, VECTOR(k), result.at)
+        EACH(lane, LANES) left[k][lane] *= GELU(right[k][lane]);
+        if (VECTOR(k) < size / LANES) WRITE(Y_TYPE, y, VECTOR(k), left[k])
 #ifndef ALIGNED
         if (VECTOR(k) == size / LANES)
-            EACH(lane, LANES) if (lane < size % LANES) PUT(Y_TYPE, y, VECTOR(k) * LANES + lane, result.at[lane]);
+            EACH(lane, LANES) if (lane < size % LANES) PUT(Y_TYPE, y, VECTOR(k) * LANES + lane, left[k][lane]);
 #endif
     }
 }

@@ -1,5 +1,6 @@
 // A team searches its row k times, each time for the best element behind the one before.
 #include "../prelude/portable.h"
+#define TEAM_SLOTS 2
 #include "order.h"
 
 KERNEL(topk_rounds, INPUT(0, x, X_TYPE) OUTPUT(1, values, VALUE_TYPE) OUTPUT(2, indices, i32),
@@ -16,6 +17,7 @@ KERNEL(topk_rounds, INPUT(0, x, X_TYPE) OUTPUT(1, values, VALUE_TYPE) OUTPUT(2, 
         }
         before = TEAM_MERGE(best, rank % 2u);
         best_key = max(best_key, before.key);
-        if (MEMBER == 0u && row < rows) GIVE(row, rank, before, best_key)
+        if (MEMBER == 0u && row < rows)
+            GIVE(row * k + rank, row * cols, before, place_given(before.index, rank, best_key))
     }
 }

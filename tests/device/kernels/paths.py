@@ -11,23 +11,27 @@ def path(op, shape, variant, config, **fields):
     return case, Choice(variant=variant, config=config)
 
 
+def unaligned(lanes):
+    return "vectors", {"LANES": lanes, "LOCAL": 64, "HELD": 1}
+
+
+def columns(lanes, slices, parts=1):
+    return "columns", {"LANES": lanes, "SLICES": slices, "LOCAL": 128, "DEPTH": 2, "PARTS": parts}
+
+
 PATHS = [
     path("layernorm", [9, 768], "held", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
     path("layernorm", [19, 45], "held", {"TEAM": 4, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
-    path("splitgelu", [7, 640], "vectors", {"LOCAL": 64, "HELD": 2}, bias=True),
-    path("splitgelu", [7, 74], "vectors", {"LOCAL": 64, "HELD": 1}, dtype="f16", gelu="tanh"),
+    path("splitgelu", [7, 640], "vectors", {"LANES": 2, "LOCAL": 64, "HELD": 2}, bias=True),
+    path("splitgelu", [7, 74], *unaligned(8), dtype="f16", gelu="tanh"),
     path("argmax", [13, 1027], "rows", {"TEAM": 64, "LOCAL": 128, "DEPTH": 2}, dtype="f16"),
     path("argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4}, mode="min"),
-    path(
-        "argmax", [3, 130, 8], "columns", {"TEAM": 32, "LOCAL": 64, "DEPTH": 4},
-        axis=1, dtype="bf16", nan="propagate",
-    ),
-    path(
-        "argmax", [2, 21, 3, 3], "columns", {"TEAM": 1, "LOCAL": 64, "DEPTH": 2},
-        axis=1, layout="nc4hw4",
-    ),
+    # Both tensors end inside a vector.
+    path("argmax", [3, 33, 11], *columns(8, 16), axis=1, dtype="bf16", nan="propagate"),
+    path("argmax", [23, 91], "slabs", {"LOCAL": 64, "HELD": 2, "STEP": 4}, dtype="f16"),
+    path("argmax", [2, 21, 3, 3], *columns(1, 1), axis=1, layout="nc4hw4"),
 ]  # fmt: skip
 
 # The same sources in the forms that only a case or a manifest's `set` asks for.
@@ -46,21 +50,16 @@ FORM_PATHS = [
         "layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4",
         dtype="f16", residual=True, beta=False, dtypes={"gamma": "f32", "sum": "f32"},
     ),
-    path(
-        "splitgelu", [7, 74], "vectors", {"LOCAL": 64, "HELD": 2},
-        bias=True, dtypes={"bias": "f16", "y": "bf16"},
-    ),
+    path("splitgelu", [7, 74], *unaligned(4), bias=True, dtypes={"bias": "f16", "y": "bf16"}),
     path("argmax", [13, 1027], "rows", {"TEAM": 64, "LOCAL": 128, "DEPTH": 2}, ties="last"),
     path(
         "argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4},
         ties="last", mode="min",
     ),
-    *(
-        path(
-            "argmax", [3, 130, 8], "columns", {"TEAM": 32, "LOCAL": 64, "DEPTH": 4},
-            axis=1, dtypes={"x": "f16"}, ties="last", nan=nan,
-        )
-        for nan in ("skip", "propagate")
+    path("argmax", [3, 130, 8], *columns(4, 2, 8), axis=1, dtypes={"x": "f16"}, ties="last"),
+    path(
+        "argmax", [71, 5, 3], "slabs", {"LOCAL": 64, "HELD": 2, "STEP": 1},
+        axis=1, ties="last", nan="propagate",
     ),
 ]  # fmt: skip
 

@@ -16,18 +16,24 @@ SMALL = 100_000
 
 SHARED = {"batch": 4, "b_batch": 2, "bias": True}
 Q8, Q4 = ({"transpose_b": True, "dtypes": {"b": blocks}} for blocks in ("q8_0", "q4_0"))
+BLOCKS = "blocks", {"LOCAL": 32, "ROWS": 8, "DEPTH": 2}
+COLUMNS = {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}
 TILES = {"SIDE": 8, "HELD": 2, "SLICES": 2}
 
 PATHS = [
-    # Rows of blocks that begin inside a vector, and take a second stretch.
-    path("matmul", [1, 4, 2112], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4),
-    path("matmul", [1, 7, 1032], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
-    path("matmul", [2, 12, 37], "columns", {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}, **SHARED),
+    # Rows of blocks that take several stretches, and rows that begin and end inside a vector.
+    path("matmul", [1, 4, 2112], *BLOCKS, **Q4),
+    path("matmul", [1, 37, 523], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
+    path("matmul", [2, 13, 137], "columns", COLUMNS | {"PARTS": 4}, **SHARED),
 ]
 
 FURTHER_PATHS = [
-    path("matmul", [2, 6, 192], "blocks", {"LOCAL": 32, "ROWS": 8}, **Q4, **SHARED),
-    path("matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "ROWS": 32}, dtype="bf16", **Q8),
+    path("matmul", [2, 6, 192], *BLOCKS, **Q4, **SHARED),
+    path(
+        "matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "ROWS": 32, "DEPTH": 4},
+        dtype="bf16", **Q8,
+    ),
+    path("matmul", [1, 24, 37], "columns", COLUMNS | {"PARTS": 1}, dtype="f16"),
     path("matmul", [35, 37, 19], "tiled", {"SIDE": 8, "HELD": 4}, transpose_a=True, **SHARED),
     path("matmul", [5, 9, 96], "tiled", {"SIDE": 8, "HELD": 4}, **Q4),
     path(

@@ -1,0 +1,30 @@
+// A search one element at a time. It visits the winner of a tie last, so that a step is one comparison,
+// which a skipped NaN fails, and which even -inf passes the first time.
+#define TEAM_SLOTS 1
+#include "best.h"
+
+#define NOWHERE 0xFFFFFFFFu
+#define ALONG(turn) (WINS_TIE(1, 0) ? (turn) : dim - 1u - (turn))
+
+STRUCT(Scan, float best; uint turn;)
+
+FUNCTION Scan new_scan() {
+    Scan scan;
+    scan.best = -F32_INF, scan.turn = NOWHERE;
+    return scan;
+}
+
+FUNCTION Scan scanned(Scan scan, float value, uint turn) {
+    bool takes_over = SIGNED(value) >= scan.best;
+#ifdef PROPAGATE
+    takes_over = takes_over || isnan(value);
+#endif
+    if (takes_over) scan.best = SIGNED(value), scan.turn = turn;
+    return scan;
+}
+
+FUNCTION Part part_found(Scan scan, uint dim) {
+    Part part = part_of(key_of(scan.best), ALONG(scan.turn));
+    if (scan.turn == NOWHERE) part.key = NO_KEY, part.index = 0u;
+    return part;
+}
