@@ -28,8 +28,8 @@ SPLIT = "split", {"LOCAL": 128, "HELD": 1}
 MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "logsumexp(x, -1)"}
 BAND = {"LOCAL": 128, "HELD": 4, "WIDTH": 8}
 LAST = {"layout": "nhwc", "dtype": "f16"}
-PAIRS = "pairs", {"LOCAL": 128, "HEADS": 2}
-BAR = "bar", {"LOCAL": 32, "DEPTH": 4}
+PAIRS = "pairs", {"LANES": 4, "HEADS": 2, "LOCAL": 128}
+BAR = "bar", {"LOCAL": 32, "DEPTH": 4, "PARTS": 1, "SPARE": 2}
 
 PATHS = [
     # Rows that end inside a vector, in a tensor that does too.
@@ -52,6 +52,9 @@ FURTHER_PATHS = [
         [7, 2100], "streamed", {"TEAM": 128}, {"y": "softmax(x[:, ::2] / std(x[:, 1::2], 1, True))"}
     ),
     fused([5, 3, 13], *held(2), {"y": "x * q / prod(1 + x * x, (1, 2), True)"}, q={"dtype": "i8"}),
+    path("rope", [5, 3, 80], *PAIRS, rotary_dim=40, interleaved=True, tables=True, data="normal"),
+    path("topk", [2, 8301], "bar", BAR[1] | {"PARTS": 4}, ties="last", data="ties"),
+    path("topk", [19, 37], "held", {"TEAM": 4}, dtype="bf16", nan="skip"),
     path("topk", [3, 300], "rounds", {"TEAM": 128}, k=40, largest=False),
 ]  # fmt: skip
 
