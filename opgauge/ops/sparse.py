@@ -1,25 +1,28 @@
 """Which inputs hold the terms of the pattern `sparse`. Each sum is followed back to them."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from opgauge.formula.functions import constant_exponent
-from opgauge.formula.graph import MOVES, SUMS, Node, Shape, reachable
+from opgauge.formula import elementwise
+from opgauge.formula.arithmetic import Arithmetic
+from opgauge.formula.estimate import Estimate
+from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.patterns import Patch, Pattern, zeros
-from opgauge.ops.sparse_rows import Rows
+from opgauge.ops.sparse_rows import SILENT, Rows
 from opgauge.tensor.spec import Array, Folded
 
 NAME = "sparse"
 ADDING = SUMS | {"cumsum", "matmul"}
 
 _MOST_SEARCHED = 2000
-_KEEP_ZERO = ("abs", "maximum", "minimum", "tanh", "erf", "gelu", "gelu_tanh", "sin", "atan")
-_PASS_ON = ("reshape", "cast", "stored", *_KEEP_ZERO)
+_LONGEST_FUNCTION = 16
+# What may silence a term, and then the ends of the range that the terms are drawn from.
+_TRIED = np.array([0, SILENT, -SILENT, -16, -1, 1, 16])
 
 
 @dataclass(frozen=True)
@@ -148,6 +151,12 @@ class SparsePlan:
     def _search(self, node: Node, route: _Route) -> bool:
         if node.op == "tensor":
             return node.detail in self._free and self._holds(node.detail, route)
+        for x, sign in _silencers(node):
+            if not sign and node.op in ("negative", "multiply", "divide"):
+                break
+            rows = replace(route.rows, gain=sign, is_exponent=True) if sign else route.rows
+            if not (sign and route.rows.is_exponent):
+                return self._carry(x, replace(route, rows=rows))
         if node.op in ("add", "where"):
             silent = [x for x in node.operands[-2:] if not self._carry(x, route)]
             if len(silent) == 1:
@@ -185,6 +194,32 @@ class SparsePlan:
         return {node.detail for node in nodes if node.op == "tensor" and node.detail in self._free}
 
 
+def _silencers(node: Node) -> Iterator[tuple[Node, int]]:
+    """Each node that this one is an element-wise function of, the nearest first, if some value of
+    it gives 0. With it comes 0 if that value is 0, or else the sign of its ratio to `SILENT`."""
+    steps: list[Node] = []
+    pending = {node}
+    while pending and len(steps) < _LONGEST_FUNCTION:
+        last = max(pending, key=lambda x: x.position)
+        if last.op in NOT_ELEMENTWISE or not last.operands:
+            return
+        steps.insert(0, last)
+        pending = (pending - {last}) | {x for x in last.operands if x.op != "constant"}
+        for x in (x for x in pending if len(pending) == 1 and x.kind == "f32"):
+            sizes = _tried(x, steps)
+            if np.isfinite(sizes[3:]).all():
+                yield from ((x, sign) for at, sign in enumerate((0, 1, -1)) if sizes[at] < 1e-15)
+
+
+@np.errstate(all="ignore")
+def _tried(argument: Node, steps: list[Node]) -> Array:
+    known = {argument: Estimate(_TRIED)}
+    for step in steps:
+        operands = [known.get(x, x.detail) for x in step.operands]
+        known[step] = elementwise.apply(step.op, step.kind, operands, Arithmetic(), step.detail)
+    return np.abs(known[steps[-1]].value)
+
+
 def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:
     """Of those that would make the node sparse, or their part of it, if they were."""
     if not node.operands:
@@ -194,9 +229,6 @@ def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:
     match node.op:
         case "negative":
             return [(x, route.scaled(-1))]
-        case "exp" | "exp2" if not rows.is_exponent:
-            gain = 1.0 if node.op == "exp" else math.log(2)
-            return [(x, replace(route, rows=replace(rows, gain=gain, is_exponent=True)))]
         case "transpose" if axis is not None:
             return [(x, _Route(replace(rows, inner=math.prod(x.shape[node.detail[axis] :][1:]))))]
         case "transpose":
@@ -212,8 +244,7 @@ def _routes_of_operands(node: Node, route: _Route) -> list[tuple[Node, _Route]]:
             return found
         case "gather":
             return _routes_of_table(node, route)
-    keeps_zero = node.op in _PASS_ON or (constant_exponent(node) or 0) in (1, 2, 3, 4)
-    return [(x, route)] if keeps_zero else []
+    return [(x, route)] if node.op == "reshape" else []
 
 
 def _routes_of_table(gather: Node, route: _Route) -> list[tuple[Node, _Route]]:

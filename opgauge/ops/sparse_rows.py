@@ -20,8 +20,8 @@ _FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 1, L
 # One of this many terms still outweighs their roundings, even where additions truncate. One of
 # half as many also outweighs what Welford's update loses at the zeros.
 _LONGEST_STRETCH = 2048
-# Its exponential is far below one rounding of any term.
-_SILENT = -64.0
+SILENT = -64.0
+"""Its exponential is far below one rounding of any term."""
 # The signs in the first half of a stretch; the second half is its negative. They were searched for
 # so that the terms of any lane of threads nearly cancel, which the bound of a variance relies on.
 _IS_NEGATIVE = np.unpackbits(
@@ -100,7 +100,7 @@ class Rows:
         )
         found = self._terms(col - start, is_few, shift, patch.seed)
         if self.is_exponent:
-            values = np.full(is_term.shape, _SILENT / self.gain)
+            values = np.full(is_term.shape, SILENT / self.gain)
             values[where] = np.abs(found) / self.gain
         else:
             values = np.zeros(is_term.shape, np.float32)
