@@ -32,6 +32,8 @@ def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
         cases += _runs(case, sparse.NAME, _sparse_runs(case))
     if not case.definition.axes and case.nonfinite == "propagate" and data.rare:
         cases += _runs(case, RARE, math.ceil(_ROWS_OF_A_KIND * len(data.rare) / data.fewest_rows))
+        for pattern in data.unmixed:
+            cases += _runs(case, pattern.__name__, case.tolerance is None)
     return cases
 
 

@@ -28,6 +28,11 @@ def without_long_narrow_sums(arithmetic: Arithmetic, case: Case) -> Arithmetic:
     return arithmetic if _has_short_sums(case) else replace(arithmetic, has_narrow_sums=False)
 
 
+def is_far_coarser(other: Case, case: Case) -> bool:
+    """Whether its arithmetic has room for a real bug. That of three TF32 products has none."""
+    return other.arithmetic not in (case.arithmetic, "tf32x3")
+
+
 def _has_short_sums(case: Case) -> bool:
     return case.computation.data.longest_sum <= _LONGEST_NARROW_SUM
 
@@ -74,7 +79,7 @@ def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -
             names = " and ".join(f"`{name}`" for name in gone)
             return f"{names} {'is' if len(gone) == 1 else 'are'} never passed: set {setting}"
         keeps_outputs = all(specs[name].role == "input" for name in gone)
-        if field == "arithmetic" and case.computation.data.longest_sum > _LONGEST_TELLING_SUM:
+        if is_far_coarser(other, case) and case.computation.data.longest_sum > _LONGEST_TELLING_SUM:
             setting += ", but in sums this long a lost term looks the same; try a shorter row"
         return f"passes with {setting}" if keeps_outputs and passes(other) else None
 
@@ -104,7 +109,7 @@ def _choices(case: Case) -> Iterator[list[tuple[str, object]]]:
         elif isinstance(own, str):
             values = sorted(set(field.values) - {own}, key=lambda value: (value == "any", value))
             yield [(name, value) for value in values]
-    coarser = ["tf32" if case.dtype == "f32" else "stored"]
+    coarser = ["tf32x3", "tf32"] if case.dtype == "f32" else ["stored"]
     coarser += ["f16"] if case.dtype == "f32" or _has_short_sums(case) else []
     looser = [("nonfinite", "any"), ("rounding", "any"), *(("arithmetic", x) for x in coarser)]
     yield [(name, value) for name, value in looser if value != getattr(case, name)]

@@ -17,7 +17,7 @@ from opgauge.check.compare import (
     printing_error,
     with_expected,
 )
-from opgauge.check.hints import Errors, without_long_narrow_sums
+from opgauge.check.hints import Errors, is_far_coarser, without_long_narrow_sums
 from opgauge.check.host_buffer import HostBuffer, bits
 from opgauge.check.reference import Expectation, Piece, reference, reference_under
 from opgauge.check.shared import Shared
@@ -118,7 +118,7 @@ class Judge:
         arithmetic = without_long_narrow_sums(arithmetic_of(other, self._promises), other)
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
         pieces = list(reference_under(other, tensors, arithmetic))
-        is_coarser = other.arithmetic != self._case.arithmetic
+        is_coarser = is_far_coarser(other, self._case)
         own = list(reference(self._case, self._tensors, self._promises)) if is_coarser else []
         errors = Errors(arithmetic)
         for place in np.roll(range(len(pieces)), -self._worst_piece):

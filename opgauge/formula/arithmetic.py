@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 from opgauge.tensor.dtypes import F32, TYPES
 
@@ -31,6 +32,8 @@ class Arithmetic:
     """The inputs in which an infinity may lead to anything."""
     sparse_sums: frozenset[object] = frozenset()
     """The `sum_key` of each sum that the data were made for. Only its terms other than 0 count."""
+    scores: Literal["any", "far", "exact"] = "any"
+    """What the data make of a softmax's: far below 0, or one power of two each before the scale."""
 
     def rounding(self, dtype: str) -> float:
         """The relative cost of one rounding to this type."""

@@ -140,6 +140,8 @@ class _Evaluator:
         return done[key]
 
     def _applied(self, node: Node, operands: list[Estimate]) -> Estimate:
+        if self._arithmetic.scores != "any" and reductions.subtracted_maximum(node):
+            operands = [reductions.shifted_scores(operands[0], self._arithmetic)]
         return elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
 
     def _maybe_narrowed(self, node: Node, x: Estimate) -> Estimate:

@@ -32,7 +32,7 @@ def factor_type(roots: Iterable[Node], dtypes: Mapping[str, str], arithmetic: st
     types = {dtypes[node.detail] for nodes in first for node in nodes if node.op == "tensor"}
     if len(floats := types & {"f32", "f16", "bf16"}) == 1 and "f32" not in floats:
         return floats.pop()
-    return "tf32" if products and arithmetic == "tf32" else "f32"
+    return "tf32" if products and arithmetic in ("tf32", "tf32x3") else "f32"
 
 
 def _has_product(nodes: list[Node]) -> bool:

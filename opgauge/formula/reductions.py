@@ -26,6 +26,8 @@ _BESIDES_THE_SUM = 20
 _RUNNING_SHARE = 0.6
 # On sparse data, whose terms are near 1, a smaller one counts as lost rather than as added.
 _NEGLIGIBLE = 2.0**-40
+# So does one that is 0 but for what a function such as log(1) is allowed to be off by.
+_OFF_AT_ZERO = 2.0**-20
 # Merging the moments of lanes rounds even where one of them has seen only zeros.
 _MERGES = 44
 # Welford's lanes may also be merged one after the other. Truncations all err the same way, but
@@ -50,12 +52,32 @@ def variance_key(node: Node) -> object:
 
 def shifted_exponent(total: Node) -> Node | None:
     """`x`, if this is the sum of `exp(x - max(x))`."""
-    match total.operands:
-        case (Node(op="exp", operands=(Node(op="add", operands=(x, minus)),)),):
-            tops = minus.operands if minus.op == "negative" else ()
-            if any((top.op, top.operands, top.axes) == ("max", (x,), total.axes) for top in tops):
-                return x
+    top = subtracted_maximum(total.operands[0]) if total.operands else None
+    return top.operands[0] if top and top.axes == total.axes else None
+
+
+def subtracted_maximum(term: Node) -> Node | None:
+    """`max(x)`, if this is `exp(x - max(x))`."""
+    match term:
+        case Node(op="exp", operands=(Node(op="add", operands=(x, Node(op="negative") as minus)),)):
+            (top,) = minus.operands
+            return top if (top.op, top.operands) == ("max", (x,)) else None
     return None
+
+
+def shifted_scores(x: Estimate, arithmetic: Arithmetic) -> Estimate:
+    """Scores less their maximum, with the smaller error that the data were made for."""
+    mass = np.fmin(x.terms.mass if x.terms else x.size, F32.largest)
+    if arithmetic.scores == "exact":
+        most = (3 * arithmetic.narrowing + 16 * ULP) * mass
+        return Estimate(
+            x.value, np.where(np.isinf(x.error), np.inf, np.fmin(x.error, most)), x.terms
+        )
+    # The largest shares its error with the maximum, but for one rounding unless it is a power of 2.
+    is_power = np.abs(np.log2(mass) - np.rint(np.log2(mass))) < 1e-12
+    rounding = np.where(is_power, 0.0, (ULP + arithmetic.narrowing) * mass)
+    is_largest = (x.value == 0) & np.isfinite(x.error)
+    return Estimate(x.value, np.where(is_largest, 0.0, x.error) + rounding)
 
 
 def totals(node: Node, x: Estimate, arithmetic: Arithmetic) -> Totals:
@@ -91,7 +113,7 @@ def totals(node: Node, x: Estimate, arithmetic: Arithmetic) -> Totals:
 def _terms(x: Estimate) -> tuple[Estimate, Array]:
     """Which elements cost a sum a rounding. The others may be lost, which is now in their error."""
     reach = x.size + x.error
-    is_term = ~(reach <= _NEGLIGIBLE)
+    is_term = ~((x.size <= _NEGLIGIBLE) & (reach <= _OFF_AT_ZERO))
     lost = np.where(is_term, 0.0, reach)
     return Estimate(x.value, x.error + lost) if lost.any() else x, is_term
 
@@ -111,6 +133,9 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
         total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
         # However far a softmax's scores are off, the largest gives its sum a term of about 1.
         total.least = 0.5 if shifted_exponent(node) else None
+        if total.least and arithmetic.scores == "far":
+            # The other terms are lost where their logarithm is added to so large a maximum.
+            total.error = total.error + np.fmax(total.value - 1, 0)
         return _open_to_a_start(node, total, terms * arithmetic.adding)
     if node.op in SUMS:
         return _moment(node, count, found, arithmetic)

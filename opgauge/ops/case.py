@@ -62,9 +62,10 @@ class Case(Request):
     """Also run it under the back end's sanitizer, where that is installed."""
     dtypes: dict[Name, ElementType] = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
     """The storage types of single tensors."""
-    arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32"], AnyLetterCase] = "f32"
+    arithmetic: Annotated[Literal["f32", "stored", "f16", "tf32", "tf32x3"], AnyLetterCase] = "f32"
     """`stored`: intermediate values may be rounded to `dtype`, and sums are f32. `f16`: sums may
-    be f16 too. `tf32`: the inputs of a matrix product may be cut to ten bits."""
+    be f16 too. `tf32`: the inputs of a matrix product may be cut to ten bits. `tf32x3`: each may
+    be split into two such parts, of whose four products the smallest is left out."""
     rounding: Annotated[Literal["nearest", "any"], AnyLetterCase] = "nearest"
     """`any`: a store, or any other rounding, may go up or down, as one that truncates does."""
     nonfinite: Annotated[Literal["propagate", "any"], AnyLetterCase] = "propagate"

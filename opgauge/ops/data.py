@@ -24,20 +24,22 @@ from opgauge.ops.patterns import (
     whole_numbers,
 )
 from opgauge.ops.sparse import SparsePlan, addends, length_of
-from opgauge.ops.traps import FAMILIES, Family, denormals, stray_nans
+from opgauge.ops.traps import FAMILIES, Family, denormals, far_below, lone_nans, stray_nans
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 PATTERNS = {
     pattern.__name__: pattern
     for pattern in (*PLAIN, *(p for family in FAMILIES for p in (*family.patterns, family.narrow)))
-} | {pattern.__name__: pattern for pattern in (stray_nans, denormals)}
+} | {pattern.__name__: pattern for pattern in (stray_nans, denormals, lone_nans)}
 RARE = "rare_values"
 """The name of the mixture of NaNs, masks and denormals."""
 
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
-_INFINITE = (traps.masked, traps.infinities, traps.nans)
+_INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
+# One needs a bound of its own, and the other would spoil every row of a product.
+_UNMIXED = (far_below, lone_nans)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -108,10 +110,15 @@ class Data:
 
     @property
     def directed(self) -> list[Pattern]:
-        """The patterns that are aimed at this op's primitives. They are the parts of `mixed`."""
+        """The patterns that are aimed at this op's primitives. Most are parts of `mixed`."""
         aimed = (pattern for family in self.families for pattern in family.patterns)
-        patterns = dict.fromkeys((*aimed, stray_nans, denormals))
+        patterns = dict.fromkeys((*aimed, stray_nans, denormals, lone_nans))
         return [pattern for pattern in patterns if pattern in self._aimed_at]
+
+    @property
+    def unmixed(self) -> list[Pattern]:
+        """The directed patterns that need a case to themselves."""
+        return [pattern for pattern in _UNMIXED if pattern in self._aimed_at]
 
     @property
     def rare(self) -> list[Pattern]:
@@ -194,20 +201,26 @@ class Data:
         # Where a sum runs across rows, one row's NaN would hide what the others show.
         lengths = {self.folded(tensor)[1] for tensor in self._aimed_at.get(stray_nans, ())}
         stays = all({length_of(node)} == lengths for node in self._nodes if node.axes)
-        parts = [part for part in self.directed if stays or part is not stray_nans]
+        apart = (*_UNMIXED, *[stray_nans][stays:])
+        parts = [part for part in self.directed if part not in apart]
         return parts if self.families else [normal, *parts]
 
     def _aim_everywhere(self, uses: Iterable[Use]) -> None:
         """Kernels differ on whether a NaN under a mask, or one whose weight is 0, is met."""
-        masked = _tensors(node.operands[1] for node in self._nodes if node.op == "matmul")
+        products = [node.operands for node in self._nodes if node.op == "matmul"]
+        masked = _tensors(right for _, right in products)
+        weighted = (right for left, right in products if _may_be_cut_off(left))
+        factors = masked - _tensors(weighted) - self._in_blocks
         for use in (use for use in uses if use.function in traps.SOFTMAXES.functions):
+            factors -= _tensors([use.operand])
             nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
             names = {node.detail for node in nodes if node.op == "tensor"}
             if names & self._own.keys() or any(node.op == "where" for node in nodes):
                 masked |= names
         largest = self._largest(_tensors(self._outputs) - self._in_blocks)
-        nans = largest - masked if self._ranking is None else set()
-        self._aimed_at |= {p: x for p, x in ((stray_nans, nans), (denormals, largest)) if x}
+        nans = {stray_nans: largest - masked, lone_nans: self._largest(factors)}
+        aims = {denormals: largest} | (nans if self._ranking is None else {})
+        self._aimed_at |= {pattern: tensors for pattern, tensors in aims.items() if tensors}
 
     def _aim(self, family: Family, use: Use) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
@@ -241,6 +254,12 @@ class Data:
         gathers = (node for node in self._nodes if node.op == "gather")
         sizes = (n.operands[0].shape[n.detail] for n in gathers if tensor in addends(n.operands[1]))
         return min(sizes, default=None)
+
+
+def _may_be_cut_off(weights: Node) -> bool:
+    """By a mask, a relu or a softmax, after which a kernel may skip what they multiply."""
+    cuts = ("where", "maximum", "max")
+    return any(node.op in cuts or node.kind == "bool" for node in reachable([weights]))
 
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:

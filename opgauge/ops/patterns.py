@@ -113,6 +113,19 @@ def one_hot(patch: Patch) -> Array:
     return np.where(patch.col == patch.edge_col(), 2 * np.sqrt(patch.cols), 0)
 
 
+def one_power(patch: Patch) -> Array:
+    """One element a row is 1, 64 or 32,768, and the rest 0. A product with it is exact."""
+    power = patch.by_row(1, 1, 64, 64, 1 << 15, 1 << 15)
+    return np.where(patch.col == patch.row % patch.cols, power, 0)
+
+
+def comb(patch: Patch) -> Array:
+    """Up to eight zeros, one column on in each row, among a negative power of two."""
+    is_tooth = (patch.cols - 1 - patch.col - patch.row) % max(-(-patch.cols // 8), 4) == 0
+    depth = 256 if patch.cols > 256 else patch.by_row(64, 128, 1, 2, 16)
+    return np.where(is_tooth, 0, -depth)
+
+
 def off_centre(patch: Patch) -> Array:
     """Standard normal values around 30 in some rows, around -30 in others, and around 0."""
     values: Array = patch.normal() + patch.by_row(30, -30, 0)
@@ -195,6 +208,8 @@ PLAIN = (
     dirty_padding,
     zeros,
     one_hot,
+    one_power,
+    comb,
     off_centre,
 )
 """Those that fill every input alike."""

@@ -176,6 +176,15 @@ def large_rows(patch: Patch) -> Array:
     return values
 
 
+def far_below(patch: Patch) -> Array:
+    """Rows below any number that a kernel may take for minus infinity, down to -8e31. One element,
+    often the first, is half the others. All are powers of two, which any kernel scales exactly."""
+    top = 2.0**106 if patch.type.largest > 1e38 else 2.0**14
+    is_winner = patch.col == patch.by_row(0, patch.edge_col())
+    values: Array = np.where(is_winner, -1, -2) * patch.by_row(top, min(top, 2.0**20), 256)
+    return values
+
+
 def peak(patch: Patch) -> Array:
     """One element a row, mostly at an end, is so far above the rest that `exp` overflows if the
     search for the largest value misses it."""
@@ -186,6 +195,12 @@ def stray_nans(patch: Patch) -> Array:
     """Rows with a NaN here and there, or only one, mostly at an end; and rows with none."""
     is_nan = patch.by_row(patch.uniform(0, 1) < 0.1, patch.col == patch.edge_col(), 0) > 0
     return np.where(is_nan, np.copysign(np.nan, patch.signs()), patch.normal())
+
+
+def lone_nans(patch: Patch) -> Array:
+    """So few NaNs that most of a product with them is still a number."""
+    is_nan = (patch.col == patch.edge_col()) & (patch.row & (patch.row + 1) == 0)
+    return np.where(is_nan, np.nan, patch.normal())
 
 
 def denormals(patch: Patch) -> Array:
@@ -213,7 +228,7 @@ NORMS = Family(
 )
 SOFTMAXES = Family(
     ("softmax", "log_softmax", "logsumexp"),
-    (large_rows, masked, planted, constant, peak),
+    (large_rows, masked, planted, constant, peak, far_below),
     normal,
     planted,
 )

@@ -245,6 +245,20 @@ def test_a_failure_names_the_declarations_that_it_would_pass_under():
     assert hints_for(ArgMax(shape=(20, 33), data="ties"), last) == ["passes with ties = last"]
 
 
+def test_three_tf32_products_are_less_exact_than_f32_and_told_what_to_declare():
+    def kernel(memory):
+        a, b = load(memory, "a"), load(memory, "b")
+        low = tf32(a - tf32(a)) @ tf32(b) + tf32(a) @ tf32(b - tf32(b))
+        store(memory, "y", low + tf32(a) @ tf32(b))
+
+    for inner in (1, 2, 300):
+        case = parse_case(PRODUCT | {"shape": [40, 50, inner], "arithmetic": "tf32x3"})
+        assert first_problem(case, kernel) is None
+        assert first_problem(case, lambda memory: product(memory, tf32, full_sum))
+    case = parse_case(PRODUCT | {"shape": [40, 50, 2]})
+    assert hints_for(case, kernel) == ["passes with arithmetic = tf32x3"]
+
+
 def test_an_arithmetic_that_would_only_overflow_is_no_hint():
     case = LayerNorm(shape=(6, 40), data="large_values")
     assert hints_for(case, kernel_for(case, moments=lambda x: (F(0), F(np.nan)))) == []

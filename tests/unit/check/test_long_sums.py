@@ -79,6 +79,32 @@ def test_a_sum_that_is_off_by_one_part_in_its_length_shows(formula):
     assert problem_of(formula, lambda x: exact(x) * F(COLS / (COLS - 1)), VULKAN)
 
 
+TERMS = {
+    "softplus(x)": lambda x, w: np.log(1 + np.exp(x)),
+    "softplus(-x)": lambda x, w: np.log1p(np.exp(-x)),
+    "sigmoid(2 * x + w)": lambda x, w: 1 / (1 + np.exp(-2 * x - w)),
+    "softplus(x) - x * w": lambda x, w: np.logaddexp(x, F(0)) - x * w,
+    "0.5 - 0.5 * tanh(x)": lambda x, w: (1 - np.tanh(x)) / 2,
+    "elu(x)": lambda x, w: np.where(x > 0, x, np.exp(x) - 1),
+    "log1p(x * x)": lambda x, w: np.log(1 + x * x),
+}
+
+
+@pytest.mark.parametrize("term", TERMS)
+def test_a_lost_term_shows_in_a_sum_of_any_function_that_can_be_0(term):
+    case = fused([45, 65_536], f"sum({term}, -1)", {"data": "sparse"}, x={}, w={})
+
+    def kernel(kept):
+        def run(memory):
+            terms = TERMS[term](load(memory, "x"), load(memory, "w")) * kept
+            store(memory, "y", terms.cumsum(-1, F)[:, -1])
+
+        return run
+
+    assert first_problem(case, kernel(F(1))) is None
+    assert first_problem(case, kernel(np.arange(65_536) != 30_001))
+
+
 def test_a_scan_that_skips_a_term_fails():
     case = fused([20, 30_000], "cumsum(x, -1)", x={})
 

@@ -117,7 +117,7 @@ def test_a_top_k_whose_threads_keep_too_few_candidates_fails(lanes):
     assert is_blamed(fields, top, kept=7)
 
 
-def attention(q, k, v, dim=80, floor=-np.inf, lost=0, past=0):
+def attention(q, k, v, dim=80, floor=-np.inf, lost=0, past=0, unsummed=()):
     """Causal, with the queries and the weights rounded to bf16 for the matrix products."""
 
     def rounded(x):
@@ -128,13 +128,20 @@ def attention(q, k, v, dim=80, floor=-np.inf, lost=0, past=0):
     is_seen = np.tri(queries, keys, keys - queries + past, bool)
     scores = np.where(is_seen, scores, -np.inf)
     weights = np.exp2(scores - np.maximum(largest(scores), floor))
-    return rounded(weights[..., : keys - lost]) @ v[..., : keys - lost, :] / total(weights)
+    return (
+        rounded(weights[..., : keys - lost])
+        @ v[..., : keys - lost, :]
+        / total(np.delete(weights, list(unsummed), -1))
+    )
 
 
 @pytest.mark.parametrize(
     ("data", "keys", "bug"),
     [
         ("single_weights", 19, {"dim": 128}),
+        ("exact_weights", 19, {"dim": 80 * 1.03**2}),
+        ("exact_weights", 19, {"dim": 80 / 1.03**2}),
+        ("few_keys", 4100, {"unsummed": [4096 - 513 * 3]}),
         ("large_scores", 19, {"floor": 0}),
         ("sparse", 4100, {"lost": 1}),
         ("sparse", 4100, {"past": 1}),
@@ -145,3 +152,37 @@ def test_attention_with_16_bit_weights_is_still_held_closely(data, keys, bug):
     fields |= {"causal": True, "arithmetic": "stored"}
     assert not is_blamed(fields, attention)
     assert is_blamed(fields, attention, **bug)
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("data", ["exact_weights", "few_keys", "far_below"])
+def test_attention_that_rounds_at_every_step_is_not_blamed(data, dtype):
+    def kernel(q, k, v, scale):
+        def kept(x):
+            return np.asarray(x).astype(case.tensor_specs()["y"].numpy_type).astype(F)
+
+        scores = kept(kept(q @ k.mT) * kept(scale))
+        terms = kept(np.exp2(kept(kept(scores - largest(scores)) * kept(LOG2_E))))
+        return kept(terms * kept(1 / kept(total(terms)))) @ v
+
+    for dim in (8, 24, 64, 72, 96, 128, 160):
+        fields = {"op": "attention", "shape": [1, 2, 19, 19, dim], "dtype": dtype, "data": data}
+        case = parse_case(fields := fields | {"arithmetic": "stored"})
+        assert not is_blamed(fields, kernel, scale=dim**-0.5), dim
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_nan_that_is_swallowed_only_in_the_second_factor_shows(transposed):
+    def product(a, b, clean):
+        return a @ clean(b.T if transposed else b)
+
+    fields = {"op": "matmul", "shape": [5, 22, 37], "transpose_b": transposed}
+    assert traps.lone_nans in parse_case(fields).computation.data.directed
+    assert not is_blamed(fields | {"data": "lone_nans"}, product, clean=np.copy)
+    assert is_blamed(fields | {"data": "lone_nans"}, product, clean=np.nan_to_num)
+
+
+def test_a_factor_that_a_kernel_may_skip_gets_no_nans():
+    for op in (own("relu(x) @ w", w={"shape": ["cols", 3]}), {"op": "attention"}):
+        case = parse_case(op | {"shape": [1, 2, 3, 4, 5]})
+        assert traps.lone_nans not in case.computation.data.directed
