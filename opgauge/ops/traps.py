@@ -181,7 +181,9 @@ def far_below(patch: Patch) -> Array:
     often the first, is half the others. All are powers of two, which any kernel scales exactly."""
     top = 2.0**106 if patch.type.largest > 1e38 else 2.0**14
     is_winner = patch.col == patch.by_row(0, patch.edge_col())
-    values: Array = np.where(is_winner, -1, -2) * patch.by_row(top, min(top, 2.0**20), 256)
+    # In no period, since the rows that attention's queries pick lie evenly apart.
+    size = np.take([top, min(top, 2.0**20), 256], (patch.row * 1.146 % 3).astype(int))
+    values: Array = np.where(is_winner, -size, -2 * size)
     return values
 
 
