@@ -9,7 +9,7 @@ from opgauge.wire.verdict import Problem
 Failure = TypeVar("Failure")
 Shown = TypeVar("Shown", bound=Outcome)
 
-_MOST_READ = 40
+_MOST_READ = 24
 _OF_THE_SHRUNK_CASE = ("shrunk", "shrunk_reason", "inputs", "reproduce")
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, Subquery, case, func, select
+from sqlalchemy import CTE, Connection, Row, Subquery, case, func, select
 
 from opgauge.base import limits
 from opgauge.gate import compare as gate
@@ -22,6 +22,8 @@ from opgauge.wire.result import Result
 
 _column = result_table.c
 _OF_A_RUN = ("id", "job", "series", "driver", "cache", "verdict")
+_Run = Row[*tuple[Any, ...]]
+"""Those columns, and the place of its job."""
 
 
 def compare(
@@ -40,7 +42,7 @@ def compare(
             if place is None and connection.scalar(select(earlier.c.job).limit(1)) is None:
                 obstacle = _matches_no_job(connection, job.number, baseline)
         new = _runs(connection, job, light=True)
-        rows = _history(connection, job.number, earlier, is_one_job=isinstance(baseline, str))
+        rows = _history(connection, job.number, earlier)
         base_jobs = _base_jobs(connection, job, place, {row.job: row.place for row in rows})
         past = load(connection, _of_few_drivers(rows, new, base_jobs), light=True)
     by_id = dict(base_jobs.values())
@@ -111,23 +113,18 @@ def _matches_no_job(connection: Connection, job: int, labels: Mapping[str, str])
     )
 
 
-def _history(
-    connection: Connection, job: int, earlier: Subquery, *, is_one_job: bool
-) -> Sequence[Row[Any]]:
+def _history(connection: Connection, job: int, earlier: Subquery) -> Sequence[_Run]:
     """The newest runs of the job's series, newest first. Each kind of run is counted apart, so that
     none pushes another out of sight: the untimed the timed, or a slow version the one before."""
-    own = result_table.alias()
+    own, runs = result_table.alias(), _runs_among(connection, job, earlier)
     versions = select(own.c.kernel_hash).where(own.c.job == job)
     is_own_version = case((_column.kernel_hash.in_(versions), 1), else_=0)
     kind = (_column.series, _column.driver, _column.cache, _column.verdict, is_own_version)
-    order = (earlier.c.place.desc(), _column.job.desc())
+    order = (runs.c.place.desc(), _column.job.desc())
     age = func.dense_rank().over(partition_by=kind, order_by=order).label("age")
-    # Plus 0, or SQLite would try every job of a branch with every series.
-    their_job = _column.job if is_one_job else _column.job + 0
     ranked = (
-        select(*_column[_OF_A_RUN], earlier.c.place, age)
-        .join(earlier, earlier.c.job == their_job)
-        .where(_column.series.in_(select(own.c.series).where(own.c.job == job)))
+        select(*_column[_OF_A_RUN], runs.c.place, age)
+        .join(runs, runs.c.id == _column.id)
         .where(_column.verdict != "lost")
         .subquery()
     )
@@ -140,21 +137,40 @@ def _history(
     return connection.execute(query).all()
 
 
+def _runs_among(connection: Connection, job: int, earlier: Subquery) -> CTE:
+    """The `id` and `place` of those jobs' results in the series of this one. They are found step
+    by step from an index, where a planner left to itself reads every result of the baseline."""
+    first, last = connection.execute(select(func.min(earlier.c.job), func.max(earlier.c.job))).one()
+    own = result_table.alias()
+    runs = (
+        select(*_column["id", "job"])
+        .where(_column.series.in_(select(own.c.series).where(own.c.job == job)))
+        .where(_column.job.between(first or 0, last or 0))
+        .cte()
+        .prefix_with("MATERIALIZED")
+    )
+    placed = select(runs.c.id, earlier.c.place).join(earlier, earlier.c.job == runs.c.job)
+    return placed.cte().prefix_with("MATERIALIZED")
+
+
 def _of_few_drivers(
-    history: Sequence[Row[Any]], new: Sequence[Runs], bases: Mapping[int, tuple[str, BaseJob]]
+    history: Sequence[_Run], new: Sequence[Runs], bases: Mapping[int, tuple[str, BaseJob]]
 ) -> list[int]:
     """The ids worth loading. The gate takes the runs of one driver: the result's own, or else that
     of the newest run that it does not set aside. It never sets aside an accepted pass."""
     drivers = {(runs.first.series, runs.first.device.driver) for runs in new}
-    timed, settled = {run.series for run in history if run.cache}, set[str]()
-    for run in history:
-        if run.series not in settled:
-            drivers.add((run.series, run.driver))
-            _, base = bases[run.job]
-            is_accepted = not base.same_revision and run.id not in base.unaccepted
-            if run.verdict == "pass" and is_accepted and (run.cache or run.series not in timed):
-                settled.add(run.series)
-    return [run.id for run in history if (run.series, run.driver) in drivers]
+    timed = {series for _, _, series, _, cache, *_ in history if cache}
+    ids, settled = [], set[str]()
+    for run, job, series, driver, cache, verdict, _ in history:
+        if series not in settled:
+            drivers.add((series, driver))
+            _, base = bases[job]
+            is_accepted = not base.same_revision and run not in base.unaccepted
+            if verdict == "pass" and is_accepted and (cache or series not in timed):
+                settled.add(series)
+        if (series, driver) in drivers:
+            ids.append(run)
+    return ids
 
 
 def _base_jobs(

@@ -7,7 +7,7 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Row, bindparam, select
 
 from opgauge.reports import leading
 from opgauge.service.store import results
@@ -16,6 +16,8 @@ from opgauge.wire.result import Result
 from opgauge.wire.verdict import Problem
 
 AnyRow = Row[*tuple[Any, ...]]
+
+_OUTCOMES = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(bindparam("ids")))
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,6 @@ def grouped(rows: Iterable[AnyRow], *by: str) -> list[list[AnyRow]]:
 
 
 def _problems(connection: Connection, ids: Sequence[int]) -> list[list[Problem]]:
-    query = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(ids))
-    stored = {row.result: row.outcome.get("problems", []) for row in connection.execute(query)}
+    rows = connection.execute(_OUTCOMES, {"ids": ids})
+    stored = {row.result: row.outcome.get("problems", []) for row in rows}
     return [[Problem(**problem) for problem in stored[each][:1]] for each in ids]

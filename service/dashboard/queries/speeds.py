@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, literal_column, select
@@ -16,8 +17,8 @@ from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
 from opgauge.wire.timing import CacheMode, Timing
 
-_JOBS_A_MODEL = 200
-_TIMINGS_A_MODEL = 400
+_JOBS_A_MODEL = (50, 200)
+_TIMINGS_A_MODEL = 300
 _RUNS_A_MODEL = 40
 # Spelt out, as in the partial index, so that the planner can use that index.
 _IS_TIMED = tallies.c.timed > literal_column("0")
@@ -135,13 +136,15 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
 def _recent_jobs(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> set[int]:
     query = select(*tallies.c["job", "timed"]).filter_by(op=op, model=bindparam("model"))
     query = query.where(_IS_TIMED, *scope.admits(tallies.c.job))
-    query, found = query.order_by(tallies.c.job.desc()).limit(_JOBS_A_MODEL), set()
+    query, found = query.order_by(tallies.c.job.desc()).limit(bindparam("most")), set[int]()
     for model in models:
-        timings = 0
-        for job, timed in connection.execute(query, {"model": model}).all():
-            if timings < _TIMINGS_A_MODEL:
-                found.add(job)
-                timings += timed
+        # The jobs of a rare label lie far apart, and a few of them are most often enough.
+        for most in _JOBS_A_MODEL:
+            rows = connection.execute(query, {"model": model, "most": most}).all()
+            before = list(accumulate((row.timed for row in rows), initial=0))
+            if len(rows) < most or before[-1] >= _TIMINGS_A_MODEL:
+                break
+        found |= {row.job for row, n in zip(rows, before, strict=False) if n < _TIMINGS_A_MODEL}
     return found
 
 

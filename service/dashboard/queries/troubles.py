@@ -89,8 +89,8 @@ def slowdowns(connection: Connection, view: View) -> list[Slowdown]:
 
 
 def is_timed(connection: Connection, view: View) -> bool:
-    query = select(support_cells.c.op).where(*view.conditions(support_cells))
-    return connection.scalar(query.where(support_cells.c.timed > 0).limit(1)) is not None
+    query = select(func.max(support_cells.c.timed)).where(*view.conditions(support_cells))
+    return bool(connection.scalar(query))
 
 
 def counts(
