@@ -1,5 +1,8 @@
 """Performance, Compare and Tunings."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 from opgauge.wire.comparison import REPEAT_LABEL
@@ -9,6 +12,15 @@ from tests.system.dashboard.browser.steps import press
 from tests.system.dashboard.lab import CASE, kernel, taking, wrong
 
 ARGMAX = {"op": "argmax", "shape": [4]}
+
+
+@pytest.fixture
+def without_charts(page):
+    """Plotly takes longer to load than all the rest."""
+    scripts = re.compile(r"/static/(plotly/|charts\.js)")
+    page.route(scripts, lambda route: route.fulfill(body="", content_type="text/javascript"))
+    yield
+    page.unroute(scripts)
 
 
 def timed_with(median_us, **fields):
@@ -43,6 +55,7 @@ def test_a_case_that_arithmetic_binds_is_held_against_its_peak_everywhere(lab, p
     assert (roof[-1], dots) == (6e5, [2.4e5])
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_performance_opens_on_the_only_timed_kernel_and_is_never_a_dead_end(lab, page):
     lab.run(timed_with(16, cache="hot"), kernel=kernel("mine"))
     page.goto("/performance")
@@ -73,6 +86,7 @@ def test_a_history_has_flags_and_no_repeats(lab, page):
     expect(page.locator("#history tbody td:last-child")).to_have_text(["noisy", ""])
 
 
+@pytest.mark.usefixtures("without_charts")
 def test_the_chosen_case_outlasts_a_label_and_not_another_op(lab, page):
     lab.run(taking(10), cases=[CASE, CASE | {"shape": [8, 32]}, ARGMAX], labels={"branch": "main"})
     page.goto("/performance?op=layernorm")
