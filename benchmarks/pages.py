@@ -143,7 +143,10 @@ def measure(db, http):
 def main(url):
     with service_with(Settings(database=url)) as service:
         prepare(service.db)
-        with serving(OPGAUGE_DATABASE=url) as address, httpx.Client(base_url=address) as http:
+        with (
+            serving(OPGAUGE_DATABASE=url) as address,
+            httpx.Client(base_url=address, timeout=60) as http,
+        ):
             times = measure(service.db, http)
     print(f"{'ms':32}{'median':>7}{'p95':>7}")
     for name, each in times.items():
