@@ -66,16 +66,20 @@ class _Finder:
         self._connection = connection
         self._job_kernel = cache(lambda job: specs.options(connection, job).kernel)
         self._devices = devices.load(connection, (row.description for row in examples))
+        # A plan does not depend on a driver's name, and winners outlast many drivers.
+        self._alike = {k: x.model_dump_json(exclude={"driver"}) for k, x in self._devices.items()}
+        self._tried: dict[tuple[object, ...], bool] = {}
         case_keys = {row.family: row.case_key for row in examples}
         by_key = cases.load(connection, case_keys.values())
-        self._targets = {name: _reshaped(by_key[key], shape) for name, key in case_keys.items()}
+        targets = {name: _reshaped(by_key[key], shape) for name, key in case_keys.items()}
+        self._targets = {name: (x, x.work_key(), sizes_of(x)) for name, x in targets.items() if x}
 
     def nearest(self, rows: Sequence[Search]) -> tuple[int, Match] | None:
         """`rows` are of one kernel's name. The first is of its present version, which decides."""
         present = rows[0]
-        if (target := self._targets[present.family]) is None:
+        if present.family not in self._targets:
             return None
-        work_key, sizes = target.work_key(), sizes_of(target)
+        target, work_key, sizes = self._targets[present.family]
         device = self._devices[present.description]
         given = None if present.builtin else self._job_kernel(present.job)
 
@@ -83,10 +87,17 @@ class _Finder:
             ratios = (max(a, 1) / max(b, 1) for a, b in zip(sizes, row.sizes, strict=False))
             return row.work_key != work_key, sum(abs(math.log(ratio)) for ratio in ratios)
 
+        def fits(row: Search) -> bool:
+            kernel = (present.builtin, present.kernel_hash, None if row.builtin else row.case_key)
+            key = (present.family, self._alike[present.description], *kernel, repr(row.best))
+            if key not in self._tried:
+                self._tried[key] = self._fits(row, given, target, device)
+            return self._tried[key]
+
         for row in sorted(rows, key=distance):
             is_exact = row.work_key == work_key
             has_run_there = is_exact and (given is None or row.kernel_hash == present.kernel_hash)
-            if has_run_there or self._fits(row, given, target, device):
+            if has_run_there or fits(row):
                 return row.id, "exact" if is_exact else "nearest"
         return None
 
