@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Literal
 
@@ -18,7 +19,6 @@ from opgauge.ops import AnyCase, parse_case
 from opgauge.service.store import cases, devices, specs
 from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import results, tunings
-from opgauge.wire.device import Device
 
 Match = Literal["exact", "nearest"]
 Search = Row[*tuple[Any, ...]]
@@ -65,6 +65,7 @@ class _Finder:
     ) -> None:
         self._connection = connection
         self._job_kernel = cache(lambda job: specs.options(connection, job).kernel)
+        self._own_kernel = cache(self._kernel_of)
         self._devices = devices.load(connection, (row.description for row in examples))
         # A plan does not depend on a driver's name, and winners outlast many drivers.
         self._alike = {k: x.model_dump_json(exclude={"driver"}) for k, x in self._devices.items()}
@@ -80,35 +81,39 @@ class _Finder:
         if present.family not in self._targets:
             return None
         target, work_key, sizes = self._targets[present.family]
-        device = self._devices[present.description]
         given = None if present.builtin else self._job_kernel(present.job)
 
         def distance(row: Search) -> tuple[bool, float]:
             ratios = (max(a, 1) / max(b, 1) for a, b in zip(sizes, row.sizes, strict=False))
             return row.work_key != work_key, sum(abs(math.log(ratio)) for ratio in ratios)
 
-        def fits(row: Search) -> bool:
-            kernel = (present.builtin, present.kernel_hash, None if row.builtin else row.case_key)
-            key = (present.family, self._alike[present.description], *kernel, repr(row.best))
-            if key not in self._tried:
-                self._tried[key] = self._fits(row, given, target, device)
-            return self._tried[key]
-
         for row in sorted(rows, key=distance):
             is_exact = row.work_key == work_key
             has_run_there = is_exact and (given is None or row.kernel_hash == present.kernel_hash)
-            if has_run_there or fits(row):
+            if has_run_there or self._fits(row, present, target):
                 return row.id, "exact" if is_exact else "nearest"
         return None
 
-    def _fits(self, row: Search, given: Manifest | None, target: AnyCase, device: Device) -> bool:
+    def _fits(self, row: Search, present: Search, target: AnyCase) -> bool:
         """Whether the winner is a candidate at that shape: its `when` holds, and it has room."""
-        own = target if row.builtin else cases.load(self._connection, [row.case_key])[row.case_key]
-        try:
-            kernel = given or builtin_kernel(own, device.backend, device.kind)
-            return Planner(kernel, target, device).find(Choice(**row.best)) is not None
-        except (BadInput, Unsupported):
-            return False
+        source = (present.family, None if row.builtin else row.case_key)
+        kernel = (present.builtin, present.kernel_hash)
+        key = (*source, *kernel, self._alike[present.description], repr(row.best))
+        if key not in self._tried:
+            device = self._devices[present.description]
+            given = None if present.builtin else self._job_kernel(present.job)
+            self._tried[key] = False
+            with suppress(BadInput, Unsupported):
+                manifest = given or self._own_kernel(*source, device.backend, device.kind)
+                found = Planner(manifest, target, device).find(Choice(**row.best))
+                self._tried[key] = found is not None
+        return self._tried[key]
+
+    def _kernel_of(self, family: str, case_key: str | None, backend: Any, kind: Any) -> Manifest:
+        """The program of that stored case, or else the built-in for the family's target."""
+        if case_key is None:
+            return builtin_kernel(self._targets[family][0], backend, kind)
+        return builtin_kernel(cases.load(self._connection, [case_key])[case_key], backend, kind)
 
 
 def _reshaped(case: AnyCase, shape: tuple[int, ...]) -> AnyCase | None:

@@ -11,6 +11,7 @@ from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, liter
 from opgauge.ops import AnyCase
 from opgauge.service.dashboard.formats import short_label
 from opgauge.service.store import facets
+from opgauge.service.store.tables import facets as facet_table
 from opgauge.service.store.tables import jobs, outcomes, results, tallies
 from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.device import Device
@@ -87,14 +88,14 @@ def last_timed(
 ) -> Subject | None:
     """What the newest job that has such timings has the most of. With no kernel named, a built-in
     goes before a user's kernel."""
-    query = select(*tallies.c["op", "job"]).where(*_counting(tallies.c.job, labels))
-    if op is None:
-        # Plus 0, so that it goes back from the newest job and not through the partial index.
-        query = query.where(tallies.c.timed + 0 > 0)
-    else:
-        query = query.where(tallies.c.op == op, _IS_TIMED)
-    query = query.order_by(tallies.c.job.desc(), tallies.c.timed.desc()).limit(1)
-    own = query.where(_may_run(tallies.c.job, kernel))
+    # Back from the newest job that has the op, with expressions that lead to no other index.
+    job = tallies.c.job if op is None else facet_table.c.job
+    query = select(*tallies.c["op", "job"]).where(tallies.c.timed + 0 > 0, *_counting(job, labels))
+    if op is not None:
+        query = query.where(facet_table.c.name == "op", facet_table.c.value == op)
+        query = query.where(tallies.c.job == job + 0, tallies.c.op.concat("") == op)
+    query = query.order_by(job.desc(), tallies.c.timed.desc()).limit(1)
+    own = query.where(_may_run(job, kernel))
     row = connection.execute(own).first()
     if row is None and kernel is None:
         row = connection.execute(query).first()
