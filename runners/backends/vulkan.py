@@ -13,7 +13,7 @@ import vulkan as vk
 
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
-from opgauge.runners.backends import base, images, vulkan_images, vulkan_memory
+from opgauge.runners.backends import base, images, nvidia_clocks, vulkan_images, vulkan_memory
 from opgauge.runners.backends.vulkan_descriptors import Descriptors
 from opgauge.runners.backends.vulkan_device import Physical, physical_devices
 from opgauge.runners.backends.vulkan_pipeline import Pipeline
@@ -47,11 +47,16 @@ class _Batch(base.Batch):
             self.context.free_commands(self.commands)
         self.descriptors.release()
 
+    def ready_for_timing(self) -> None:
+        if (device := self.context.device).vendor == "nvidia":
+            nvidia_clocks.hold(device.processor)
+
 
 class Vulkan(base.Context):
     compiles_local_size = True
 
     def __init__(self, physical: Physical, cache_dir: Path) -> None:
+        self.device = physical.device
         self._physical = physical
         self._limits = physical.properties.limits
         self._cache_dir = cache_dir
