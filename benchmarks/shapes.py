@@ -23,7 +23,7 @@ CLASSES = [2, 3, 10, 19, 21, 80, 91, 150]
 UNET = [(320, 64), (640, 32), (1280, 16), (1280, 8), (960, 32), (640, 64), (320, 128), (1920, 32)]
 DECODER = [(128, 512), (256, 256), (512, 128), (256, 512), (512, 256)]
 
-SMALL_BYTES, LARGE_BYTES = 8 * MIB, 32 * MIB
+SMALL_BYTES, LARGE_BYTES = 4 * MIB, 32 * MIB
 # What a case reads and writes is drawn evenly on a log scale between these.
 TRAFFIC = {"medium": (MIB, LARGE_BYTES), "large": (LARGE_BYTES, 512 * MIB)}
 DECODING_ROWS = [1, 1, 1, 2, 4, 8, 16, 32, 64]
