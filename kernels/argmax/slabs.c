@@ -4,9 +4,9 @@
 #include "../prelude/unaligned.h"
 #include "scan.h"
 
-// OpenCL wants local memory declared in the kernel, and GLSL outside it. A run may look a word too far.
+// OpenCL wants local memory declared in the kernel, and GLSL outside it.
 #ifdef VULKAN
-shared uint stage[4 * HELD * LOCAL_SIZE + 1];
+shared uint stage[4 * HELD * LOCAL_SIZE];
 #define STAGE(vector, words) EACH(word, 4) stage[4u * (vector) + word] = words[word]
 #define STAGED_WORD(at) stage[at]
 #define STAGED(at) DECODE(X_TYPE, stage[(at) * BYTES(X_TYPE) / 4u] >> (at) * BYTES(X_TYPE) % 4u * 8u, 0u)
@@ -31,7 +31,7 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
        VALUE(uint, outer) AND VALUE(uint, any_dim) AND VALUE(uint, any_inner) AND VALUE(uint, share)) {
     TEAM_MEMORY
 #ifndef VULKAN
-    SHARED Words4 stage[HELD * LOCAL_SIZE + 1];
+    SHARED Words4 stage[HELD * LOCAL_SIZE];
 #endif
     // The manifest makes constants of the smallest sizes.
     uint dim = DIM, inner = INNER;
