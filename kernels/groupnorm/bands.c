@@ -1,8 +1,8 @@
 // With the channels last, a group of channels is too narrow to read alone, so a few neighbouring groups
 // form a band. A work group takes `span` of the band's pixels, `lines` of them side by side, and each
 // thread keeps one vector of channels. A band that is wider than a work group is also cut into slices.
-// Then a team for each group of channels joins what the threads have found, and what the band's other
-// parts have posted.
+// Then a team for each group of channels joins what the threads have found. If the band has several
+// parts, the kernel runs twice: to MEASURE each, and to APPLY what all have posted.
 #include "../prelude/vectors.h"
 #include "../prelude/board.h"
 #include "moments.h"
@@ -87,35 +87,23 @@ KERNEL(groupnorm_bands,
     BARRIER();
     ROLLED for (uint column = FROM(part) - LEFT(part) + MEMBER; column < TO(part) - LEFT(part); column += to_uint(TEAM))
         seen = merged(seen, moments(OF_LINE(own_means, 0u), OF_LINE(own_squares, 0u), pixels));
+#else
+    ROLLED for (uint other = MEMBER; other < parts && start < last; other += to_uint(TEAM)) {
+        Moments posted;
+        EACH(post, 3) posted.of[post] = as_float(board[POSTS_OF(other) + post * parts]);
+        seen = merged(seen, posted);
+    }
+#endif
     seen = TEAM_MERGE(seen, 0u);
-#endif
 
-#ifdef POSTS
-    if (MEMBER == 0u && GROUP_ID < total) POST(POSTS_OF(part), 3, seen.of)
-#endif
-#ifndef MEASURE
+#ifdef MEASURE
+    if (MEMBER == 0u && GROUP_ID < total) EACH(post, 3) POST(POSTS_OF(part) + post * parts, seen.of[post]);
+#else
     float centres[LANES], gains[LANES], shifts[LANES];
     EACH(k, LANES) {
         gains[k] = affine != 0u ? GET(GAMMA_TYPE, gamma, channel + k) : 1.0f;
         shifts[k] = affine != 0u ? GET(BETA_TYPE, beta, channel + k) : 0.0f;
     }
-#endif
-#ifdef READS_POSTS
-    seen = moments(0.0f, 0.0f, 0.0f);
-    ROLLED for (uint other = MEMBER; other < parts && start < last; other += to_uint(TEAM)) {
-        Moments posted;
-        bool has_come;
-        AWAIT(POSTS_OF(other), 3, posted.of, has_come)
-        if (has_come) seen = merged(seen, posted);
-#ifdef MEET
-        else ROLLED for (uint pixel = BEGIN(other); pixel < END(other); pixel++)
-            ROLLED for (uint c = FROM(other); c < TO(other); c++) seen = merged(seen, moments(GET(X_TYPE, x, AT(pixel, c)), 0.0f, 1.0f));
-#endif
-    }
-    seen = TEAM_MERGE(seen, 1u);
-#endif
-
-#ifndef MEASURE
     if (MEMBER == 0u)
         group_means[team] = per(seen.TOTAL, seen.COUNT), group_scales[team] = inverse_sqrt(per(seen.SQUARES, seen.COUNT) + eps);
     BARRIER();

@@ -34,15 +34,15 @@
 
 // A NaN that no post holds.
 #define BLANK 0xFFFFFFFFu
-// A part's `count` values lie `parts` apart, so that neighbouring threads read neighbouring words.
-#define POST(at, count, values) \
-    EACH(post, count) board[(at) + post * parts] = min(as_uint(values[post]), BLANK - 1u);
+#define POST(at, value) board[at] = min(as_uint(value), BLANK - 1u)
+
+// Reads `count` posts from `at` on, and says whether all have come.
 #define AWAIT(at, count, values, has_come) { \
     has_come = false; \
     for (uint tries = 0u; !has_come && tries < to_uint(PATIENCE); tries++) { \
         has_come = true; \
         EACH(post, count) { \
-            uint word = board[(at) + post * parts]; \
+            uint word = board[(at) + post]; \
             values[post] = as_float(word); \
             has_come = word != BLANK && has_come; \
         } \

@@ -55,7 +55,7 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
 // A row of edges alone has no vector to hold, but an array needs a place.
 #define PLACES (HELD + (HELD == 0 ? 1 : 0))
 #define CHUNK to_uint(TEAM * PLACES)
-#if defined(ALIGNED) || defined(MEET) || defined(STRAIGHT)
+#if defined(ALIGNED) || defined(MEET)
 #define TURN 0u
 #else
 // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
@@ -132,4 +132,4 @@ FUNCTION float rescaled(float sum, float own_maximum, float maximum) {
     return isinf(own_maximum) && own_maximum < maximum ? 0.0f : sum * exp_f32(own_maximum - maximum);
 }
 
-#define POSTS_OF(part) (own.row * parts * to_uint(STAGES + 1) + (part))
+#define POSTS_OF(part) ((own.row * parts + (part)) * to_uint(STAGES + 1))

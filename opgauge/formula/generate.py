@@ -76,13 +76,15 @@ def _by_rows(
     outputs = [output_of(formula, known) for formula in formulas]
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
     source = _source("rows", traversal, operands, outputs, stages=stages, per_row=per_row)
-    read = sum(x.words for x in leaves if x.access in ("vector", "pairs"))
     measured = [x for stage in stages for x in stage.function.operands]
+    late = [x for x in leaves if x not in measured and not x.is_whole]
+    read = sum(x.words for x in leaves if x.access in ("vector", "pairs") and x not in late)
     facts = {
         "_lanes": operands.lanes,
         "_stages": len(stages),
         "_sweeps": stages[-1].sweep + 1,
-        "_late_words": sum(_words_of(x) for x in leaves if x not in measured and not x.is_whole),
+        # Of weights and the like, which only the outputs need.
+        "_late_words": sum(map(_words_of, late)),
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
         # A vector's values stay from stage to stage as floats, in place of the first input's words.

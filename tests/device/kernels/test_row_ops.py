@@ -60,8 +60,8 @@ FURTHER_PATHS = [
 
 # A CPU runs few groups at once, so there most of them wait in vain and do the others' work too.
 MEETING_PATHS = [
-    path("softmax", [3, 9001], "meeting", {"LOCAL": 128, "CHUNKS": 2}, data="large_rows"),
-    path("groupnorm", [2, 80, 9, 7], "meeting", BAND | {"CHUNKS": 1}, groups=8, layout="nhwc"),
+    path("softmax", [3, 9001], "meeting", {"LOCAL": 128}, data="large_rows"),
+    path("layernorm", [3, 17000], "meeting", {"LOCAL": 128}, dtype="f16", residual=True),
 ]
 
 
