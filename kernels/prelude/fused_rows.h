@@ -21,6 +21,15 @@ FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as
 #endif
 #include "team.h"
 
+#ifdef STAGED
+// A work group takes rows LANES apart. They have the same head, so one shift of the weights serves all.
+#undef TEAM_ID
+#define TEAM_ID ((GROUP_ID / LANES * to_uint(LOCAL_SIZE / TEAM) + LOCAL_ID / to_uint(TEAM)) * LANES + GROUP_ID % LANES)
+#define HEAD_ROW TEAM_ID  // Also of an idle team, which helps to shift them.
+#else
+#define HEAD_ROW own.row
+#endif
+
 // The row's vectors start at column `head`, which is vector `first` of its tensor. Counted from there,
 // the team has those from `begin` to `end`.
 STRUCT(Share, Index row; Index first; uint head; uint vectors; uint begin; uint end; uint edges;
@@ -43,7 +52,7 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
     own.head = 0u, own.vectors = cols / LANES, own.edges = 0u;
 #else
     // As many vectors as fit at the worst alignment, so a tensor one row long has one more after each.
-    own.head = (0u - to_uint(own.row * cols)) % LANES;
+    own.head = (0u - to_uint(HEAD_ROW * cols)) % LANES;
     own.vectors = max(cols / LANES, 1u) - 1u;
     own.edges = own.is_busy ? cols - own.vectors * LANES : 0u;
 #endif
@@ -97,12 +106,25 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
 // device has begun. So a thread reads its own EARLY, or else the first threads each read a little of
 // them. Compilers would put such loads off, unless what they give goes into an UNSEEN_ZERO.
 #define THREAD_ID (GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID)
-#if defined(EARLY) || defined(MEASURE)
+#if defined(EARLY) || defined(STAGED) || defined(MEASURE)
 #define WARM(type, tensor)
 #else
 #define WARM(type, tensor) if (THREAD_ID < cols * BYTES(type) / 32u) warmed |= LOAD4(tensor, THREAD_ID * 8u);
 #endif
 #define UNSEEN_ZERO (warmed & to_uint(cols) >> 31)
+
+// STAGED weights go through shared memory, to which each thread brings one vector.
+#define STAGE(type, tensor) { \
+    uint brought[4], column = own.head + min(LOCAL_ID, own.vectors - 1u) * LANES; \
+    READ_SHIFTED(type, tensor, column, brought) \
+    warmed |= brought[0]; \
+    staged_##tensor[LOCAL_ID] = words4(brought[0], brought[1], brought[2], brought[3]); \
+}
+#define LOAD_STAGED(tensor) { \
+    Words4 moved = staged_##tensor[min(VECTOR(v), own.vectors - 1u)]; \
+    got_##tensor[v][0] = moved.x, got_##tensor[v][1] = moved.y; \
+    got_##tensor[v][2] = moved.z, got_##tensor[v][3] = moved.w; \
+}
 
 // The terms of a vector's lanes, merged.
 #define FOLD(stage, folded, term) EACH(k, LANES) folded = k == 0u ? term : merged_in(stage, folded, term);

@@ -75,9 +75,11 @@ def _by_rows(
     stages, known = stages_of(traversal.rows.reductions, roots, operands.given)
     outputs = [output_of(formula, known) for formula in formulas]
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
-    source = _source("rows", traversal, operands, outputs, stages=stages, per_row=per_row)
     measured = [x for stage in stages for x in stage.function.operands]
-    late = [x for x in leaves if x not in measured and not x.is_whole]
+    late = [x for x in leaves if x not in measured and not x.is_whole and x.access != "row"]
+    can_stage = 0 < len(late) <= 2 and all((x.access, x.words) == ("shifted", 4) for x in late)
+    more = {"stages": stages, "per_row": per_row, "can_stage": can_stage}
+    source = _source("rows", traversal, operands, outputs, **more)
     read = sum(x.words for x in leaves if x.access in ("vector", "pairs") and x not in late)
     facts = {
         "_lanes": operands.lanes,
@@ -85,6 +87,7 @@ def _by_rows(
         "_sweeps": stages[-1].sweep + 1,
         # Of weights and the like, which only the outputs need.
         "_late_words": sum(map(_words_of, late)),
+        "_can_stage": can_stage,
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
         # A vector's values stay from stage to stage as floats, in place of the first input's words.
@@ -96,7 +99,7 @@ def _by_rows(
 
 def _words_of(x: Operand) -> int:
     """The registers that it takes for each vector."""
-    return {"row": 0, "shared": 1, "straddled": 2, "shifted": x.words + 2}.get(x.access, x.words)
+    return {"shared": 1, "straddled": 2, "shifted": x.words + 2}.get(x.access, x.words)
 
 
 def _source(

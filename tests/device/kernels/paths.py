@@ -21,7 +21,8 @@ def columns(lanes, slices, parts=1):
 
 PATHS = [
     path("layernorm", [9, 768], "held", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
-    path("layernorm", [19, 45], "held", {"TEAM": 4, "LOCAL": 128}, rms=True),
+    # Staged: a whole round of four groups, and one with most teams idle.
+    path("layernorm", [37, 201], "held", {"TEAM": 16, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
     path("splitgelu", [7, 640], "vectors", {"LANES": 2, "LOCAL": 64, "HELD": 2}, bias=True),
