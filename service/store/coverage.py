@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Subquery, select
+from sqlalchemy import Connection, Executable, Row, Subquery, exists, select
 
 from opgauge.ops import AnyCase
 from opgauge.service.store import cases, decisions, devices, facets, specs
-from opgauge.service.store.tables import facets as facet_table
 from opgauge.service.store.tables import jobs, results
 from opgauge.suite.kernel_cases import FOLLOWING, declined_among
 from opgauge.tensor.dtypes import FLOAT_TYPES
@@ -103,18 +102,19 @@ class Coverage:
         return decision.gate.missing if decision else []
 
     def _candidates(self, baseline: Subquery) -> Executable:
-        query = (
-            select(baseline.c.job, baseline.c.place)
-            .join(jobs, jobs.c.number == baseline.c.job)
-            .where(jobs.c.status == "done")
-            .where(facets.has(jobs.c.number, "op", list({row.op for row in self._own})))
-            .order_by(baseline.c.place.desc(), baseline.c.job.desc())
+        job, kernel = baseline.c.job, self._spec.kernel
+        is_done = exists().where(jobs.c.number == job, jobs.c.status == "done")
+        return (
+            select(job, baseline.c.place)
+            .where(
+                facets.holds(job, ["kernel"], kernel.name)
+                if kernel
+                else ~facets.holds(job, ["kernel"])
+            )
+            .where(facets.holds_any(job, "op", {row.op for row in self._own}), is_done)
+            .order_by(baseline.c.place.desc(), job.desc())
             .limit(_JOBS_SEARCHED)
         )
-        if kernel := self._spec.kernel:
-            return query.where(facets.has(jobs.c.number, "kernel", [kernel.name]))
-        with_a_kernel = select(facet_table.c.job).where(facet_table.c.name == "kernel")
-        return query.where(jobs.c.number.not_in(with_a_kernel))
 
     def _rows(self, job: int) -> Sequence[_Row]:
         columns = results.c["series", "kernel_name", "case_key", "op", "description", "model"]

@@ -35,6 +35,11 @@ def holds(job: ColumnElement[int], names: Sequence[str], value: str | None = Non
     return exists().where(facet.job == job, facet.name.in_(names), *of_value)
 
 
+def holds_any(job: ColumnElement[int], name: str, values: Iterable[str]) -> Exists:
+    facet = facets.alias().c
+    return exists().where(facet.job == job, facet.name == name, facet.value.in_(list(values)))
+
+
 def each_labelled(job: ColumnElement[int], labels: Mapping[str, str]) -> list[Exists]:
     return [holds(job, [name], value) for name, value in of_labels(labels)]
 

@@ -167,37 +167,34 @@ def _by_arrival(connection: Connection, wanted: ResultFilter, window: Window) ->
     return window.fetch(connection, query.where(*wanted.conditions(connection)), results.c.id)
 
 
-def load(connection: Connection, ids: Sequence[int], light: bool = False) -> list[Result]:
+def load(
+    connection: Connection, ids: Sequence[int], light: bool = False, *, with_tuning: bool = True
+) -> list[Result]:
     """In the order given. `light` leaves out samples, landscapes and logs."""
     large = () if light else (outcomes.c.samples, outcomes.c.bulk)
     query = (
         select(
-            *results.c["id", "case_index", "case_key", "description", "created_at"],
+            *results.c["case_key", "description", "id", "case_index", "created_at"],
             *results.c["series", "kernel_name"],
-            jobs.c.id.label("job_id"),
+            jobs.c.id,
             outcomes.c.outcome,
             *large,
         )
         .select_from(results.join(outcomes).join(jobs))
-        .where(results.c.id.in_(ids))
+        .where(results.c.id.in_(bindparam("ids")))
     )
-    rows = connection.execute(query).all()
-    by_key = cases.load(connection, (row.case_key for row in rows))
-    described = devices.load(connection, (row.description for row in rows))
-    by_id = {
-        row.id: Result(
-            **parts.join(row.outcome, *(row._mapping[column] for column in large)),
-            id=row.id,
-            job_id=row.job_id,
-            index=row.case_index,
-            case=by_key[row.case_key],
-            device=described[row.description],
-            created_at=row.created_at,
-            kernel_name=row.kernel_name,
-            series=row.series,
-        )
-        for row in rows
-    }
+    rows = connection.execute(query, {"ids": list(ids)}).all()
+    # By place, since a row is slow to give its columns by name.
+    by_key = cases.load(connection, (row[0] for row in rows))
+    described = devices.load(connection, (row[1] for row in rows))
+    by_id = {}
+    for key, device, result_id, index, created_at, series, name, job_id, *outcome in rows:
+        fields = parts.join(*outcome)
+        fields.update(id=result_id, job_id=job_id, index=index, created_at=created_at)
+        fields.update(case=by_key[key], device=described[device], kernel_name=name, series=series)
+        if not with_tuning:
+            fields.pop("tuning", None)
+        by_id[result_id] = Result.model_validate(fields)
     return [by_id[result_id] for result_id in ids if result_id in by_id]
 
 
