@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Self, get_args
+from dataclasses import replace
+from typing import NamedTuple, get_args
 
 from opgauge.gate.history import BaseJob, History, version
 from opgauge.gate.repeats import FAILURES, Runs
@@ -33,10 +33,10 @@ from opgauge.wire.verdict import Verdict
 
 HISTORY = 20
 """How many of a baseline's runs of one series are looked at."""
+_RANKS = {kind: rank for rank, kind in enumerate(get_args(ChangeKind))}
 
 
-@dataclass(frozen=True)
-class _Match:
+class _Match(NamedTuple):
     runs: Runs
     past: list[Result]
     """The baseline's latest run, then the earlier ones that were timed alike."""
@@ -44,7 +44,7 @@ class _Match:
     new_timings: list[Timed]
 
     @classmethod
-    def of(cls, runs: Runs, past: list[Result]) -> Self:
+    def of(cls, runs: Runs, past: list[Result]) -> "_Match":
         new = _timings(runs.all) if runs.verdict == "pass" else []
         caches = {run.timing.cache for run in new}
         past = past[:1] + [run for run in past[1:] if run.timing and run.timing.cache in caches]
@@ -211,4 +211,4 @@ def _build(run: Outcome) -> str:
 
 def _worst_first(change: Change) -> tuple[int, float, int]:
     size = abs(change.effect.ratio - 1) if change.effect else 0.0
-    return get_args(ChangeKind).index(change.kind), -size, change.index
+    return _RANKS[change.kind], -size, change.index

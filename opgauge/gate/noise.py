@@ -5,9 +5,9 @@ Every value here is the logarithm of a time, so a difference is a share of the t
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import groupby, pairwise
 from statistics import NormalDist, median
+from typing import NamedTuple
 
 PRIOR_WEIGHT = 20
 """How many differences between runs a prior is worth."""
@@ -18,8 +18,7 @@ _STEP_BETWEEN_BUILDS = 2.0
 _STEP_WITHIN_A_BUILD = 3.0
 
 
-@dataclass(frozen=True)
-class Point:
+class Point(NamedTuple):
     value: float
     doubt: float
     """The run's own standard error."""
@@ -27,8 +26,7 @@ class Point:
     """The same for runs of the same kernel and work sizes."""
 
 
-@dataclass(frozen=True)
-class Noise:
+class Noise(NamedTuple):
     within: float
     """A run's own standard error."""
     between: float
@@ -57,6 +55,8 @@ def noise_of(points: Sequence[Point], prior: float) -> Noise:
 
 def runs_since_step(newest_first: Sequence[Point], sigma: float) -> int:
     """How many of the newest runs share the present level."""
+    if len(newest_first) == 1:
+        return 1
     level: list[float] = []
     for _, points in groupby(newest_first, key=lambda point: point.build):
         values = [point.value for point in points]

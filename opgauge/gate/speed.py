@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from statistics import median, median_low
+from typing import NamedTuple
 
 from opgauge.gate.noise import Noise, Point, noise_of, runs_since_step
 from opgauge.wire.comparison import Effect, SpeedChange
@@ -17,6 +18,7 @@ MOST_RUNS = 9
 
 _SIGMAS_IN_AN_INTERVAL = 2 * 1.96
 _SIGMAS_TO_CLEAR = 2.33
+_DISTURBANCES = frozenset({"disturbed", "throttled"})
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,7 @@ NOISE_MODELS = {
 }
 
 
-@dataclass(frozen=True)
-class Timed:
+class Timed(NamedTuple):
     timing: Timing
     build: str
 
@@ -174,7 +175,7 @@ def _student_quantile(degrees_of_freedom: int, probability: float) -> float:
 
 def _undisturbed(runs: Sequence[Timed]) -> Sequence[Timed]:
     """Runs whose canary moved are dropped, unless nothing else speaks for the present build."""
-    calm = [run for run in runs if not {"disturbed", "throttled"} & set(run.timing.flags)]
+    calm = [run for run in runs if _DISTURBANCES.isdisjoint(run.timing.flags)]
     return calm if _has_the_present_build(calm, runs) else runs
 
 
@@ -185,7 +186,7 @@ def _beside_the_same_copy(base: Sequence[Timed], new: Sequence[Timed]) -> Sequen
 
 
 def _has_the_present_build(chosen: Sequence[Timed], runs: Sequence[Timed]) -> bool:
-    return any(run.build == runs[0].build for run in chosen)
+    return len(chosen) == len(runs) or any(run.build == runs[0].build for run in chosen)
 
 
 def _may_hide_a_slowdown(effect: Effect) -> bool:

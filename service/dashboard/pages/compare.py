@@ -32,7 +32,6 @@ def compare_page(
     errors: dict[str, str] = {}
     ids: dict[str, str] = {}
     labels = None
-    offered = [job.id for job in jobs.find(db, jobs.JobFilter(), Window(limit=_JOBS_OFFERED)).items]
     with db.read() as connection:
         with _noting(errors, "new"):
             if new:
@@ -42,10 +41,15 @@ def compare_page(
                 labels = named_jobs.labels(connection, base)
             elif base:
                 ids["base"] = named_jobs.job(connection, base, like=ids.get("new"))
+    baseline = labels or ids.get("base")
+    is_chosen = "new" in ids and baseline
+    recent = [] if is_chosen else jobs.find(db, jobs.JobFilter(), Window(limit=_JOBS_OFFERED)).items
+    offered = [job.id for job in recent]
+    with db.read() as connection:
         # The jobs are read first: a page that says they are over must hold all their results.
         known = summaries.of(connection, [*offered, *ids.values()], catalog.models(connection))
     found = None
-    if "new" in ids and (baseline := labels or ids.get("base")):
+    if "new" in ids and baseline:
         found = changes.page_of(db, ids["new"], baseline, kind, page)
     return render(
         request,

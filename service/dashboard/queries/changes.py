@@ -7,9 +7,9 @@ say what changed, and those are columns. Only the other results go through the g
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs
@@ -23,6 +23,15 @@ from opgauge.wire.result import Result
 from opgauge.wire.verdict import Verdict
 
 PAGE_ROWS = 100
+
+
+class _Row(NamedTuple):
+    id: int
+    series: str
+    model: str
+    driver: str
+    verdict: Verdict
+    cache: str | None
 
 
 class _Plain(NamedTuple):
@@ -72,9 +81,8 @@ def _sorted_out(
         return None
     history = defaultdict(list)
     for run in _rows(connection, base):
-        _, series, _, _, verdict, _ = run
-        if verdict != "lost":
-            history[series].append(run)
+        if run.verdict != "lost":
+            history[run.series].append(run)
     rows = _rows(connection, job)
     in_series = Counter(row.series for row in rows)
     plain, new_ids, past_ids, pairings = [], [], set[int](), set[object]()
@@ -99,9 +107,9 @@ def _sorted_out(
     return new, past, plain, not history.keys() <= in_series.keys()
 
 
-def _rows(connection: Connection, job: int) -> Sequence[Row[*tuple[Any, ...]]]:
-    query = select(*table.c["id", "series", "model", "driver", "verdict", "cache"])
-    return connection.execute(query.where(table.c.job == job).order_by(table.c.slot)).all()
+def _rows(connection: Connection, job: int) -> list[_Row]:
+    query = select(*table.c[_Row._fields]).where(table.c.job == job).order_by(table.c.slot)
+    return list(map(_Row._make, connection.execute(query).all()))
 
 
 def _filled_in(connection: Connection, changes: Sequence[Change | _Plain]) -> list[Change]:
