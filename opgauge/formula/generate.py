@@ -93,8 +93,9 @@ def _by_rows(
         # A vector's values stay from stage to stage as floats, in place of the first input's words.
         "_words_held": operands.lanes + max(read - 4, 0),
     }
-    fields = tomllib.loads(_row_variants())
-    return source, fields | {"let": facts | fields["let"]}
+    fields = _row_fields()
+    variants = [dict(variant) for variant in fields["variant"]]
+    return source, fields | {"let": facts | fields["let"], "variant": variants}
 
 
 def _words_of(x: Operand) -> int:
@@ -128,5 +129,5 @@ def _vector_counts(operands: Sequence[Operand]) -> list[int]:
 
 
 @cache
-def _row_variants() -> str:
-    return (_FOLDER / "rows.toml").read_text()
+def _row_fields() -> Fields:
+    return tomllib.loads((_FOLDER / "rows.toml").read_text())

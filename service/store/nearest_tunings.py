@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.choice import Choice
@@ -21,7 +21,27 @@ from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import results, tunings
 
 Match = Literal["exact", "nearest"]
-Search = Row[*tuple[Any, ...]]
+_GROUP = tunings.c["family", "model", "driver", "cache", "kernel_name", "builtin"]
+
+
+class Search(NamedTuple):
+    id: int
+    family: str
+    case_key: str
+    work_key: str
+    kernel_hash: str
+    builtin: bool
+    sizes: list[int]
+    best: dict[str, Any]
+    job: int
+    description: str
+
+
+_SEARCHES = (
+    select(*tunings.c[Search._fields[:-2]], *results.c[Search._fields[-2:]])
+    .join(results)
+    .where(tunings.c.id.in_(bindparam("ids")))
+)
 
 
 def sizes_of(case: AnyCase) -> list[int]:
@@ -37,50 +57,50 @@ def look_up(
     window: Window,
 ) -> dict[int, Match]:
     """By the tuning's id, among those that meet the conditions: the window's, and one more."""
-    query = select(tunings, *results.c["job", "description"]).join(results).where(*conditions)
+    query = select(tunings.c.id, *_GROUP).where(*conditions)
+    query = query.order_by(tunings.c.pull_request, tunings.c.result.desc())
     groups = defaultdict(list)
-    for row in connection.execute(query.order_by(tunings.c.pull_request, tunings.c.result.desc())):
-        groups[row.family, row.model, row.driver, row.cache, row.kernel_name, row.builtin].append(
-            row
-        )
-    newest = [rows[0] for rows in groups.values()]
-    finder = _Finder(connection, newest, shape)
+    for row in connection.execute(query).all():
+        groups[row[1:]].append(row[0])
+    finder = _Finder(connection, shape)
     end, found = window.cursor or math.inf, dict[int, Match]()
 
-    def highest(rows: Sequence[Search]) -> int:
-        return max((row.id for row in rows if row.id < end), default=0)
+    def highest(ids: Sequence[int]) -> int:
+        return max((key for key in ids if key < end), default=0)
 
     # To try a winner takes a plan, so groups that cannot reach the window are left alone.
-    for rows in sorted(groups.values(), key=highest, reverse=True):
-        if not (top := highest(rows)) or sum(key > top for key in found) > window.limit:
+    for ids in sorted(groups.values(), key=highest, reverse=True):
+        if not (top := highest(ids)) or sum(key > top for key in found) > window.limit:
             break
-        if (match := finder.nearest(rows)) and match[0] < end:
+        by_id = {row[0]: Search._make(row) for row in connection.execute(_SEARCHES, {"ids": ids})}
+        if (match := finder.nearest([by_id[key] for key in ids])) and match[0] < end:
             found[match[0]] = match[1]
     return {key: found[key] for key in sorted(found)[-window.limit - 1 :]}
 
 
 class _Finder:
-    def __init__(
-        self, connection: Connection, examples: Sequence[Search], shape: tuple[int, ...]
-    ) -> None:
-        self._connection = connection
+    def __init__(self, connection: Connection, shape: tuple[int, ...]) -> None:
+        self._connection, self._shape = connection, shape
         self._job_kernel = cache(lambda job: specs.options(connection, job).kernel)
         self._own_kernel = cache(self._kernel_of)
-        self._devices = devices.load(connection, (row.description for row in examples))
+        self._case = cache(lambda key: cases.load(connection, [key])[key])
+        self._device = cache(lambda key: devices.load(connection, [key])[key])
         # A plan does not depend on a driver's name, and winners outlast many drivers.
-        self._alike = {k: x.model_dump_json(exclude={"driver"}) for k, x in self._devices.items()}
+        self._alike = cache(lambda key: self._device(key).model_dump_json(exclude={"driver"}))
         self._tried: dict[tuple[object, ...], bool] = {}
-        case_keys = {row.family: row.case_key for row in examples}
-        by_key = cases.load(connection, case_keys.values())
-        targets = {name: _reshaped(by_key[key], shape) for name, key in case_keys.items()}
-        self._targets = {name: (x, x.work_key(), sizes_of(x)) for name, x in targets.items() if x}
+        self._targets: dict[str, tuple[AnyCase, str, list[int]] | None] = {}
 
     def nearest(self, rows: Sequence[Search]) -> tuple[int, Match] | None:
         """`rows` are of one kernel's name. The first is of its present version, which decides."""
         present = rows[0]
         if present.family not in self._targets:
+            case = _reshaped(self._case(present.case_key), self._shape)
+            self._targets[present.family] = (
+                (case, case.work_key(), sizes_of(case)) if case else None
+            )
+        if (wanted := self._targets[present.family]) is None:
             return None
-        target, work_key, sizes = self._targets[present.family]
+        target, work_key, sizes = wanted
         given = None if present.builtin else self._job_kernel(present.job)
 
         def distance(row: Search) -> tuple[bool, float]:
@@ -98,9 +118,9 @@ class _Finder:
         """Whether the winner is a candidate at that shape: its `when` holds, and it has room."""
         source = (present.family, None if row.builtin else row.case_key)
         kernel = (present.builtin, present.kernel_hash)
-        key = (*source, *kernel, self._alike[present.description], repr(row.best))
+        key = (*source, *kernel, self._alike(present.description), repr(row.best))
         if key not in self._tried:
-            device = self._devices[present.description]
+            device = self._device(present.description)
             given = None if present.builtin else self._job_kernel(present.job)
             self._tried[key] = False
             with suppress(BadInput, Unsupported):
@@ -111,9 +131,9 @@ class _Finder:
 
     def _kernel_of(self, family: str, case_key: str | None, backend: Any, kind: Any) -> Manifest:
         """The program of that stored case, or else the built-in for the family's target."""
-        if case_key is None:
-            return builtin_kernel(self._targets[family][0], backend, kind)
-        return builtin_kernel(cases.load(self._connection, [case_key])[case_key], backend, kind)
+        wanted = self._targets[family]
+        assert wanted
+        return builtin_kernel(self._case(case_key) if case_key else wanted[0], backend, kind)
 
 
 def _reshaped(case: AnyCase, shape: tuple[int, ...]) -> AnyCase | None:
