@@ -18,7 +18,7 @@ from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
 from opgauge.wire.timing import CacheMode, Timing
 
-_JOBS_A_MODEL = (50, 200)
+_FEWEST_JOBS, _MOST_JOBS = 12, 200
 _TIMINGS_A_MODEL = 300
 _RUNS_A_MODEL = 40
 # Spelt out, as in the partial index, so that the planner can use that index.
@@ -138,13 +138,16 @@ def _recent_jobs(connection: Connection, scope: Scope, op: str, models: Iterable
     query = select(*tallies.c["job", "timed"]).filter_by(op=op, model=bindparam("model"))
     query = query.where(_IS_TIMED, *scope.admits(tallies.c.job))
     query, found = query.order_by(tallies.c.job.desc()).limit(bindparam("most")), set[int]()
+    # The jobs of a rare label lie far apart. So few are asked for, and more only as the timings in
+    # those show a need, which is much the same for the next model.
+    most = _FEWEST_JOBS
     for model in models:
-        # The jobs of a rare label lie far apart, and a few of them are most often enough.
-        for most in _JOBS_A_MODEL:
+        while True:
             rows = connection.execute(query, {"model": model, "most": most}).all()
             before = list(accumulate((row.timed for row in rows), initial=0))
-            if len(rows) < most or before[-1] >= _TIMINGS_A_MODEL:
+            if len(rows) < most or before[-1] >= _TIMINGS_A_MODEL or most == _MOST_JOBS:
                 break
+            most = min(most * _TIMINGS_A_MODEL // before[-1] + _FEWEST_JOBS, _MOST_JOBS)
         found |= {row.job for row, n in zip(rows, before, strict=False) if n < _TIMINGS_A_MODEL}
     return found
 
