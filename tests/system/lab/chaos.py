@@ -170,7 +170,7 @@ class Chaos(ExitStack):
         self._catch(victim)
         victim.kill()
         time.sleep(_OUTAGE_SECONDS)
-        victim.start()
+        self._restart(victim)
 
     def terminate(self, victim):
         """SIGTERM to a program and to every process under it at once, as systemd sends it."""
@@ -179,7 +179,7 @@ class Chaos(ExitStack):
         terminate_tree(victim.process)
         victim.process.send_signal(signal.SIGCONT)
         assert victim.process.wait(_PATIENCE_SECONDS) == 0, victim.output()
-        victim.start()
+        self._restart(victim)
 
     def fill(self, worker, disk):
         """Until the worker has given a task back. Its twin, on another host, must take those."""
@@ -225,6 +225,12 @@ class Chaos(ExitStack):
             assert program.process.poll() is None, program.output()
         lost = sum(replica.times_said("attempt lost") for replica in self.replicas)
         return figures | {"attempts lost": lost, "orphans, all gone": len(orphans), **self._blows}
+
+    def _restart(self, victim):
+        victim.start()
+        # A service refuses to start without its database, which the next blow may take away.
+        if victim in self.replicas:
+            victim.ready()
 
     def _keep_busy(self):
         with suppress(Unavailable):
