@@ -22,3 +22,9 @@ def test_the_built_ins_pass(driver, request):
     first = drivers.NAMES.index(request.node.callspec.params["driver"])
     cases = suites.expand("smoke") + small[first :: len(small) // SAMPLED]
     assert failures(cases, run_cases(*driver, cases, shrink=False)) == []
+
+
+def test_a_function_that_loses_a_nan_is_not_held_against_the_kernel(driver):
+    case = {"op": "extra-fuse", "shape": [17, 259], "data": "special", "tensors": {"x": {}}}
+    cases = [case | {"reference": {"y": "exp(x)", "z": "tanh(x)"}}]
+    assert failures(cases, run_cases(*driver, cases, shrink=False)) == []
