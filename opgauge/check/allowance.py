@@ -34,6 +34,7 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         truncated=frozenset(FLOAT_TYPES if case.rounding == "any" else truncated),
         extra_ulps=_EMBEDDED_ULPS * promises.is_embedded,
         keeps_nonfinite=binds and promises.keeps_nonfinite,
+        functions_keep_nans=promises.functions_keep_nans,
         keeps_f16_denormals=binds and promises.keeps_f16_denormals,
         open_infinities=data.open_infinities,
         sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),

@@ -27,6 +27,7 @@ class Arithmetic:
     extra_ulps: float = 0.0
     """What a division or a function may cost on top of its usual limit."""
     keeps_nonfinite: bool = True
+    functions_keep_nans: bool = True
     keeps_f16_denormals: bool = True
     open_infinities: frozenset[str] = frozenset()
     """The inputs in which an infinity may lead to anything."""

@@ -29,6 +29,7 @@ Function = Callable[..., Any]
 # What an operation costs in a narrow type, in roundings. A function that is not named costs 2 ulp.
 _NARROW_ROUNDINGS = {"cast": 1, "add": 1, "multiply": 1, "gelu": 1, "gelu_tanh": 1}
 _LOSSLESS = ("negative", "abs", "minimum", "maximum", "floor", "ceil", "round", "trunc", "stored")
+_BASIC = (*_LOSSLESS, "cast", "add", "multiply")
 # Whether these give an infinity, and which, or a NaN, turns on the sign of an operand near 0.
 _MIND_SIGNS = ("multiply", "divide", "pow", "sqrt", "rsqrt", "log", "log2")
 # The steepest that a GELU gets.
@@ -62,13 +63,15 @@ def _float(
         result = _BY_ARITHMETIC[op](arithmetic, *operands)
     else:
         result = _FLOATS[op](*operands)
-    if arithmetic.extra_ulps and op not in (*_LOSSLESS, "cast", "add", "multiply"):
+    if arithmetic.extra_ulps and op not in _BASIC:
         result.error = result.error + arithmetic.extra_ulps * ULP * result.size
     if op in _FLOORS and any(x.least is not None for x in operands[: 1 if op == "divide" else 2]):
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
         result.least = np.where(is_positive, least, -np.inf)
     result = settled(result, operands, op in _MIND_SIGNS)
+    if not arithmetic.functions_keep_nans and op not in _BASIC:
+        result.error = np.where(np.isnan(result.value), np.inf, result.error)
     if arithmetic.kept_in and op not in _LOSSLESS:
         return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))
     return result

@@ -21,6 +21,7 @@ class Promises:
     rounds_f32_to_nearest: bool = True
     rounds_f16_to_nearest: bool = True
     keeps_nonfinite: bool = True
+    functions_keep_nans: bool = True
     keeps_f16_denormals: bool = True
     is_embedded: bool = False
     is_relaxed: bool = False
@@ -45,6 +46,7 @@ def promises_of(
         rounds_f32_to_nearest=not truncates,
         rounds_f16_to_nearest=not converts_freely,
         keeps_nonfinite=has_nonfinite and not (is_relaxed or flags & _FINITE_ONLY_FLAGS),
+        functions_keep_nans="functions_lose_nans" not in features,
         keeps_f16_denormals=not (converts_freely or is_embedded or "no_f16_denormals" in features),
         is_embedded=is_embedded,
         is_relaxed=is_relaxed,

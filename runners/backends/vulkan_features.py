@@ -160,9 +160,6 @@ class Features:
         driver = properties.get("DriverProperties")
         if driver and driver.driverID == vk.VK_DRIVER_ID_MESA_LLVMPIPE:
             self._present.add("pipelineRobustness")
-        # The promise does not reach GLSL's functions, and SwiftShader's exp and tanh lose a NaN.
-        is_swiftshader = driver and driver.driverID == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER
-        unkept = {"preserves_nonfinite"} if is_swiftshader else set()
         self.drops_stray_writes = "VK_EXT_robustness2" in offered and bool(
             _query(handle, ["Robustness2FeaturesEXT"])["Robustness2FeaturesEXT"].robustBufferAccess2
         )
@@ -171,12 +168,13 @@ class Features:
             for bits in (16, 32)
             if f"shaderSignedZeroInfNanPreserveFloat{bits}" in self._present
         ]
-        had = (name for name, (part, _) in _FEATURES.items() if part in self._present)
-        self.names = [name for name in had if name not in unkept]
+        self.names = [name for name, (part, _) in _FEATURES.items() if part in self._present]
         lacking = (name for name in _TOLD_WHEN_LACKING if name not in self.names)
         self.macros = tuple((f"DEVICE_LACKS_{name.upper()}", "1") for name in lacking)
-        if is_swiftshader:
+        if driver and driver.driverID == vk.VK_DRIVER_ID_GOOGLE_SWIFTSHADER:
             self.macros += (("DEVICE_IS_SWIFTSHADER", "1"),)
+            # Vulkan's promise about NaNs does not reach GLSL's functions.
+            self.names.append("functions_lose_nans")
 
     def require(self, shader: Shader) -> None:
         """A driver may do anything with a shader that needs more, and seldom says so."""
