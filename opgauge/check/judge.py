@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -19,7 +19,7 @@ from opgauge.check.compare import (
 )
 from opgauge.check.hints import Errors, is_far_coarser, without_long_narrow_sums
 from opgauge.check.host_buffer import HostBuffer, bits
-from opgauge.check.reference import Expectation, Piece, reference, reference_under
+from opgauge.check.reference import Expectation, Piece, reference_under
 from opgauge.check.shared import Shared
 from opgauge.check.surroundings import padding_problem
 from opgauge.check.tally import Tally
@@ -88,8 +88,7 @@ class Judge:
         if self._reuse and not self._intervals:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
-        anew = partial(reference, self._case, self._tensors, self._promises)
-        pieces = self._shared.reference(self._arithmetic, anew)
+        pieces = self._reference()
         shares = spread(partial(self._judge_piece, record), pieces)
         self._worst_piece = shares.index(max(shares))
         self._intervals |= record
@@ -119,7 +118,7 @@ class Judge:
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
         pieces = list(reference_under(other, tensors, arithmetic))
         is_coarser = is_far_coarser(other, self._case)
-        own = list(reference(self._case, self._tensors, self._promises)) if is_coarser else []
+        own = list(self._reference()) if is_coarser else []
         errors = Errors(arithmetic)
         for place in np.roll(range(len(pieces)), -self._worst_piece):
             theirs = [each[2] for each in self._all_compared(pieces[place], arithmetic)]
@@ -129,6 +128,10 @@ class Judge:
             for (expectation, stored, strict), coarse in zip(ours, theirs, strict=False):
                 errors.add(widen(stored), expectation.wanted, strict.share > 1, coarse.bound)
         return not is_coarser or errors.look_like_roundings()
+
+    def _reference(self) -> Iterable[Piece]:
+        anew = partial(reference_under, self._case, self._tensors, self._arithmetic)
+        return self._shared.reference(self._arithmetic, anew)
 
     def _all_compared(
         self, piece: Piece, arithmetic: Arithmetic
