@@ -48,7 +48,7 @@ PRODUCTS = [
 ]
 
 
-class Station:
+class CaseTimer:
     """One executor, which times the cases that it has compiled."""
 
     def __init__(self, device, peers=None):
@@ -153,22 +153,22 @@ def read_twice(case, device):
     return sizes["rows"] * max(0, row_bytes - groups * (registers + device.limits.local_memory))
 
 
-def compiled_stations(devices, cases, peers):
+def compiled_timers(devices, cases, peers):
     """The peers are compiled on every core, each case in the process that will time it."""
     waiting = queue.SimpleQueue()
     for case in sorted(cases, key=lambda x: (*SLOW_TO_COMPILE, x.op).index(x.op)):
         waiting.put(case)
 
     def alone(device):
-        (station := Station(device)).compile(cases)
-        return station
+        (timer := CaseTimer(device)).compile(cases)
+        return timer
 
     def one_of_many(device):
-        station = Station(device, peers)
+        timer = CaseTimer(device, peers)
         with suppress(queue.Empty):
             while True:
-                station.compile([waiting.get_nowait()])
-        return station
+                timer.compile([waiting.get_nowait()])
+        return timer
 
     with ThreadPoolExecutor(os.cpu_count() + len(devices)) as pool:
         futures = []
@@ -181,13 +181,13 @@ def compiled_stations(devices, cases, peers):
 
 
 def measured(devices, cases, options):
-    for station in compiled_stations(devices, cases, options.peers):
-        with closing(station):
-            yield from map(station.measure, station.cases)
+    for timer in compiled_timers(devices, cases, options.peers):
+        with closing(timer):
+            yield from map(timer.measure, timer.cases)
     small = [case for case in cases if shapes.traffic(case) < shapes.SMALL_BYTES]
     for device in devices * (options.runs - 1) * bool(small):
-        with closing(Station(device)) as station:
-            yield from map(station.measure, small)
+        with closing(CaseTimer(device)) as timer:
+            yield from map(timer.measure, small)
 
 
 def checked(devices, cases):
