@@ -1,11 +1,13 @@
-// The order of the search. A minimum is the maximum of the negated values.
-#ifdef MINIMUM
-#define SIGNED(value) (-(value))
-#else
-#define SIGNED(value) (value)
-#endif
+// The order of the search. ORDER is 1 for a minimum, plus 2 where a NaN propagates. The manifest defines
+// it as a number, or as `order`, the argument with which one program serves all four.
+#define PROPAGATES ((to_uint(ORDER) & 2u) != 0u)
+
+// A minimum is the maximum of the negated values.
+#define SIGNED(value) ((to_uint(ORDER) & 1u) != 0u ? -(value) : (value))
 
 #define NO_KEY (-0x7FFFFFFF - 1)
+#define SKIPPED_KEY (NO_KEY + 1)
+#define NAN_KEY (PROPAGATES ? 0x7FFFFFFF : SKIPPED_KEY)
 
 // TAKES_OVER: a later number does, from an earlier one. WINS_TIE: one index does, against another.
 #ifdef LAST
@@ -16,14 +18,8 @@
 #define WINS_TIE(index, other) ((index) < (other))
 #endif
 
-#ifdef PROPAGATE
-#define NAN_KEY 0x7FFFFFFF
-#else
-#define NAN_KEY (NO_KEY + 1)
-#endif
-
-// The greater of two values. A NaN is passed over, unless it is to propagate.
-#if !defined(VULKAN) || defined(PROPAGATE)
+// The greater of two values. A NaN is passed over.
+#ifndef VULKAN
 #define stronger fmax
 #elif defined(GL_EXT_spirv_intrinsics)
 // GLSL does not say what its max makes of a NaN. SPIR-V's NMax takes the other value.
@@ -34,7 +30,7 @@ FUNCTION float stronger(float a, float b) { return b > a || isnan(a) ? b : a; }
 #endif
 
 // An integer that sorts as the value does. -0 and flushed denormals give 0.
-FUNCTION int key_of(float value) {
+FUNCTION int key_of(float value, uint order) {
     int magnitude = to_int(as_uint(value) & 0x7FFFFFFFu);
     int key = value > 0.0f ? magnitude : 0;
     key = value < 0.0f ? -magnitude : key;
@@ -44,15 +40,11 @@ FUNCTION int key_of(float value) {
 FUNCTION float value_of(int key) { return as_float(key < 0 ? 0x80000000u - to_uint(key) : to_uint(key)); }
 
 #ifdef NO_WORDS  // Where lanes.h came first.
-FUNCTION int key_of_best(Lanes lanes) {
+FUNCTION int key_of_best(Lanes lanes, uint order) {
     float best = SIGNED(lanes.at[0]), sizes = fabs(best);
     EACH(lane, LANES - 1u) best = stronger(best, SIGNED(lanes.at[lane + 1u])), sizes += fabs(lanes.at[lane + 1u]);
-    int key = key_of(best);
-#ifdef PROPAGATE
     // A sum finds a NaN for a third of what comparisons cost.
-    key = isnan(sizes) ? NAN_KEY : key;
-#endif
-    return key;
+    return key_of(PROPAGATES && isnan(sizes) ? sizes : best, order);
 }
 #endif
 
@@ -73,8 +65,8 @@ FUNCTION Part merged(Part a, Part b) {
 
 // A row of nothing but skipped NaNs gives 0, even where the last of equals wins.
 FUNCTION uint answer(Part best) {
-#if defined(LAST) && !defined(PROPAGATE)
-    if (best.key == NAN_KEY) return 0u;
+#ifdef LAST
+    if (best.key == SKIPPED_KEY) return 0u;
 #endif
     return best.index;
 }

@@ -2,6 +2,7 @@
 // its slice of the axis, DEPTH places at a time. The last vector of a line may reach into the next.
 // With SPLIT a group takes `span` places of the axis, and merge.c picks among the parts.
 #include "../prelude/unaligned.h"
+#include "../prelude/divisor.h"
 #include "scan.h"
 #include "../prelude/slices.h"
 
@@ -13,9 +14,9 @@ FUNCTION Index packed_place(Index logical, Index batch, Index channels, Index ar
 }
 #endif
 
-// `stride` is from one element of the axis to the next; over packed CHANNELS, from block to block.
-#ifdef CHANNELS
-#define PLACE(along) (start + to_index(along) / 4u * stride + (along) % 4u)
+// `stride` is from one element of the axis to the next. Packed channels make a `leap` with every four.
+#ifdef NC4HW4
+#define PLACE(along) (start + to_index(along) / 4u * leap + to_index(along) % 4u * stride)
 #else
 #define PLACE(along) (start + to_index(along) * stride)
 #endif
@@ -29,15 +30,16 @@ FUNCTION Index packed_place(Index logical, Index batch, Index channels, Index ar
 #define LINE_OF(vector) 0u
 #define LINE_LENGTH NOWHERE
 #else
-#define LINE_OF(vector) ((vector) / across)
+#define LINE_OF(vector) to_uint(quotient(vector, across))
 #define LINE_LENGTH inner
 #endif
 
 KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
        VALUE(uint, outer) AND VALUE(uint, dim) AND VALUE(uint, inner) AND VALUE(uint, parts) AND VALUE(uint, span) AND
-       VALUE(uint, stride) AND VALUE(uint, batch) AND VALUE(uint, channels) AND VALUE(uint, area)) {
+       VALUE(Divisor, across) AND VALUE(uint, order) AND VALUE(uint, stride) AND
+       VALUE(uint, leap) AND VALUE(uint, batch) AND VALUE(uint, channels) AND VALUE(uint, area)) {
     SLICE_MEMORY
-    uint across = (inner + LANES - 1u) / LANES, vectors = outer * across;
+    uint vectors = outer * across.size;
 #ifdef SPLIT
     uint groups = (vectors + WIDTH - 1u) / WIDTH, part = min(to_uint(GROUP_ID) / groups, parts - 1u);
     uint first = (to_uint(GROUP_ID) - part * groups) * WIDTH;
@@ -45,8 +47,8 @@ KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     uint first = to_uint(GROUP_ID) * WIDTH, part = 0u;
 #endif
     uint vector = min(first + ACROSS, vectors - 1u), end = min((part + 1u) * span, dim);
-    Index size = to_index(outer) * dim * inner;
-    Index start = to_index(vector / across) * dim * inner + vector % across * LANES;
+    Index size = to_index(outer) * dim * inner, slab = quotient(vector, across);
+    Index start = slab * dim * inner + (vector - slab * across.size) * LANES;
 #ifdef NC4HW4
     start = packed_place(start, batch, channels, area);
 #endif
@@ -59,17 +61,23 @@ KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     while (own < end) {
         EACH(k, DEPTH) {
             CUT(X_TYPE, START(k), words[k])
-            EACH(lane, LANES) scans[lane] = scanned(scans[lane], LANE(X_TYPE, words[k], lane), TURN(k));
+            EACH(lane, LANES) scans[lane] = scanned(scans[lane], LANE(X_TYPE, words[k], lane), TURN(k), order);
         }
         own += to_uint(SLICES * DEPTH);
         if (own < end) { FETCH_MANY(X_TYPE, x, size, DEPTH, START, words) }
     }
-    EACH(lane, LANES) LEAVE(lane, part_found(scans[lane], dim));
 
+#if SLICES == 1 && defined(ALIGNED) && !defined(SPLIT)
+    uint found[LANE_COUNT];
+    EACH(lane, LANES) found[lane] = part_found(scans[lane], dim, order).index;
+    if (first + ACROSS < vectors) WRITE(u32, y, to_index(vector), found)
+#else
+    EACH(lane, LANES) LEAVE(lane, part_found(scans[lane], dim, order));
     EACH_COLUMN(column, best, {
         vector = first + column / LANES;
         uint line = LINE_OF(vector);
-        uint within = (vector - line * across) * LANES + column % LANES;
+        uint within = (vector - line * across.size) * LANES + column % LANES;
         if (vector < vectors && within < LINE_LENGTH) WRITE_BEST(to_index(line) * inner + within, parts, part, best);
     })
+#endif
 }

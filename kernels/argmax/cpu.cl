@@ -2,7 +2,7 @@
 // upper half of a float, where it sorts as it should, so no type needs converting.
 #include "../prelude/cpu.h"
 
-#ifdef MINIMUM
+#if ORDER & 1
 #define BEATS(a, b) ((a) < (b))
 #define WORST INFINITY
 #else
@@ -44,9 +44,9 @@ FUNCTION float16 keys_of(__global const Stored(X_TYPE)* from, int count) {
 }
 
 FUNCTION void keep_better(float16 keys, int along, float16* best, int16* index) {
-#if defined(PROPAGATE) && defined(LAST)
+#if (ORDER & 2) && defined(LAST)
     int16 wins = TAKES_OVER(keys, *best) | keys != keys;
-#elif defined(PROPAGATE)
+#elif ORDER & 2
     int16 wins = (BEATS(keys, *best) | keys != keys) & *best == *best;
 #else
     int16 wins = TAKES_OVER(keys, *best);

@@ -22,8 +22,7 @@ FUNCTION Lanes unpack(Words4 words) {
 }
 
 // A row cut at its vector boundaries: `vectors` whole ones from vector `first`, which starts at
-// column `head`, and `edges` single elements before and behind them. It has as many vectors as fit
-// at the worst alignment, so that a tensor one row long has a whole vector after each of them.
+// column `head`, and `edges` single elements before and behind them.
 STRUCT(Row, Index start; Index first; Index vectors; uint head; uint edges;)
 
 FUNCTION Row cut_row(Index start, Index cols) {
@@ -32,8 +31,8 @@ FUNCTION Row cut_row(Index start, Index cols) {
 #ifdef ALIGNED
     row.head = 0u, row.edges = 0u, row.vectors = cols / LANES;
 #else
-    row.head = (0u - to_uint(start)) % LANES;
-    row.vectors = max(cols / LANES, to_index(1)) - 1u;
+    row.head = min((0u - to_uint(start)) % LANES, to_uint(cols));
+    row.vectors = (cols - row.head) / LANES;
     row.edges = to_uint(cols - row.vectors * LANES);
 #endif
     row.first = (start + row.head) / LANES;

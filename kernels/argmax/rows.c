@@ -12,7 +12,7 @@
 #include "best.h"
 #endif
 
-FUNCTION uint lane_with(int key, Lanes values) {
+FUNCTION uint lane_with(int key, Lanes values, uint order) {
     uint found = 0u;
     // The lane that wins a tie is visited last.
     EACH(turn, LANES) {
@@ -24,7 +24,7 @@ FUNCTION uint lane_with(int key, Lanes values) {
 }
 
 KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
-       VALUE(uint, rows) AND VALUE(uint, dim) AND VALUE(uint, parts) AND VALUE(uint, span)) {
+       VALUE(uint, rows) AND VALUE(uint, dim) AND VALUE(uint, parts) AND VALUE(uint, span) AND VALUE(uint, order)) {
     TEAM_MEMORY
 #ifdef SPLIT
     Index index = TEAM_ID / parts;
@@ -44,14 +44,14 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
         Words4 loaded[DEPTH];
         EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(k));
         EACH(k, DEPTH) {
-            int key = key_of_best(unpack(loaded[k]));
+            int key = key_of_best(unpack(loaded[k]), order);
             if (TAKES_OVER(key, best.key)) best = part_of(key, VECTOR(k)), kept = loaded[k];
         }
     }
-    best.index = row.head + best.index * LANES + lane_with(best.key, unpack(kept));
+    best.index = row.head + best.index * LANES + lane_with(best.key, unpack(kept), order);
     for (uint edge = MEMBER; begin == 0u && edge < row.edges; edge += to_uint(TEAM)) {
         Index column = edge_column(row, edge);
-        best = merged(best, part_of(key_of(SIGNED(GET(X_TYPE, x, row.start + column))), to_uint(column)));
+        best = merged(best, part_of(key_of(SIGNED(GET(X_TYPE, x, row.start + column)), order), to_uint(column)));
     }
 
     best = TEAM_MERGE(best, 0u);

@@ -14,17 +14,13 @@ FUNCTION Scan new_scan() {
     return scan;
 }
 
-FUNCTION Scan scanned(Scan scan, float value, uint turn) {
-    bool takes_over = SIGNED(value) >= scan.best;
-#ifdef PROPAGATE
-    takes_over = takes_over || isnan(value);
-#endif
-    if (takes_over) scan.best = SIGNED(value), scan.turn = turn;
+FUNCTION Scan scanned(Scan scan, float value, uint turn, uint order) {
+    if (SIGNED(value) >= scan.best || (PROPAGATES && isnan(value))) scan.best = SIGNED(value), scan.turn = turn;
     return scan;
 }
 
-FUNCTION Part part_found(Scan scan, uint dim) {
-    Part part = part_of(key_of(scan.best), ALONG(scan.turn));
+FUNCTION Part part_found(Scan scan, uint dim, uint order) {
+    Part part = part_of(key_of(scan.best, order), ALONG(scan.turn));
     if (scan.turn == NOWHERE) part.key = NO_KEY, part.index = 0u;
     return part;
 }

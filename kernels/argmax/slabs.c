@@ -28,13 +28,14 @@ typedef unsigned short Bits2;
 }
 
 KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
-       VALUE(uint, outer) AND VALUE(uint, any_dim) AND VALUE(uint, any_inner) AND VALUE(uint, share)) {
+       VALUE(uint, outer) AND VALUE(uint, any_dim) AND VALUE(uint, any_inner) AND VALUE(uint, share) AND
+       VALUE(uint, order)) {
     TEAM_MEMORY
 #ifndef VULKAN
     SHARED Words4 stage[HELD * LOCAL_SIZE];
 #endif
     // The manifest makes constants of the smallest sizes.
-    uint dim = DIM, inner = INNER;
+    uint dim = to_uint(DIM), inner = to_uint(INNER);
     Index first = GROUP_ID * share, size = to_index(outer) * dim * inner;
     if (first >= outer) return;
     uint columns = min(share, outer - to_uint(first)) * inner;
@@ -60,17 +61,17 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
             uint at = top + ALONG(turn + (WINS_TIE(1, 0) ? 0u : to_uint(STEP - 1)));
             float best;
             BEST_OF_RUN(at, best)
-            runs = scanned(runs, SIGNED(best), turn);
+            runs = scanned(runs, SIGNED(best), turn, order);
         }
         Scan scan = new_scan();
         if (runs.turn != NOWHERE)
-            EACH(lane, STEP) scan = scanned(scan, STAGED(top + ALONG(runs.turn + lane)), runs.turn + lane);
+            EACH(lane, STEP) scan = scanned(scan, STAGED(top + ALONG(runs.turn + lane)), runs.turn + lane, order);
 #else
         Scan scan = new_scan();
         for (uint turn = begin; turn < end; turn += to_uint(TEAM))
-            scan = scanned(scan, STAGED(top + ALONG(turn) * inner), turn);
+            scan = scanned(scan, STAGED(top + ALONG(turn) * inner), turn, order);
 #endif
-        Part best = TEAM_MERGE(part_found(scan, dim), 0u);
+        Part best = TEAM_MERGE(part_found(scan, dim, order), 0u);
         if (MEMBER == 0u && column < columns) STORE4(y, first * inner + column, best.index);
     }
 }

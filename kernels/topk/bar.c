@@ -86,7 +86,7 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
         Words4 loaded[DEPTH];
         EACH(d, DEPTH) loaded[d] = LOAD16(x, row.first + min(own + d * LOCAL, vectors - 1u));
         EACH(d, DEPTH) {
-            int key = key_of_best(unpack(loaded[d]));
+            int key = key_of_best(unpack(loaded[d]), ORDER);
             key = own + d * LOCAL < vectors ? key : NO_KEY;
             second_key = max(second_key, min(key, first_key));
             if (TAKES_OVER(key, first_key)) first_key = key, best_vector = own + d * LOCAL, kept = loaded[d];
@@ -120,7 +120,7 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
             }
             for (uint near = vector < vectors ? lanes_near(words, least.key) : 0u; near != 0u;) {
                 uint lane = highest_bit(near);
-                Part next = part_of(key_of(SIGNED(lane_of(words, lane))), row.head + vector * LANES + lane);
+                Part next = part_of(key_of(SIGNED(lane_of(words, lane)), ORDER), row.head + vector * LANES + lane);
                 OFFER(next)
                 near -= 1u << lane;
             }

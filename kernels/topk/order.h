@@ -1,12 +1,12 @@
 // argmax's order of elements, and the writing of one result.
 #include "../argmax/best.h"
 
-#define ELEMENT(start, column) part_of(key_of(SIGNED(GET(X_TYPE, x, (start) + (column)))), to_uint(column))
+#define ELEMENT(start, column) part_of(key_of(SIGNED(GET(X_TYPE, x, (start) + (column))), ORDER), to_uint(column))
 
 // A row of nothing but skipped NaNs gives its first places, even where the last of equals wins.
 FUNCTION uint place_given(uint index, uint rank, int best_key) {
-#if defined(LAST) && !defined(PROPAGATE) && !defined(SPLIT)
-    if (best_key == NAN_KEY) return rank;
+#if defined(LAST) && !defined(SPLIT)
+    if (best_key == SKIPPED_KEY) return rank;
 #endif
     return index;
 }

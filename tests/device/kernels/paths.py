@@ -32,6 +32,7 @@ PATHS = [
     # Both tensors end inside a vector.
     path("argmax", [3, 33, 11], *columns(8, 16), axis=1, dtype="bf16", nan="propagate"),
     path("argmax", [23, 91], "slabs", {"LOCAL": 64, "HELD": 2, "STEP": 4}, dtype="f16"),
+    path("argmax", [5, 3, 12], *columns(4, 1), axis=1, dtype="bf16"),
     path("argmax", [2, 21, 3, 3], *columns(1, 1), axis=1, layout="nc4hw4"),
 ]  # fmt: skip
 

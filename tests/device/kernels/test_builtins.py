@@ -42,6 +42,28 @@ def test_conformance(worker, device, op):
     assert failures(cases, run_cases(worker, device, cases)) == []
 
 
+@pytest.mark.parametrize("op", OPS[1:])
+def test_the_programs_of_large_cases_pass_conformance(worker, device, op):
+    """Few of the suite's cases are large enough to get them."""
+    cases = suites.expand("conformance", op)
+    if device.kind == "cpu":
+        cases = [case for case in cases if math.prod(case.shape) < 100_000][::53]
+    kernel = as_on_a_gpu(builtin_kernel(cases[0], device.backend))
+    text = kernel.model_dump_json()
+    kernel = kernel.model_validate_json(text.replace("prod(shape) <= 2**21", "False"))
+    assert kernel.model_dump_json() != text
+    assert failures(cases, run_cases(worker, device, cases, kernel=kernel)) == []
+
+
+def test_small_cases_share_a_few_programs(hip_shim):
+    _, device = hip_shim
+    gpu = device.model_copy(update={"kind": "gpu"})
+    cases = [case for case in suites.expand("conformance", "argmax") if case.dtype == "f16"]
+    planners = [Planner(builtin_kernel(x, "hip"), x, gpu) for x in cases if x.ties != "last"]
+    plans = [planner.plan(planner.default()) for planner in planners]
+    assert len({step.program for plan in plans for step in plan.steps}) <= 20
+
+
 def run_sanitized(worker, device, paths):
     outcomes = run_paths(worker, device, paths, sanitize=True)
     if not (tool := SANITIZERS.get(device.runtime)) or not tool.is_installed():
