@@ -1,14 +1,15 @@
 // With the channels last, a group of channels is too narrow to read alone, so a few neighbouring groups
 // form a band. A work group takes `span` of the band's pixels, `lines` of them side by side, and each
 // thread keeps one vector of channels. A band that is wider than a work group is also cut into slices.
-// Then a team for each group of channels joins what the threads have found. If the band has several
-// parts, the kernel runs twice: to MEASURE each, and to APPLY what all have posted.
+//
+// A vector has lanes of at most two groups: its two sides. A team for each group joins the sides that
+// the threads have found. If the band has several parts, they exchange those results on a board.
 #include "../prelude/vectors.h"
 #include "../prelude/board.h"
+#include "../prelude/divisor.h"
 #include "moments.h"
 
-#define TABLES SHARED float own_means[LANES][LOCAL_SIZE + 1], own_squares[LANES][LOCAL_SIZE + 1], \
-    own_counts[LOCAL_SIZE], group_means[LOCAL_SIZE / TEAM], group_scales[LOCAL_SIZE / TEAM];
+#define TABLES SHARED Moments sides[2][LOCAL_SIZE]; SHARED float group_means[LOCAL_SIZE], group_scales[LOCAL_SIZE];
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.
 #ifdef VULKAN
 TABLES
@@ -16,103 +17,123 @@ TABLES
 #define TABLES
 #endif
 
-KERNEL(groupnorm_bands,
-       INPUT(0, x, X_TYPE) INPUT(1, gamma, GAMMA_TYPE) INPUT(2, beta, BETA_TYPE) OUTPUT(3, y, Y_TYPE) BOARD(4),
-       VALUE(uint, batch) AND VALUE(uint, area) AND VALUE(uint, channels) AND VALUE(uint, share) AND
-       VALUE(uint, band) AND VALUE(uint, bands) AND VALUE(uint, width) AND VALUE(uint, slices) AND
-       VALUE(uint, span) AND VALUE(uint, parts) AND VALUE(uint, affine) AND VALUE(uint, silu) AND VALUE(float, eps)) {
-    TEAM_MEMORY
-    TABLES
-    // Work groups past the last stay for the barriers, with no pixels.
-    Index total = to_index(batch) * bands * parts, own = min(GROUP_ID, total - 1u);
-#ifdef APPLY
-    own = total - 1u - own;  // What was measured last is still in the cache.
-#endif
-    Index image = own / parts / bands;
-    uint part = to_uint(own % parts), first = to_uint(own / parts % bands) * band, last = min(first + band, channels);
-#define BEGIN(part) ((part) / slices * span)
+#define OVER(number, divisor) to_uint(quotient(number, divisor))
+// A part's pixels and channels.
+#define BEGIN(part) (OVER(part, slices) * span)
 #define END(part) min(BEGIN(part) + span, area)
-#define LEFT(part) (first + (part) % slices * width * LANES)
-#define RIGHT(part) min(LEFT(part) + width * LANES, last)
+#define LEFT(part) (first + ((part) - OVER(part, slices) * slices.size) * width.size * LANES)
+#define RIGHT(part) min(LEFT(part) + width.size * LANES, last)
+// Those of its channels that are in the team's group.
+#define FROM(part) max(start, LEFT(part))
+#define TO(part) min(start + share.size, RIGHT(part))
+
 #define AT(pixel, channel) ((image * area + (pixel)) * channels + (channel))
 #define PIXEL(v) (chunk + line + (v) * lines)
 #define VECTOR(v) (AT(PIXEL(0u), channel) / LANES + (v) * (lines * (channels / LANES)))
 #define LOAD_CHUNK EACH(v, HELD) if (PIXEL(v) < end) { READ(X_TYPE, x, VECTOR(v), held[v]) }
-    uint lines = to_uint(LOCAL_SIZE) / width, line = LOCAL_ID / width, channel = LEFT(part) + LOCAL_ID % width * LANES;
-    uint begin = BEGIN(part), end = GROUP_ID < total && line < lines && channel < last ? END(part) : begin;
+#define POSTS_OF(other) ((task.part - part) * GROUP_TEAMS + team * parts.size) * 3u + (other)
+
+KERNEL(groupnorm_bands,
+       INPUT(0, x, X_TYPE) INPUT(1, gamma, GAMMA_TYPE) INPUT(2, beta, BETA_TYPE) OUTPUT(3, y, Y_TYPE) BOARD(4),
+       VALUE(uint, batch) AND VALUE(uint, area) AND VALUE(uint, channels) AND VALUE(uint, span) AND VALUE(uint, lines) AND
+       VALUE(Divisor, share) AND VALUE(Divisor, bands) AND VALUE(Divisor, width) AND VALUE(Divisor, slices) AND
+       VALUE(Divisor, parts) AND VALUE(uint, team_log2) AND VALUE(uint, affine) AND VALUE(uint, silu) AND
+       VALUE(float, eps) AND VALUE(uint, lag)) {
+    TEAM_MEMORY
+    TABLES
+    Task task = task_of(GROUP_ID, to_index(batch) * bands.size * parts.size, lag);
+    Index band = quotient(task.part, parts), image = quotient(band, bands);
+    uint part = to_uint(task.part - band * parts.size);
+    uint first = to_uint(band - image * bands.size) * GROUP_TEAMS * share.size, last = min(first + GROUP_TEAMS * share.size, channels);
+    uint team = LOCAL_ID / TEAM, start = first + team * share.size;
+    uint line = OVER(LOCAL_ID, width), channel = LEFT(part) + (LOCAL_ID - line * width.size) * LANES;
+    uint begin = BEGIN(part), end = task.is_busy && line < lines && channel < last ? END(part) : begin;
     channel = min(channel, last - LANES);
-    uint held[HELD][WORDS(X_TYPE)], chunk = begin, step = lines * to_uint(HELD);
+    uint group = OVER(channel - first, share), low_lanes = min(first + (group + 1u) * share.size - channel, LANES);
+
+    // Backwards, so that writing begins with what is still in the registers.
+    uint held[HELD][WORDS(X_TYPE)], step = lines * to_uint(HELD), chunk = begin;
     EACH(v, HELD) EACH(word, WORDS(X_TYPE)) held[v][word] = 0u;
-
-    // The channels of the team's group that lie in a part.
-    uint team = LOCAL_ID / to_uint(TEAM), start = first + team * share;
-#define FROM(part) max(start, LEFT(part))
-#define TO(part) max(min(start + share, RIGHT(part)), FROM(part))
-#define POSTS_OF(other) (((own - part) * to_uint(LOCAL_SIZE / TEAM) + team * parts) * 3u + (other))
-    Moments seen = moments(0.0f, 0.0f, 0.0f);
-
-#ifndef APPLY
-    // Welford's update. Backwards, so that writing begins with what is still in the registers.
-    float means[LANES], squares[LANES], count = 0.0f;
-    EACH(k, LANES) means[k] = squares[k] = 0.0f;
-    for (uint left = (end - begin + step - 1u) / step; left > 0u; left--) {
-        chunk = begin + (left - 1u) * step;
-        LOAD_CHUNK
-        EACH(v, HELD) if (PIXEL(v) < end) {
-            float weight = fast_reciprocal(count += 1.0f);
-            EACH(k, LANES) {
-                float value = LANE(X_TYPE, held[v], k), ahead = value - means[k];
-                means[k] += ahead * weight;
-                squares[k] += ahead * (value - means[k]);
+    if (task.measures) while (chunk + step < end) chunk += step;
+    LOAD_CHUNK
+    if (task.measures) {
+        // Welford's update.
+        float means[LANES], squares[LANES], count = 0.0f;
+        EACH(k, LANES) means[k] = squares[k] = 0.0f;
+        ROLLED for (;;) {
+            EACH(v, HELD) if (PIXEL(v) < end) {
+                float weight = fast_reciprocal(count += 1.0f);
+                EACH(k, LANES) {
+                    float value = LANE(X_TYPE, held[v], k), ahead = value - means[k];
+                    means[k] += ahead * weight;
+                    squares[k] += ahead * (value - means[k]);
+                }
             }
+            if (chunk == begin) break;
+            chunk -= step;
+            LOAD_CHUNK
+        }
+        EACH(side, 2) {
+            float lanes = to_float(side == 0u ? low_lanes : LANES - low_lanes), total = 0.0f, spread = 0.0f;
+            EACH(k, LANES) if ((k < low_lanes) == (side == 0u)) total += means[k];
+            float mean = per(total, lanes);
+            EACH(k, LANES) if ((k < low_lanes) == (side == 0u)) spread += squares[k] + (means[k] - mean) * count * (means[k] - mean);
+            sides[side][LOCAL_ID] = moments(total * count, spread, lanes * count);
         }
     }
-    EACH(k, LANES) own_means[k][LOCAL_ID] = means[k], own_squares[k][LOCAL_ID] = squares[k];
-    own_counts[LOCAL_ID] = count;
     BARRIER();
 
-    // Down each channel, into the first line's place, and then across each group.
-#define OF_LINE(table, line) table[column % LANES][(line) * width + column / LANES]
-    float pixels = to_float(END(part) - begin);
-    ROLLED for (uint column = LOCAL_ID; column < width * LANES; column += to_uint(LOCAL_SIZE)) {
-        float sum = 0.0f, spread = 0.0f;
-        ROLLED for (uint l = 0u; l < lines; l++) sum += OF_LINE(own_means, l) * own_counts[l * width];
-        float mean = per(sum, pixels);
-        ROLLED for (uint l = 0u; l < lines; l++) {
-            float apart = OF_LINE(own_means, l) - mean;
-            spread += OF_LINE(own_squares, l) + apart * own_counts[l * width] * apart;
+    Moments seen = moments(0.0f, 0.0f, 0.0f);
+    if (task.measures && FROM(part) < TO(part)) {
+        uint leftmost = (FROM(part) - LEFT(part)) / LANES, across = (TO(part) - LEFT(part) - 1u) / LANES + 1u - leftmost;
+        ROLLED for (uint at = MEMBER; at < across * lines; at += TEAM) {
+            uint column = leftmost + at % across;
+            seen = merged(seen, sides[LEFT(part) + column * LANES < start ? 1 : 0][at / across * width.size + column]);
         }
-        OF_LINE(own_means, 0u) = sum, OF_LINE(own_squares, 0u) = spread;
     }
-    BARRIER();
-    ROLLED for (uint column = FROM(part) - LEFT(part) + MEMBER; column < TO(part) - LEFT(part); column += to_uint(TEAM))
-        seen = merged(seen, moments(OF_LINE(own_means, 0u), OF_LINE(own_squares, 0u), pixels));
-#else
-    ROLLED for (uint other = MEMBER; other < parts && start < last; other += to_uint(TEAM)) {
+#ifdef MEET
+    seen = TEAM_MERGE(seen, 1u);
+    if (MEMBER == 0u && task.is_busy) POST(POSTS_OF(part), parts.size, 3, seen.of)
+    seen = moments(0.0f, 0.0f, 0.0f);
+    task.measures = false;
+#endif
+    uint gammas[WORDS(GAMMA_TYPE)], betas[WORDS(BETA_TYPE)];
+    READ(GAMMA_TYPE, gamma, channel / LANES, gammas)
+    READ(BETA_TYPE, beta, channel / LANES, betas)
+#ifdef PARTS
+    if (!task.measures && task.is_busy && start < last) ROLLED for (uint other = MEMBER; other < parts.size; other += TEAM) {
         Moments posted;
-        EACH(post, 3) posted.of[post] = as_float(board[POSTS_OF(other) + post * parts]);
-        seen = merged(seen, posted);
+        bool has_come;
+        AWAIT(POSTS_OF(other), parts.size, 3, posted.of, has_come)
+        if (has_come) seen = merged(seen, posted);
+#if PATIENCE > 1
+        else ROLLED for (uint pixel = BEGIN(other); pixel < END(other); pixel++)
+            ROLLED for (uint at = FROM(other); at < TO(other); at++)
+                seen = merged(seen, moments(GET(X_TYPE, x, AT(pixel, at)), 0.0f, 1.0f));
+#endif
     }
 #endif
     seen = TEAM_MERGE(seen, 0u);
-
-#ifdef MEASURE
-    if (MEMBER == 0u && GROUP_ID < total) EACH(post, 3) POST(POSTS_OF(part) + post * parts, seen.of[post]);
-#else
-    float centres[LANES], gains[LANES], shifts[LANES];
-    EACH(k, LANES) {
-        gains[k] = affine != 0u ? GET(GAMMA_TYPE, gamma, channel + k) : 1.0f;
-        shifts[k] = affine != 0u ? GET(BETA_TYPE, beta, channel + k) : 0.0f;
+    if (MEMBER == 0u) {
+#ifdef PARTS
+        if (!task.applies && task.is_busy) POST(POSTS_OF(part), parts.size, 3, seen.of)
+#endif
+        group_means[team] = per(seen.TOTAL, seen.COUNT);
+        group_scales[team] = inverse_sqrt(per(seen.SQUARES, seen.COUNT) + eps);
     }
-    if (MEMBER == 0u)
-        group_means[team] = per(seen.TOTAL, seen.COUNT), group_scales[team] = inverse_sqrt(per(seen.SQUARES, seen.COUNT) + eps);
+    if (!task.applies) return;
     BARRIER();
+
+    float centres[LANES], gains[LANES], shifts[LANES];
+    uint high = low_lanes < LANES ? group + 1u : group;
+    float low_mean = group_means[group], low_scale = group_scales[group], high_mean = group_means[high], high_scale = group_scales[high];
     EACH(k, LANES) {
-        uint group = (channel + k - first) / share;
-        centres[k] = group_means[group], gains[k] *= group_scales[group];
+        centres[k] = k < low_lanes ? low_mean : high_mean;
+        gains[k] = (k < low_lanes ? low_scale : high_scale) * (affine != 0u ? LANE(GAMMA_TYPE, gammas, k) : 1.0f);
+        shifts[k] = affine != 0u ? LANE(BETA_TYPE, betas, k) : 0.0f;
     }
-    for (chunk = begin; chunk < end; chunk += step) {
-        if (chunk != begin || HOLDS_NOTHING) LOAD_CHUNK
+    ROLLED for (; chunk < end; chunk += step) {
+        if (chunk != begin) LOAD_CHUNK
         EACH(v, HELD) if (PIXEL(v) < end) {
             float results[LANES];
             EACH(k, LANES) results[k] = (LANE(X_TYPE, held[v], k) - centres[k]) * gains[k] + shifts[k];
@@ -120,5 +141,4 @@ KERNEL(groupnorm_bands,
             WRITE(Y_TYPE, y, VECTOR(v), results)
         }
     }
-#endif
 }

@@ -18,7 +18,7 @@ KERNEL(layernorm_nc4hw4,
        INPUT(0, x, X_TYPE) INPUT(1, r, R_TYPE) INPUT(2, gamma, GAMMA_TYPE) INPUT(3, beta, BETA_TYPE)
        OUTPUT(4, y, Y_TYPE) OUTPUT(5, sum, SUM_TYPE),
        VALUE(uint, positions) AND VALUE(uint, channels) AND VALUE(uint, rms) AND
-       VALUE(uint, affine) AND VALUE(float, eps)) {
+       VALUE(uint, affine) AND VALUE(float, eps) AND VALUE(uint, team_log2)) {
     TEAM_MEMORY
     Index position = TEAM_ID, blocks = position < positions ? (channels + 3u) / 4u : 0u;
 #define EACH_BLOCK for (Index block = MEMBER; block < blocks; block += to_uint(TEAM))

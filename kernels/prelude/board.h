@@ -1,23 +1,10 @@
-// Work that is cut into parts, each of which needs what all the others have found. They post it on a
-// board of floats. Either the kernel runs twice, to MEASURE and then to APPLY, or its groups MEET.
+// Work that is cut into PARTS, each of which needs what all the others have found. A team measures a
+// part and posts its results on a board of floats. Later another reads all the posts, and applies them.
 //
-// To meet, a group keeps its data in registers and waits for the others' posts, so memory is read once.
-// blank.c must have run before. No device promises that the others are running, so the wait is bounded,
-// and a kernel works out for itself what has not come.
-#if defined(MEASURE) || defined(MEET)
-#define POSTS
-#endif
-#if defined(APPLY) || defined(MEET)
-#define READS_POSTS
-#endif
-
-#ifdef APPLY
-#define HOLDS_NOTHING true
-#else
-#define HOLDS_NOTHING false
-#endif
-
-#if !defined(POSTS) && !defined(READS_POSTS)
+// That takes two launches, or one in which the groups RELAY: those that apply follow `lag` parts behind
+// those that measure, so they find their data in the cache. blank.c must have run before. No device
+// promises an order, so the wait for a post is bounded, and a kernel works out what has not come.
+#ifndef PARTS
 #define BOARD(place)
 #elif defined(VULKAN)
 #define BOARD(place) VIEW(place, coherent volatile, uint, board)
@@ -25,8 +12,30 @@
 #define BOARD(place) GLOBAL volatile uint* board,
 #endif
 
+// A team past the last stays for the barriers, and is not busy.
+STRUCT(Task, Index part; bool is_busy; bool measures; bool applies;)
+
+// Of two launches, the first has a lag of 0.
+FUNCTION Task task_of(Index team, Index parts, uint lag) {
+    Task task;
+#ifdef RELAY
+    task.is_busy = team < 2u * parts;
+    bool is_last = team >= 2u * parts - lag;
+    task.applies = is_last || (team >= lag && (team - lag) % 2u == 0u);
+    task.measures = !task.applies;
+    task.part = team < lag ? team : is_last ? team - parts : (team - lag) / 2u + (task.applies ? 0u : lag);
+#elif defined(PARTS) && !defined(MEET)
+    task.is_busy = team < parts, task.measures = lag == 0u, task.applies = lag != 0u;
+    task.part = task.applies ? parts - 1u - team : team;  // What was measured last is still in the cache.
+#else
+    task.is_busy = team < parts, task.measures = task.applies = true, task.part = team;
+#endif
+    if (!task.is_busy) task.part = 0u;
+    return task;
+}
+
 // How often a thread looks for a post.
-#ifdef MEET
+#if defined(RELAY) || defined(MEET)
 #define PATIENCE 4096
 #else
 #define PATIENCE 1
@@ -34,15 +43,17 @@
 
 // A NaN that no post holds.
 #define BLANK 0xFFFFFFFFu
-#define POST(at, value) board[at] = min(as_uint(value), BLANK - 1u)
+// A part has `count` posts, which lie `parts` apart so that neighbouring threads read neighbouring ones.
+#define POST(at, parts, count, values) \
+    EACH(post, count) board[(at) + post * (parts)] = min(as_uint(values[post]), BLANK - 1u);
 
-// Reads `count` posts from `at` on, and says whether all have come.
-#define AWAIT(at, count, values, has_come) { \
+// Reads them, and says whether all have come.
+#define AWAIT(at, parts, count, values, has_come) { \
     has_come = false; \
-    for (uint tries = 0u; !has_come && tries < to_uint(PATIENCE); tries++) { \
+    ROLLED for (uint tries = 0u; !has_come && tries < to_uint(PATIENCE); tries++) { \
         has_come = true; \
         EACH(post, count) { \
-            uint word = board[(at) + post]; \
+            uint word = board[(at) + post * (parts)]; \
             values[post] = as_float(word); \
             has_come = word != BLANK && has_come; \
         } \

@@ -38,7 +38,7 @@ FUNCTION float divide_f32(float a, float b) {
 
 FUNCTION float exp_f32(float x) { return fast_exp2(x * 1.44269504f); }
 FUNCTION float rsqrt_f32(float x) { return x == 0.0f ? with_sign_of(F32_INF, x) : inverse_sqrt(x); }
-FUNCTION float inverse_root_f32(float x) { return x == 0.0f ? F32_INF : isinf(x) ? 0.0f : inverse_sqrt(x); }
+FUNCTION float inverse_root_f32(float x) { return where_f32(x == 0.0f, F32_INF, where_f32(isinf(x), 0.0f, inverse_sqrt(x))); }
 FUNCTION float atan_f32(float x) { return isnan(x) ? x : atan(x); }
 FUNCTION float cube_f32(float x) { return x * x * x; }
 

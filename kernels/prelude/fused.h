@@ -1,11 +1,18 @@
 // What a generated kernel is made of. It defines LANE_COUNT, the elements in one of its vectors; the
 // manifest defines VECTORS, how many of them a thread owns.
 #include "vectors.h"
+#include "divisor.h"
 #include "functions.h"
 
 #define TILE (LOCAL_SIZE * VECTORS * LANES)
 // Neighbouring threads own neighbouring vectors.
 #define OWN_VECTOR(v) ((GROUP_ID * to_uint(VECTORS) + (v)) * to_uint(LOCAL_SIZE) + LOCAL_ID)
+
+#ifdef WIDE
+#define QUOTIENT(number, size) ((number) / (size))
+#else
+#define QUOTIENT(number, size) quotient(number, by_last)
+#endif
 
 // Two vectors, of which a view takes every other element.
 #define READ_PAIRS(type, tensor, vector, words) EACH(second, 2) READ(type, tensor, (vector) + second, words[second])
@@ -13,6 +20,9 @@
 
 // LANES elements from any element `at` on, cut from aligned loads of 8 bytes. One more vector of the
 // tensor must follow them.
+#ifdef ALIGNED
+#define READ_SHIFTED(type, tensor, at, words) READ(type, tensor, (at) / LANES, words)
+#else
 #define READ_SHIFTED(type, tensor, at, words) { \
     uint raw[WORDS(type) + 2u], bits = to_uint(at) * BYTES(type) % 8u * 8u; \
     EACH(piece, WORDS(type) / 2u + 1u) { \
@@ -22,6 +32,7 @@
     EACH(word, WORDS(type) + 1u) raw[word] = chosen(bits < 32u, raw[word], raw[word + 1u]); \
     EACH(word, WORDS(type)) words[word] = BYTES(type) == 4 ? raw[word] : funnel(raw[word], raw[word + 1u], bits % 32u); \
 }
+#endif
 
 // One element into lane k of such words. The lanes must come in order.
 #define SET_LANE(type, words, k, element) { \

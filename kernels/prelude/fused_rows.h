@@ -9,8 +9,16 @@
 // Only the last chunk is not read again. Such a row may also be cut into `parts` of `span` vectors.
 #include "board.h"
 
+#ifndef TEAM
+#define EDGES 1  // The manifest sees to that.
+#elif !defined(EDGES)
+#define EDGES ((2 * LANE_COUNT - 1 + TEAM - 1) / TEAM)
+#endif
+
 #define Part float
-#ifdef MEET
+#ifdef ROUNDS
+#define TEAM_SLOTS (ROUNDS * STAGES)
+#elif defined(MEET)
 #define TEAM_SLOTS (2 * STAGES)
 #else
 #define TEAM_SLOTS STAGES
@@ -25,50 +33,49 @@ FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as
 // A work group takes rows LANES apart. They have the same head, so one shift of the weights serves all.
 #undef TEAM_ID
 #define TEAM_ID ((GROUP_ID / LANES * to_uint(LOCAL_SIZE / TEAM) + LOCAL_ID / to_uint(TEAM)) * LANES + GROUP_ID % LANES)
-#define HEAD_ROW TEAM_ID  // Also of an idle team, which helps to shift them.
-#else
-#define HEAD_ROW own.row
 #endif
 
 // The row's vectors start at column `head`, which is vector `first` of its tensor. Counted from there,
 // the team has those from `begin` to `end`.
-STRUCT(Share, Index row; Index first; uint head; uint vectors; uint begin; uint end; uint edges;
-       bool is_busy;)
+STRUCT(Share, Task task; Index row; Index first; uint head; uint vectors; uint part; uint begin; uint end; uint edges;)
 
-FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
-#if !(defined(POSTS) || defined(READS_POSTS)) || defined(ONE_TEAM_A_ROW)
+FUNCTION Share share_of(Index team, Index rows, uint cols, uint parts, uint span, uint lag) {
+#ifndef PARTS
     parts = 1u;
 #endif
+    // Where no row is written, one team applies all its parts' posts.
+    uint takers = WRITES_ROWS || lag == 0u ? parts : 1u;
     Share own;
-    // A team past the last stays for the barriers, with nothing to do.
-    own.is_busy = TEAM_ID < rows * parts;
-    Index team = own.is_busy ? TEAM_ID : 0u;
-#ifdef APPLY
-    team = rows * parts - 1u - team;  // What was measured last is still in the cache.
-#endif
-    own.row = team / parts;
-    own.begin = to_uint(team % parts) * span;
+    own.task = task_of(team, rows * takers, lag);
+    own.task.measures = own.task.measures || parts == 1u;
+    own.row = own.task.part / takers;
+    own.part = to_uint(own.task.part % takers);
+    own.begin = own.part * span;
 #ifdef ALIGNED
     own.head = 0u, own.vectors = cols / LANES, own.edges = 0u;
 #else
     // As many vectors as fit at the worst alignment, so a tensor one row long has one more after each.
-    own.head = (0u - to_uint(HEAD_ROW * cols)) % LANES;
+#ifdef STAGED
+    own.head = (0u - to_uint(team * cols)) % LANES;
+#else
+    own.head = (0u - to_uint(own.row * cols)) % LANES;
+#endif
     own.vectors = max(cols / LANES, 1u) - 1u;
-    own.edges = own.is_busy ? cols - own.vectors * LANES : 0u;
+    own.edges = own.task.is_busy && own.task.applies ? cols - own.vectors * LANES : 0u;
 #endif
     own.first = (own.row * cols + own.head) / LANES;
-    own.end = own.is_busy ? min(own.begin + span, own.vectors) : 0u;
+    own.end = own.task.is_busy ? (parts == 1u ? own.vectors : min(own.begin + span, own.vectors)) : 0u;
     return own;
 }
 
 // A row of edges alone has no vector to hold, but an array needs a place.
 #define PLACES (HELD + (HELD == 0 ? 1 : 0))
-#define CHUNK to_uint(TEAM * PLACES)
-#if defined(ALIGNED) || defined(MEET)
+#define CHUNK (to_uint(TEAM) * to_uint(PLACES))
+#if defined(ALIGNED) || defined(MEET) || defined(RELAY)
 #define TURN 0u
 #else
 // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
-#define TURN (to_uint(own.first) % to_uint(TEAM < 8 ? TEAM : 8))
+#define TURN (to_uint(own.first) % min(to_uint(TEAM), 8u))
 #endif
 #define STEP(v) (((v) == 0u && MEMBER < TURN ? to_uint(HELD) : (v)) * to_uint(TEAM))
 #define VECTOR(v) (chunk + MEMBER - TURN + STEP(v))
@@ -82,7 +89,6 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
     EACH(word, WORDS(type)) got_##tensor[v][word] = 0u; \
     if (IS_OWN(v)) READ(type, tensor, IN_TENSOR(v), got_##tensor[v])
 
-#define EDGES ((2 * LANE_COUNT - 1 + TEAM - 1) / TEAM)
 #if defined(ALIGNED)
 #define EACH_EDGE if (false) EACH(e, 1)
 #elif EDGES > 4
@@ -96,7 +102,7 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
 
 // A team that reduces has no loads in flight. So it first asks the cache for what lies AHEAD.
 #if defined(AHEAD) && defined(PREFETCH16)
-#define FETCH_AHEAD(type, tensor) if (own.first + end + AHEAD <= rows * cols / LANES) \
+#define FETCH_AHEAD(type, tensor) if (own.task.measures && own.first + end + AHEAD <= rows * cols / LANES) \
     EACH(v, HELD) if (IS_OWN(v)) PREFETCH16(tensor, (IN_TENSOR(v) + AHEAD) * (WORDS(type) / 4u));
 #else
 #define FETCH_AHEAD(type, tensor)
@@ -105,8 +111,8 @@ FUNCTION Share share_of(Index rows, uint cols, uint parts, uint span) {
 // Weights are needed last. Asked for only then, and cold, they queue behind all the rows that the
 // device has begun. So a thread reads its own EARLY, or else the first threads each read a little of
 // them. Compilers would put such loads off, unless what they give goes into an UNSEEN_ZERO.
-#define THREAD_ID (GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID)
-#if defined(EARLY) || defined(STAGED) || defined(MEASURE)
+#define THREAD_ID (GROUP_ID * LAUNCHED_SIZE + LOCAL_ID)
+#if defined(EARLY) || defined(STAGED)
 #define WARM(type, tensor)
 #else
 #define WARM(type, tensor) if (THREAD_ID < cols * BYTES(type) / 32u) warmed |= LOAD4(tensor, THREAD_ID * 8u);
@@ -154,4 +160,8 @@ FUNCTION float rescaled(float sum, float own_maximum, float maximum) {
     return isinf(own_maximum) && own_maximum < maximum ? 0.0f : sum * exp_f32(own_maximum - maximum);
 }
 
-#define POSTS_OF(part) ((own.row * parts + (part)) * to_uint(STAGES + 1))
+#define POSTS_OF(part) own.row * parts * to_uint(STAGES + 1) + (part)
+
+#ifdef ROUNDS
+#include "slab.h"
+#endif

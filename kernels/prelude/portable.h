@@ -30,6 +30,11 @@
 #include "portable_hip.h"
 #endif
 
+// Only on HIP may a group be launched with fewer threads than LOCAL_SIZE.
+#ifndef LAUNCHED_SIZE
+#define LAUNCHED_SIZE to_uint(LOCAL_SIZE)
+#endif
+
 #ifndef VULKAN
 #define AND ,
 #define ROLLED _Pragma("unroll 1")

@@ -32,6 +32,7 @@ typedef uint Index;
 #define BARRIER() __syncthreads()
 #define UNROLL _Pragma("unroll")
 #define LOCAL_ID ((uint)threadIdx.x)
+#define LAUNCHED_SIZE ((uint)blockDim.x)
 #define GROUP_ID ((Index)blockIdx.y * gridDim.x + blockIdx.x)
 #define inverse_sqrt rsqrtf
 #define COUNT_UP(counter) atomicAdd(&(counter), 1u)

@@ -15,6 +15,7 @@ from opgauge.formula.formulas import Formula
 from opgauge.formula.operands import Operand, Operands, Output, output_of
 from opgauge.formula.stages import stages_of
 from opgauge.formula.traversal import Traversal, traverse
+from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import TensorSpec
 
 SOURCE_NAME = "fused.c"
@@ -41,13 +42,27 @@ def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tu
     operands = Operands(traversal, specs, [f.name for f in formulas if f.name not in per_row])
     source, fields = (_by_rows if traversal.rows else _by_elements)(formulas, traversal, operands)
     tensors = [*(x.tensor for x in operands.inputs), *(formula.name for formula in formulas)]
-    values = [f"u64(_{x} % 2**64) if wide else u32(_{x} % 2**32)" for x in traversal.arguments]
-    values += [f"{node.kind}(_{name})" for node, name in traversal.numbers.items()]
+    values = [value for _, value in _arguments(traversal, operands).values()]
     bound = [{"binding": place, "tensor": name} for place, name in enumerate(tensors)]
     for variant in fields["variant"]:
         scratch = list(variant.get("scratch", ()))
         variant["args"] = [*bound, *scratch, *values, *variant.get("args", ())]
     return source, fields | {"source": SOURCE_NAME}
+
+
+def _arguments(traversal: Traversal, operands: Operands) -> dict[str, tuple[str, str]]:
+    """Each one's type, and its value in the manifest. What the first loads need comes first."""
+    sizes = [
+        (x, ("Index", f"u64(_{x} % 2**64) if wide else u32(_{x} % 2**32)"))
+        for x in traversal.arguments
+    ]
+    if traversal.rows:
+        sizes.insert(2, ("team_log2", ("uint", "u32(log2(team))")))
+        sizes.insert(3, ("per_col", ("float", "f32(1 / _cols)")))
+    numbers = {
+        x.name: (x.c_type, f"{node.kind}(_{x.name})") for node, x in operands.numbers.items()
+    }
+    return dict(sizes) | {"by_last": ("Divisor", "u32(_last, fastdiv(_last))")} | numbers
 
 
 def _by_elements(
@@ -78,15 +93,27 @@ def _by_rows(
     measured = [x for stage in stages for x in stage.function.operands]
     late = [x for x in leaves if x not in measured and not x.is_whole and x.access != "row"]
     can_stage = 0 < len(late) <= 2 and all((x.access, x.words) == ("shifted", 4) for x in late)
-    more = {"stages": stages, "per_row": per_row, "can_stage": can_stage}
+    whole = [x.dtype for x in leaves if x.is_whole]
+    can_slab = (
+        {TYPES[x].numpy.itemsize for x in [*whole, *(x.dtype for x in outputs)]} in ({2}, {4})
+        and operands.lanes * TYPES[outputs[0].dtype].numpy.itemsize == 16
+        and len(outputs) <= len(whole)
+        and len(traversal.sizes) == traversal.outer + 1
+        and not per_row
+    )
+    more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}
     source = _source("rows", traversal, operands, outputs, **more)
-    read = sum(x.words for x in leaves if x.access in ("vector", "pairs") and x not in late)
+    read = sum(
+        x.words for x in leaves if x.access in ("vector", "pairs", "shifted") and x not in late
+    )
+    shifts = sum(x.access == "shifted" for x in late)
     facts = {
         "_lanes": operands.lanes,
         "_stages": len(stages),
         "_sweeps": stages[-1].sweep + 1,
         # Of weights and the like, which only the outputs need.
-        "_late_words": sum(map(_words_of, late)),
+        "_late_words": f"{sum(map(_words_of, late))} + {2 * shifts} * (not is_aligned)",
+        "_can_slab": can_slab,
         "_can_stage": can_stage,
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
@@ -100,7 +127,7 @@ def _by_rows(
 
 def _words_of(x: Operand) -> int:
     """The registers that it takes for each vector."""
-    return {"shared": 1, "straddled": 2, "shifted": x.words + 2}.get(x.access, x.words)
+    return {"shared": 1, "straddled": 2}.get(x.access, x.words)
 
 
 def _source(
@@ -111,10 +138,9 @@ def _source(
         is_ragged=operands.is_ragged,
         operands=list(operands.leaves.values()),
         inputs=operands.inputs,
-        numbers=list(operands.numbers.values()),
         rank=len(traversal.sizes),
         outer=traversal.outer,
-        arguments=traversal.arguments,
+        arguments={name: c_type for name, (c_type, _) in _arguments(traversal, operands).items()},
         outputs=outputs,
         **more,
     )

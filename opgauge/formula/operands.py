@@ -184,18 +184,19 @@ class Operands:
         runs_along_rows = len(traversal.sizes) - 1 in axes
         if traversal.rows and all(axis < traversal.outer for axis in axes):
             return "row"
+        # Also where the rows are aligned, so that one source serves every width.
+        if traversal.rows and tensor and runs_along_rows and offset == f"at{traversal.outer}":
+            return "shifted"
         if tensor and (offset == "element" or (runs_along_rows and not self.is_ragged)):
             start, *strides, step = view
             if step == 1 and math.gcd(start, *strides) % self.lanes == 0:
                 return "vector"
             size = self._specs[tensor].size
-            if step == 2 and math.gcd(start // 2 * 2, size, *strides) % self.lanes == 0:
+            if step == 2 and size % 2 == 0 and math.gcd(start // 2 * 2, *strides) % self.lanes == 0:
                 return "pairs"
-        if traversal.rows and self.is_ragged:
-            if tensor and offset == f"at{traversal.outer}" and runs_along_rows:
-                return "shifted"
-            if not runs_along_rows and traversal.sizes[-1] > self.lanes:
-                return "straddled"
+        is_long = traversal.sizes[-1] > self.lanes
+        if traversal.rows and self.is_ragged and is_long and not runs_along_rows:
+            return "straddled"
         is_wide = not traversal.rows and traversal.sizes[-1] >= _LEAST_SHIFTED * self.lanes
         if is_wide and tensor and runs_along_rows and view[-1] == 1 and self.lanes > 4:
             return "shifted"

@@ -73,14 +73,14 @@ def rows_of(formulas: Sequence[Formula]) -> Rows | None:
         if (node.operands[0].shape, node.shape, node.kind) != (frame, first.shape, "f32"):
             raise refusal("a generated kernel reduces only floats, all along the same rows")
         _require_no_moves(node.operands[0])
-    per_row = frozenset(f.name for f in formulas if _is_per_row(f, first.shape))
+    per_row = frozenset(f.name for f in formulas if _is_per_row(f, first.shape, frame))
     for formula in formulas:
         if formula.name not in per_row:
             _require_shape(formula, frame, "the rows form")
     return Rows(frame, depth, reductions, per_row)
 
 
-def _is_per_row(formula: Formula, kept: Shape) -> bool:
+def _is_per_row(formula: Formula, kept: Shape, frame: Shape) -> bool:
     """`kept` is the shape of a reduction with its axes kept."""
     if math.prod(formula.frame) != math.prod(kept):
         return False
@@ -92,7 +92,7 @@ def _is_per_row(formula: Formula, kept: Shape) -> bool:
             and not any(map(_is_moved, sources(x.operands[0])))
             for x in parts
         )
-    return _is_alike(formula.frame, kept) and not any(map(_is_moved, parts))
+    return _is_alike(formula.frame, kept) and kept != frame and not any(map(_is_moved, parts))
 
 
 def _is_moved(node: Node) -> bool:

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby, islice, pairwise
+from itertools import islice, pairwise
 
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import Node, Shape, broadcast
 from opgauge.formula.rows import VIEWS, Rows, is_leaf, needed, refusal, rows_of
 from opgauge.tensor.spec import TensorSpec
 
-Run = tuple[list[Node], int]
-"""Neighbouring axes as one: the operands that vary along it, and its size."""
+Run = tuple[dict[Node, int], int]
+"""Neighbouring axes as one: the operands that vary along it with their strides, and its size."""
 
 # Vulkan promises room for only 32 arguments.
 _MOST_NUMBERS = 8
@@ -37,6 +37,7 @@ class Traversal:
     def variables(self, specs: Mapping[str, TensorSpec]) -> dict[str, float]:
         """What the manifest reads. No tensor can hide a name that begins with an underscore."""
         named = self.arguments | {"largest": max(spec.size for spec in specs.values())}
+        named["last"] = min(self.sizes[-1], 2**31)
         named |= {name: node.detail.value.item() for node, name in self.numbers.items()}
         return {f"_{name}": value for name, value in named.items()}
 
@@ -51,8 +52,12 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
     frame = rows.frame if rows else broadcast((), *(formula.frame for formula in formulas))
     cuts = [-len(frame), -rows.depth, 0] if rows else [-len(frame), 0]
     parts = [_runs(operands, frame, range(*ends)) for ends in pairwise(cuts)]
-    whole = [x for x in operands if all(x in xs for part in parts for xs, _ in part)]
-    parts = [part or [([x for x in whole if x.op not in VIEWS], 1)] for part in parts]
+    # A single row or column is an axis all the same, so that its source is that of several.
+    plain = [x for x in operands if x.op not in VIEWS]
+    whole = [x for x in plain if all(x in xs for part in parts for xs, _ in part)]
+    if rows and not parts[0]:
+        parts[0] = [({x: 0 for x in whole if len(x.shape) == len(frame)}, 1)]
+    parts[-1] = parts[-1] or [(dict.fromkeys(plain, 0), 1)]
     runs, outer = [run for part in parts for run in part], len(parts[0]) if rows else 0
     sizes = tuple(size for _, size in runs)
     axes = {x: tuple(axis for axis, (xs, _) in enumerate(runs) if x in xs) for x in operands}
@@ -63,20 +68,23 @@ def traverse(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> Tr
     views = {}
     for place, x in enumerate(operands):
         if x.op in VIEWS:
-            start, strides = _placement(x)
-            views[x] = (start, *filter(None, strides))
+            views[x] = (_placement(x)[0], *(xs[x] for xs, _ in runs if x in xs))
             names = [f"start{place}", *(f"stride{place}_{axis}" for axis in axes[x])]
             arguments |= zip(names, views[x], strict=True)
     return Traversal(sizes, axes, views, arguments, _numbers(formulas, nodes), rows, outer)
 
 
 def _runs(operands: Sequence[Node], frame: Shape, axes: range) -> list[Run]:
-    def varying(axis: int) -> tuple[list[Node], int]:
-        found = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] > 1]
-        return found, axis if any(x.op in VIEWS for x in found) else 0
-
-    runs = groupby((axis for axis in axes if frame[axis] > 1), varying)
-    return [(xs, math.prod(frame[axis] for axis in run)) for (xs, _), run in runs]
+    strides = {x: _placement(x)[1] for x in operands if x.op in VIEWS}
+    runs: list[Run] = []
+    for axis in (axis for axis in axes if frame[axis] > 1):
+        varying = [x for x in operands if len(x.shape) >= -axis and x.shape[axis] > 1]
+        steps = {x: strides[x][axis] if x in strides else 0 for x in varying}
+        size = frame[axis]
+        if runs and runs[-1][0] == {x: step * size for x, step in steps.items()}:
+            size *= runs.pop()[1]
+        runs.append((steps, size))
+    return runs
 
 
 def _numbers(formulas: Sequence[Formula], nodes: Sequence[Node]) -> dict[Node, str]:

@@ -101,6 +101,18 @@ def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
     run_paths(*hip_shim, [path("topk", [16384], *BAR, inputs={"x": x.tolist()})])
 
 
+@pytest.mark.parametrize("op", ["layernorm", "softmax"])
+def test_the_small_cases_of_a_form_share_three_programs_on_a_gpu(hip_shim, op):
+    device = hip_shim[1].model_copy(update={"features": ["subgroup_shuffle", "clusters"]})
+    shapes = [[rows, cols] for rows in (1, 43) for cols in (1, 2, 8, 37, 96, 1023, 4096, 8200)]
+    programs = set()
+    for shape in [*shapes, [65537, 8], [70001, 5], [7, 65545], [3, 262144]]:
+        case = parse_case({"op": op, "shape": shape, "dtype": "f16"})
+        planner = Planner(kernel := builtin_kernel(case, "hip"), case, device)
+        programs |= {(kernel.hash, x.program) for x in planner.plan(planner.default()).steps}
+    assert len(programs) == 3
+
+
 def test_sizes_and_fields_do_not_make_another_program(opencl):
     def programs(cols, queries, scale):
         fields = {"shape": [3, queries, cols], "scale": scale, "causal": True}
