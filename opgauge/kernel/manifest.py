@@ -277,6 +277,11 @@ class Manifest(Shared):
     def variant_names(self) -> list[str]:
         return [variant.name or str(index) for index, variant in enumerate(self.variant)]
 
+    @cached_property
+    def may_be_generated(self) -> bool:
+        """Whether it reads a name that begins with `_`. Those are costly to work out."""
+        return bool(re.search(r"\b_[a-z]", repr(self.model_dump(exclude={"files", "op_file"}))))
+
     def levels(self) -> Iterator[Shared]:
         """Itself, its variants and their launches, as they were written."""
         yield self

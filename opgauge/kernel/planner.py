@@ -69,6 +69,7 @@ class Planner:
         self._past_grid: Candidate | None = None
         self.names = names = {
             **case.names(),
+            **(case.generator_names() if manifest.may_be_generated else {}),
             **{name: Buffer(name) for name in self._specs},
             "device": device.model_dump(include=_DEVICE_FACTS) | device.limits.model_dump(),
         }

@@ -83,16 +83,12 @@ class Case(Request):
         return given if isinstance(given, cls) else build(given)._coherent()
 
     def _coherent(self) -> Self:
+        specs = self.tensor_specs()
         if self.op_file is not None:
             self.computation.require_bounded_cost()
         for field, _, value, spec in self._given():
             if not isinstance(value, BlobRef):
                 read_tensor(value, spec, field)
-        self._require_storable()
-        return self
-
-    def _require_storable(self) -> None:
-        specs = self.tensor_specs()
         for name, view in self.views.items():
             if name not in specs:
                 raise BadInput(f"{name} is none of {', '.join(specs)}", "views")
@@ -104,16 +100,15 @@ class Case(Request):
             for name, role in zip(pair, ("output", "input"), strict=True):
                 if name not in specs or specs[name].role != role:
                     raise BadInput(f"this case has no {role} {name!r}", "in_place")
+        return self
 
     def _given(self) -> Iterator[tuple[str, str, TensorValue, TensorSpec]]:
-        specs = self.tensor_specs()
         for part, role in (("inputs", "input"), ("expected", "output")):
-            names = [name for name, spec in specs.items() if spec.role == role]
             for name, value in getattr(self, part).items():
-                if name not in names:
-                    raise BadInput(
-                        f"this case has no {role} {name!r}; it has {', '.join(names)}", part
-                    )
+                specs = {x: spec for x, spec in self.tensor_specs().items() if spec.role == role}
+                if name not in specs:
+                    known = ", ".join(specs)
+                    raise BadInput(f"this case has no {role} {name!r}; it has {known}", part)
                 yield f"{part}.{name}", name, value, specs[name]
 
     def given_tensors(self, read_blob: ReadBlob) -> dict[str, Array]:
@@ -161,9 +156,14 @@ class Case(Request):
         names["dtypes"] = self.dtypes | {name: spec.dtype for name, spec in specs.items()}
         names["itemsizes"] = {name: spec.numpy_type.itemsize for name, spec in specs.items()}
         names["itemsize"] = TYPES[self.dtype].numpy.itemsize
+        return names | self.variables()
+
+    def generator_names(self) -> dict[str, float]:
+        """The further names that a generated kernel's manifest reads. Each begins with `_`."""
+        specs = self.tensor_specs()
         with suppress(BadInput):
-            names |= traverse(self.computation.formulas.outputs, specs).variables(specs)
-        return {**names, **self.variables()}
+            return traverse(self.computation.formulas.outputs, specs).variables(specs)
+        return {}
 
     def poison(self) -> float:
         return self.computation.data.poison()
@@ -247,20 +247,15 @@ class Case(Request):
         """One line for a table, such as `layernorm 8192x4096 f16 rms=true`."""
         words = [self.op, "x".join(map(str, self.shape)), self.dtype]
         for name, value in self.brief().items():
-            if name in ("op", "op_file", "shape", "dtype"):
-                continue
-            if name == "dtypes":
-                words += [f"dtypes.{tensor}={dtype}" for tensor, dtype in sorted(value.items())]
-                continue
-            if name == "in_place":
-                words += [f"in_place.{output}={home}" for output, home in sorted(value.items())]
-                continue
-            if name == "views":
-                for tensor, view in sorted(value.items()):
-                    words += [f"views.{tensor}.{k}={v}".replace(" ", "") for k, v in view.items()]
-                continue
-            if isinstance(value, dict | list):
-                words.append(f"{name}=#{fingerprint(value)[:6]}")
-            else:
-                words.append(f"{name}={str(value).lower() if isinstance(value, bool) else value}")
+            if name in ("dtypes", "in_place", "views"):
+                words += (x for key in sorted(value) for x in _words(f"{name}.{key}", value[key]))
+            elif name not in ("op", "op_file", "shape", "dtype"):
+                is_long = isinstance(value, dict | list)
+                words += _words(name, f"#{fingerprint(value)[:6]}" if is_long else value)
         return " ".join(words)
+
+
+def _words(name: str, value: object) -> list[str]:
+    if isinstance(value, dict):
+        return [word for key in value for word in _words(f"{name}.{key}", value[key])]
+    return [f"{name}={value if isinstance(value, str) else str(value).lower().replace(' ', '')}"]

@@ -32,15 +32,13 @@ class Computation:
         self, op: OpFile, shape: Shape, fields: Mapping[str, Any], stated: tuple[str, ...]
     ) -> None:
         self._op, self._shape, self._fields = op, shape, fields
-        given = axes_of(op, shape)
-        defaults = {name: x.default for name, x in op.fields.items() if fields[name] is None}
-        self._scope = Scope({**fields, **given, "shape": shape}, op.sizes | defaults)
+        self._dtypes, self._scope = dict(fields["dtypes"]), scope_of(op, shape, fields)
         for index, rule in enumerate(op.require):
             if not self._scope.evaluate(rule.that, f"require.{index}"):
                 message = rule.message or f"{op.name} requires {rule.that}"
                 raise BadInput(re.sub(r"\{(.+?)\}", self._fill_in, message), rule.field)
-        self.sizes: dict[str, Any] = {name: given[name] for name in given if name not in op.sizes}
-        self.sizes |= {name: self._scope.evaluate(name, f"sizes.{name}") for name in op.sizes}
+        named = (*(axis for axis in op.axes if axis not in op.sizes), *op.sizes)
+        self.sizes = {name: self._scope.evaluate(name, f"sizes.{name}") for name in named}
         self.sizes |= {name: self._number(name) for name, x in op.fields.items() if x.type}
         self._view = self._whole_numbers(tuple(op.axes), "axes") if op.axes else shape
 
@@ -49,7 +47,7 @@ class Computation:
         declared = {name: op.tensors.get(name, _AS_THE_CASE) for name in names}
         self.tensor_names = list(declared)
         """Also of those that this case lacks."""
-        if unknown := dict(fields["dtypes"]).keys() - declared.keys():
+        if unknown := self._dtypes.keys() - declared.keys():
             raise BadInput(f"{min(unknown)} is none of {', '.join(declared)}", "dtypes")
         self._tensors = {
             name: x
@@ -128,7 +126,7 @@ class Computation:
             shape = self._whole_numbers(x.shape, f"tensors.{name}.shape")
         if x.shape == "shape" or (shape is None and text is None):
             shape = self._view
-        dtype = dict(self._fields["dtypes"]).get(name, x.dtype)
+        dtype = self._dtypes.get(name, x.dtype)
         dtype = "f32" if dtype in BLOCK_TYPES else dtype
         may_be_integer = bool(self._op.axes) and dtype is None and shape is None
         return Declared(dtype or self._fields["dtype"], shape, text, may_be_integer)
@@ -155,7 +153,7 @@ class Computation:
             raise BadInput(
                 f"{name} has {size} elements; the limit is {limits.TENSOR_ELEMENTS}", "shape"
             )
-        if (named := dict(self._fields["dtypes"]).get(name, x.dtype)) in BLOCK_TYPES:
+        if (named := self._dtypes.get(name, x.dtype)) in BLOCK_TYPES:
             self._require_blocks(name, named, shape, may_be=layout == "plain" and not is_output)
             dtype = named
         stored = order.layout(shape) if (order := ORDERS[layout]) else None
@@ -174,14 +172,21 @@ class Computation:
             )
 
 
-def axes_of(op: OpFile, shape: Shape) -> dict[str, int]:
-    """Those that the shape gives."""
+def axis_sizes(op: OpFile, shape: Shape) -> dict[str, Any]:
+    """The shape, and the axes that it gives."""
     if op.sizes.keys() >= set(op.axes):
-        return {}
+        return {"shape": shape}
     leading = len(shape) - len(op.axes) + 1
     if leading < 0:
         raise BadInput(f"{op.name} needs a size for each of {', '.join(op.axes)}", "shape")
-    return dict(zip(op.axes, (math.prod(shape[:leading]), *shape[leading:]), strict=True))
+    sizes = (math.prod(shape[:leading]), *shape[leading:])
+    return dict(zip(op.axes, sizes, strict=True), shape=shape)
+
+
+def scope_of(op: OpFile, shape: Shape, fields: Mapping[str, Any]) -> Scope:
+    """What the op file's expressions see."""
+    derived = {name: x for name, x in op.derived.items() if fields.get(name) is None}
+    return Scope({**fields, **axis_sizes(op, shape)}, derived)
 
 
 @lru_cache(4096)

@@ -156,6 +156,16 @@ class OpFile(Request):
         return all(size <= self.suites.up_to.get(axis, size) for axis, size in sizes)
 
     @cached_property
+    def derived(self) -> dict[str, Any]:
+        """The expressions of its sizes, and of the fields whose defaults follow the sizes."""
+        return self.sizes | {name: x.default for name, x in self.fields.items() if x.type}
+
+    @cached_property
+    def defaults(self) -> Fields:
+        """As a case holds them: None where the default follows the sizes."""
+        return {name: None if x.type else x.default for name, x in self.fields.items()}
+
+    @cached_property
     def text(self) -> str:
         """Stands for the op as the key of a cache."""
         return self.model_dump_json(exclude_defaults=True)

@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 from opgauge.base.errors import OpgaugeError
 from opgauge.formula.graph import Shape
 from opgauge.kernel.expressions import Scope, parse
-from opgauge.ops.computation import axes_of
+from opgauge.ops.computation import axis_sizes, scope_of
 from opgauge.ops.op_file import OpFile
 
 Names = Mapping[str, Any]
 FIELDS = "the case's fields"
-"""Among the names, since the op's sizes read fields that a tensor of the same name hides."""
+"""Among a manifest's names: the op's sizes read fields that a tensor of the same name hides."""
 
 _DIVIDING = ("cdiv", "round_up", "round_down", "gcd")
 _DEEPEST_LET = 16
-_WORK = 12_000_000
 
 
 class Spent(Exception):
@@ -29,8 +28,7 @@ class Spent(Exception):
 class Allowance:
     """Counts work, not time, so that a manifest gets the same cases on any host."""
 
-    def __init__(self, work: int = _WORK) -> None:
-        self._left = work
+    _left = 12_000_000
 
     def spend(self, work: int) -> None:
         self._left -= work
@@ -73,20 +71,13 @@ class Term:
         return self.places is None or (self.folds if is_leading else axis - rank in self.places)
 
     def _evaluate(self, shape: Shape) -> Any:
+        shape = shape or (1,) * len(self.op.axes)
         try:
-            axes = {**axes_of(self.op, shape or (1,) * len(self.op.axes)), "shape": shape}
-            given = {name: value for name, value in self.fields.items() if value is not None}
-            derived = {name: x for name, x in _derived(self.op).items() if name not in given}
-            of_op = Scope({**given, **axes}, derived)
-            sizes = {name: of_op.evaluate(name, name) for name in self.sizes}
-            return Scope({**self.fixed, **axes, **sizes}, self.lets).evaluate(self.text, "when")
+            of_op = scope_of(self.op, shape, self.fields)
+            sizes = axis_sizes(self.op, shape) | {x: of_op.evaluate(x, x) for x in self.sizes}
+            return Scope({**self.fixed, **sizes}, self.lets).evaluate(self.text, "when")
         except OpgaugeError:
             return None
-
-
-def _derived(op: OpFile) -> Names:
-    """Its sizes, and the fields whose defaults follow the sizes."""
-    return op.sizes | {name: field.default for name, field in op.fields.items() if field.type}
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +142,6 @@ class Reader:
 
     def __init__(self, op: OpFile, lets: Names, allowance: Allowance) -> None:
         self.op, self._lets, self._allowance = op, lets, allowance
-        self._derived = _derived(op)
         self._reads: dict[str, tuple[list[str], int]] = {}
         self._terms: dict[tuple[str, str], Term] = {}
         self._tests: dict[Term, Test] = {}
@@ -162,9 +152,9 @@ class Reader:
 
     def term(self, text: str, names: Names) -> Term:
         reads, cost = self.reads(text)
-        sizes = tuple(name for name in reads if name in (*self.op.axes, *self._derived))
+        sizes = tuple(name for name in reads if name in (*self.op.axes, *self.op.derived))
         fixed = {n: names[n] for n in reads if n in names and n not in ("shape", *sizes)}
-        fields = {n: names[FIELDS][n] for n in reads if n in names[FIELDS] and n != "shape"}
+        fields = {n: x for n, x in names.get(FIELDS, names).items() if n in reads and n != "shape"}
         key = text, repr([fields, *(value for name, value in fixed.items() if name != "device")])
         self._allowance.spend(len(reads))
         axes, places = self.op.axes, None
@@ -177,7 +167,7 @@ class Reader:
     def reads(self, text: str) -> tuple[list[str], int]:
         """The names that it depends on, however indirectly, and how long all that is."""
         if text not in self._reads:
-            nodes = list(self._nodes(text, self._derived))
+            nodes = list(self._nodes(text, self.op.derived))
             names = {node.id for node in nodes if isinstance(node, ast.Name)}
             # A tensor's strides follow the shape, in a way that only planning can tell.
             if any(isinstance(x, ast.Attribute) and _source(x.value) != "device" for x in nodes):
@@ -185,7 +175,8 @@ class Reader:
             self._reads[text] = sorted(names), len(nodes) + 16
         return self._reads[text]
 
-    def follows_the_shape(self, text: str) -> bool:
+    def varies(self, text: str) -> bool:
+        """Whether it depends on the shape."""
         given = {"shape", *self.op.axes} - self.op.sizes.keys()
         return not given.isdisjoint(self.reads(text)[0])
 
@@ -220,7 +211,7 @@ class Reader:
 
         text = _source(node)
         truth = self.term(f"not not ({text})" if wanted else f"not ({text})", names)
-        if not self.follows_the_shape(text):
+        if not self.varies(text):
             return truth.at(()) is not False
         match node:
             case ast.BoolOp(op, parts):
@@ -235,7 +226,7 @@ class Reader:
             case ast.Compare(left, ops, rights) if len(ops) > 1:
                 links = zip(itertools.pairwise([left, *rights]), ops, strict=True)
                 return _grouped(wanted, (read(ast.Compare(a, [op], [b])) for (a, b), op in links))
-            case ast.Compare(left, [op], [right]) if not self.follows_the_shape(_source(right)):
+            case ast.Compare(left, [op], [right]) if not self.varies(_source(right)):
                 items = self.term(_source(right), names).at(())
                 if spelt := _spelt_out(_source(left), op, items):
                     return read(spelt)

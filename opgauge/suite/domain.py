@@ -1,12 +1,11 @@
 """What a kernel takes on one device: its forms, and for each the shapes that reach each variant."""
 
 import itertools
-import json
 import math
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from opgauge.base import limits
@@ -28,9 +27,8 @@ from opgauge.suite.conditions import (
     Test,
     all_of,
     any_of,
-    tests_in,
 )
-from opgauge.suite.op_sizes import OpSizes, op_sizes, required
+from opgauge.suite.op_sizes import OpSizes, SizeFinder, fields_of, key_of
 from opgauge.suite.region import Region, resized, whole_values
 
 _MOST_TUNINGS = 24
@@ -44,10 +42,6 @@ _OTHER_RANKS = (1, 2, -1, 3)
 
 def form_of(case: Case) -> Fields:
     return {k: v for k, v in case.brief().items() if k not in (*DATA_FIELDS, "shape")}
-
-
-def key_of(form: Fields) -> str:
-    return json.dumps(form, sort_keys=True)
 
 
 def patterns_of(case: Case) -> list[str]:
@@ -74,15 +68,15 @@ class Part:
     sizes: OpSizes
     long_axes: tuple[int, ...]
     """Those that are summed or searched, or else the last. The first of them is the width."""
-    tiles: tuple[int, ...]
+    tiles: tuple[int, ...] = ()
     """The sizes of work groups, tunables and other pieces that the work is cut into."""
-    branches: tuple[Test, ...]
+    branches: tuple[Test, ...] = ()
     """The comparisons that decide what is compiled or launched."""
-    launches: tuple[Region, ...]
+    launches: tuple[Region, ...] = ()
     """Where each launch with a `when` of its own runs, and where it does not."""
-    compiled_in: tuple[Term, ...]
+    compiled_in: tuple[Term, ...] = ()
     """Two shapes are two programs if these differ."""
-    minds_the_rank: bool
+    minds_the_rank: bool = False
     """Its expressions read `shape` itself, and so may treat each leading size apart."""
 
     @property
@@ -102,12 +96,11 @@ class Domain:
         allowance = Allowance()
         self._variants = kernel.whole_variants() if kernel else {}
         self._readers = {n: Reader(op, v.let, allowance) for n, v in self._variants.items()}
-        self._of_op = Reader(op, {}, allowance)
+        self._sizes = SizeFinder(Reader(op, {}, allowance))
         self._give_up_at = time.thread_time() + _SECONDS_IN_ALL
         self._region = cache(Region)
         self._names: dict[str, Names] = {}
         self._taken: dict[str, Region] = {}
-        self._sizes: dict[tuple[str, int], OpSizes | None] = {}
 
     def plan(self, case: Case) -> Plan | None:
         """Raises Unsupported if the kernel declines the case. None if that is not known: the
@@ -132,11 +125,10 @@ class Domain:
 
     def shapes_of(self, case: Case) -> Region:
         """All that the kernel takes in this case's form."""
-        key = key_of(form_of(case))
-        if key not in self._taken:
+        if (key := key_of(form := form_of(case))) not in self._taken:
             names = self._names_of(case)
             taken = any_of(self._takes(name, names) for name in self._variants or [""])
-            self._taken[key] = self._region(all_of([taken, self._required(names)]))
+            self._taken[key] = self._region(all_of([taken, self._sizes.required(form)]))
         return self._taken[key]
 
     def parts(self, cases: Sequence[Case], chosen: Iterable[str]) -> Iterator[Part]:
@@ -167,30 +159,18 @@ class Domain:
         # The first variant that takes a case gets it.
         earlier = itertools.takewhile(lambda other: other != name, self._variants)
         left = (self._takes(other, names, False) for other in earlier)
-        condition = all_of([own, *left, self._required(names)])
+        condition = all_of([own, *left, self._sizes.required(form)])
         if condition is False or not self._region(condition).nearest(like, len(like) - 1):
             return None
-        if (sizes := self._sizes_of(form, names[FIELDS], len(like))) is None:
+        if (sizes := self._sizes.find(form, len(like))) is None:
             return None
-        condition, base = all_of([condition, sizes.region.condition]), sizes.base
-        place = (form, name, self._region(condition), sizes, _long_axes(form, base))
-        if name not in self._variants:
-            return Part(*place, (), (), (), (), False)
-        return Part(*place, *self._hints(name, names, condition, base))
+        region = self._region(all_of([condition, sizes.region.condition]))
+        part = Part(form, name, region, sizes, _long_axes(form, sizes.base))
+        return self._with_edges(part, names) if self._kernel else part
 
-    def _sizes_of(self, form: Fields, fields: Fields, rank: int) -> OpSizes | None:
-        if (key := (key_of(form), rank)) not in self._sizes:
-            self._sizes[key] = None
-            with suppress(ValueError):
-                self._sizes[key] = op_sizes(
-                    self._of_op, fields, rank, lambda shape: parse_case(form | {"shape": shape})
-                )
-        return self._sizes[key]
-
-    def _hints(
-        self, name: str, names: Names, condition: Condition, shape: Shape
-    ) -> tuple[tuple[int, ...], tuple[Test, ...], tuple[Region, ...], tuple[Term, ...], bool]:
-        variant, reader = self._variants[name], self._readers[name]
+    def _with_edges(self, part: Part, names: Names) -> Part:
+        """With all that the variant's launches say about where its code changes."""
+        variant, reader = self._variants[part.variant], self._readers[part.variant]
         names = {**names, **{tunable: values[0] for tunable, values in variant.tune.items()}}
         launches = variant.launch
         built = [x for y in launches for x in (*y.defines.values(), *y.spec.values())]
@@ -201,36 +181,33 @@ class Domain:
             list(dict.fromkeys(str(x) for x in some if isinstance(x, str | int)))
             for some in (built, built + run)
         )
-        terms = [reader.term(x, names) for x in built_texts if not reader.follows_the_shape(x)]
+        terms = [reader.term(x, names) for x in built_texts if not reader.varies(x)]
         terms += [term for x in texts for term in reader.divisors(x, names)]
-        terms += [term for test in tests_in(condition) for term in test.divisors]
-        tiles = whole_values(terms, shape)[-_MOST_HINTS:]
+        terms += [term for test in part.region.tests for term in test.divisors]
+        tiles = whole_values(terms, part.base)[-_MOST_HINTS:]
         tiles += [n for values in variant.tune.values() for n in values if type(n) is int and n > 1]
         branches = dict.fromkeys(test for x in texts for test in reader.comparisons(x, names))
         sides = itertools.product((x.when for x in launches if x.when is not True), (True, False))
-        regions = (all_of([condition, reader.condition(x, names, way)]) for x, way in sides)
+        regions = (all_of([part.region.condition, reader.condition(x, names, y)]) for x, y in sides)
         # OpenCL then picks a work group's size by the grid, and a CPU driver compiles for each.
         is_opencl = self._kernel is not None and self._kernel.backend == "opencl"
         if is_opencl and not all(x.local for x in launches):
             built_texts.append("shape[-1]")
-        return (
-            tuple(dict.fromkeys(tiles))[: 2 * _MOST_HINTS],
-            tuple(branches)[: 2 * _MOST_HINTS],
-            tuple(map(self._region, dict.fromkeys(regions)))[:_MOST_HINTS],
-            tuple(reader.term(x, names) for x in built_texts if reader.follows_the_shape(x)),
-            any(map(reader.reads_the_shape_itself, texts)),
+        return replace(
+            part,
+            tiles=tuple(dict.fromkeys(tiles))[: 2 * _MOST_HINTS],
+            branches=tuple(branches)[: 2 * _MOST_HINTS],
+            launches=tuple(map(self._region, dict.fromkeys(regions)))[:_MOST_HINTS],
+            compiled_in=tuple(reader.term(x, names) for x in built_texts if reader.varies(x)),
+            minds_the_rank=any(map(reader.reads_the_shape_itself, texts)),
         )
 
     def _names_of(self, case: Case) -> Names:
-        key = key_of(form_of(case))
-        if key not in self._names:
+        if (key := key_of(form := form_of(case))) not in self._names:
             kernel = self._kernel
             names = Planner(kernel, case, self._device).names if kernel else case.names()
-            self._names[key] = {**names, FIELDS: dict(case)}
+            self._names[key] = {**names, FIELDS: fields_of(self._op, form)}
         return self._names[key]
-
-    def _required(self, names: Names) -> Condition:
-        return required(self._of_op, names[FIELDS])
 
     def _takes(self, name: str, names: Names, wanted: bool = True) -> Condition:
         """Whether some candidate of this variant applies, and fits the device's work groups."""
@@ -240,7 +217,7 @@ class Domain:
         rules = [str(self._kernel.when), str(variant.when)]
         for launch in variant.launch:
             threads = " * ".join(f"({size})" for size in launch.local or [1])
-            if launch.when is True and not launch.let and reader.follows_the_shape(threads):
+            if launch.when is True and not launch.let and reader.varies(threads):
                 rules.append(f"{threads} <= device.max_local_size")
         read = {each for rule in rules for each in reader.reads(rule)[0]}
         both, either = (all_of, any_of) if wanted else (any_of, all_of)

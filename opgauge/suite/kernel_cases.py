@@ -16,9 +16,10 @@ from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
 from opgauge.suite import wishes
 from opgauge.suite.conditions import Spent
-from opgauge.suite.domain import Domain, Part, case_of, form_of, key_of, patterns_of
+from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
 from opgauge.suite.launch_limits import LaunchLimits
 from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
+from opgauge.suite.op_sizes import key_of
 from opgauge.suite.storage_cases import stored_otherwise
 from opgauge.suite.suites import combinations
 
@@ -53,22 +54,6 @@ def follow(
     settings: Fields,
 ) -> Followed:
     """`of_op` are the suite's cases for any kernel, and `forms` those of conformance."""
-    found = _follow_densely(suite, kernel, device, of_op, forms, settings)
-    stored = list(stored_otherwise(suite, kernel, device, found.cases, settings))
-    found.cases += {case.key(): case for case, _ in stored}.values()
-    met = {variant for _, variant in stored}
-    found.unmet_variants = [name for name in found.unmet_variants if name not in met]
-    return found
-
-
-def _follow_densely(
-    suite: str,
-    kernel: Manifest,
-    device: Device,
-    of_op: Sequence[Case],
-    forms: Sequence[Case],
-    settings: Fields,
-) -> Followed:
     op = op_of(kernel.op, kernel.op_file)
     domain, found = Domain(op, kernel, device), Followed()
     reasons = {case.key(): reason for case, reason in declined_among(of_op, kernel, device)}
@@ -76,20 +61,24 @@ def _follow_densely(
     found.cases = [case for case in of_op if case.key() not in reasons]
     if not op.reference or "shape" in settings:
         found.cases += watched_copies(found.cases) if suite == "conformance" else []
-        return found
-    builder = _Builder(domain, kernel, device, found.cases, settings)
-    try:
-        parts = list(domain.parts(forms, settings))
-        met = {part.variant for part in parts}
-        found.unmet_variants = [name for name in kernel.variant_names if name not in met]
-        if suite == "smoke":
-            builder.add_smoke(parts)
-        else:
-            builder.add_conformance(parts, [case for case in of_op if case.key() in reasons])
-    except Spent:
-        found.is_cut_short = True
-    found.is_cut_short |= domain.is_out_of_time
-    found.cases = list(builder.cases.values())
+    else:
+        builder = _Builder(domain, kernel, device, found.cases, settings)
+        try:
+            parts = list(domain.parts(forms, settings))
+            met = {part.variant for part in parts}
+            found.unmet_variants = [name for name in kernel.variant_names if name not in met]
+            if suite == "smoke":
+                builder.add_smoke(parts)
+            else:
+                builder.add_conformance(parts, [case for case in of_op if case.key() in reasons])
+        except Spent:
+            found.is_cut_short = True
+        found.is_cut_short |= domain.is_out_of_time
+        found.cases = list(builder.cases.values())
+    stored = list(stored_otherwise(suite, kernel, device, found.cases, settings))
+    found.cases += {case.key(): case for case, _ in stored}.values()
+    met = {variant for _, variant in stored}
+    found.unmet_variants = [name for name in found.unmet_variants if name not in met]
     return found
 
 

@@ -2,20 +2,19 @@
 over its axes, types, forms and patterns."""
 
 import itertools
-import json
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from opgauge.formula.graph import Shape
-from opgauge.ops import sparse
+from opgauge.ops import parse_case, sparse
 from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.ops.op_file import Fields, OpFile
 from opgauge.ops.patterns import Pattern, normal
 from opgauge.ops.traps import diagonal
 from opgauge.suite.conditions import Allowance, Reader
-from opgauge.suite.op_sizes import OpSizes, op_sizes
+from opgauge.suite.op_sizes import SizeFinder
 from opgauge.suite.region import resized
 from opgauge.tensor.dtypes import FLOAT_TYPES
 
@@ -63,24 +62,22 @@ _RANKS = (2, 3, 4, 1)
 
 
 class OpCases:
-    """`make` gives the case of a shape with `settings` over some fields, and raises a ValueError
-    where the op has none."""
+    """Each case has the `fixed` fields, which name the op too."""
 
-    def __init__(self, op: OpFile, make: Callable[[Shape, Fields], Case], settings: Fields) -> None:
-        self._op, self._make, self._settings = op, make, settings
-        self._reader = Reader(op, {}, Allowance())
-        self._of_form: dict[str, OpSizes | None] = {}
+    def __init__(self, op: OpFile, fixed: Fields) -> None:
+        self._op, self._fixed = op, fixed
+        self._finder = SizeFinder(Reader(op, {}, Allowance()))
         ranks = [len(op.axes)] if set(op.axes) - op.sizes.keys() else _RANKS
         errors = []
         for rank in ranks:
             try:
-                self._sizes = self._sizes_of({}, rank)
+                self._sizes = self._finder.search(fixed, rank)
                 break
             except ValueError as error:
                 errors.append(error)
         else:
             raise errors[0]
-        probe = make(self._sizes.base, {})
+        probe = self._make(self._sizes.base, {})
         self._data = probe.computation.data
         # An axis that is summed or searched needs every width, as the last one does.
         reduced = self._data.reduced_sizes
@@ -93,11 +90,7 @@ class OpCases:
         with suppress(ValueError):
             return self._make(shape, fields)
         form = {k: v for k, v in fields.items() if k not in (*DATA_FIELDS, *self._op.suites.cycle)}
-        if (key := json.dumps(form)) not in self._of_form:
-            self._of_form[key] = None
-            with suppress(ValueError):
-                self._of_form[key] = self._sizes_of(form, len(shape))
-        sizes = self._of_form[key]
+        sizes = self._finder.find(form | self._fixed, len(shape))
         widest = max(range(len(shape)), key=lambda axis: (axis > 0, shape[axis]))
         near = sizes and sizes.region.nearest(shape, widest)
         with suppress(ValueError):
@@ -105,10 +98,8 @@ class OpCases:
                 return self._make(near, fields)
         return None
 
-    def _sizes_of(self, form: Fields, rank: int) -> OpSizes:
-        defaults = {name: None if x.type else x.default for name, x in self._op.fields.items()}
-        fields = {"dtype": "f32", **defaults, **form, **self._settings}
-        return op_sizes(self._reader, fields, rank, lambda shape: self._make(shape, form))
+    def _make(self, shape: Shape, fields: Fields) -> Case:
+        return parse_case(fields | {"shape": shape} | self._fixed)
 
     def smoke(self) -> Drafts:
         for dtype in FLOAT_TYPES:

@@ -1,15 +1,18 @@
 """The sizes that an op takes in one form, whatever the kernel."""
 
+import json
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from random import Random
 
 from opgauge.formula.graph import Shape
+from opgauge.ops import parse_case
 from opgauge.ops.case import Case
-from opgauge.ops.op_file import Fields
-from opgauge.suite.conditions import FIELDS, Condition, Reader, all_of
+from opgauge.ops.op_file import Fields, OpFile
+from opgauge.suite.conditions import Condition, Reader, all_of
 from opgauge.suite.region import Region, resized
 
 _SMALL_SIZES = (3, 5, 7, 11, 13, 17, 19)
@@ -55,16 +58,40 @@ class OpSizes:
             yield tuple(shape)
 
 
-def required(reader: Reader, fields: Fields) -> Condition:
-    """The op's `require`. `fields` has every one of the op's."""
-    names = {**fields, FIELDS: fields}
-    return all_of(reader.condition(rule.that, names) for rule in reader.op.require)
+def key_of(form: Fields) -> str:
+    return json.dumps(form, sort_keys=True)
 
 
-def op_sizes(reader: Reader, fields: Fields, rank: int, make: Callable[[Shape], Case]) -> OpSizes:
-    """`make` gives the case of a shape. Where the op has none of this rank, its ValueError is
-    passed on."""
-    op, rules = reader.op, required(reader, fields)
+def fields_of(op: OpFile, form: Fields) -> Fields:
+    return {"dtype": "f32", **op.defaults, **form}
+
+
+class SizeFinder:
+    """A form is all the fields of a case but its shape and its data."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._found: dict[tuple[str, int], OpSizes | None] = {}
+
+    def required(self, form: Fields) -> Condition:
+        """The op's `require`."""
+        op = self._reader.op
+        return all_of(self._reader.condition(x.that, fields_of(op, form)) for x in op.require)
+
+    def find(self, form: Fields, rank: int) -> OpSizes | None:
+        if (key := (key_of(form), rank)) not in self._found:
+            self._found[key] = None
+            with suppress(ValueError):
+                self._found[key] = self.search(form, rank)
+        return self._found[key]
+
+    def search(self, form: Fields, rank: int) -> OpSizes:
+        """Where the op has no case of this form and rank, its ValueError is passed on."""
+        return _search(self._reader, self.required(form), form, rank)
+
+
+def _search(reader: Reader, rules: Condition, form: Fields, rank: int) -> OpSizes:
+    op = reader.op
     around = tuple(op.suites.around[axis] for axis in op.axes if op.suites.around)
     small = (*_SMALL_SIZES[: rank - 1], 37)
     small = ((2,) * rank + around)[-rank:] if around else small
@@ -75,7 +102,7 @@ def op_sizes(reader: Reader, fields: Fields, rank: int, make: Callable[[Shape], 
         pairs = zip(small, steps, strict=True)
         wish = tuple((-(-size // step) if around else size) * step for size, step in pairs)
         try:
-            return make(allowed.nearest(wish, rank - 1) or wish)
+            return parse_case({"shape": allowed.nearest(wish, rank - 1) or wish} | form)
         except ValueError as error:
             errors.append(error)
             return None
@@ -92,7 +119,7 @@ def op_sizes(reader: Reader, fields: Fields, rank: int, make: Callable[[Shape], 
     case = next(filter(None, [case_at(steps)]))
     more = [f"shape[{axis}] % {step} == 0" for axis, step in enumerate(steps) if step > 1]
     more += [f"{axis} <= {size}" for axis, size in op.suites.up_to.items()]
-    condition = all_of([rules, *(reader.condition(x, {FIELDS: fields}) for x in more)])
+    condition = all_of([rules, *(reader.condition(x, fields_of(op, form)) for x in more)])
     largest = max(spec.size for spec in case.tensor_specs().values())
     room = _REUSE if 2 * largest < math.prod(case.shape) else 1
     return OpSizes(Region(condition), case.shape, steps, room)

@@ -14,7 +14,8 @@ from opgauge.kernel.manifest_parts import ViewRule
 from opgauge.kernel.planner import Device, Planner
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
-from opgauge.suite.domain import case_of, form_of, key_of
+from opgauge.suite.domain import case_of, form_of
+from opgauge.suite.op_sizes import key_of
 
 _CASES = {"smoke": 6, "conformance": 400}
 """For each way to store tensors, shared among the kernel's forms."""

@@ -67,23 +67,20 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
     is_ours = op.name in OPS and OPS[op.name].definition.text == op_text
     named: Fields = {"op": op.name, "op_file": None if is_ours else op.meaning}
 
-    def make(shape: object, fields: Fields) -> Case:
-        return parse_case(named | fields | {"shape": shape} | settings)
-
     cases: list[Case] = []
     refusals: list[ValidationError] = []
     try:
         derives = op.reference and op.suites.derived
         if derives and (name == "conformance" or (name == "smoke" and not op.suites.smoke)):
-            cases += _derived(name, op, OpCases(op, make, settings), builtin)
+            cases += _derived(name, op, OpCases(op, named | settings), builtin)
         listed = _listed(getattr(op.suites, name), name == "conformance")
         if len(entries := list(itertools.islice(listed, _MOST_LISTED + 1))) > _MOST_LISTED:
             raise BadInput(f"may list {_MOST_LISTED} cases", f"suites.{name}")
         withheld = set() if builtin else only_for_builtins(op)
         for shape, fields in entries:
-            parse_case(named | fields | {"shape": shape})
+            parse_case(fields := named | fields | {"shape": shape})
             try:
-                cases.append(make(shape, {k: v for k, v in fields.items() if k not in withheld}))
+                cases.append(parse_case(fields | dict.fromkeys(withheld) | settings))
             except ValidationError as error:
                 refusals.append(error)
         if refusals and not cases:

@@ -46,7 +46,7 @@ class Vocabulary:
         cases = [default, *suite]
         specs, names = [c.tensor_specs() for c in cases], [c.names() for c in cases]
         roles = {name: spec.role for each in specs for name, spec in each.items()}
-        hidden = {*_UNINFORMATIVE, *roles, *(name for name in names[0] if name.startswith("_"))}
+        hidden = {*_UNINFORMATIVE, *roles}
         defaults = {k: v for k, v in names[0].items() if k not in hidden}
         forms = {
             key: values
