@@ -10,7 +10,7 @@ from opgauge.base.notation import pairs
 from opgauge.cli import options
 
 if TYPE_CHECKING:
-    from opgauge.importers import Draft
+    from opgauge.importers import JobDraft
 
 _OPS_NAMED = 3
 
@@ -75,7 +75,7 @@ def import_model(
     say(f"Wrote {output}. {'Complete it, then run' if pending else 'Run'} it with opgauge run.")
 
 
-def _summary(draft: "Draft") -> list[str]:
+def _summary(draft: "JobDraft") -> list[str]:
     lines = []
     for index, entry in enumerate(draft.entries):
         case, names = entry.case, entry.ops

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from opgauge.base import limits
 from opgauge.base.errors import OpgaugeError, ServiceError
 from opgauge.base.validation import validate
-from opgauge.client.connection import Connection, Missing, http_client
+from opgauge.client.connection import Connection, NotStored, http_client
 from opgauge.client.waiting import GRACE_SECONDS, wait_for_end
 from opgauge.files import LocalJob, make_job
 from opgauge.wire.api import DeviceStatus, Pruned
@@ -113,7 +113,7 @@ class Client:
         """What the gate made of a job that had a baseline, known failures or required devices."""
         try:
             return self._ask(Decision, "GET", f"{_job_route(job_id)}/decision")
-        except Missing:
+        except NotStored:
             return None
 
     def keep_decision(self, job_id: str, decision: Decision) -> None:
@@ -187,7 +187,7 @@ class Client:
         for blob_id, content in spec.blobs.items() if isinstance(spec, LocalJob) else ():
             try:
                 send("HEAD", f"blobs/{blob_id}")
-            except Missing:
+            except NotStored:
                 send("POST", "blobs", body=partial(_pieces, content))
         body = json.dumps(spec.as_sent())
         headers = _JSON | {"Idempotency-Key": key or secrets.token_hex(16)}

@@ -27,11 +27,11 @@ _SHORTEST_TIMEOUT_S = 2.0
 _TIMEOUT = httpx.Timeout(2 * limits.WAIT_SECONDS, connect=10)
 
 
-class Missing(BadInput):
+class NotStored(BadInput):
     """The service has no such job, device or blob."""
 
 
-class Away(ServiceError):
+class ServiceAway(ServiceError):
     """The service is out of reach, or has asked for the request again later."""
 
 
@@ -128,7 +128,7 @@ class Connection:
                 if trying_s > 0:
                     log.warning("%s %s; trying for %g s", self.name, trouble, trying_s)
             if time.monotonic() >= give_up_at:
-                raise Away(f"{self.name} {trouble}")
+                raise ServiceAway(f"{self.name} {trouble}")
             time.sleep(pause)
             pause = min(2 * pause, _LONGEST_PAUSE_S)
 
@@ -143,7 +143,7 @@ class Connection:
         if refusal and refusal.detail == response.reason_phrase:
             refusal = None  # It has no such route, so the URL is to blame and not the request.
         if response.status_code == 404 and (refusal or response.request.method == "HEAD"):
-            raise Missing(refusal.detail if refusal else "not found")
+            raise NotStored(refusal.detail if refusal else "not found")
         if refusal is None or response.is_server_error:
             raise ServiceError(f"{self.name} {_answered(response)}")
         if refusal.code == "no_device":

@@ -25,7 +25,7 @@ _DEFINED = {head.partition("(")[0]: head for head in DEFINITIONS}
 FUNCTION_NAMES = sorted({*PRIMITIVES, *_DEFINED, *ALIASES, "index"})
 
 # What people bring along when they paste a line of a kernel.
-_HABITS = {
+_ADVICE = {
     r"^\s*\w+\s*=[^=]": "write only what stands right of the =",
     r"\b\d[\d.]*(e[-+]?\d+)?[fFuU]\b": "a number takes no suffix; write 0.5 for 0.5f",
     r"&&|\|\||!(?!=)": "write and, or, not for && || !",
@@ -261,7 +261,7 @@ def _syntax(text: str) -> ast.expr:
 
 
 def _not_an_expression(text: str, error: SyntaxError) -> ValueError:
-    advice = next((hint for habit, hint in _HABITS.items() if re.search(habit, text)), error.msg)
+    advice = next((hint for form, hint in _ADVICE.items() if re.search(form, text)), error.msg)
     return ValueError(f"{reprlib.repr(text)} is not an expression: {advice}")
 
 

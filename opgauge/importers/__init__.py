@@ -7,17 +7,17 @@ from pathlib import Path
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import blaming, check_size, read_document
-from opgauge.importers.draft import Choices, Draft, require_known
+from opgauge.importers.draft import Choices, JobDraft, require_known
 from opgauge.importers.mnn.reader import read_mnn
 from opgauge.importers.transformer.hugging_face import read_config
 
-__all__ = ["Choices", "Draft", "read_model"]
+__all__ = ["Choices", "JobDraft", "read_model"]
 
 
-def read_model(path: Path, choices: Choices) -> Draft:
+def read_model(path: Path, choices: Choices) -> JobDraft:
     if path.is_dir():
         path /= "config.json"
-    draft, suffix = Draft(choices), path.suffix.lower()
+    draft, suffix = JobDraft(choices), path.suffix.lower()
     with blaming(path):
         if suffix == ".onnx":
             _require_extra("onnx")
@@ -44,7 +44,7 @@ def read_model(path: Path, choices: Choices) -> Draft:
     return draft
 
 
-def _read_json(path: Path, draft: Draft) -> None:
+def _read_json(path: Path, draft: JobDraft) -> None:
     check_size(path, limits.MODEL_BYTES)
     # A dump with weights is larger than any file that people edit.
     is_large = path.stat().st_size > limits.BODY_BYTES

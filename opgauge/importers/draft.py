@@ -52,7 +52,7 @@ class Entry:
 
 
 @dataclass
-class Draft:
+class JobDraft:
     choices: Choices
     skipped: Counter[str] = field(default_factory=Counter)
     """How many ops were left out, by their type and the reason."""

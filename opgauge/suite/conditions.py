@@ -21,11 +21,11 @@ _DIVIDING = ("cdiv", "round_up", "round_down", "gcd")
 _DEEPEST_LET = 16
 
 
-class Spent(Exception):
+class OverBudget(Exception):
     """The work that one search may take is used up."""
 
 
-class Allowance:
+class Budget:
     """Counts work, not time, so that a manifest gets the same cases on any host."""
 
     _left = 12_000_000
@@ -33,7 +33,7 @@ class Allowance:
     def spend(self, work: int) -> None:
         self._left -= work
         if self._left < 0:
-            raise Spent
+            raise OverBudget
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +52,7 @@ class Term:
     """It also reads the op's first axis, which holds all the leading sizes."""
     cost: int
     op: OpFile
-    allowance: Allowance
+    budget: Budget
     _values: dict[Shape, Any] = field(default_factory=dict)
 
     def at(self, shape: Shape) -> Any:
@@ -62,7 +62,7 @@ class Term:
             leading = shape[: len(shape) - len(self.op.axes) + 1] if self.folds else ()
             key = (*leading, *(shape[place] for place in self.places))
         if key not in self._values:
-            self.allowance.spend(self.cost)
+            self.budget.spend(self.cost)
             self._values[key] = self._evaluate(shape)
         return self._values[key]
 
@@ -81,7 +81,7 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Test:
+class Clause:
     """A condition that is not made of others."""
 
     holds: Term
@@ -95,7 +95,7 @@ class Group(NamedTuple):
     parts: tuple["Condition", ...]
 
 
-Condition = bool | Test | Group
+Condition = bool | Clause | Group
 
 
 def all_of(parts: Iterable[Condition]) -> Condition:
@@ -119,32 +119,34 @@ def _grouped(needs_all: bool, parts: Iterable[Condition]) -> Condition:
 
 
 def misses(condition: Condition, shape: Shape) -> int:
-    """How many tests keep the shape out. A mistake in an expression keeps nothing out, since
+    """How many clauses keep the shape out. A mistake in an expression keeps nothing out, since
     planning the case will name it."""
     if isinstance(condition, Group):
         counts = (misses(part, shape) for part in condition.parts)
         return sum(counts) if condition.needs_all else min(counts)
-    if isinstance(condition, Test):
-        condition.holds.allowance.spend(1)
+    if isinstance(condition, Clause):
+        condition.holds.budget.spend(1)
         return int(condition.holds.at(shape) is False)
     return int(not condition)
 
 
-def tests_in(condition: Condition) -> list[Test]:
+def clauses_in(condition: Condition) -> list[Clause]:
     if isinstance(condition, Group):
-        return list(dict.fromkeys(test for part in condition.parts for test in tests_in(part)))
-    return [condition] if isinstance(condition, Test) else []
+        return list(
+            dict.fromkeys(clause for part in condition.parts for clause in clauses_in(part))
+        )
+    return [condition] if isinstance(condition, Clause) else []
 
 
-class Reader:
-    """Reads expressions that see the op's sizes and these `lets`. Equal tests are one object, so
+class ConditionReader:
+    """Reads expressions that see the op's sizes and these `lets`. Equal clauses are one object, so
     that what is found for one form serves every other with the same conditions."""
 
-    def __init__(self, op: OpFile, lets: Names, allowance: Allowance) -> None:
-        self.op, self._lets, self._allowance = op, lets, allowance
+    def __init__(self, op: OpFile, lets: Names, budget: Budget) -> None:
+        self.op, self._lets, self._budget = op, lets, budget
         self._reads: dict[str, tuple[list[str], int]] = {}
         self._terms: dict[tuple[str, str], Term] = {}
-        self._tests: dict[Term, Test] = {}
+        self._clauses: dict[Term, Clause] = {}
 
     def condition(self, given: object, names: Names, wanted: bool = True) -> Condition:
         """Holds where the expression's truth is `wanted`."""
@@ -156,12 +158,12 @@ class Reader:
         fixed = {n: names[n] for n in reads if n in names and n not in ("shape", *sizes)}
         fields = {n: x for n, x in names.get(FIELDS, names).items() if n in reads and n != "shape"}
         key = text, repr([fields, *(value for name, value in fixed.items() if name != "device")])
-        self._allowance.spend(len(reads))
+        self._budget.spend(len(reads))
         axes, places = self.op.axes, None
         if "shape" not in reads and not self.op.sizes.keys() >= set(axes):
             places = tuple(n - len(axes) for n, name in enumerate(axes) if n and name in reads)
         read = (sizes, places, any(name in reads for name in axes[:1]))
-        made = Term(text, self._lets, fixed, fields, *read, cost, self.op, self._allowance)
+        made = Term(text, self._lets, fixed, fields, *read, cost, self.op, self._budget)
         return self._terms.setdefault(key, made)
 
     def reads(self, text: str) -> tuple[list[str], int]:
@@ -187,16 +189,16 @@ class Reader:
         found = dict.fromkeys(filter(None, map(_divisor, self._nodes(text, {}))))
         return tuple(self.term(each, names) for each in found)
 
-    def comparisons(self, text: str, names: Names) -> list[Test]:
+    def comparisons(self, text: str, names: Names) -> list[Clause]:
         """Those anywhere in the expression: each may choose a path through the kernel."""
         nodes = [node for node in self._nodes(text, {}) if isinstance(node, ast.Compare)]
-        return [t for node in nodes for t in tests_in(self._condition(node, names, True, 0))]
+        return [t for node in nodes for t in clauses_in(self._condition(node, names, True, 0))]
 
     def _nodes(self, text: str, more_lets: Names) -> Iterator[ast.AST]:
         pending, seen = [text], set()
         while pending:
             nodes = _walk(pending.pop())
-            self._allowance.spend(len(nodes))
+            self._budget.spend(len(nodes))
             for node in nodes:
                 yield node
                 if isinstance(node, ast.Name) and node.id not in seen:
@@ -218,9 +220,9 @@ class Reader:
                 return _grouped(isinstance(op, ast.And) == wanted, map(read, parts))
             case ast.UnaryOp(ast.Not(), part):
                 return read(part, not wanted)
-            case ast.IfExp(test, chosen, other):
+            case ast.IfExp(clause, chosen, other):
                 ways = ((True, chosen), (False, other))
-                return any_of(all_of([read(test, way), read(part)]) for way, part in ways)
+                return any_of(all_of([read(clause, way), read(part)]) for way, part in ways)
             case ast.Name(name) if depth and isinstance(meaning := self._lets.get(name), str):
                 return read(parse(meaning), wanted, depth - 1)
             case ast.Compare(left, ops, rights) if len(ops) > 1:
@@ -230,11 +232,11 @@ class Reader:
                 items = self.term(_source(right), names).at(())
                 if spelt := _spelt_out(_source(left), op, items):
                     return read(spelt)
-        if truth not in self._tests:
+        if truth not in self._clauses:
             sides = [node.left, *node.comparators] if isinstance(node, ast.Compare) else []
             gap = self.term(" - ".join(f"({_source(x)})" for x in sides) or "None", names)
-            self._tests[truth] = Test(truth, gap, self.divisors(text, names))
-        return self._tests[truth]
+            self._clauses[truth] = Clause(truth, gap, self.divisors(text, names))
+        return self._clauses[truth]
 
 
 def _spelt_out(left: str, op: ast.cmpop, items: object) -> ast.expr | None:

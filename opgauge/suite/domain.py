@@ -19,12 +19,12 @@ from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.ops.op_file import Fields, OpFile
 from opgauge.suite.conditions import (
     FIELDS,
-    Allowance,
+    Budget,
+    Clause,
     Condition,
+    ConditionReader,
     Names,
-    Reader,
     Term,
-    Test,
     all_of,
     any_of,
 )
@@ -70,7 +70,7 @@ class Part:
     """Those that are summed or searched, or else the last. The first of them is the width."""
     tiles: tuple[int, ...] = ()
     """The sizes of work groups, tunables and other pieces that the work is cut into."""
-    branches: tuple[Test, ...] = ()
+    branches: tuple[Clause, ...] = ()
     """The comparisons that decide what is compiled or launched."""
     launches: tuple[Region, ...] = ()
     """Where each launch with a `when` of its own runs, and where it does not."""
@@ -89,14 +89,14 @@ class Part:
 
 
 class Domain:
-    """With no kernel, all that the op allows. Any method may raise `Spent`."""
+    """With no kernel, all that the op allows. Any method may raise `OverBudget`."""
 
     def __init__(self, op: OpFile, kernel: Manifest | None, device: Device) -> None:
         self._op, self._kernel, self._device = op, kernel, device
-        allowance = Allowance()
+        budget = Budget()
         self._variants = kernel.whole_variants() if kernel else {}
-        self._readers = {n: Reader(op, v.let, allowance) for n, v in self._variants.items()}
-        self._sizes = SizeFinder(Reader(op, {}, allowance))
+        self._readers = {n: ConditionReader(op, v.let, budget) for n, v in self._variants.items()}
+        self._sizes = SizeFinder(ConditionReader(op, {}, budget))
         self._give_up_at = time.thread_time() + _SECONDS_IN_ALL
         self._region = cache(Region)
         self._names: dict[str, Names] = {}
@@ -183,10 +183,10 @@ class Domain:
         )
         terms = [reader.term(x, names) for x in built_texts if not reader.varies(x)]
         terms += [term for x in texts for term in reader.divisors(x, names)]
-        terms += [term for test in part.region.tests for term in test.divisors]
+        terms += [term for clause in part.region.clauses for term in clause.divisors]
         tiles = whole_values(terms, part.base)[-_MOST_HINTS:]
         tiles += [n for values in variant.tune.values() for n in values if type(n) is int and n > 1]
-        branches = dict.fromkeys(test for x in texts for test in reader.comparisons(x, names))
+        branches = dict.fromkeys(clause for x in texts for clause in reader.comparisons(x, names))
         sides = itertools.product((x.when for x in launches if x.when is not True), (True, False))
         regions = (all_of([part.region.condition, reader.condition(x, names, y)]) for x, y in sides)
         # OpenCL then picks a work group's size by the grid, and a CPU driver compiles for each.

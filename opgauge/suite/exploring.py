@@ -10,12 +10,12 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Device
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
-from opgauge.suite.conditions import Spent
+from opgauge.suite.conditions import OverBudget
 from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
+from opgauge.suite.kernel_shapes import USUAL_MOST, fitted, row_axis
 from opgauge.suite.region import resized
 from opgauge.suite.storage_cases import maybe_restored
 from opgauge.suite.suites import combinations
-from opgauge.suite.wishes import USUAL_MOST, fitted, row_axis
 
 _TRIES = 8
 # A draw stays below one of these. Most are small, so that many fit in the time.
@@ -32,7 +32,7 @@ def draw(
     ops = {case.op: case.definition for case in like}
     domains = {name: Domain(op, kernel, device) for name, op in ops.items()}
     given = combinations({name: settings[name] for name in ("data", "seed") if name in settings})
-    with suppress(Spent):
+    with suppress(OverBudget):
         parts = {
             name: list(domains[name].parts([case for case in like if case.op == name], settings))
             for name, op in ops.items()

@@ -14,8 +14,8 @@ from opgauge.kernel.planner import Device
 from opgauge.ops import op_of, sparse
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
-from opgauge.suite import wishes
-from opgauge.suite.conditions import Spent
+from opgauge.suite import kernel_shapes
+from opgauge.suite.conditions import OverBudget
 from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
 from opgauge.suite.launch_limits import LaunchLimits
 from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
@@ -36,7 +36,7 @@ _WATCHED_ELEMENTS = 5000
 
 
 @dataclass
-class Followed:
+class KernelSuite:
     cases: list[Case] = field(default_factory=list)
     declined: Counter[str] = field(default_factory=Counter)
     """How many of the op's own cases it does not take, by reason."""
@@ -52,10 +52,10 @@ def follow(
     of_op: Sequence[Case],
     forms: Sequence[Case],
     settings: Fields,
-) -> Followed:
+) -> KernelSuite:
     """`of_op` are the suite's cases for any kernel, and `forms` those of conformance."""
     op = op_of(kernel.op, kernel.op_file)
-    domain, found = Domain(op, kernel, device), Followed()
+    domain, found = Domain(op, kernel, device), KernelSuite()
     reasons = {case.key(): reason for case, reason in declined_among(of_op, kernel, device)}
     found.declined.update(reasons.values())
     found.cases = [case for case in of_op if case.key() not in reasons]
@@ -71,7 +71,7 @@ def follow(
                 builder.add_smoke(parts)
             else:
                 builder.add_conformance(parts, [case for case in of_op if case.key() in reasons])
-        except Spent:
+        except OverBudget:
             found.is_cut_short = True
         found.is_cut_short |= domain.is_out_of_time
         found.cases = list(builder.cases.values())
@@ -128,15 +128,15 @@ class _Builder:
         for part in parts:
             if (subject := (part.variant, part.form.get("dtype"))) not in done:
                 done.add(subject)
-                for shape in wishes.small_shapes(part):
+                for shape in kernel_shapes.small_shapes(part):
                     self._add(part.form, shape, data="mixed")
 
     def add_conformance(self, parts: Sequence[Part], declined: Sequence[Case]) -> None:
         """What matters most comes first for every part, in case the end is never reached."""
         for part in parts:
-            for shape in wishes.watched_shapes(part):
+            for shape in kernel_shapes.watched_shapes(part):
                 self._add(part.form, shape, data="mixed", sanitize=True)
-            for shape in wishes.edges(part):
+            for shape in kernel_shapes.edges(part):
                 self._add(part.form, shape, data="mixed")
         for part, shape in self._limits.shapes(parts):
             self._add(part.form, shape, data="uniform")
@@ -163,21 +163,21 @@ class _Builder:
         known = {long_sizes(case.shape) for case in self._members(part)}
         programs = {program(case.shape) for case in self._members(part)}
         most = max(_MOST_PROGRAMS, len(programs) + 6)
-        for shape in wishes.widths(part):
+        for shape in kernel_shapes.widths(part):
             is_cheap = len(programs | {program(shape)}) <= most or program(shape) in programs
-            is_needed = is_cheap or shape[part.long_axes[0]] in wishes.HIDDEN_SIZES
+            is_needed = is_cheap or shape[part.long_axes[0]] in kernel_shapes.HIDDEN_SIZES
             if is_needed and long_sizes(shape) not in known:
                 known.add(long_sizes(shape))
                 programs.add(program(shape))
                 self._add(part.form, shape, data="mixed")
-        for shape in itertools.chain(wishes.row_counts(part), wishes.crossed(part)):
+        for shape in itertools.chain(kernel_shapes.row_counts(part), kernel_shapes.crossed(part)):
             self._add(part.form, shape, data="mixed")
 
     def _add_other_ranks(self, part: Part) -> None:
-        for wish in wishes.other_ranks(part):
+        for wish in kernel_shapes.other_ranks(part):
             if case := case_of(part.form, wish):
                 shape = self._domain.shapes_of(case).nearest(wish, wish.index(max(wish)))
-                if shape and math.prod(shape) <= wishes.USUAL_MOST:
+                if shape and math.prod(shape) <= kernel_shapes.USUAL_MOST:
                     self._add(part.form, shape, data="mixed")
 
     def _add_patterns(self, part: Part) -> None:
@@ -187,7 +187,7 @@ class _Builder:
         if not members:
             return
         patterns = patterns_of(members[0])
-        shapes = wishes.spread(part, [case.shape for case in members])
+        shapes = kernel_shapes.spread(part, [case.shape for case in members])
         had = Counter(case.data for case in members)
         for turn, name in enumerate(patterns):
             for third in range(had[name], 3 if turn < patterns.index("mixed") else 1):
@@ -212,7 +212,7 @@ class _Builder:
             had = {c.computation.data.longest_sum for c in members if c.data == sparse.NAME}
             sizes = (*SPARSE_WIDTHS, *[WIDEST_SPARSE][: widest < _WIDEST_SUMS])
             for axis, size in itertools.product(part.long_axes, sizes):
-                shape = wishes.for_long_sums(part, axis, size)
+                shape = kernel_shapes.for_long_sums(part, axis, size)
                 if (case := shape and case_of(part.form, shape)) and has_long_sums(case, 256):
                     length = case.computation.data.longest_sum
                     widest += 2 * length > WIDEST_SPARSE
@@ -227,7 +227,7 @@ class _Builder:
             return
         region = self._domain.shapes_of(case)
         shape = None if case.shape in region else region.nearest(case.shape, len(case.shape) - 1)
-        if shape and math.prod(shape) <= wishes.USUAL_MOST:
+        if shape and math.prod(shape) <= kernel_shapes.USUAL_MOST:
             self._add(form, shape, data=case.data)
 
     def _holds(self, case: Case) -> bool:
@@ -239,7 +239,7 @@ class _Builder:
 
     def _add(self, form: Fields, shape: Shape, **data: object) -> None:
         if len(self.cases) >= self._most:
-            raise Spent
+            raise OverBudget
         given = {name: value for name, value in self._settings.items() if name in ("data", "seed")}
         for each in combinations(given):
             case = case_of(form, shape, **data | each)

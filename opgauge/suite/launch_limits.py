@@ -11,7 +11,7 @@ from opgauge.formula.graph import Shape
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Grid, PastGridLimit, Plan, Step
 from opgauge.kernel.planner import Device
-from opgauge.suite import wishes
+from opgauge.suite import kernel_shapes
 from opgauge.suite.domain import Domain, Part, case_of
 from opgauge.suite.region import resized
 
@@ -47,8 +47,10 @@ class LaunchLimits:
         alike share those that are large."""
         launched = set()
         for part in parts:
-            ways = [(axis, [wishes.PAST_A_GRID]) for axis in wishes.short_axes(part)]
-            ways += [(wishes.row_axis(part), sizes) for sizes in ([*_TALLEST], [_PAST_24_BITS])]
+            ways = [(axis, [kernel_shapes.PAST_A_GRID]) for axis in kernel_shapes.short_axes(part)]
+            ways += [
+                (kernel_shapes.row_axis(part), sizes) for sizes in ([*_TALLEST], [_PAST_24_BITS])
+            ]
             for axis, sizes in ways:
                 if found := next(filter(None, (self._tall(part, axis, *x) for x in sizes)), None):
                     shape, launches = found
@@ -66,7 +68,8 @@ class LaunchLimits:
         watched = parts[::-1] if waits and self._kernel.backend != "vulkan" else []
         for part in {each.variant: each for each in watched}.values():
             tall = (
-                wishes.tall(part, wishes.row_axis(part), n, 2, _MOST_WATCHED) for n in _DOUBLING
+                kernel_shapes.tall(part, kernel_shapes.row_axis(part), n, 2, _MOST_WATCHED)
+                for n in _DOUBLING
             )
             shapes = list(filter(None, tall))
             grids = (self._grids(part, shape) for shape in shapes[::-1])
@@ -81,7 +84,7 @@ class LaunchLimits:
     def _tall(self, part: Part, axis: int, count: int, size: int) -> tuple[Shape, Launches] | None:
         """A shape, with its launches unless they are past the grid. None if it is too much for the
         device."""
-        shape = wishes.tall(part, axis, count, size, _MOST_PAST_THE_GRID)
+        shape = kernel_shapes.tall(part, axis, count, size, _MOST_PAST_THE_GRID)
         if shape is None or (plan := self._plan(part, shape)) is None:
             return None
         if self._is_past_the_grid(plan):
@@ -95,7 +98,7 @@ class LaunchLimits:
         if self._kernel.backend == "vulkan":
             # A wide row takes a thread as many rounds as several narrow ones.
             busy = max(busy, math.prod(shape) // 4)
-        if math.prod(shape) <= wishes.MOST and self._can_run(busy, self._threads(plan)):
+        if math.prod(shape) <= kernel_shapes.MOST and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None
 

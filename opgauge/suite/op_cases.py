@@ -13,13 +13,13 @@ from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.ops.op_file import Fields, OpFile
 from opgauge.ops.patterns import Pattern, normal
 from opgauge.ops.traps import diagonal
-from opgauge.suite.conditions import Allowance, Reader
+from opgauge.suite.conditions import Budget, ConditionReader
 from opgauge.suite.op_sizes import SizeFinder
 from opgauge.suite.region import resized
 from opgauge.tensor.dtypes import FLOAT_TYPES
 
 Choice = TypeVar("Choice")
-Drafts = Iterator[tuple[Shape, Fields]]
+Proposals = Iterator[tuple[Shape, Fields]]
 
 WIDTHS = (
     # Every remainder by a vector of 2, 4 or 8, and both sides of 16.
@@ -66,7 +66,7 @@ class OpCases:
 
     def __init__(self, op: OpFile, fixed: Fields) -> None:
         self._op, self._fixed = op, fixed
-        self._finder = SizeFinder(Reader(op, {}, Allowance()))
+        self._finder = SizeFinder(ConditionReader(op, {}, Budget()))
         ranks = [len(op.axes)] if set(op.axes) - op.sizes.keys() else _RANKS
         errors = []
         for rank in ranks:
@@ -84,7 +84,7 @@ class OpCases:
         self._long = [axis for axis in range(rank - 1) if probe.shape[axis] in reduced]
 
     def case(self, shape: Shape, fields: Fields) -> Case | None:
-        """Where the op refuses a draft's sizes, the nearest that it takes, unless that is large."""
+        """Where the op refuses these sizes, the nearest that it takes, unless that is large."""
         if not self._op.is_worth_a_case(shape):
             return None
         with suppress(ValueError):
@@ -101,12 +101,12 @@ class OpCases:
     def _make(self, shape: Shape, fields: Fields) -> Case:
         return parse_case(fields | {"shape": shape} | self._fixed)
 
-    def smoke(self) -> Drafts:
+    def smoke(self) -> Proposals:
         for dtype in FLOAT_TYPES:
             yield self._matrix(64), {"dtype": dtype}
             yield self._matrix(301), {"dtype": dtype, "data": "mixed"}
 
-    def conformance(self, forms: Sequence[Fields], lesser_forms: Sequence[Fields]) -> Drafts:
+    def conformance(self, forms: Sequence[Fields], lesser_forms: Sequence[Fields]) -> Proposals:
         yield from self._default_form()
         yield from self._long_sums([*forms, *lesser_forms])
         yield from self._ladders(forms, _RUNGS)
@@ -117,7 +117,7 @@ class OpCases:
         yield from cover(crossed, [{"data": "mixed"}], _CROSSED)
         yield from cover(crossed, own + others, 2)
 
-    def _default_form(self) -> Drafts:
+    def _default_form(self) -> Proposals:
         family = next(iter(self._data.families), None)
         narrow, wide = (family.narrow, family.wide) if family else (normal, normal)
         last, reduces = len(self._sizes.base) - 1, bool(self._data.reduced_sizes)
@@ -150,8 +150,8 @@ class OpCases:
         ):
             yield self._matrix(cols, last, rows), fields
 
-    def _long_sums(self, forms: Sequence[Fields]) -> Drafts:
-        drafts = [
+    def _long_sums(self, forms: Sequence[Fields]) -> Proposals:
+        proposals = [
             *cover(SPARSE_WIDTHS, [{}]),
             *cover(SPARSE_WIDTHS[:2], forms, 1),
             (WIDEST_SPARSE, {"dtype": "f32"}),
@@ -159,10 +159,10 @@ class OpCases:
         for axis in (len(self._sizes.base) - 1, *self._long):
             probe = self.case(self._matrix(SPARSE_WIDTHS[0], axis), {})
             if probe and has_long_sums(probe, SPARSE_WIDTHS[0]):
-                for size, fields in drafts:
+                for size, fields in proposals:
                     yield self._matrix(size, axis), fields | {"data": sparse.NAME}
 
-    def _ladders(self, forms: Sequence[Fields], rungs: Sequence[Sequence[int]]) -> Drafts:
+    def _ladders(self, forms: Sequence[Fields], rungs: Sequence[Sequence[int]]) -> Proposals:
         """Many kernels take one form in one type and decline the rest, so each such pair gets a
         suite of its own in small: every rung on mixed data, one row, and a grid past the limit."""
         cycles = {
@@ -171,12 +171,14 @@ class OpCases:
             if values
         }
         for turn, fields in _turns(forms):
-            drafts = [(self._matrix(rung[turn % len(rung)]), {"data": "mixed"}) for rung in rungs]
+            proposals = [
+                (self._matrix(rung[turn % len(rung)]), {"data": "mixed"}) for rung in rungs
+            ]
             if rungs is _RUNGS:
-                drafts += [
+                proposals += [
                     (self._matrix(cols, rows=rows), {}) for rows, cols in ((1, 4096), _TALL[0])
                 ]
-            for shape, data in drafts:
+            for shape, data in proposals:
                 yield shape, fields | data | {name: next(cycle) for name, cycle in cycles.items()}
 
     def _matrix(self, size: int, axis: int = -1, rows: int | None = None) -> Shape:

@@ -12,7 +12,7 @@ from opgauge.formula.graph import Shape
 from opgauge.ops import parse_case
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields, OpFile
-from opgauge.suite.conditions import Condition, Reader, all_of
+from opgauge.suite.conditions import Condition, ConditionReader, all_of
 from opgauge.suite.region import Region, resized
 
 _SMALL_SIZES = (3, 5, 7, 11, 13, 17, 19)
@@ -43,7 +43,7 @@ class OpSizes:
 
     def crossed(self, count: int, tiles: Sequence[int] = ()) -> Iterator[Shape]:
         """For three or more axes: the last three are at or past an edge together, and those
-        before them are small. These are wishes, which the op may refuse."""
+        before them are small. The op may refuse them."""
         around = [n for t in tiles if t <= 256 for n in (t - 1, t, t + 1, 2 * t, 2 * t + 1)]
         sizes, rank = sorted({*_CROSSED_SIZES, *around}), len(self.base)
         for number in range(count if rank > 2 else 0):
@@ -69,7 +69,7 @@ def fields_of(op: OpFile, form: Fields) -> Fields:
 class SizeFinder:
     """A form is all the fields of a case but its shape and its data."""
 
-    def __init__(self, reader: Reader) -> None:
+    def __init__(self, reader: ConditionReader) -> None:
         self._reader = reader
         self._found: dict[tuple[str, int], OpSizes | None] = {}
 
@@ -90,7 +90,7 @@ class SizeFinder:
         return _search(self._reader, self.required(form), form, rank)
 
 
-def _search(reader: Reader, rules: Condition, form: Fields, rank: int) -> OpSizes:
+def _search(reader: ConditionReader, rules: Condition, form: Fields, rank: int) -> OpSizes:
     op = reader.op
     around = tuple(op.suites.around[axis] for axis in op.axes if op.suites.around)
     small = (*_SMALL_SIZES[: rank - 1], 37)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from opgauge.formula.graph import Shape
-from opgauge.suite.conditions import Condition, Term, Test, misses, tests_in
+from opgauge.suite.conditions import Clause, Condition, Term, clauses_in, misses
 
 LARGEST = 1 << 26
 """No size beyond this is looked for."""
@@ -23,7 +23,7 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 class Region:
     def __init__(self, condition: Condition) -> None:
         self.condition = condition
-        self.tests = tests_in(condition)
+        self.clauses = clauses_in(condition)
         self._moves: dict[tuple[Shape, int, int], Shape] = {}
 
     def __contains__(self, shape: Shape) -> bool:
@@ -48,12 +48,14 @@ class Region:
             size = found[axis] + side
 
     def _moved(self, shape: Shape, axis: int, side: int) -> Shape:
-        """Along one axis, to the nearest size at which the fewest tests fail."""
+        """Along one axis, to the nearest size at which the fewest clauses fail."""
         if shape not in self and (shape, axis, side) not in self._moves:
             size, best, fewest = shape[axis], shape, misses(self.condition, shape)
-            tests = [test for test in self.tests if test.holds.moves_with(axis, len(shape))]
-            may_help = any(test.holds.at(shape) is False for test in tests)
-            sizes = _likely_sizes(tests, shape, axis) if may_help else set()
+            clauses = [
+                clause for clause in self.clauses if clause.holds.moves_with(axis, len(shape))
+            ]
+            may_help = any(clause.holds.at(shape) is False for clause in clauses)
+            sizes = _likely_sizes(clauses, shape, axis) if may_help else set()
             for other in sorted(sizes, key=lambda n: ((n - size) * side < 0, abs(n - size), n)):
                 if (count := misses(self.condition, resized(shape, axis, other))) < fewest:
                     best, fewest = resized(shape, axis, other), count
@@ -63,10 +65,10 @@ class Region:
         return self._moves.get((shape, axis, side), shape)
 
 
-def _likely_sizes(tests: list[Test], shape: Shape, axis: int) -> set[int]:
+def _likely_sizes(clauses: list[Clause], shape: Shape, axis: int) -> set[int]:
     size = shape[axis]
-    marks = {size, *turns(tests, shape, axis)}
-    divisors = whole_values((term for test in tests for term in test.divisors), shape)
+    marks = {size, *turns(clauses, shape, axis)}
+    divisors = whole_values((term for clause in clauses for term in clause.divisors), shape)
     # A size may be scaled before it is divided, as in `cols * itemsize % 16`.
     steps = {*divisors, math.lcm(*divisors), math.prod(divisors)}
     steps |= {step * factor // 4 for step in steps for factor in (1, 2, 8, 16)} | {1}
@@ -75,23 +77,23 @@ def _likely_sizes(tests: list[Test], shape: Shape, axis: int) -> set[int]:
         for step in steps - {0}:
             sizes.update((mark // step + turn) * step for turn in (-1, 0, 1))
         sizes.update(range(mark - _NEIGHBOURS, mark + _NEIGHBOURS))
-    for test in tests:
-        if test.divisors and test.holds.at(shape) is False:
-            sizes.update(_passing_nearby(test, shape, axis, marks))
+    for clause in clauses:
+        if clause.divisors and clause.holds.at(shape) is False:
+            sizes.update(_passing_nearby(clause, shape, axis, marks))
     return {each for each in sizes if 1 <= each <= LARGEST}
 
 
-def _passing_nearby(test: Test, shape: Shape, axis: int, marks: Iterable[int]) -> Iterator[int]:
+def _passing_nearby(clause: Clause, shape: Shape, axis: int, marks: Iterable[int]) -> Iterator[int]:
     """For a remainder other than 0. The gap between the sides says how far off it is."""
-    for period in whole_values(test.divisors, shape):
+    for period in whole_values(clause.divisors, shape):
         for mark in marks if period <= _LONGEST_PERIOD else ():
-            if isinstance(off := test.gap.at(resized(shape, axis, mark)), int):
+            if isinstance(off := clause.gap.at(resized(shape, axis, mark)), int):
                 yield from (mark - off + turn * period for turn in range(-3, 4))
 
 
-def turns(tests: Iterable[Test], shape: Shape, axis: int) -> list[int]:
+def turns(clauses: Iterable[Clause], shape: Shape, axis: int) -> list[int]:
     """The sizes along one axis at which a comparison first comes out another way."""
-    return sorted({size for test in tests for size in _turns(test.gap, shape, axis)})
+    return sorted({size for clause in clauses for size in _turns(clause.gap, shape, axis)})
 
 
 def _turns(gap: Term, shape: Shape, axis: int) -> Iterator[int]:

@@ -5,7 +5,7 @@ from itertools import islice, takewhile
 
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops.case import Case
-from opgauge.suite.conditions import Spent
+from opgauge.suite.conditions import OverBudget
 from opgauge.suite.domain import Domain, case_of
 from opgauge.suite.region import DOWN, resized
 from opgauge.suite.suites import only_for_builtins
@@ -28,7 +28,7 @@ def smaller(domain: Domain, case: Case, axis: int) -> list[Case]:
     usual, size = case.smaller(axis), case.shape[axis]
     if not case.definition.reference:
         return usual
-    with suppress(Spent):
+    with suppress(OverBudget):
         region = domain.shapes_of(case)
         if all(each.shape in region for each in usual):
             return usual

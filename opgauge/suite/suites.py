@@ -15,8 +15,8 @@ from opgauge.base.validation import explain
 from opgauge.ops import OPS, op_of, parse_case
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields, OpFile, read_op
-from opgauge.suite.conditions import Spent
-from opgauge.suite.op_cases import Drafts, OpCases, cover
+from opgauge.suite.conditions import OverBudget
+from opgauge.suite.op_cases import OpCases, Proposals, cover
 
 DESCRIPTIONS = {
     "smoke": "A few small cases of each op: does the device work at all?",
@@ -87,7 +87,7 @@ def _share(name: str, op_text: str, settings_text: str, builtin: bool) -> list[C
             raise refusals[0]
     except ValidationError as error:
         raise explain(error.errors(), Case, {})[0] from None
-    except Spent:
+    except OverBudget:
         raise BadInput(f"{op.name}'s rules are too intricate to find sizes for", "suite") from None
     return list({case.key(): case for case in cases}.values())
 
@@ -98,7 +98,7 @@ def only_for_builtins(op: OpFile) -> set[str]:
 
 
 def _derived(name: str, op: OpFile, maker: OpCases, builtin: bool) -> list[Case]:
-    made = filter(None, itertools.starmap(maker.case, _drafts(name, op, maker, builtin)))
+    made = filter(None, itertools.starmap(maker.case, _proposals(name, op, maker, builtin)))
     cases = [c for c in made if sum(x.size for x in c.tensor_specs().values()) <= _MOST_ELEMENTS]
     if not (cases or getattr(op.suites, name)):
         raise BadInput(
@@ -109,7 +109,7 @@ def _derived(name: str, op: OpFile, maker: OpCases, builtin: bool) -> list[Case]
     return cases
 
 
-def _drafts(name: str, op: OpFile, cases: OpCases, builtin: bool) -> Drafts:
+def _proposals(name: str, op: OpFile, cases: OpCases, builtin: bool) -> Proposals:
     if name == "smoke":
         return cases.smoke()
     defaults = {name: field.default for name, field in op.fields.items()}

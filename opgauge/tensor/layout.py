@@ -19,7 +19,7 @@ _NAME = r"[A-Za-z_]\w*"
 _PART = re.compile(rf"({_NAME})(?:%(\w+))?(?://?(\w+))?", re.ASCII)
 
 
-class Part(NamedTuple):
+class AxisPart(NamedTuple):
     """One dimension of memory, along which `index // step % length` of an axis runs."""
 
     axis: int
@@ -31,7 +31,7 @@ class Part(NamedTuple):
 class Layout:
     sizes: Shape
     """The tensor's shape, regrouped into the layout's own axes."""
-    parts: tuple[Part, ...]
+    parts: tuple[AxisPart, ...]
     """Outermost first."""
     padding: Padding = "zero"
     offset: int = 0
@@ -116,7 +116,7 @@ class Order:
                 )
             padded = size + -size % math.lcm(steps[0], (multiples or {}).get(name, 1))
             for place, period, step in zip(places, (padded, *steps), steps, strict=False):
-                parts[place] = Part(axis, step, period // step)
+                parts[place] = AxisPart(axis, step, period // step)
         return Layout(sizes, tuple(part for _, part in sorted(parts.items())))
 
     def _terms(self) -> list[tuple[str, ...]]:

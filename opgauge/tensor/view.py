@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from opgauge.base import limits
 from opgauge.base.models import Request
-from opgauge.tensor.layout import Layout, Part, Shape
+from opgauge.tensor.layout import AxisPart, Layout, Shape
 
 _Count = Annotated[int, Field(ge=0, le=limits.TENSOR_ELEMENTS)]
 
@@ -34,9 +34,11 @@ class View(Request):
     def layout(self, shape: Shape) -> Layout:
         order, rank = self.order or range(len(shape)), len(shape)
         gaps = [0, *[self.plane_gap] * (rank - 2), -(-self.row_gap // self.step)][:rank]
-        parts = [Part(axis, 1, shape[axis] + gap) for axis, gap in zip(order, gaps, strict=True)]
+        parts = [
+            AxisPart(axis, 1, shape[axis] + gap) for axis, gap in zip(order, gaps, strict=True)
+        ]
         # A step is one more axis, which holds a single element.
-        return Layout((*shape, 1), (*parts, Part(rank, 1, self.step)), "gap", self.offset)
+        return Layout((*shape, 1), (*parts, AxisPart(rank, 1, self.step)), "gap", self.offset)
 
     def kinds(self) -> set[str]:
         """What a kernel must allow for it, as a manifest's `views` names them."""

@@ -19,7 +19,7 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
 from opgauge.suite.exploring import draw
-from opgauge.suite.kernel_cases import FOLLOWING, Followed, follow, watched_copies
+from opgauge.suite.kernel_cases import FOLLOWING, KernelSuite, follow, watched_copies
 from opgauge.wire import job_cases
 from opgauge.wire.coverage import Declined
 from opgauge.wire.device import Device, DeviceSelector
@@ -113,7 +113,7 @@ class JobSpec(RunOptions):
         """The suite's cases for any kernel of the op."""
         return self._suite(self.suite)
 
-    def followed_suite(self, device: Device) -> Followed:
+    def followed_suite(self, device: Device) -> KernelSuite:
         """The suite's cases for this job's kernel on one device."""
         if self.kernel is None or self.suite not in FOLLOWING:
             cases = [case for case in self.suite_cases() if case.runs_on(device.backend)]
@@ -121,7 +121,7 @@ class JobSpec(RunOptions):
                 cases += watched_copies(
                     (x for x in cases if x.definition.reference), in_each_type=False
                 )
-            return Followed(cases)
+            return KernelSuite(cases)
         cases, forms = self.suite_cases(), self._suite("conformance")
         return follow(self.suite, self.kernel, device, cases, forms, self._settings)
 

@@ -10,7 +10,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from opgauge.base.errors import ServiceError
-from opgauge.client.connection import Away, Connection
+from opgauge.client.connection import Connection, ServiceAway
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Uplink:
                 if not self._is_away:
                     log.warning("%s; trying again", error)
                 self._is_away = True
-                broken += not isinstance(error, Away)
+                broken += not isinstance(error, ServiceAway)
                 if give_up() or broken == _TRIES_WHILE_BROKEN:
                     raise
                 time.sleep(_PAUSE_SECONDS)

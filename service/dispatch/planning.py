@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, NothingToRun
 from opgauge.ops import AnyCase
-from opgauge.suite.kernel_cases import Followed
+from opgauge.suite.kernel_cases import KernelSuite
 from opgauge.wire.api import DeviceStatus
 from opgauge.wire.coverage import Declined
 from opgauge.wire.device import NO_SANDBOX, DeviceSelector
@@ -90,7 +90,7 @@ def _share_out(wanted: list[list[AnyCase]], cases: list[AnyCase], indexes: list[
             own.append(places[key])
 
 
-def _declined(device: DeviceStatus, suite: Followed) -> Declined | None:
+def _declined(device: DeviceStatus, suite: KernelSuite) -> Declined | None:
     if not (suite.declined or suite.unmet_variants or suite.is_cut_short):
         return None
     return Declined(

@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from opgauge.check.reference import reference
-from opgauge.importers import Choices, Draft
+from opgauge.importers import Choices, JobDraft
 from opgauge.importers.onnx.reader import read_onnx
 from opgauge.ops import parse_case
 
@@ -41,7 +41,7 @@ def model_of(text, opset=23, **tensors):
 
 def matches_of(model):
     onnx.save(model, "net.onnx")
-    draft = Draft(Choices())
+    draft = JobDraft(Choices())
     return read_onnx(Path("net.onnx"), draft), draft
 
 

@@ -6,12 +6,14 @@ import re
 from collections.abc import Mapping
 
 from opgauge.base.validation import validate
-from opgauge.importers.draft import Draft, Fields, Skip
+from opgauge.importers.draft import Fields, JobDraft, Skip
 from opgauge.importers.mnn import schema
-from opgauge.importers.mnn.shapes import Tensor
+from opgauge.importers.mnn.shapes import MnnTensor
 
 
-def extra_case(op: schema.Op, tensors_of: Mapping[int, tuple[str, Tensor]], draft: Draft) -> Fields:
+def extra_case(
+    op: schema.Op, tensors_of: Mapping[int, tuple[str, MnnTensor]], draft: JobDraft
+) -> Fields:
     """`tensors_of` has the name and the tensor of each of the op's indices."""
     inputs = [tensors_of[index][1] for index in op.inputs]
     names = _identifiers({index: name for index, (name, _) in tensors_of.items()})

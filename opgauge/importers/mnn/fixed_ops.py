@@ -5,22 +5,22 @@ from collections.abc import Callable
 
 from opgauge.base.validation import validate
 from opgauge.importers import forms
-from opgauge.importers.draft import Draft, Fields, Skip
+from opgauge.importers.draft import Fields, JobDraft, Skip
 from opgauge.importers.mnn import schema
-from opgauge.importers.mnn.shapes import Tensor
+from opgauge.importers.mnn.shapes import MnnTensor
 
 _UNARY = {"GELU": "gelu_tanh", "GELU_STANDARD": "gelu"} | {
     name.upper(): name for name in ("silu", "sigmoid", "tanh", "hardswish", "erf")
 }
 
 
-def _plain(tensor: Tensor) -> list[int]:
+def _plain(tensor: MnnTensor) -> list[int]:
     if tensor.layout:
         raise Skip("its input is NC4HW4, and the op here has no such layout")
     return tensor.shape
 
 
-def _layernorm(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _layernorm(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     """As GeometryLayernorm.cpp and the back ends read the op."""
     norm, shape = validate(schema.LayerNorm, op.main), inputs[0].shape
     draft.note(schema.ROUNDING)
@@ -40,7 +40,7 @@ def _layernorm(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return case | {"affine": bool(norm.weights)}
 
 
-def _rows(norm: schema.LayerNorm, shape: list[int], draft: Draft) -> tuple[Fields, int]:
+def _rows(norm: schema.LayerNorm, shape: list[int], draft: JobDraft) -> tuple[Fields, int]:
     """The fields that say what a row is, and its length."""
     axes = [forms.axis_of(shape, axis) for axis in norm.axis]
     are_last = not axes or axes[-1] == len(shape) - 1
@@ -55,7 +55,7 @@ def _rows(norm: schema.LayerNorm, shape: list[int], draft: Draft) -> tuple[Field
     return {"shape": others + row, "axes": len(axes)}, math.prod(row)
 
 
-def _groupnorm(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _groupnorm(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     norm, shape = validate(schema.GroupNorm, op.main), _plain(inputs[0])
     draft.note(schema.ROUNDING)
     if len(inputs) > 1:
@@ -66,7 +66,7 @@ def _groupnorm(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return case | {"affine": bool(norm.weights), "silu": bool(norm.swish)}
 
 
-def _argmax(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _argmax(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     search = validate(schema.ArgMax, op.main)
     if search.top_k > 1 or search.with_values:
         raise Skip("it gives more than one index")
@@ -75,7 +75,7 @@ def _argmax(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return {"op": "argmax", "axis": search.axis, "mode": op.type[3:].lower()} | inputs[0].layout
 
 
-def _topk(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _topk(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     if len(inputs) < 2 or not all(tensor.integers for tensor in inputs[1:]):
         raise Skip("its k or its axis is not a constant")
     k, axis, *_ = *(tensor.integers[0] for tensor in inputs[1:]), -1
@@ -83,12 +83,12 @@ def _topk(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return case | {"largest": validate(schema.Options, op.main).largest}
 
 
-def _softmax(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _softmax(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     axis = validate(schema.Options, op.main).axis
     return {"op": "softmax", "shape": forms.rows_along(_plain(inputs[0]), axis)}
 
 
-def _matmul(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _matmul(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     if len(inputs) < 2:
         raise Skip("it has one input")
     turns = validate(schema.Options, op.main)
@@ -98,7 +98,7 @@ def _matmul(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return case | {"bias": len(inputs) > 2}
 
 
-def _activation(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
+def _activation(op: schema.Op, inputs: list[MnnTensor], draft: JobDraft) -> Fields:
     given = validate(schema.Options, op.main)
     if op.type == "UnaryOp" and given.function not in _UNARY:
         raise Skip(f"{given.function} is not an activation")
@@ -110,7 +110,7 @@ def _activation(op: schema.Op, inputs: list[Tensor], draft: Draft) -> Fields:
     return forms.elementwise(_plain(inputs[0]), formulas.get(op.type, f"{op.type.lower()}(x)"))
 
 
-CASES: dict[str, Callable[[schema.Op, list[Tensor], Draft], Fields]] = {
+CASES: dict[str, Callable[[schema.Op, list[MnnTensor], JobDraft], Fields]] = {
     "LayerNorm": _layernorm,
     "GroupNorm": _groupnorm,
     "SplitGeLU": lambda op, inputs, draft: {"op": "splitgelu", "bias": len(inputs) > 1},

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
-from opgauge.importers.draft import Draft, Fields, Skip, require_known
+from opgauge.importers.draft import Fields, JobDraft, Skip, require_known
 from opgauge.importers.mnn import schema
 from opgauge.importers.mnn.extra import extra_case
 from opgauge.importers.mnn.fixed_ops import CASES
-from opgauge.importers.mnn.shapes import Tensor, described, outputs_of
+from opgauge.importers.mnn.shapes import MnnTensor, described, outputs_of
 
 
-def read_mnn(dump: Fields, draft: Draft) -> None:
+def read_mnn(dump: Fields, draft: JobDraft) -> None:
     if draft.choices.dims:
         raise BadInput("an MNN dump has no symbolic sizes; use --shape", "--dim")
     net = validate(schema.Net, dump)
@@ -28,7 +28,7 @@ def read_mnn(dump: Fields, draft: Draft) -> None:
 
 
 class _Model:
-    def __init__(self, net: schema.Net, draft: Draft) -> None:
+    def __init__(self, net: schema.Net, draft: JobDraft) -> None:
         shapes = draft.choices.shapes
         self._names = dict(enumerate(net.names))
         self._draft = draft
@@ -38,7 +38,7 @@ class _Model:
     def read(self, op: schema.Op, name: str) -> None:
         inputs = [self._tensor(index) for index in op.inputs]
         for index, tensor in zip(op.outputs, outputs_of(op, inputs), strict=False):
-            if op.type == "Const" or not self._tensors.get(index, Tensor()).shape:
+            if op.type == "Const" or not self._tensors.get(index, MnnTensor()).shape:
                 self._tensors[index] = tensor
         if op.type in ("Input", "Const"):
             return
@@ -70,8 +70,8 @@ class _Model:
                 self._draft.note("a model converted with --saveStaticModel has every shape")
                 raise Skip(f"the dump lacks the shape of {self._name(index)}; --shape can give it")
 
-    def _tensor(self, index: int) -> Tensor:
-        known = self._tensors.get(index, Tensor())
+    def _tensor(self, index: int) -> MnnTensor:
+        known = self._tensors.get(index, MnnTensor())
         return replace(known, dims=self._given.get(index, known.dims))
 
     def _name(self, index: int) -> str:

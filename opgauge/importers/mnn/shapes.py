@@ -16,7 +16,7 @@ _KEEP_THEIR_SHAPE = frozenset(
 
 
 @dataclass(frozen=True)
-class Tensor:
+class MnnTensor:
     dims: list[int] | None = None
     data_type: str = "DT_FLOAT"
     data_format: str = "NCHW"
@@ -39,14 +39,14 @@ class Tensor:
         return {"layout": "nc4hw4"} if self.data_format == "NC4HW4" else {}
 
 
-def described(blob: schema.Description) -> Tensor:
-    return Tensor(blob.dims, blob.data_type, blob.data_format)
+def described(blob: schema.Description) -> MnnTensor:
+    return MnnTensor(blob.dims, blob.data_type, blob.data_format)
 
 
-def outputs_of(op: schema.Op, inputs: list[Tensor]) -> list[Tensor]:
+def outputs_of(op: schema.Op, inputs: list[MnnTensor]) -> list[MnnTensor]:
     if op.type == "Input":
         declared = validate(schema.Input, op.main)
-        return [Tensor(declared.dims, declared.dtype, declared.dformat)]
+        return [MnnTensor(declared.dims, declared.dtype, declared.dformat)]
     if op.type in ("Const", "TrainableParam"):
         blob = validate(schema.Constant, op.main)
         return [replace(described(blob), dims=blob.dims or [], integers=tuple(blob.int32s[:1]))]

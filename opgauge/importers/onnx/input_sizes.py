@@ -4,7 +4,7 @@ import re
 
 from onnx import GraphProto, ValueInfoProto
 
-from opgauge.importers.draft import Draft
+from opgauge.importers.draft import JobDraft
 
 _LENGTH = 128
 _BY_NAME = (("batch|^[nb]$", 1), ("channel", 3), ("height|width|^[hw]$", 224))
@@ -13,7 +13,7 @@ _PAST, _NEW = "past_sequence_length", "sequence_length"
 _TOTAL = ("total_sequence_length", f"{_PAST} + 1")
 
 
-def input_shapes(graph: GraphProto, draft: Draft) -> tuple[dict[str, list[int]], dict[str, int]]:
+def input_shapes(graph: GraphProto, draft: JobDraft) -> tuple[dict[str, list[int]], dict[str, int]]:
     """The shape of each input that has a rank, and the value of each named size."""
     weights = {weight.name for weight in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from opgauge.importers.draft import Draft, Skip
+from opgauge.importers.draft import JobDraft, Skip
 from opgauge.importers.onnx import activations, attention, norms, products, rope, rows
 from opgauge.importers.onnx.formulas import ACTIVATIONS
 from opgauge.importers.onnx.graph import Match, Node, Value
@@ -39,7 +39,7 @@ _MATCHERS: dict[str, Callable[[Node], list[Match]]] = {
 _MALFORMED = (TypeError, ValueError, IndexError, ZeroDivisionError)
 
 
-def add_cases(nodes: list[Node], draft: Draft) -> list[Match]:
+def add_cases(nodes: list[Node], draft: JobDraft) -> list[Match]:
     """Adds a case for all that has one, and lists the rest as skipped."""
     matcher = _Matcher(draft)
     for node in nodes:
@@ -58,7 +58,7 @@ def add_cases(nodes: list[Node], draft: Draft) -> list[Match]:
 
 
 class _Matcher:
-    def __init__(self, draft: Draft) -> None:
+    def __init__(self, draft: JobDraft) -> None:
         self.matches: list[Match] = []
         self.reasons: dict[Node, str] = {}
         self._draft = draft

@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.files.documents import check_size
-from opgauge.importers.draft import Draft
+from opgauge.importers.draft import JobDraft
 from opgauge.importers.onnx.graph import Match
 from opgauge.importers.onnx.matching import add_cases
 from opgauge.importers.onnx.tracing import trace
@@ -16,7 +16,7 @@ from opgauge.importers.onnx.tracing import trace
 _FAULTS = (DecodeError, RuntimeError, TypeError, ValueError, KeyError, onnx.checker.ValidationError)
 
 
-def read_onnx(path: Path, draft: Draft) -> list[Match]:
+def read_onnx(path: Path, draft: JobDraft) -> list[Match]:
     check_size(path, limits.MODEL_BYTES)
     try:
         model = onnx.load(path, format="protobuf", load_external_data=False)

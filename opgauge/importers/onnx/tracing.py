@@ -12,7 +12,7 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from opgauge.importers.draft import Draft, require_known
+from opgauge.importers.draft import JobDraft, require_known
 from opgauge.importers.onnx.graph import DTYPES, Node, Value
 from opgauge.importers.onnx.input_sizes import declared_sizes, input_shapes
 from opgauge.importers.onnx.runtime_shapes import SHAPES
@@ -28,7 +28,7 @@ _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
 _DEEPEST_ASSUMPTION = 32
 
 
-def trace(model: ModelProto, draft: Draft) -> list[Node]:
+def trace(model: ModelProto, draft: JobDraft) -> list[Node]:
     """The nodes that work on the model's data, in order."""
     tracer = _Tracer(model, draft)
     with warnings.catch_warnings(action="ignore"):
@@ -40,7 +40,7 @@ def trace(model: ModelProto, draft: Draft) -> list[Node]:
 
 
 class _Tracer:
-    def __init__(self, model: ModelProto, draft: Draft) -> None:
+    def __init__(self, model: ModelProto, draft: JobDraft) -> None:
         self.nodes: list[Node] = []
         self.values: dict[str, Value] = {}
         self._draft = draft

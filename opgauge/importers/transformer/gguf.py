@@ -13,9 +13,9 @@ from opgauge.base.errors import BadInput
 from opgauge.base.models import Answer
 from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, check_size
-from opgauge.importers.draft import FLOAT_TYPES, Draft, Fields
+from opgauge.importers.draft import FLOAT_TYPES, Fields, JobDraft
 from opgauge.importers.forms import short
-from opgauge.importers.transformer.gguf_header import Header, Tensor, read_header
+from opgauge.importers.transformer.gguf_header import GgufTensor, Header, read_header
 from opgauge.importers.transformer.steps import Layer, Projection, Transformer, add_steps, rope
 from opgauge.tensor.quantized import BLOCK_TYPES
 
@@ -78,7 +78,7 @@ class _Settings(Answer):
     linear_scale: float = Field(default=1, alias="rope.scale_linear")
 
 
-def read_gguf(path: Path, draft: Draft) -> None:
+def read_gguf(path: Path, draft: JobDraft) -> None:
     header = _all_parts(path)
     name, tensors = header.settings.get("general.architecture"), header.tensors
     if not isinstance(name, str):
@@ -132,7 +132,7 @@ def _all_parts(path: Path) -> Header:
     return header
 
 
-def _projection(name: str, key: str, tensors: dict[str, Tensor]) -> Projection:
+def _projection(name: str, key: str, tensors: dict[str, GgufTensor]) -> Projection:
     weights, bias = tensors[key], tensors.get(key.removesuffix("weight") + "bias")
     inputs, outputs, *_ = *weights.sizes, 1, 1
     dtypes = {"b": weights.type} | ({"bias": bias.type} if bias else {})
@@ -147,7 +147,7 @@ def _other_than_f32(dtypes: Fields) -> Fields:
     return {name: dtype for name, dtype in dtypes.items() if dtype != "f32"}
 
 
-def _layers(name: str, settings: _Settings, tensors: dict[str, Tensor]) -> Iterator[Layer]:
+def _layers(name: str, settings: _Settings, tensors: dict[str, GgufTensor]) -> Iterator[Layer]:
     def inner_sizes(pattern: str) -> list[int]:
         found = [x for key, x in tensors.items() if re.fullmatch(rf"blk\.\d+\.{pattern}", key)]
         return sorted({size for tensor in found for size in tensor.sizes[:1]})

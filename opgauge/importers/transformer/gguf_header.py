@@ -28,7 +28,7 @@ _MOST_TEXTS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Tensor:
+class GgufTensor:
     sizes: tuple[int, ...]
     """In ggml's order: a row's length comes first."""
     type: str
@@ -38,7 +38,7 @@ class Tensor:
 class Header:
     settings: dict[str, Any]
     """A list is given as None."""
-    tensors: dict[str, Tensor]
+    tensors: dict[str, GgufTensor]
 
 
 def read_header(path: Path) -> Header:
@@ -64,10 +64,10 @@ class _Reader:
             {self._text(): self._tensor() for _ in range(tensors)},
         )
 
-    def _tensor(self) -> Tensor:
+    def _tensor(self) -> GgufTensor:
         sizes = tuple(self._number("Q") for _ in range(self._count("I", limits.RANK)))
         kind, _offset = self._number("I"), self._number("Q")
-        return Tensor(sizes, _TYPE_NAMES.get(kind, f"type {kind}"))
+        return GgufTensor(sizes, _TYPE_NAMES.get(kind, f"type {kind}"))
 
     def _value(self) -> Any:
         kind = self._number("I")

@@ -10,7 +10,7 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.models import Answer
 from opgauge.base.validation import validate
-from opgauge.importers.draft import Draft, Fields
+from opgauge.importers.draft import Fields, JobDraft
 from opgauge.importers.transformer.families import FAMILIES, Family
 from opgauge.importers.transformer.steps import Layer, Projection, Transformer, add_steps, rope
 
@@ -95,7 +95,7 @@ class _Config(Answer):
     quantization_config: dict[str, Any] | None = None
 
 
-def read_config(document: Fields, draft: Draft) -> None:
+def read_config(document: Fields, draft: JobDraft) -> None:
     family, config = _parsed(document, draft)
     dtype = _DTYPES.get((config.dtype or "float32").removeprefix("torch."), draft.choices.dtype)
     if not dtype:
@@ -118,7 +118,7 @@ def read_config(document: Fields, draft: Draft) -> None:
     add_steps(model, draft)
 
 
-def _parsed(document: Fields, draft: Draft) -> tuple[Family, _Config]:
+def _parsed(document: Fields, draft: JobDraft) -> tuple[Family, _Config]:
     text = _renamed(document)
     is_nested = isinstance(document.get("text_config"), dict)
     if is_nested:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from opgauge.base.errors import BadInput
 from opgauge.importers import forms
-from opgauge.importers.draft import Draft, Fields, Skip
+from opgauge.importers.draft import Fields, JobDraft, Skip
 
 _PROMPT = 512
 _CONTEXT = 2048
@@ -61,7 +61,7 @@ class Transformer:
     experts_used: int = 0
 
 
-def add_steps(model: Transformer, draft: Draft) -> None:
+def add_steps(model: Transformer, draft: JobDraft) -> None:
     def length(name: str, default: int, meaning: str) -> int:
         return draft.size(name, min(default, model.positions), meaning)
 

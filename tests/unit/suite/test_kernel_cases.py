@@ -7,7 +7,7 @@ import pytest
 
 from opgauge import make_job
 from opgauge.ops import OPS, parse_case
-from opgauge.suite import shrinking, suites, wishes
+from opgauge.suite import kernel_shapes, shrinking, suites
 from opgauge.suite.domain import Domain, form_of, patterns_of
 from tests.support.services import fake_device
 
@@ -64,12 +64,18 @@ def test_one_form_and_type_meets_many_cases_with_every_pattern(op, when, fields)
 
 def test_both_ends_of_a_range_and_real_widths_are_met():
     widths = sizes(cases_for(f"{RMS} and cols % 8 == 0 and 100 < cols <= 9001"), "cols")
-    assert widths >= {104, 112, 8992, 9000, *(n for n in wishes.MODEL_WIDTHS if 100 < n <= 9001)}
+    assert widths >= {
+        104,
+        112,
+        8992,
+        9000,
+        *(n for n in kernel_shapes.MODEL_WIDTHS if 100 < n <= 9001),
+    }
 
 
 def test_a_kernel_that_is_built_for_each_width_still_meets_the_hidden_sizes():
     widths = sizes(cases_for(RMS, defines={"COLS": "cols"}), "cols")
-    assert widths >= set(wishes.HIDDEN_SIZES)
+    assert widths >= set(kernel_shapes.HIDDEN_SIZES)
     assert len(widths) < 45
 
 
@@ -127,7 +133,7 @@ def test_lavapipe_gets_no_more_rows_than_it_can_loop_over(threads, groups, power
 def test_a_launch_past_the_grid_is_found_even_with_wide_rows():
     when = f"{RMS} and cols % 2048 == 0"
     assert max(sizes(cases_for(when, launch=[{"groups": ["rows"], "local": [64]}]), "rows")) > 65535
-    assert max(math.prod(case.shape) for case in cases_for(when)) <= wishes.MOST
+    assert max(math.prod(case.shape) for case in cases_for(when)) <= kernel_shapes.MOST
 
 
 def test_each_leading_size_goes_past_the_grid_where_a_launch_tells_them_apart():

@@ -35,11 +35,11 @@ _CROSSED = 24
 
 def edges(part: Part) -> Iterator[Shape]:
     """The first sizes of the domain, both sides of each bound and branch, and each launch."""
-    width, tests = part.long_axes[0], (*part.region.tests, *part.branches)
+    width, clauses = part.long_axes[0], (*part.region.clauses, *part.branches)
     if (start := fitted(part, width, 1, UP)) is None:
         return
     for axis in range(len(start)):
-        bounds = turns(tests, start, axis)
+        bounds = turns(clauses, start, axis)
         sizes = [(n, side) for bound in bounds for n, side in ((bound - 1, DOWN), (bound, UP))]
         lowest = islice(part.region.beyond(start, axis, 1), 5 if axis == width else 2)
         highest = islice(part.region.beyond(start, axis, max(bounds or [0]), DOWN), 2)
