@@ -1,11 +1,14 @@
 """Bases and field types shared by everything that crosses a wire."""
 
+import ast
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
-from itertools import islice
+from itertools import islice, pairwise
 from types import NoneType
 from typing import Annotated, Any, Literal, get_args
 
@@ -14,6 +17,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
     PlainSerializer,
     model_validator,
 )
@@ -22,7 +26,35 @@ from pydantic_core import CoreSchema
 from opgauge.base import bounded, limits
 
 
-class Request(BaseModel):
+class _Documented(BaseModel):
+    """The string below a field describes it in the API's schema. Pydantic's own option for this
+    reads each class's source at import, which would slow the start of every command."""
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: CoreSchema, describe: GetJsonSchemaHandler) -> Any:
+        schema = describe(core)
+        properties = describe.resolve_ref_schema(schema).get("properties", {})
+        for model in cls.__mro__[: cls.__mro__.index(_Documented)]:
+            for name, text in _field_docstrings(model).items():
+                alias = name in cls.model_fields and cls.model_fields[name].alias
+                properties.get(alias or name, {}).setdefault("description", text)
+        return schema
+
+
+@cache
+def _field_docstrings(model: type) -> dict[str, str]:
+    found = {}
+    # A model that was made at run time has no source.
+    with suppress(OSError):
+        definition: Any = ast.parse(inspect.getsource(model)).body[0]
+        for pair in pairwise(definition.body):
+            match pair:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = inspect.cleandoc(text)
+    return found
+
+
+class Request(_Documented):
     """What a user writes. A field that we do not know is a misspelling, so it is an error.
     Null stands for a field's default. However much is wrong, only a few mistakes are found."""
 
@@ -31,7 +63,6 @@ class Request(BaseModel):
         frozen=True,
         populate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
     )
 
     @classmethod
@@ -67,10 +98,10 @@ def _null_is_default(model: type[Request]) -> dict[str, bool]:
     }
 
 
-class Answer(BaseModel):
+class Answer(_Documented):
     """What we write. Unknown fields are passed over, so an older reader survives a newer writer."""
 
-    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, build: GetCoreSchemaHandler) -> CoreSchema:

@@ -1,5 +1,6 @@
 """The `opgauge` command. Commands import what they need when they run, so `--help` is quick."""
 
+import atexit
 import gc
 import io
 import sys
@@ -56,6 +57,10 @@ def _opgauge(
 def main() -> None:
     # At Python's usual 700, collecting among the objects that imports make takes half a second.
     gc.set_threshold(50_000)
+    # httpx would load its own command, with a syntax highlighter, if it could.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+    # Python would search all that is loaded for garbage again on its way out.
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,4 +1,5 @@
-"""The file of known failures that users keep in their repository."""
+"""The file of known failures that users keep in their repository. The libraries that edit it are
+imported late, since few runs write it."""
 
 import io
 import json
@@ -7,10 +8,6 @@ import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-
-import tomlkit
-from ruamel.yaml import YAML
-from tomlkit.items import AoT
 
 from opgauge.base.validation import validate
 from opgauge.files.documents import blaming, read_document
@@ -53,6 +50,9 @@ def with_entries_added(path: Path, entries: Sequence[KnownFailure]) -> str:
 
 
 def _add_to_toml(text: str, entries: list[dict[str, Any]]) -> str:
+    import tomlkit
+    from tomlkit.items import AoT
+
     document = tomlkit.parse(text and text.rstrip() + "\n")
     listed = document.setdefault("failure", tomlkit.aot())
     for entry in entries:
@@ -85,6 +85,8 @@ def _add_to_json(text: str, entries: list[dict[str, Any]]) -> str:
 
 
 def _add_to_yaml(text: str, entries: list[dict[str, Any]]) -> str:
+    from ruamel.yaml import YAML
+
     yaml, written = YAML(), io.StringIO()
     yaml.preserve_quotes = True
     document = yaml.load(text)

@@ -46,12 +46,9 @@ def case_model(op: OpFile) -> type[Case]:
             raise BadInput(f"{name} is reserved; give the field another name", f"fields.{name}")
     fields: dict[str, Any] = {name: _case_field(field) for name, field in op.fields.items()}
     fields["op"] = Literal[op.name], op.name
-    patterns = pattern_name(*op.patterns)
-    fields["data"] = patterns, Field(op.data, description=Case.model_fields["data"].description)
+    fields["data"] = pattern_name(*op.patterns), op.data
     base = ExtraFuse if op.name == "extra-fuse" and not op.reference else Case
-    # Pydantic would search the calling module's source for docstrings of these fields.
-    config = ConfigDict(use_attribute_docstrings=False)
-    made: Any = create_model(op.name, __base__=base, __config__=config, __doc__=op.about, **fields)
+    made: Any = create_model(op.name, __base__=base, __doc__=op.about, **fields)
     model = cast(type[Case], made)
     model.definition = op
     return model

@@ -5,7 +5,6 @@ from typing import Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
-    ConfigDict,
     Field,
     ValidationInfo,
     field_validator,
@@ -187,8 +186,6 @@ Item = TypeVar("Item")
 
 
 class Page(Answer, Generic[Item]):
-    # For each kind of item, pydantic would search every loaded module for this class's source.
-    model_config = ConfigDict(use_attribute_docstrings=False)
-
     items: list[Item]
-    next: str | None = Field(default=None, description="Pass as `cursor` for the next page.")
+    next: str | None = None
+    """Pass as `cursor` for the next page."""
