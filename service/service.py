@@ -1,10 +1,13 @@
 """A store and its dispatcher, running. Routes and pages work through this."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from pydantic import ValidationError
+
+from opgauge.base.errors import NothingToRun
 from opgauge.service.access import Caller
 from opgauge.service.dispatch import preflight
 from opgauge.service.dispatch.base import Dispatcher
@@ -27,6 +30,7 @@ from opgauge.wire.job import Job, JobSpec
 from opgauge.wire.report import Decision
 
 _DEADLINE_CHECK_SECONDS = 1.0
+_FEW_CASES, _MANY_CASES = 16, 2_000
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,17 @@ class Service:
         job = submissions.create(self.db, planned, origin)
         self.dispatcher.wake()
         return job
+
+    def try_first_cases(self, sent: object, caller: Caller) -> None:
+        """Reading thousands of cases takes seconds, and a wrong manifest mostly shows in the first
+        few. Any other mistake is left to the whole job's turn."""
+        match sent:
+            case {"cases": list(cases), **rest} if rest.get("kernel") and len(cases) > _MANY_CASES:
+                few = rest | {"cases": cases[:_FEW_CASES], "suite": None}
+                with suppress(ValidationError, NothingToRun):
+                    spec = JobSpec.model_validate(few)
+                    caller.require("custom-kernel")
+                    preflight.check(self.db, plan(spec, self.dispatcher.devices()))
 
     def rerun(self, job_id: str, caller: Caller, idempotency_key: str | None = None) -> Job:
         return self.submit(specs.get(self.db, job_id), caller, idempotency_key, job_id)

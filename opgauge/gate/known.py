@@ -2,7 +2,7 @@
 
 import re
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
@@ -205,6 +205,7 @@ def _not_misspelt(op: str) -> str:
     return op
 
 
+@lru_cache(4096)
 def _as_printed(title: str) -> str:
     """A title with a formula, a hash or a user's op can only be a copy."""
     op, *words = title.lower().split()

@@ -46,8 +46,12 @@ def completed(cases: object, kernel: Manifest | None, settings: Fields) -> objec
     if not isinstance(cases, list) or len(cases) > limits.CASES_PER_JOB:
         return cases
     tables = [case for case in cases if isinstance(case, dict)]
-    if len({repr(case.get("op_file")) for case in tables}) > limits.OPS_PER_JOB + 1:
-        raise BadInput(f"a job may bring {limits.OPS_PER_JOB} ops of its own")
+    ops = {repr(case["op_file"]) for case in tables if case.get("op_file")}
+    if len(ops) > limits.OPS_PER_JOB or sum(map(len, ops)) > limits.OP_CHARS_PER_JOB:
+        raise BadInput(
+            f"a job may bring {limits.OPS_PER_JOB} ops of its own, "
+            f"of {limits.OP_CHARS_PER_JOB} characters in all"
+        )
     formulas = {repr(case["reference"]) for case in tables if "reference" in case}
     if len(formulas) > limits.FORMULAS_PER_JOB:
         raise BadInput(f"a job may bring {limits.FORMULAS_PER_JOB} different formulas; split it")

@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, Header, Query
+from fastapi import APIRouter, Body, Depends, Header, Query, Request
 from fastapi.openapi.models import Example
 from starlette.concurrency import run_in_threadpool
 
@@ -55,7 +55,13 @@ IdempotencyKey = Annotated[
 ]
 
 
-@router.post("", status_code=202)
+async def _try_first_cases(request: Request, service: Running, caller: Submitter) -> None:
+    """FastAPI runs this before it validates the body."""
+    if await request.body():
+        await run_in_threadpool(service.try_first_cases, await request.json(), caller)
+
+
+@router.post("", status_code=202, dependencies=[Depends(_try_first_cases)])
 def submit_job(
     spec: Annotated[JobSpec, Body(openapi_examples=_SAMPLES)],
     service: Running,

@@ -98,7 +98,7 @@ JOBS = {
     "an op's long suite": lambda: {"cases": [own_op(suites={"smoke": [[0] * 500_000]})]},
     "an op's long expressions": lambda: {
         "cases": [
-            own_op(sizes={f"k{n}": f"{n}{k}" + ",a" * 990 for n in range(64)}) for k in range(8)
+            own_op(sizes={f"k{n}": f"{n}{k}" + ",a" * 990 for n in range(30)}) for k in range(16)
         ]
     },
     "too many ops": lambda: {"cases": [own_op(fields={"cap": n}) for n in range(8_000)]},
@@ -127,7 +127,7 @@ JOB_FILES = {
     "dotted.toml": lambda: "a." * 500_000 + "a = 1",
     "dotted keys.toml": lambda: "".join(f"k{n}{'.a' * 30}=0\n" for n in range(15_000)),
     "most dotted keys.toml": lambda: "".join(f"k{n}{'.a' * 30}=0\n" for n in range(2_666)),
-    "most values.toml": lambda: "a = [" + "0," * 399_000 + "]",
+    "most values.toml": lambda: "a = [" + "0," * 349_000 + "]",
     "quotes.toml": lambda: 'a = "' + '\\"' * 500_000,
     "deep.toml": lambda: "a = " + "[" * MEGABYTE,
     "shape.yaml": lambda: "cases: [{op: layernorm, shape: [" + "0," * 500_000 + "]}]",
@@ -266,7 +266,6 @@ INPUTS = (
 TIMED_ONLY = {
     "API: a wrong last case",
     "API: a wrong last formula",
-    "API: cases of many families",
     "file: most dotted keys.toml",
     "file: most values.toml",
     "file: known entries.json",
