@@ -1,12 +1,12 @@
 """How inexact a kernel may be on a case."""
 
+from opgauge.check.premises import premise_of
 from opgauge.formula.arithmetic import Arithmetic
-from opgauge.formula.graph import reachable
+from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
+from opgauge.formula.reductions import subtracted_maximum
 from opgauge.kernel.promises import Promises
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
-from opgauge.ops.patterns import comb, one_power
-from opgauge.ops.traps import far_below
 from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 
 # OpenCL's embedded profile allows no function more than this beyond the full profile.
@@ -24,7 +24,7 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
     truncated = [dtype for dtype, is_promised in nearest.items() if not is_promised]
     binds, data = case.nonfinite == "propagate", case.computation.data
     types = {spec.dtype for spec in case.tensor_specs().values() if spec.role == "input"}
-    is_far = case.data == far_below.__name__
+    is_far = bool(data.holding("far", case.data))
     return Arithmetic(
         # Naming f32 takes the bound from what overflows it, as a square of such values does.
         kept_in=tuple(sorted(kept_in | {"f32"} if is_far else kept_in - {"f32"})),
@@ -39,14 +39,19 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         open_infinities=data.open_infinities,
         sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",
+        has_premise=premise_of(case) is not None,
     )
 
 
 def _has_exact_scores(case: Case) -> bool:
     """Whether each is a product of two powers of two, which is neither quantised nor capped."""
-    parts = case.definition.patterns.get(case.data, {}).values()
-    if one_power.__name__ not in parts or comb.__name__ not in parts:
+    data, specs = case.computation.data, case.tensor_specs()
+    if not (single := data.holding("one power", case.data)):
         return False
     nodes = reachable(formula.node for formula in case.computation.formulas.outputs)
-    is_quantised = any(spec.block_type for spec in case.tensor_specs().values())
-    return not is_quantised and all(node.op != "tanh" for node in nodes)
+    scores = reachable(filter(None, map(subtracted_maximum, nodes)))
+    tensors = {node.detail for node in scores if node.op == "tensor"}
+    powers = single | data.holding("powers", case.data)
+    is_quantised = any(specs[name].block_type for name in tensors)
+    is_bent = any(node.op in FLOAT_FUNCTIONS for node in scores)
+    return bool(tensors & single) and tensors <= powers and not (is_quantised or is_bent)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property, partial
 
 from opgauge.check.hints import hints
@@ -10,8 +11,9 @@ from opgauge.check.host_buffer import HostBuffer, poison_word
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
+from opgauge.check.premises import premise_of
 from opgauge.check.probes import Probes
-from opgauge.check.shared import shared_by
+from opgauge.check.shared import Shared, shared_by
 from opgauge.check.surroundings import elements, trespasses_on
 from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
 from opgauge.kernel.promises import IEEE, Promises
@@ -34,6 +36,7 @@ class CaseCheck:
         reuse: bool = False,
         generation: int = 0,
         storage: Storage = AS_THE_OP_HAS_IT,
+        is_mirrored: bool = False,
     ) -> None:
         self.specs = storage.applied_to(case.tensor_specs())
         self._storage = storage
@@ -41,7 +44,8 @@ class CaseCheck:
         self._read_blob = read_blob
         self._reuse = reuse
         self._generation = generation
-        self._shared = shared_by(case, generation)
+        self._is_mirrored = is_mirrored
+        self._shared = Shared(is_kept=False) if is_mirrored else shared_by(case, generation)
         self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
@@ -92,7 +96,8 @@ class CaseCheck:
             return trespasses
         self._download(memory)
         is_sure = self._judge.has_intervals and self._judge.surely_passes()
-        problems = [] if is_sure else self._judge.judge().problems
+        # Only `examine` can put a premise to the test.
+        problems = [] if is_sure else self._judge.judge(not premise_of(self._case)).problems
         self._holds_right_outputs = not problems
         return trespasses + problems
 
@@ -116,7 +121,7 @@ class CaseCheck:
             return again
         trespasses = self._run(memory, launch)
         self._download(memory)
-        findings = self._judge.judge()
+        findings = self._judged(memory, launch)
         steady = True
         for _ in range(runs - 1):
             if trespasses:
@@ -125,7 +130,7 @@ class CaseCheck:
             if changed := self._changes(memory):
                 steady = False
                 self._download(memory)
-                findings = _reconcile(findings, self._judge.judge(), changed)
+                findings = _reconcile(findings, self._judged(memory, launch), changed)
         findings.problems[:0] = trespasses
         if runs == 1 or not steady:
             return findings
@@ -144,7 +149,8 @@ class CaseCheck:
             if spec.role == "input":
                 values = self._given.pop(name, None)
                 if values is None:
-                    values = self._shared.input(name, partial(generate, case, name, spec, seed))
+                    make = partial(generate, case, name, spec, seed, self._is_mirrored)
+                    values = self._shared.input(name, make)
                 buffers[name] = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
                 if spec.layout and (spec.layout.padding != "zero" or case.data == "dirty_padding"):
                     buffers[name].poison_padding()
@@ -183,9 +189,24 @@ class CaseCheck:
         trespasses = self._trespasses(memory)
         if any(problem.kind == "input_modified" for problem in trespasses):
             return None
-        findings = self._judge.judge()
+        findings = self._judged(memory, launch)
         findings.problems[:0] = trespasses
         return findings
+
+    def _judged(self, memory: Memory, launch: Launch) -> Findings:
+        """Outputs that are wrong only on a premise are wrong if the mirrored inputs confirm it."""
+        strict = self._judge.judge()
+        premise = premise_of(self._case) if strict.problems and not self._is_mirrored else None
+        if premise is None or (lenient := self._judge.judge(on_premise=False)).problems:
+            return strict
+        mirror = CaseCheck(self._case, self._read_blob, storage=self._storage, is_mirrored=True)
+        mirror.hold_to(self._promises)
+        mirror.load(memory)
+        passes = not mirror.examine(memory, launch, runs=1).problems
+        self.load(memory)
+        if passes == premise.holds_if_mirror_passes:
+            return replace(strict, notes=[*strict.notes, premise.blame])
+        return replace(lenient, notes=[*lenient.notes, premise.excuse])
 
     def _run(self, memory: Memory, launch: Launch) -> list[Problem]:
         self._launch(memory, launch)

@@ -14,7 +14,9 @@ from opgauge.tensor.spec import TILE, Array, Folded, TensorSpec, Where, tiles
 _HUGE = 1 << 30
 
 
-def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
+def generate(
+    case: Case, name: str, spec: TensorSpec, seed: int, is_mirrored: bool = False
+) -> Array:
     """Each tile has a stream of its own, so the values do not depend on the number of threads."""
     data = case.computation.data
     folded, pattern = data.folded(name, case.data), data.pattern_for(name, case.data)
@@ -26,7 +28,9 @@ def generate(case: Case, name: str, spec: TensorSpec, seed: int) -> Array:
         rng = np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode()), number]))
         outer, inner = (np.arange(span.start, span.stop) for span in tile[::2])
         row = outer[:, None, None] * folded[2] + inner
-        part = pattern(Patch(row, tile[1], folded[1], spec.value_type, seed, rng))
+        part = pattern(
+            Patch(row, tile[1], folded[1], spec.value_type, seed, rng, None, is_mirrored)
+        )
         if spec.is_float:
             # A denormal that a device may flush would loosen the bound of its whole row.
             is_denormal = np.abs(part) < normal_in.tiny

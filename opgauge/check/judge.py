@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -83,12 +83,13 @@ class Judge:
             map(self._is_within_intervals, outputs)
         )
 
-    def judge(self) -> Findings:
-        record = {}
-        if self._reuse and not self._intervals:
+    def judge(self, on_premise: bool = True) -> Findings:
+        record, arithmetic = {}, self._arithmetic
+        arithmetic = arithmetic if on_premise else replace(arithmetic, has_premise=False)
+        if self._reuse and not self._intervals and on_premise:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
-        pieces = self._reference()
+        pieces = self._reference(arithmetic)
         shares = spread(partial(self._judge_piece, record), pieces)
         self._worst_piece = shares.index(max(shares))
         self._intervals |= record
@@ -118,7 +119,7 @@ class Judge:
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
         pieces = list(reference_under(other, tensors, arithmetic))
         is_coarser = is_far_coarser(other, self._case)
-        own = list(self._reference()) if is_coarser else []
+        own = list(self._reference(self._arithmetic)) if is_coarser else []
         errors = Errors(arithmetic)
         for place in np.roll(range(len(pieces)), -self._worst_piece):
             theirs = [each[2] for each in self._all_compared(pieces[place], arithmetic)]
@@ -129,9 +130,9 @@ class Judge:
                 errors.add(widen(stored), expectation.wanted, strict.share > 1, coarse.bound)
         return not is_coarser or errors.look_like_roundings()
 
-    def _reference(self) -> Iterable[Piece]:
-        anew = partial(reference_under, self._case, self._tensors, self._arithmetic)
-        return self._shared.reference(self._arithmetic, anew)
+    def _reference(self, arithmetic: Arithmetic) -> Iterable[Piece]:
+        anew = partial(reference_under, self._case, self._tensors, arithmetic)
+        return self._shared.reference(arithmetic, anew)
 
     def _all_compared(
         self, piece: Piece, arithmetic: Arithmetic

@@ -35,6 +35,8 @@ class Arithmetic:
     """The `sum_key` of each sum that the data were made for. Only its terms other than 0 count."""
     scores: Literal["any", "far", "exact"] = "any"
     """What the data make of a softmax's: far below 0, or one power of two each before the scale."""
+    has_premise: bool = False
+    """Running means go from the left, in few lanes, and the largest score less the maximum is 0."""
 
     def rounding(self, dtype: str) -> float:
         """The relative cost of one rounding to this type."""

@@ -30,9 +30,9 @@ _NEGLIGIBLE = 2.0**-40
 _OFF_AT_ZERO = 2.0**-20
 # Merging the moments of lanes rounds even where one of them has seen only zeros.
 _MERGES = 44
-# Welford's lanes may also be merged one after the other. Truncations all err the same way, but
-# roundings to nearest add up only as the root of their number.
-_TRUNCATING_MERGES, _ROUNDING_MERGES = 256, 96
+# Welford's lanes may also be merged one after the other, and their means by a weighted average.
+# Rows that must show n - 1 for n have no room for all the lanes of a work group.
+_MOST_LANES, _FEW_LANES, _WEIGHTED_MERGES, _WIDEST_TELLING = 1024, 96, 180, 32_768
 LANE_IMBALANCE = 0.85
 """In a sparse row, a lane's terms add up to at most this times the root of their squares' sum, on
 average over the lanes."""
@@ -75,7 +75,8 @@ def shifted_scores(x: Estimate, arithmetic: Arithmetic) -> Estimate:
         )
     # The largest shares its error with the maximum, but for one rounding unless it is a power of 2.
     is_power = np.abs(np.log2(mass) - np.rint(np.log2(mass))) < 1e-12
-    rounding = np.where(is_power, 0.0, (ULP + arithmetic.narrowing) * mass)
+    rounding = (ULP + arithmetic.narrowing) * mass
+    rounding = np.where(is_power | arithmetic.has_premise & (rounding > 1), 0.0, rounding)
     is_largest = (x.value == 0) & np.isfinite(x.error)
     return Estimate(x.value, np.where(is_largest, 0.0, x.error) + rounding)
 
@@ -229,14 +230,14 @@ def _sum(
 
 def _moment(node: Node, count: int, found: Totals, arithmetic: Arithmetic) -> Estimate:
     """The mean or the biased variance, by two passes in any order or by Welford's update."""
-    total, _, squares, mass, carried, moved, terms = found
+    total, _, squares, mass, carried, moved, _ = found
     mean, variance = total / count, squares / count
     spread, tiny = np.sqrt(variance), arithmetic.tiny
     # Left to right is the worst order, and its partial sums hold half the row on average.
     partial_sums = np.minimum(np.abs(mean) + spread, np.abs(mean) + mass / count) / 2
     summing = _growth(count, arithmetic)
     own_error = summing * partial_sums
-    if (terms < count).any():
+    if sum_key(node) in arithmetic.sparse_sums:
         of_mean, of_variance = _on_sparse_rows(node, count, found, partial_sums, arithmetic)
         own_error, summing = np.fmin(own_error, of_mean), np.fmin(summing, of_variance)
     own_error = own_error + arithmetic.narrowing * np.abs(mean)
@@ -268,8 +269,8 @@ def _on_sparse_rows(
     """
     total, _, squares, mass, _, _, terms = found
     is_balanced, is_stretch = np.abs(total) < mass / 256, terms > LONGEST_TAIL
-    merges = _TRUNCATING_MERGES if "f32" in arithmetic.truncated else _ROUNDING_MERGES
-    merges = merges if variance_key(node) in arithmetic.sparse_sums else _MERGES
+    is_norm = variance_key(node) in arithmetic.sparse_sums
+    merges = _MERGES if not is_norm else _FEW_LANES if count <= _WIDEST_TELLING else _MOST_LANES
     running = arithmetic.adding * np.sqrt(squares / 3) * (is_balanced & is_stretch)
     of_mean = np.maximum(_growth(terms + merges, arithmetic) * partial_sums, running)
     # Each zero still adds its squared distance from a mean, which may be lost: from the row's
@@ -277,7 +278,11 @@ def _on_sparse_rows(
     lean = np.abs(total) / np.sqrt(squares * count)
     in_lanes = 2 * math.sqrt(arithmetic.adding) * (LANE_IMBALANCE + lean * math.sqrt(count))
     summing = _growth(terms + np.where(is_balanced, _MERGES, merges), arithmetic)
-    return of_mean, summing + lean**2 + in_lanes * is_stretch
+    summing += lean**2 + in_lanes * is_stretch
+    if is_norm and not arithmetic.has_premise:
+        return np.where(is_stretch, of_mean, np.inf), np.where(is_stretch, summing, np.inf)
+    of_level = _growth(_WEIGHTED_MERGES, arithmetic) * mass / count
+    return np.where(is_norm & (lean > 1 / ULP), of_level, of_mean), summing
 
 
 def _growth(additions: Any, arithmetic: Arithmetic) -> Any:

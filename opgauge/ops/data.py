@@ -14,9 +14,11 @@ from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shap
 from opgauge.formula.parser import Use
 from opgauge.ops import sparse, traps
 from opgauge.ops.patterns import (
+    HOLDS,
     PLAIN,
     Patch,
     Pattern,
+    Values,
     mixture,
     normal,
     places_up_to,
@@ -142,8 +144,12 @@ class Data:
         return has_domain and name in _CONFINING and not self._is_named
 
     def has_denormals(self, tensor: str, name: str) -> bool:
-        name = self._recipes.get(name, {}).get(tensor, self._own.get(tensor, name))
-        return name in (denormals.__name__, RARE, "mixed")
+        return self._name_for(tensor, name) in (denormals.__name__, RARE, "mixed")
+
+    def holding(self, values: Values, name: str) -> set[str]:
+        """The inputs that the pattern `name` fills with such values."""
+        floats = (x for x in _tensors(self._outputs) if self._specs[x].is_float)
+        return {x for x in floats if list(map(HOLDS.get, self._parts(x, name))) == [values]}
 
     @property
     def reduced_sizes(self) -> set[int]:
@@ -157,15 +163,11 @@ class Data:
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         if name == sparse.NAME:
             return self.sparse.pattern_for(tensor) or self.pattern_for(tensor, normal.__name__)
-        own = {**self._own, **self._recipes.get(name, {})}
-        name = own.get(tensor, normal.__name__ if name in self._recipes else name)
+        parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
             return partial(places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
-        parts = self._parts(name)
-        if tensor not in own:
-            parts = [part for part in parts if part in PLAIN or tensor in self._targets(part)]
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
         if name == RARE:
             pattern = partial(_turned, pattern, math.prod(self.folded(tensor)[::2]))
@@ -193,11 +195,18 @@ class Data:
         # A search may skip a NaN, but this wins.
         return math.inf if self._ranking.largest else -math.inf
 
-    def _parts(self, name: str) -> list[Pattern]:
-        if name == RARE:
-            return self.rare
+    def _name_for(self, tensor: str, name: str) -> str:
+        usual = self._own.get(tensor, normal.__name__ if name in self._recipes else name)
+        return self._recipes.get(name, {}).get(tensor, usual)
+
+    def _parts(self, tensor: str, name: str) -> list[Pattern]:
+        is_given = tensor in self._own or name in self._recipes
+        parts = self._mixed_in(self._name_for(tensor, name))
+        return [x for x in parts if is_given or x in PLAIN or tensor in self._targets(x)]
+
+    def _mixed_in(self, name: str) -> list[Pattern]:
         if name != "mixed":
-            return [PATTERNS[name]]
+            return self.rare if name == RARE else [] if name == sparse.NAME else [PATTERNS[name]]
         # Where a sum runs across rows, one row's NaN would hide what the others show.
         lengths = {self.folded(tensor)[1] for tensor in self._aimed_at.get(stray_nans, ())}
         stays = all({length_of(node)} == lengths for node in self._nodes if node.axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -24,6 +25,8 @@ class Patch:
     rng: np.random.Generator
     gates: range | None = None
     """The columns that an activation is applied to, where the formula cuts them out."""
+    is_mirrored: bool = False
+    """For the second run that tests a bound's premise."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -73,6 +76,14 @@ class Patch:
 
 Pattern = Callable[[Patch], Array]
 """Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
+Values = Literal["powers", "one power", "far"]
+"""Zeros and powers of two: any, at most one of those in a row, or only such as lie far below 0."""
+HOLDS: dict[Pattern, Values] = {}
+
+
+def holds(values: Values) -> Callable[[Pattern], Pattern]:
+    """Declares what a bound may rely on."""
+    return lambda pattern: HOLDS.setdefault(pattern, values) and pattern
 
 
 def mixture(*parts: Pattern) -> Pattern:
@@ -103,6 +114,7 @@ def integers(patch: Patch) -> Array:
     return patch.rng.integers(-4, 5, patch.shape)
 
 
+@holds("powers")
 def zeros(patch: Patch) -> Array:
     """Nothing but 0."""
     return np.zeros(patch.shape)
@@ -113,17 +125,20 @@ def one_hot(patch: Patch) -> Array:
     return np.where(patch.col == patch.edge_col(), 2 * np.sqrt(patch.cols), 0)
 
 
+@holds("one power")
 def one_power(patch: Patch) -> Array:
     """One element a row is 1, 64 or 32,768, and the rest 0. A product with it is exact."""
     power = patch.by_row(1, 1, 64, 64, 1 << 15, 1 << 15)
     return np.where(patch.col == patch.row % patch.cols, power, 0)
 
 
+@holds("powers")
 def comb(patch: Patch) -> Array:
-    """Up to eight zeros, one column on in each row, among a negative power of two."""
+    """Up to eight zeros, one column on in each row, among -256 and a few of its halves."""
     is_tooth = (patch.cols - 1 - patch.col - patch.row) % max(-(-patch.cols // 8), 4) == 0
-    depth = 256 if patch.cols > 256 else patch.by_row(64, 128, 1, 2, 16)
-    return np.where(is_tooth, 0, -depth)
+    # Whatever the scale, some of these scores give a weight that is far from both 0 and 1.
+    halvings = (patch.col - patch.row) % patch.cols
+    return np.where(is_tooth, 0, -256 >> np.where(halvings < 9, halvings, 0))
 
 
 def off_centre(patch: Patch) -> Array:

@@ -103,18 +103,22 @@ class SparsePlan:
         self._searched: dict[tuple[Node, _Route], bool] = {}
         self.sums: set[object] = set()
         nodes = [node for node in reachable(outputs) if node.op in ADDING and node.kind == "f32"]
+        self._unsummed = set(floats) - {x.detail for x in reachable(nodes) if x.op == "tensor"}
         # The most demanding go first, since an element can serve only one layout of rows.
         for node in sorted(nodes, key=lambda n: (-length_of(n), n.op != "var", n.op != "mean")):
             if self._serves(node):
                 self.sums |= {sum_key(node), *[variance_key(node)][: node.op == "var"]}
         self.carriers = {name: routes[0].rows for name, routes in self._routes.items()}
         """The inputs that hold the terms."""
+        self.norm = next((rows for rows in self.carriers.values() if rows.has_variance), None)
 
     def pattern_for(self, tensor: str) -> Pattern | None:
         if routes := self._routes.get(tensor):
             return partial(_scattered, routes) if routes[0].moves else routes[0].rows.fill
         if gather := self._indices.get(tensor):
             return partial(_in_turn, gather.operands[0].shape[gather.detail])
+        if self.norm and tensor in self._unsummed:
+            return partial(self.norm.affine, tensor in self._zeros)
         return zeros if tensor in self._zeros else _near_one if tensor in self._factors else None
 
     def folded(self, tensor: str, size: int) -> Folded | None:

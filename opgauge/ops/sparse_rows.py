@@ -16,7 +16,9 @@ from opgauge.tensor.spec import Array
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 1, LONGEST_TAIL, 4, 32)
+_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 32, LONGEST_TAIL, 4, 32)
+# In a norm, this one has 8 terms near the row's mean, where its error shows, and 24 equal ones.
+_PROBING = 8
 # One of this many terms still outweighs their roundings, even where additions truncate. One of
 # half as many also outweighs what Welford's update loses at the zeros.
 _LONGEST_STRETCH = 2048
@@ -91,20 +93,36 @@ class Rows:
         start = self.length - terms - np.minimum(after, self.columns - terms)
         # A pair that begins at an even column does not straddle the last lane and the first.
         start -= is_few & self.has_variance & (terms % 2 == 0) & (start % 2 == 1) & (start > 1)
+        is_probing = self.has_variance & (turn == _PROBING)
+        is_level = patch.is_mirrored & self.has_variance & (is_probing | is_few & (terms % 2 == 1))
+        col = np.where(patch.is_mirrored & is_few, self.length - 1 - col, col)
 
         is_term = (col >= start) & (col < start + terms)
         where = np.nonzero(is_term)
-        col, start, is_few, shift = (
+        place, is_few, is_probing, shift = (
             np.broadcast_to(each, is_term.shape)[where]
-            for each in (col, start, is_few, patch.row_random(1))
+            for each in (col - start, is_few, is_probing, patch.row_random(1))
         )
-        found = self._terms(col - start, is_few, shift, patch.seed)
+        found = self._terms(place, is_few, shift, patch.seed)
+        probing = np.where(place < 8, 24 / self.length * (1 + place / 512), 1)
+        found = np.where(is_probing, 8 * probing, found)
         if self.is_exponent:
             values = np.full(is_term.shape, SILENT / self.gain)
             values[where] = np.abs(found) / self.gain
         else:
             values = np.zeros(is_term.shape, np.float32)
             values[where] = found * math.copysign(1, self.gain)
+        # Welford's update is exact on a row of one value, however many lanes it merges.
+        level = (1 + patch.row_random(2)) / 64
+        return np.where(is_level, level, values) if is_level.any() else values
+
+    def affine(self, is_beta: bool, patch: Patch) -> Array:
+        """A norm's gamma or beta. They cancel a result of the first row, whose error then outweighs
+        even a whole step of a 16-bit output."""
+        before_end = patch.col if patch.is_mirrored else patch.cols - 1 - patch.col
+        is_end = (before_end < 3) & (patch.cols == self.length)
+        gamma = 1 + (before_end + patch.row) * 0.618 % 1 / 4 * ~is_end
+        values: Array = is_end * math.sqrt(self.length / 2) if is_beta else gamma
         return values
 
     def _terms(self, place: Array, is_few: Array, shift: Array, seed: int) -> Array:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opgauge.ops.patterns import Patch, Pattern, normal
+from opgauge.ops.patterns import Patch, Pattern, holds, normal
 from opgauge.tensor.spec import Array
 
 
@@ -176,6 +176,7 @@ def large_rows(patch: Patch) -> Array:
     return values
 
 
+@holds("far")
 def far_below(patch: Patch) -> Array:
     """Rows below any number that a kernel may take for minus infinity, down to -8e31. One element,
     often the first, is half the others. All are powers of two, which any kernel scales exactly."""
@@ -183,7 +184,7 @@ def far_below(patch: Patch) -> Array:
     is_winner = patch.col == patch.by_row(0, patch.edge_col())
     # In no period, since the rows that attention's queries pick lie evenly apart.
     size = np.take([top, min(top, 2.0**20), 256], (patch.row * 1.146 % 3).astype(int))
-    values: Array = np.where(is_winner, -size, -2 * size)
+    values: Array = size * (np.where(is_winner, -1, -2) + 3 * patch.is_mirrored)
     return values
 
 

@@ -43,6 +43,10 @@ def downward(exact):
     return np.where(near > exact, np.nextafter(near, F(-np.inf)), near)
 
 
+def upward(exact):
+    return -downward(-exact)
+
+
 def welford(x, lanes, rounded=nearest, order=1):
     """Welford's update in each lane, and then Chan's merge of one lane after the other."""
 

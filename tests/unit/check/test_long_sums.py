@@ -1,6 +1,7 @@
 """On sparse data, one lost term shows in any long sum, and no way to add is blamed."""
 
 import itertools
+from functools import cache
 
 import ml_dtypes
 import numpy as np
@@ -14,7 +15,16 @@ from opgauge.ops import parse_case
 from tests.support.cases import LayerNorm
 from tests.support.fused import fused
 from tests.support.host_memory import VULKAN
-from tests.support.long_sums import F, downward, first_problem, nearest, total, toward_zero, welford
+from tests.support.long_sums import (
+    F,
+    downward,
+    first_problem,
+    nearest,
+    total,
+    toward_zero,
+    upward,
+    welford,
+)
 from tests.support.numpy_kernels import check, kernel_for, load, store
 
 ROWS, COLS = 30, 12_001
@@ -128,6 +138,8 @@ def as_moments(function):
         (96, 10_001, downward, 1),
         (1000, 10_001, toward_zero, -1),
         (1024, 1028, toward_zero, 1),
+        (1024, 32_768, toward_zero, -1),
+        (1024, 65_545, upward, 1),
         (1024, 65_545, nearest, 1),
     ],
 )
@@ -135,6 +147,27 @@ def test_welford_s_update_is_not_blamed(lanes, cols, rounded, order):
     case = LayerNorm(shape=(26, cols), data="sparse")
     moments = as_moments(lambda x: welford(x, lanes, rounded, order))
     assert check(case, IEEE if rounded is nearest else VULKAN, moments=moments).problems == []
+
+
+@pytest.mark.parametrize(
+    ("lanes", "cols", "rounded"), [(2, 12_001, nearest), (8, 32_768, toward_zero)]
+)
+def test_welford_s_update_may_walk_from_the_right(lanes, cols, rounded):
+    case = LayerNorm(shape=(14, cols), data="sparse")
+    promises = IEEE if rounded is nearest else VULKAN
+    walked = cache(lambda x: welford(np.frombuffer(x, F).reshape(case.shape), lanes, rounded))
+
+    def findings(factor):
+        def moments(x):
+            mean, variance = walked(x[:, ::-1].tobytes())
+            return mean[..., None], variance[..., None] * F(factor)
+
+        return check(case, promises, moments=moments)
+
+    right = findings(1)
+    assert right.problems == []
+    assert "mirrored rows" in right.notes[-1]
+    assert findings(cols / (cols - 1)).problems
 
 
 @pytest.mark.parametrize("rows", [60, 30, 13])
@@ -162,11 +195,15 @@ def test_a_term_that_only_one_pass_of_a_norm_loses_shows_in_the_widest_row(lost_
     assert check(case, promises, moments=moments).problems
 
 
-def test_n_minus_one_shows_in_the_mean_alone():
+@pytest.mark.parametrize("promises", [IEEE, VULKAN])
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize("cols", [9001, 28_672, 32_768])
+def test_n_minus_one_shows_in_the_mean_alone(cols, dtype, promises):
     def moments(x):
-        return x.sum(1, float, keepdims=True) / 32_767, x.var(1, float, keepdims=True)
+        return x.sum(1, float, keepdims=True) / (cols - 1), x.var(1, float, keepdims=True)
 
-    assert check(LayerNorm(shape=(12, 32_768), data="sparse"), moments=moments).problems
+    case = LayerNorm(shape=(12, cols), dtype=dtype, data="sparse")
+    assert check(case, promises, moments=moments).problems
 
 
 PARTS = {
@@ -213,14 +250,14 @@ def test_terms_may_be_divided_before_they_are_added():
     assert check(case, moments=lambda x: (mean(x), mean((x - mean(x)) ** 2))).problems == []
 
 
-@pytest.mark.parametrize("residual", [False, True])
+@pytest.mark.parametrize(("residual", "promises"), [(False, VULKAN), (True, IEEE)])
 @pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
-def test_n_minus_one_shows_in_a_norm_of_32768(dtype, residual):
+def test_n_minus_one_shows_in_a_norm_of_32768(dtype, residual, promises):
     def unbiased(x):
         return x.mean(1, float, keepdims=True), x.var(1, float, keepdims=True, ddof=1)
 
     case = LayerNorm(shape=(12, 32_768), dtype=dtype, residual=residual, data="sparse")
-    assert first_problem(case, kernel_for(case, moments=unbiased))
+    assert first_problem(case, kernel_for(case, moments=unbiased), promises)
 
 
 @pytest.mark.parametrize(("rows", "cols"), [(1, 20_000), (7, 65_545), (300, 5000), (5, 1)])

@@ -83,6 +83,10 @@ def test_a_sentinel_shows(use, sentinel):
     assert softmax_is_blamed(causal | {"dtype": "bf16", "scale": 0.125}, online, **bug)
     assert attention_is_blamed(causal, online, **bug)
     assert attention_is_blamed(causal | {"dtype": "bf16", "arithmetic": "stored"}, online, **bug)
+    assert softmax_is_blamed(causal | {"scale": 0.1}, online, **bug)
+    assert attention_is_blamed(
+        causal | {"dtype": "bf16", "arithmetic": "stored"}, online, 80, **bug
+    )
     if sentinel > -1e9:
         assert attention_is_blamed(causal | {"dtype": "f16"}, online, 80, **bug)
 

@@ -154,6 +154,16 @@ def test_attention_with_16_bit_weights_is_still_held_closely(data, keys, bug):
     assert is_blamed(fields, attention, **bug)
 
 
+@pytest.mark.parametrize("dim", [16, 256, 512])
+@pytest.mark.parametrize("keys", [19, 300])
+def test_a_scale_that_is_3_percent_off_shows_with_one_query(keys, dim):
+    fields = {"op": "attention", "shape": [1, 1, 1, keys, dim], "data": "exact_weights"}
+    fields |= {"dtype": "bf16", "arithmetic": "stored"}
+    assert not is_blamed(fields, attention, dim=dim)
+    assert is_blamed(fields, attention, dim=dim * 1.03**2)
+    assert is_blamed(fields, attention, dim=dim / 1.03**2)
+
+
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize("data", ["exact_weights", "few_keys", "far_below"])
 def test_attention_that_rounds_at_every_step_is_not_blamed(data, dtype):
