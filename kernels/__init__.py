@@ -1,7 +1,8 @@
 """The built-in kernels: one prelude, and a folder for each op, with a manifest like any user's."""
 
+import json
 import re
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from opgauge.base.models import Backend
@@ -11,6 +12,7 @@ from opgauge.formula.generate import SOURCE_NAME, generate
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import case_model
 from opgauge.ops.case import Case
+from opgauge.ops.computation import Computation
 from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
@@ -56,19 +58,25 @@ def is_generated(case: Case) -> bool:
 
 def generated_kernel(case: Case, backend: Backend) -> Manifest:
     """Raises BadInput unless the case's formulas are element-wise, or reduce rows."""
-    source, fields = generate(case.computation.formulas.outputs, case.tensor_specs())
-    files: dict[str, str] = {}
+    name = "generated" if case.op_file or not (_FOLDER / case.op).is_dir() else case.op
+    named = {"name": name, "op": case.op, "op_file": case.op_file, "backend": backend}
+    return _with_prelude(json.dumps(named), *_generated(case.computation))
+
+
+# A host's devices take a job's slices in turn, and many cases have the same source.
+@lru_cache(256)
+def _generated(computation: Computation) -> tuple[str, str]:
+    source, fields = generate(computation.formulas.outputs, computation.specs)
+    return source, json.dumps(fields)
+
+
+@lru_cache(256)
+def _with_prelude(named: str, source: str, launching: str) -> Manifest:
+    fields, files = json.loads(named) | json.loads(launching), {SOURCE_NAME: source}
     launched = (x.get("source") for variant in fields["variant"] for x in variant["launch"])
     for name in [*re.findall(r'^#include "(.+)"', source, re.MULTILINE), *filter(None, launched)]:
         files |= prelude(name)
-    return Manifest(
-        name="generated" if case.op_file or not (_FOLDER / case.op).is_dir() else case.op,
-        op=case.op,
-        op_file=case.op_file,
-        backend=backend,
-        files={SOURCE_NAME: source} | files,
-        **fields,
-    )
+    return Manifest(files=files, **fields)
 
 
 @cache

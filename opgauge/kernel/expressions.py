@@ -13,9 +13,13 @@ from opgauge.kernel.functions import FUNCTIONS, bounded, spliced
 
 Evaluator = Callable[["Scope"], Any]
 
+# `int | float` would be built anew at each use, and planning makes thousands of them for a case.
+_NUMBER = (int, float)
+_COMPUTED = (str, list)
+
 
 def _multiply(left: Any, right: Any) -> Any:
-    if not (isinstance(left, int | float) and isinstance(right, int | float)):
+    if not (isinstance(left, _NUMBER) and isinstance(right, _NUMBER)):
         raise TypeError("only numbers can be multiplied")
     return bounded(left * right)
 
@@ -25,7 +29,7 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _remainder(left: Any, right: Any) -> Any:
-    if not isinstance(left, int | float):
+    if not isinstance(left, _NUMBER):
         raise TypeError("% takes numbers")
     return left % right
 
@@ -156,9 +160,13 @@ def _build(node: ast.expr | None) -> Evaluator:
 
 def _applied(function: Callable[..., Any], *operands: ast.expr | None) -> Evaluator:
     parts = [_build(operand) for operand in operands]
-    if len(parts) == 2:
-        left, right = parts
-        return lambda scope: function(left(scope), right(scope))
+    match parts, operands:
+        case [only], _:
+            return lambda scope: function(only(scope))
+        case [left, _], [_, ast.Constant(value)]:
+            return lambda scope: function(left(scope), value)
+        case [left, right], _:
+            return lambda scope: function(left(scope), right(scope))
     return lambda scope: function(*[part(scope) for part in parts])
 
 
@@ -170,6 +178,8 @@ def _build_lazy(node: ast.expr) -> Evaluator:
     if isinstance(node, ast.BoolOp):
         return partial(_first_that_is, isinstance(node.op, ast.Or), list(map(_build, node.values)))
     assert isinstance(node, ast.Compare)
+    if len(node.ops) == 1:
+        return _applied(_OPERATORS[type(node.ops[0])], node.left, *node.comparators)
     pairs = zip(node.ops, node.comparators, strict=True)
     return partial(
         _compare, _build(node.left), [(_OPERATORS[type(op)], _build(x)) for op, x in pairs]
@@ -223,7 +233,7 @@ class Scope:
         return scope
 
     def evaluate(self, expression: object, field: str) -> Any:
-        if not isinstance(expression, str | list):
+        if not isinstance(expression, _COMPUTED):
             return expression
         try:
             if isinstance(expression, list):

@@ -45,9 +45,10 @@ class LocalMemory:
 
 
 def bounded(value: Any) -> Any:
-    if isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
-        raise OverflowError("the value is above 2**128")
-    if isinstance(value, str | tuple) and len(value) > limits.EXPRESSION_CHARS:
+    if isinstance(value, int):
+        if abs(value) > _LARGEST_INTEGER:
+            raise OverflowError("the value is above 2**128")
+    elif isinstance(value, (str, tuple)) and len(value) > limits.EXPRESSION_CHARS:
         raise OverflowError("the value is too long")
     return value
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -248,7 +248,7 @@ class Manifest(Shared):
 
     @model_validator(mode="after")
     def _can_launch(self) -> Self:
-        for name, variant in self.whole_variants().items():
+        for name, variant in self.whole_variants.items():
             for launch in () if variant.python else variant.launch:
                 if not launch.program:
                     raise ValueError(f"variant {name} needs source or spirv")
@@ -289,6 +289,7 @@ class Manifest(Shared):
             yield variant
             yield from variant.launch
 
+    @cached_property
     def whole_variants(self) -> dict[str, Variant]:
         """By name. Each of them, and each of its launches, holds all that it inherits."""
         whole = {}
@@ -305,6 +306,13 @@ class Manifest(Shared):
     def hash(self) -> str:
         """Changes with anything that could change a result or a timing, and so not with `name`."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"name"}))
+
+    def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
+        """Without what was worked out from the old fields."""
+        other = super().model_copy(update=update, deep=deep)
+        for name in vars(other).keys() - Manifest.model_fields.keys():
+            del vars(other)[name]
+        return other
 
 
 def _call_of(variant: Variant) -> Launch:

@@ -63,10 +63,11 @@ class Planner:
         self._specs = case.tensor_specs()
         self._in_place = case.in_place
         self._inline_names = inline_names(manifest)
-        self._variants = manifest.whole_variants()
+        self._variants = manifest.whole_variants
         self._no_room: Unsupported | None = None
         self._give_up_at = math.inf
         self._past_grid: Candidate | None = None
+        self._ranked: dict[str, list[Candidate]] = {}
         self.names = names = {
             **case.names(),
             **(case.generator_names() if manifest.may_be_generated else {}),
@@ -162,24 +163,37 @@ class Planner:
             raise TimeoutError
 
     def _applies(self, variant: Variant, scope: Scope) -> bool:
-        return all(scope.evaluate(level.when, "when") for level in (self.manifest, variant))
+        return bool(
+            scope.evaluate(self.manifest.when, "when") and scope.evaluate(variant.when, "when")
+        )
 
     def _applicable(self, name: str) -> Iterator[Candidate]:
-        variant = self._variants[name]
-        ranked: list[tuple[float, Candidate]] = []
-        for position in itertools.product(*(range(len(v)) for v in variant.tune.values())):
-            candidate = self._candidate(name, position)
-            scope = self._scope(candidate)
-            if not self._applies(variant, scope):
-                if not scope.read_a_tunable:
-                    return
-            elif variant.rank is None:
-                yield candidate
-            elif isinstance(rank := scope.evaluate(variant.rank, "rank"), int | float):
-                ranked.append((rank, candidate))
-            else:
-                raise BadInput(f"{variant.rank!r} must give a number", "rank")
-        yield from (candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0]))
+        if self._variants[name].rank is None:
+            return (candidate for candidate, _ in self._with_scopes(name))
+        if name not in self._ranked:
+            ranks = {each: self._rank(name, scope) for each, scope in self._with_scopes(name)}
+            self._ranked[name] = sorted(ranks, key=ranks.__getitem__)
+        return iter(self._ranked[name])
+
+    def _with_scopes(self, name: str) -> Iterator[tuple[Candidate, Scope]]:
+        """The variant's candidates whose `when` holds. Each scope lasts until the next is made."""
+        variant, scope = self._variants[name], self._scopes[name]
+        positions = itertools.product(*(range(len(values)) for values in variant.tune.values()))
+        for position, values in zip(
+            positions, itertools.product(*variant.tune.values()), strict=True
+        ):
+            self._mind_the_time()
+            scope.assign(config := dict(zip(variant.tune, values, strict=True)))
+            if self._applies(variant, scope):
+                yield Candidate(name, config, position, variant.rank is not None), scope
+            elif not scope.read_a_tunable:
+                return
+
+    def _rank(self, name: str, scope: Scope) -> float:
+        expression = self._variants[name].rank
+        if not isinstance(rank := scope.evaluate(expression, "rank"), int | float):
+            raise BadInput(f"{expression!r} must give a number", "rank")
+        return rank
 
     def _has_room(self, candidate: Candidate) -> bool:
         scope = self._scope(candidate)

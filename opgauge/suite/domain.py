@@ -94,7 +94,7 @@ class Domain:
     def __init__(self, op: OpFile, kernel: Manifest | None, device: Device) -> None:
         self._op, self._kernel, self._device = op, kernel, device
         budget = Budget()
-        self._variants = kernel.whole_variants() if kernel else {}
+        self._variants = kernel.whole_variants if kernel else {}
         self._readers = {n: ConditionReader(op, v.let, budget) for n, v in self._variants.items()}
         self._sizes = SizeFinder(ConditionReader(op, {}, budget))
         self._give_up_at = time.thread_time() + _SECONDS_IN_ALL

@@ -97,7 +97,7 @@ class Context(ABC):
     """An open device. `compile` may run on several threads at once; the rest runs on one."""
 
     compiles_local_size: ClassVar[bool] = False
-    compilers: int = min(os.cpu_count() or 1, 8)
+    compilers: int = min(os.cpu_count() or 1, 16)
     """How many threads may compile at once."""
     alignment: int
     """What a region's offset must be a multiple of."""
@@ -134,6 +134,12 @@ class Context(ABC):
     def run(self, batches: Sequence[Any]) -> list[float]:
         """Run the batches in order, and give the seconds that each took by the device's clock,
         or NaN where that clock cannot tell."""
+
+    def read_all(self, regions: Sequence[Region], out: Bytes) -> None:
+        """They follow each other in `out`."""
+        for region in regions:
+            self.read(region, out[: region.nbytes])
+            out = out[region.nbytes :]
 
     def repeat(self, region: Region, period: int) -> None:
         """Fill a region with copies of its first `period` bytes."""

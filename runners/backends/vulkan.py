@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +82,10 @@ class Vulkan(base.Context):
         self._staging = self._allocate(_STAGING_BYTES, cached, _HOST_MEMORY)
         mapped = vk.vkMapMemory(self.handle, self._staging.buffer.memory, 0, _STAGING_BYTES, 0)
         self._staged = np.frombuffer(mapped, np.uint8)
+        self._staging_used = 0
+        self._waiting: Any = None
+        """The command buffer of the transfers that have not been submitted."""
+        self._marks = cache(self._new_marks)
         self._anything = vk.VkMemoryBarrier(srcAccessMask=_ANY_ACCESS, dstAccessMask=_ANY_ACCESS)
         self._shader_writes = vk.VkMemoryBarrier(
             srcAccessMask=vk.VK_ACCESS_SHADER_WRITE_BIT,
@@ -92,29 +96,37 @@ class Vulkan(base.Context):
         return self._allocate(nbytes, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
 
     def release(self, region: base.Region) -> None:
+        self._finish()
         vk.vkDestroyBuffer(self.handle, region.buffer.handle, None)
         vk.vkFreeMemory(self.handle, region.buffer.memory, None)
 
     def write(self, region: base.Region, data: base.Bytes) -> None:
         for start in range(0, data.size, _STAGING_BYTES):
             piece = data[start : start + _STAGING_BYTES]
-            self._staged[: piece.size] = piece
-            self.copy(self._staging.part(0, piece.size), region.part(start, piece.size))
+            staging = self._staging_for(piece.size)
+            self._staged[staging.offset :][: piece.size] = piece
+            self.copy(staging, region.part(start, piece.size))
 
     def read(self, region: base.Region, out: base.Bytes) -> None:
         for start in range(0, out.size, _STAGING_BYTES):
-            piece = out[start : start + _STAGING_BYTES]
-            self.copy(region.part(start, piece.size), self._staging)
-            piece[:] = self._staged[: piece.size]
+            self.read_all([region.part(start, min(out.size - start, _STAGING_BYTES))], out[start:])
+
+    def read_all(self, regions: Sequence[base.Region], out: base.Bytes) -> None:
+        staging, start = self._staging_for(sum(region.nbytes for region in regions)), 0
+        for region in regions:
+            self.copy(region, staging.part(start, region.nbytes))
+            start += region.nbytes
+        self._finish()
+        out[:start] = self._staged[staging.offset :][:start]
 
     def fill(self, region: base.Region, word: int) -> None:
-        with self._at_once() as commands:
+        with self._queued(region.nbytes) as commands:
             vk.vkCmdFillBuffer(commands, region.buffer.handle, region.offset, region.nbytes, word)
 
     def copy(self, source: base.Region, target: base.Region) -> None:
-        span = vk.VkBufferCopy(srcOffset=source.offset, dstOffset=target.offset, size=source.nbytes)
-        with self._at_once() as commands:
-            vk.vkCmdCopyBuffer(commands, source.buffer.handle, target.buffer.handle, 1, [span])
+        span = vk.ffi.new("VkBufferCopy*", (source.offset, target.offset, source.nbytes))
+        with self._queued(source.nbytes) as commands:
+            vk.vkCmdCopyBuffer(commands, source.buffer.handle, target.buffer.handle, 1, span)
 
     def compile(self, folder: Path, program: Program, local: Extent | None) -> base.Kernel:
         return Pipeline(self.handle, self._physical, self._cache_dir, folder, program, local)
@@ -134,12 +146,13 @@ class Vulkan(base.Context):
 
     def run(self, batches: Sequence[_Batch]) -> list[float]:
         if own := images.in_use(batch.descriptors.images for batch in batches):
-            with self._at_once() as commands:
+            with self._queued() as commands:
                 for image in own:
                     image.load(commands)
+        self._finish()
         seconds = self._timed(batches)
         if written := [image for image in own if image.shape.is_written]:
-            with self._at_once() as commands:
+            with self._queued() as commands:
                 for image in written:
                     image.store(commands)
         return seconds
@@ -151,13 +164,7 @@ class Vulkan(base.Context):
         if not self._physical.timestamp_bits:
             return [self._run_by_host_clock(batch) for batch in batches]
         count = len(batches) + 1
-        create = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
-        queries = vk.vkCreateQueryPool(self.handle, create, None)
-        marks = [self._begin() for _ in range(count)]
-        vk.vkCmdResetQueryPool(marks[0], queries, 0, count)
-        for index, mark in enumerate(marks):
-            vk.vkCmdWriteTimestamp(mark, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, index)
-            vk.vkEndCommandBuffer(mark)
+        queries, marks = self._marks(count)
         pairs = zip(batches, marks[1:], strict=True)
         self._submit(
             [marks[0], *(each for batch, mark in pairs for each in (batch.commands, mark))]
@@ -166,10 +173,19 @@ class Vulkan(base.Context):
         flags = vk.VK_QUERY_RESULT_64_BIT | vk.VK_QUERY_RESULT_WAIT_BIT
         target = vk.ffi.from_buffer(ticks)
         vk.vkGetQueryPoolResults(self.handle, queries, 0, count, ticks.nbytes, target, 8, flags)
-        self.free_commands(*marks)
-        vk.vkDestroyQueryPool(self.handle, queries, None)
         spans = np.diff(ticks) & np.uint64((1 << self._physical.timestamp_bits) - 1)
         return [float(span) * self._limits.timestampPeriod * 1e-9 for span in spans]
+
+    def _new_marks(self, count: int) -> tuple[Any, list[Any]]:
+        """A pool of timestamps, and a command buffer that writes each."""
+        create = vk.VkQueryPoolCreateInfo(queryType=vk.VK_QUERY_TYPE_TIMESTAMP, queryCount=count)
+        queries = vk.vkCreateQueryPool(self.handle, create, None)
+        marks = [self._begin() for _ in range(count)]
+        vk.vkCmdResetQueryPool(marks[0], queries, 0, count)
+        for index, mark in enumerate(marks):
+            vk.vkCmdWriteTimestamp(mark, vk.VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, queries, index)
+            vk.vkEndCommandBuffer(mark)
+        return queries, marks
 
     def _run_by_host_clock(self, batch: _Batch) -> float:
         start = time.perf_counter()
@@ -217,15 +233,29 @@ class Vulkan(base.Context):
         return commands
 
     @contextmanager
-    def _at_once(self) -> Iterator[Any]:
-        """Commands that run, between full barriers, when the block ends."""
-        commands = self._begin()
-        _barrier(commands, _ALL_STAGES, self._anything)
-        yield commands
-        _barrier(commands, _ALL_STAGES, self._anything)
-        vk.vkEndCommandBuffer(commands)
-        self._submit([commands])
-        self.free_commands(commands)
+    def _queued(self, nbytes: int = _STAGING_BYTES) -> Iterator[Any]:
+        """Commands that run between full barriers. Those that move few bytes wait for `_finish`,
+        since a submission costs more than they do."""
+        if self._waiting is None:
+            self._waiting = self._begin()
+            _barrier(self._waiting, _ALL_STAGES, self._anything)
+        yield self._waiting
+        _barrier(self._waiting, _ALL_STAGES, self._anything)
+        if nbytes >= _STAGING_BYTES:
+            self._finish()
+
+    def _finish(self) -> None:
+        commands, self._waiting, self._staging_used = self._waiting, None, 0
+        if commands is not None:
+            vk.vkEndCommandBuffer(commands)
+            self._submit([commands])
+            self.free_commands(commands)
+
+    def _staging_for(self, nbytes: int) -> base.Region:
+        if self._staging_used + nbytes > _STAGING_BYTES:
+            self._finish()
+        self._staging_used += nbytes
+        return self._staging.part(self._staging_used - nbytes, nbytes)
 
     def _submit(self, commands: list[Any]) -> None:
         submission = vk.VkSubmitInfo(pCommandBuffers=commands)
@@ -234,4 +264,6 @@ class Vulkan(base.Context):
 
 
 def _barrier(commands: Any, stages: int, barrier: Any) -> None:
-    vk.vkCmdPipelineBarrier(commands, stages, stages, 0, 1, [barrier], 0, None, 0, None)
+    vk.vkCmdPipelineBarrier(
+        commands, stages, stages, 0, 1, vk.ffi.addressof(barrier), 0, None, 0, None
+    )

@@ -28,9 +28,10 @@ def limit_resources(memory_mb: int) -> None:
 def serve(connection: Connection, served: Requests) -> None:
     libc = ctypes.CDLL(None)
     while True:
-        method, arguments = connection.recv()
+        calls = connection.recv()
         try:
-            reply = {"value": getattr(served, method)(*arguments)}
+            values = [getattr(served, method)(*arguments) for method, arguments in calls]
+            reply = {"value": values[-1]}
         except Exception as error:
             cause = as_host_fault(error) or error
             name, message = type(cause).__name__, str(cause)

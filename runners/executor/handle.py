@@ -7,8 +7,10 @@ from opgauge.base.errors import HostFault
 from opgauge.check.memory import Bytes
 from opgauge.runners.backends.base import Unavailable
 from opgauge.runners.executor.process import Crash, Process, Timeout, Wrapping
+from opgauge.runners.executor.protocol import WINDOW_BYTES, Call
 from opgauge.runners.executor.sandbox import Sandbox, SandboxSettings
 from opgauge.runners.settings import RunnerSettings
+from opgauge.tensor.bulk import copy_into
 from opgauge.wire.device import Device
 
 # For all but compilers and kernels: a start, an allocation, a transfer.
@@ -43,6 +45,8 @@ class Executor:
         self._wrapping = wrapping or Wrapping()
         self._process: Process | None = None
         self._is_open = False
+        self._posted: list[Call] = []
+        self._window_used = 0
 
     def within(self, sandbox: Sandbox) -> "Executor":
         other = Executor(self._backend, sandbox.settings, self._wrapping)
@@ -59,6 +63,28 @@ class Executor:
         self._open()
         self.calls += 1
         return self._request(method, arguments, timeout_s)
+
+    def post(self, method: str, *arguments: object) -> None:
+        """For a quick call that has no value. It goes with the next `call`, since a round trip
+        costs more than it does."""
+        self._open()
+        self.calls += 1
+        self._posted.append((method, arguments))
+
+    def stage(self, data: Bytes) -> slice:
+        """Puts bytes in the window, for a call that is posted next."""
+        self._open()
+        if self._window_used + data.size > WINDOW_BYTES:
+            self.flush()
+        place = slice(self._window_used, self._window_used + data.size)
+        copy_into(self.window[place], data)
+        self._window_used = place.stop
+        return place
+
+    def flush(self) -> None:
+        if self._posted:
+            method, arguments = self._posted.pop()
+            self.call(method, *arguments)
 
     @property
     def window(self) -> Bytes:
@@ -88,6 +114,7 @@ class Executor:
         if self._process is not None:
             self._process.close()
         self._is_open = False
+        self._posted, self._window_used = [], 0
         self.workspaces.clear()
 
     def _running(self) -> Process:
@@ -110,9 +137,10 @@ class Executor:
         self, method: str, arguments: tuple[object, ...], timeout_s: float = _PATIENCE_SECONDS
     ) -> Any:
         process = self._running()
+        calls, self._posted, self._window_used = [*self._posted, (method, arguments)], [], 0
         try:
             if not self.interrupted.is_set():
-                return process.call(method, arguments, timeout_s)
+                return process.call(calls, timeout_s)
         except (Crash, HostFault):
             if not self.interrupted.is_set():
                 raise

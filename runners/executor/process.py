@@ -19,7 +19,7 @@ from typing import Any
 from opgauge.base import limits
 from opgauge.base.errors import HostFault
 from opgauge.runners.backends.base import NotCapturable
-from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, map_window
+from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, Call, map_window
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
 
@@ -90,9 +90,9 @@ class Process:
                 os.close(descriptor)
         self._lifeline = _lifeline_to(self._child.pid)
 
-    def call(self, method: str, arguments: Sequence[object], timeout_s: float) -> Any:
+    def call(self, calls: Sequence[Call], timeout_s: float) -> Any:
         try:
-            self._connection.send((method, arguments))
+            self._connection.send(calls)
             if not self._listen(timeout_s, self._connection.fileno()):
                 self.close()
                 raise Timeout(f"no end after {timeout_s:.3g} s")

@@ -1,7 +1,8 @@
 """What passes between a worker and its executor.
 
-A request is a pickled call. A reply is JSON, since a kernel may have taken the child over. Tensor
-data goes through a window of shared memory.
+A request is a pickled list of calls, and its reply is the last one's value or the first error.
+A reply is JSON, since a kernel may have taken the child over. Tensor data goes through a window of
+shared memory.
 """
 
 import errno
@@ -23,6 +24,9 @@ from opgauge.runners.backends.base import (
 
 WINDOW_BYTES = 16 * MIB
 REPLY_BYTES = 4 * MIB
+
+Call = tuple[str, tuple[object, ...]]
+"""The name of a method of `Requests`, and its arguments."""
 
 REFUSALS: dict[str, type[Exception]] = {
     kind.__name__: kind

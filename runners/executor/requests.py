@@ -58,17 +58,15 @@ class Requests:
             self._forget_batches(workspace)
             self._workspaces.pop(workspace).release()
 
-    def write(self, workspace: str, tensor: str, offset: int, nbytes: int) -> None:
-        region = self._workspaces[workspace].to_write(tensor, offset, nbytes)
-        self._context.write(region, self._window[:nbytes])
+    def write(self, workspace: str, tensor: str, offset: int, staged: slice) -> None:
+        data = self._window[staged]
+        self._context.write(self._workspaces[workspace].to_write(tensor, offset, data.size), data)
 
     def read(self, workspace: str, stretches: Sequence[Stretch]) -> None:
         """They follow each other in the window."""
-        room = self._window
-        for tensor, copy, offset, nbytes in stretches:
-            region = self._workspaces[workspace].tensor(tensor, copy).part(offset, nbytes)
-            self._context.read(region, room[:nbytes])
-            room = room[nbytes:]
+        buffers = self._workspaces[workspace]
+        regions = [buffers.tensor(x.tensor, x.copy).part(x.offset, x.nbytes) for x in stretches]
+        self._context.read_all(regions, self._window)
 
     def fill(self, workspace: str, tensor: str, word: int) -> None:
         self._context.fill(self._workspaces[workspace].to_write(tensor), word)
@@ -94,11 +92,12 @@ class Requests:
             "promises": asdict(promises_of(self._backend, self._features, plan.steps, is_relaxed)),
         }
 
-    def launch(self, workspace: str, plan: Plan) -> list[str]:
+    def launch(self, workspace: str, plan: Plan, then_read: Sequence[Stretch] = ()) -> list[str]:
         """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""
         buffers, series = self._workspaces[workspace], Series(workspace, plan)
         buffers.poison_scratch(series)
         self._context.run([self._batch(series)])
+        self.read(workspace, then_read)
         return [name for name, nbytes in plan.scratch if buffers.scratch_is_overrun(name, nbytes)]
 
     def time(self, series: Sequence[Series]) -> list[float]:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from itertools import accumulate
 
-import numpy as np
-
 from opgauge.check.memory import Bytes, Memory
+from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Series, Stretch
 from opgauge.tensor.bulk import copy_into
@@ -46,7 +45,8 @@ class Workspace:
         self._buffers = [Stretch(name, 0, -guard, size + 2 * guard) for name, size in sizes.items()]
         self._is_read_whole = sum(each.nbytes for each in self._buffers) <= WINDOW_BYTES
         """A check reads three stretches of each tensor, and a request costs more than they do."""
-        self._views: dict[str, Bytes] = {}
+        starts = accumulate((each.nbytes for each in self._buffers), initial=0)
+        self._starts = dict(zip(sizes, starts, strict=False))
         self._read_at = -1
 
     def ensure(self) -> None:
@@ -73,13 +73,12 @@ class Workspace:
 
     def write(self, tensor: str, offset: int, data: Bytes) -> None:
         for start in range(0, data.size, WINDOW_BYTES):
-            piece = data[start : start + WINDOW_BYTES]
-            copy_into(self.executor.window[: piece.size], piece)
-            self.executor.call("write", self.name, tensor, offset + start, piece.size)
+            staged = self.executor.stage(data[start : start + WINDOW_BYTES])
+            self._send("write", tensor, offset + start, staged)
 
     def read(self, tensor: str, offset: int, out: Bytes) -> None:
         if self._is_read_whole:
-            out[:] = self._whole()[tensor][self.guard + offset :][: out.size]
+            out[:] = self._whole(tensor)[self.guard + offset :][: out.size]
             return
         for start in range(0, out.size, WINDOW_BYTES):
             piece = out[start : start + WINDOW_BYTES]
@@ -88,17 +87,29 @@ class Workspace:
             copy_into(piece, self.executor.window[: piece.size])
 
     def fill(self, tensor: str, word: int) -> None:
-        self.executor.call("fill", self.name, tensor, word)
+        self._send("fill", tensor, word)
 
     def copy(self, source: str, target: str) -> None:
-        self.executor.call("copy", self.name, source, target)
+        self._send("copy", source, target)
 
-    def _whole(self) -> dict[str, Bytes]:
-        """Each buffer with its guard bands. These are views of the window."""
+    def launch(self, plan: Plan, timeout_s: float) -> list[str]:
+        """Runs it once. Names the scratch buffers whose guard bands were written."""
+        wanted = self._buffers if self._is_read_whole else []
+        overrun: list[str] = self.executor.call(
+            "launch", self.name, plan, wanted, timeout_s=timeout_s
+        )
+        self._read_at = self.executor.calls
+        return overrun
+
+    def _send(self, method: str, *arguments: object) -> None:
+        self.executor.post(method, self.name, *arguments)
+        # Work on large tensors must not count against the time limit of a launch.
+        if not self._is_read_whole:
+            self.executor.flush()
+
+    def _whole(self, tensor: str) -> Bytes:
+        """The window, from the start of a buffer's first guard band."""
         if self._read_at != self.executor.calls:
             self.executor.call("read", self.name, self._buffers)
-            ends = accumulate(each.nbytes for each in self._buffers)
-            parts = np.split(self.executor.window, list(ends))
-            self._views = dict(zip(self.sizes, parts, strict=False))
             self._read_at = self.executor.calls
-        return self._views
+        return self.executor.window[self._starts[tensor] :]

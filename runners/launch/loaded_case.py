@@ -143,13 +143,13 @@ class LoadedCase:
         return str(built["log"])
 
     def _launch(self, plan: Plan, timeout_s: float | None = None) -> list[str]:
-        name, started = self.tensors_for(plan).workspace.name, time.monotonic()
+        workspace, started = self.tensors_for(plan).workspace, time.monotonic()
         patience = timeout_s or self.timeout_s
         # Triton and PyTorch compile when they are first called.
         if plan.steps[0].program.python == "torch" and plan not in self._called:
             self._called.add(plan)
             patience += self.executor.settings.compile_timeout_s
-        overrun = self.executor.call("launch", name, plan, timeout_s=patience)
+        overrun = workspace.launch(plan, patience)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
         return [name for name, _ in plan.scratch if name in overrun]
 
