@@ -25,8 +25,9 @@ from benchmarks.serving import embedded
 from opgauge.files import load_manifest
 from opgauge.kernels import builtin_kernel
 from opgauge.reports import wording
+from opgauge.runners.launch.compiling import compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
-from opgauge.runners.launch.sources import compile_ahead, planner_for
+from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.timing.bench import Bench
 from opgauge.runners.timing.roofline import Rooflines
 from opgauge.runners.tuning.ceiling import Ceilings

@@ -159,6 +159,8 @@ class OpenCL(base.Context):
         # Its compiler crashes when two threads use it.
         if native.platform.name == "Oclgrind":
             self.compilers = 1
+        if device.vendor == "nvidia":
+            self.compilers, self.shares_compiler_cache = 1, True
 
     def allocate(self, nbytes: int) -> base.Region:
         try:

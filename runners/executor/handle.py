@@ -53,6 +53,12 @@ class Executor:
         other.trusted, other.interrupted = self, self.interrupted
         return other
 
+    def twin(self) -> "Executor":
+        """Another process on the same device, under the same confinement."""
+        other = Executor(self._backend, self.settings, self._wrapping)
+        other.device_id = self.device_id
+        return other
+
     def devices(self) -> list[Device]:
         try:
             return [Device.model_validate(fields) for fields in self._request("devices", ())]

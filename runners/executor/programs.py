@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache
 from pathlib import Path
 
 from opgauge.kernel.plan import Extent, Plan, Program
@@ -11,13 +10,16 @@ from opgauge.runners.executor import cache
 
 _PROGRAMS_KEPT = 1024
 
+_Key = tuple[str, Program, Extent | None]
+
 
 class Programs:
     def __init__(self, context: Context, cache_dir: Path) -> None:
         self._context = context
         self._cache_dir = cache_dir
         self._compilers = ThreadPoolExecutor(context.compilers)
-        self._compiling = lru_cache(_PROGRAMS_KEPT)(self._start)
+        self._kept: dict[_Key, Future[Kernel]] = {}
+        """The one that was used last comes last."""
 
     def compile(self, plans: Iterable[Plan]) -> None:
         """Side by side. All have ended on return, so that none runs while a kernel is timed."""
@@ -28,11 +30,27 @@ class Programs:
         self.compile([plan])
         return [future.result() for future in self._futures(plan)]
 
+    def new_among(self, plans: Iterable[Plan]) -> list[int]:
+        """The places of those that need a program which neither this nor an earlier one has."""
+        known, places = set(self._kept), []
+        for place, plan in enumerate(plans):
+            if not (plan.is_python or known.issuperset(keys := self._keys(plan))):
+                known.update(keys)
+                places.append(place)
+        return places
+
     def _futures(self, plan: Plan) -> list[Future[Kernel]]:
+        futures = {}
+        for key in (keys := self._keys(plan)):
+            futures[key] = self._kept[key] = self._kept.pop(key, None) or self._start(*key)
+            if len(self._kept) > _PROGRAMS_KEPT:
+                del self._kept[next(iter(self._kept))]
+        return [futures[key] for key in keys]
+
+    def _keys(self, plan: Plan) -> list[_Key]:
         by_size = self._context.compiles_local_size
         return [
-            self._compiling(plan.kernel_hash, step.program, step.grid.local if by_size else None)
-            for step in plan.steps
+            (plan.kernel_hash, x.program, x.grid.local if by_size else None) for x in plan.steps
         ]
 
     def _start(self, kernel_hash: str, program: Program, local: Extent | None) -> Future[Kernel]:

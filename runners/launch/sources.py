@@ -1,16 +1,13 @@
 """A manifest's sources, on their way to the executor's compilers."""
 
-from contextlib import suppress
 
 from opgauge.base.errors import BadInput
 from opgauge.kernel.manifest import Manifest
-from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Planner
 from opgauge.kernel.source_tree import source_tree
 from opgauge.ops.case import Case
 from opgauge.runners.executor import cache
 from opgauge.runners.executor.handle import Executor
-from opgauge.runners.launch.evidence import FAULTS
 from opgauge.wire.device import Device
 
 
@@ -19,14 +16,6 @@ def planner_for(executor: Executor, manifest: Manifest, case: Case, device: Devi
     folder = cache.source_folder(executor.settings.cache_dir, manifest.hash)
     cache.write_sources(folder, lambda: _writable_tree(manifest))
     return Planner(manifest, case, device)
-
-
-def compile_ahead(executor: Executor, plans: list[Plan]) -> None:
-    """Side by side. What goes wrong is met again by the plan that caused it."""
-    if len(plans) > 1:
-        with suppress(*FAULTS):
-            executor.call("compile", plans, timeout_s=executor.settings.compile_timeout_s)
-        executor.take_output()
 
 
 def _writable_tree(manifest: Manifest) -> dict[str, bytes]:

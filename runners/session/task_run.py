@@ -14,9 +14,9 @@ from opgauge.check.further_runs import further_cases
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
+from opgauge.runners.launch.compiling import compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
 from opgauge.runners.launch.loaded_case import LoadedCase
-from opgauge.runners.launch.sources import compile_ahead
 from opgauge.runners.session import host_check, kernel_steps
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.kernel_steps import KernelResult, Planned

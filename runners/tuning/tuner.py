@@ -8,8 +8,8 @@ from statistics import median
 
 from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Candidate, Planner
+from opgauge.runners.launch.compiling import compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, Stop, evidence_of
-from opgauge.runners.launch.sources import compile_ahead
 from opgauge.runners.timing.sampling import StoppingRule, is_clearly_faster
 from opgauge.runners.timing.timer import Contender, Loaded, Timer
 from opgauge.runners.tuning.search import promising
