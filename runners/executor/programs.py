@@ -42,7 +42,8 @@ class Programs:
     def _futures(self, plan: Plan) -> list[Future[Kernel]]:
         futures = {}
         for key in (keys := self._keys(plan)):
-            futures[key] = self._kept[key] = self._kept.pop(key, None) or self._start(*key)
+            future = self._kept.pop(key) if key in self._kept else self._start(*key)
+            futures[key] = self._kept[key] = future
             if len(self._kept) > _PROGRAMS_KEPT:
                 del self._kept[next(iter(self._kept))]
         return [futures[key] for key in keys]

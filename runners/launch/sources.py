@@ -1,6 +1,5 @@
 """A manifest's sources, on their way to the executor's compilers."""
 
-
 from opgauge.base.errors import BadInput
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Planner
