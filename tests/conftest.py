@@ -1,3 +1,4 @@
+import gc
 import os
 from contextlib import closing
 
@@ -102,6 +103,11 @@ def pytest_runtest_makereport(item):
 def pytest_collection_modifyitems(items):
     """A process takes whole files, so a long one that starts late would run on alone."""
     items.sort(key=lambda item: item.path.name not in LONGEST_FILES)
+
+
+def pytest_configure():
+    """As in the command. Or the collector would walk all that is imported again and again."""
+    gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):

@@ -105,6 +105,8 @@ def _cause(error: Mapping[str, Any], model: type[BaseModel]) -> str:
             return f"no such field; {suggest(str(name), _field_names(model, parent))}"
         case "missing":
             return "is required"
+        case "model_type":
+            error = {**error, "msg": error["msg"].partition(" or instance of")[0]}
         case "value_error":
             raised = _raised(error)
             return raised.message if raised else str(error["msg"]).removeprefix("Value error, ")

@@ -166,6 +166,8 @@ def _fault(text: str, line: int, column: int, cause: str) -> BadInput:
         message += f", in {own[start : start + _LONGEST_QUOTE]!r}"
     if "\N{NO-BREAK SPACE}" in previous + own:
         message += "; replace the no-break space with a plain one"
+    elif own[column - 1 : column] == "\t":
+        message += "; indent with spaces, not tabs"
     return BadInput(message)
 
 

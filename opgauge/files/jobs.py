@@ -88,6 +88,8 @@ def parse_shape(text: str, field: str = "shape") -> list[int]:
     # In 8,192x4,096 or 4,096 the commas group digits.
     if ("," in bare and re.search(r"[xX\u00d7*]", bare)) or re.search(r",0[0-9]", bare):
         raise BadInput(f"{text!r} is ambiguous; write sizes without thousands separators", field)
+    if re.search(r"[0-9]\s+[0-9]", bare) and re.search(r"[xX\u00d7*,]", bare):
+        raise BadInput(f"{text!r} is ambiguous; give one shape at a time", field)
     return [int(size) for size in sizes]
 
 

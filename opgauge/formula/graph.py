@@ -137,6 +137,8 @@ class Graph:
     def reshape(self, x: Node, shape: Shape) -> Node:
         if x.op == "reshape":
             x = x.operands[0]
+        if x.op == "index" and shape[:1] == x.shape[:1]:
+            return self.index(shape)
         if x.op == "tensor":
             return self.tensor(x.detail, x.kind, shape)
         return x if x.shape == shape else self.node("reshape", (x,), x.kind, shape)

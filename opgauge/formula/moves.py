@@ -25,7 +25,7 @@ def tensor(graph: Graph, x: Value) -> Node:
 
 def whole(value: Value) -> int:
     if not isinstance(value, int):
-        raise ValueError("an axis, a size or a slice's end must be a whole number")
+        raise ValueError("an axis, a size or a slice's end must be a whole number; divide with //")
     return value
 
 
@@ -121,6 +121,29 @@ def take(graph: Graph, /, x: Value, indices: Value, axis: Value = 0) -> Node:
     return graph.reshape(take_along_axis(graph, node, row, at), (*before, *places.shape, *after))
 
 
+def arange(graph: Graph, /, stop: Value) -> Node:
+    if whole(stop) < 1:
+        raise ValueError(f"arange({stop}) is empty")
+    return graph.index((whole(stop),))
+
+
+def pad(graph: Graph, /, x: Value, pad_width: Value, constant_values: Value = 0) -> Node:
+    node, pairs = tensor(graph, x), [tuple(map(whole, _items(n))) for n in _items(pad_width)]
+    if len(pairs) != len(node.shape) or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+        raise ValueError(f"pad needs (before, after) for each axis of {shape_text(node.shape)}")
+    value = operand(constant_values)
+
+    def border(axis: int, width: int) -> Node:
+        shape = (*node.shape[:axis], width, *node.shape[axis + 1 :])
+        # The condition only lends its shape.
+        return graph.where(graph.reshape(arange(graph, math.prod(shape)), shape), value, value)
+
+    for axis, widths in enumerate(pairs):
+        before, after = ([border(axis, width)] if width else [] for width in widths)
+        node = concatenate(graph, (*before, node, *after), axis) if any(widths) else node
+    return node
+
+
 def subscript(graph: Graph, x: Value, position: Value) -> Value:
     """`x[position]`: whole numbers, slices, None, `...`, and one tensor of indices."""
     if isinstance(x, tuple):
@@ -172,16 +195,5 @@ def _items(value: Value) -> tuple[Value, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
-FUNCTIONS: dict[str, Callable[..., Node]] = {
-    function.__name__: function
-    for function in (
-        reshape,
-        transpose,
-        swapaxes,
-        concatenate,
-        stack,
-        take,
-        take_along_axis,
-        matmul,
-    )
-}
+_PUBLIC = (reshape, transpose, swapaxes, concatenate, stack, take, take_along_axis, arange, pad)
+FUNCTIONS: dict[str, Callable[..., Node]] = {each.__name__: each for each in (*_PUBLIC, matmul)}

@@ -32,8 +32,14 @@ _ADVICE = {
     r"\?.*:": "write where(c, a, b) for c ? a : b",
     r";\s*$": "drop the semicolon",
 }
-_C_CASTS = {"float": "f32", "half": "f16", "int": "i32", "uint": "u32"}
-
+_ELSEWHERE = {
+    "float": "f32", "half": "f16", "int": "i32", "uint": "u32",
+    **dict.fromkeys(("unsqueeze", "expand_dims"), "x[:, None]"),
+    "tril": "where(index(-1) <= index(-2), x, 0)",
+    "flip": "x[:, ::-1]", "sort": "topk", "argsort": "argtopk",
+}
+"""What takes the place of a function that C, NumPy or PyTorch has."""
+_KEYWORDS: dict[str | None, str] = {"dim": "axis", "keepdim": "keepdims"}
 
 _ON_FIELDS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.Eq: operator.eq,
@@ -44,7 +50,7 @@ _ON_FIELDS: dict[type[ast.cmpop], Callable[[Any, Any], bool]] = {
     ast.GtE: operator.ge,
 }
 # A list among their arguments is a list of tensors or of sizes, and no row of constants.
-_TAKE_LISTS = ("concatenate", "stack", "reshape", "transpose")
+_TAKE_LISTS = ("concatenate", "stack", "reshape", "transpose", "pad")
 
 
 class Use(NamedTuple):
@@ -210,18 +216,19 @@ class Parser:
     def _call(
         self, name: str, positional: list[ast.expr], keywords: list[ast.keyword], names: Names
     ) -> Value:
+        visit = partial(self._visit, names=names)
+
         def argument(tree: ast.expr) -> Value:
             if name in _TAKE_LISTS and isinstance(tree, ast.List):
-                tree = ast.Tuple(tree.elts)
-            return self._visit(tree, names)
+                return tuple(map(argument if name == "pad" else visit, tree.elts))
+            return visit(tree)
 
         if name not in FUNCTION_NAMES:
             raise _no_such_function(name)
         signature = _signature(name)
         try:
-            bound = signature.bind(
-                *map(argument, positional), **{k.arg or "**": argument(k.value) for k in keywords}
-            )
+            named = {_KEYWORDS.get(k.arg, k.arg or "**"): argument(k.value) for k in keywords}
+            bound = signature.bind(*map(argument, positional), **named)
         except TypeError as error:
             raise ValueError(f"{name}({', '.join(signature.parameters)}): {error}") from None
         bound.apply_defaults()
@@ -267,7 +274,7 @@ def _not_an_expression(text: str, error: SyntaxError) -> ValueError:
 
 def _no_such_function(name: str) -> ValueError:
     near = difflib.get_close_matches(name.lower(), FUNCTION_NAMES, n=1, cutoff=0.85)
-    guess = _C_CASTS.get(name) or next(iter(near), None)
+    guess = _ELSEWHERE.get(name) or next(iter(near), None)
     hint = f"did you mean {guess}?" if guess else f"there are {', '.join(FUNCTION_NAMES)}"
     return ValueError(f"{name} is not a function; {hint}")
 

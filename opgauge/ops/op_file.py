@@ -2,6 +2,7 @@
 
 import json
 import keyword
+import re
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -22,6 +23,15 @@ def _not_reserved(name: str) -> str:
     return name
 
 
+def _spelt(pattern: str, rule: str) -> AfterValidator:
+    def check(name: str) -> str:
+        if not re.fullmatch(pattern, name):
+            raise ValueError(f"{name!r} must begin with a letter, and hold only {rule}")
+        return name
+
+    return AfterValidator(check)
+
+
 def _short_for(key: str) -> BeforeValidator:
     return BeforeValidator(
         lambda given: given if isinstance(given, dict | Request) else {key: given}
@@ -31,8 +41,11 @@ def _short_for(key: str) -> BeforeValidator:
 _NAME = (Field(max_length=64), AfterValidator(_not_reserved))
 _FEW_ITEMS = Field(max_length=limits.FUSED_TENSORS)
 _FEW: Any = Field(default_factory=dict, max_length=limits.FUSED_TENSORS)
-Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
-SizeName = Annotated[str, Field(pattern=r"^_?[A-Za-z][A-Za-z0-9_]*$"), *_NAME]
+Name = Annotated[str, *_NAME, _spelt(r"[A-Za-z][A-Za-z0-9_]*", "letters, digits and _")]
+SizeName = Annotated[str, *_NAME, _spelt(r"_?[A-Za-z][A-Za-z0-9_]*", "letters, digits and _")]
+_OpName = Annotated[
+    str, Field(max_length=64), AnyLetterCase, _spelt(r"[a-z][\w.-]*", "letters, digits and _ . -")
+]
 Size = Annotated[int, Field(ge=1)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 Fields = dict[str, Any]
@@ -114,7 +127,7 @@ class Suites(Request):
 
 
 class OpFile(Request):
-    name: Annotated[str, AnyLetterCase, Field(pattern=r"^[a-z][\w.-]*$", max_length=64)]
+    name: _OpName
     about: str = ""
     axes: list[SizeName] = Field(default_factory=list, max_length=limits.RANK)
     """A case's shape gives them in order, and further leading sizes fold into the first."""
@@ -124,7 +137,7 @@ class OpFile(Request):
     require: list[Annotated[Requirement, _short_for("that")]] = Field(
         default_factory=list, max_length=64
     )
-    tensors: dict[Name, Tensor] = _FEW
+    tensors: dict[Name, Annotated[Tensor, _short_for("shape")]] = _FEW
     let: dict[Name, Text] = _FEW
     reference: dict[Name, Text] = _FEW
     data: PatternName = "normal"

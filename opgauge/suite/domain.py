@@ -31,6 +31,9 @@ from opgauge.suite.conditions import (
 from opgauge.suite.op_sizes import OpSizes, SizeFinder, fields_of, key_of
 from opgauge.suite.region import Region, resized, whole_values
 
+MOST_ELEMENTS = 1 << 24
+"""In all the tensors of an ordinary case."""
+
 _MOST_TUNINGS = 24
 _MOST_HINTS = 8
 # For one case. An ordinary manifest takes a thousandth of this.
@@ -49,6 +52,15 @@ def patterns_of(case: Case) -> list[str]:
     directed = [each.__name__ for each in case.computation.data.directed]
     directed += case.definition.patterns
     return list(dict.fromkeys([*directed, "mixed", "normal", "uniform", "integers"]))
+
+
+def elements_of(case: Case) -> int:
+    return sum(spec.size for spec in case.tensor_specs().values())
+
+
+def is_outsized(case: Case, usual: Case) -> bool:
+    """A tensor whose size a field sets, as a vocabulary does, can dwarf the case's shape."""
+    return elements_of(case) > max(MOST_ELEMENTS, 8 * math.prod(case.shape), 2 * elements_of(usual))
 
 
 def case_of(form: Fields, shape: Shape, **data: object) -> Case | None:

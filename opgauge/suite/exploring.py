@@ -11,7 +11,7 @@ from opgauge.kernel.planner import Device
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
 from opgauge.suite.conditions import OverBudget
-from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
+from opgauge.suite.domain import Domain, Part, case_of, form_of, is_outsized, patterns_of
 from opgauge.suite.kernel_shapes import USUAL_MOST, fitted, row_axis
 from opgauge.suite.region import resized
 from opgauge.suite.storage_cases import maybe_restored
@@ -53,7 +53,7 @@ def draw(
                 data = {"data": chance.choice(patterns_of(model))} if model.op in parts else {}
                 data = {"data": model.data} | data | chance.choice(given)
                 case = case_of(form, shape, **data | {"seed": chance.randrange(1 << 20)})
-                if case and not domain.declines(case):
+                if case and not is_outsized(case, model) and not domain.declines(case):
                     if kernel and not (case.views or case.in_place):
                         case = maybe_restored(case, kernel, device, settings, chance)
                     yield case.model_copy(update={"tolerance": model.tolerance})

@@ -16,7 +16,7 @@ from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
 from opgauge.suite import kernel_shapes
 from opgauge.suite.conditions import OverBudget
-from opgauge.suite.domain import Domain, Part, case_of, form_of, patterns_of
+from opgauge.suite.domain import Domain, Part, case_of, form_of, is_outsized, patterns_of
 from opgauge.suite.launch_limits import LaunchLimits
 from opgauge.suite.op_cases import SPARSE_WIDTHS, WIDEST_SPARSE, has_long_sums
 from opgauge.suite.op_sizes import key_of
@@ -230,8 +230,11 @@ class _Builder:
         if shape and math.prod(shape) <= kernel_shapes.USUAL_MOST:
             self._add(form, shape, data=case.data)
 
-    def _holds(self, case: Case) -> bool:
-        return all(x.nbytes <= self._device.limits.max_buffer for x in case.tensor_specs().values())
+    def _fits(self, case: Case, form: str) -> bool:
+        """A form's first case is about its smallest."""
+        first = next(iter(self._of_form[form]), case)
+        largest = max(spec.nbytes for spec in case.tensor_specs().values())
+        return largest <= self._device.limits.max_buffer and not is_outsized(case, first)
 
     def _members(self, part: Part) -> list[Case]:
         cases = self._of_form[key_of(part.form)]
@@ -242,6 +245,6 @@ class _Builder:
             raise OverBudget
         given = {name: value for name, value in self._settings.items() if name in ("data", "seed")}
         for each in combinations(given):
-            case = case_of(form, shape, **data | each)
-            if case and self._holds(case) and self.cases.setdefault(case.key(), case) is case:
-                self._of_form[key_of(form)].append(case)
+            case, key = case_of(form, shape, **data | each), key_of(form)
+            if case and self._fits(case, key) and self.cases.setdefault(case.key(), case) is case:
+                self._of_form[key].append(case)

@@ -16,6 +16,7 @@ from opgauge.ops import OPS, op_of, parse_case
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields, OpFile, read_op
 from opgauge.suite.conditions import OverBudget
+from opgauge.suite.domain import MOST_ELEMENTS, elements_of
 from opgauge.suite.op_cases import OpCases, Proposals, cover
 
 DESCRIPTIONS = {
@@ -26,8 +27,6 @@ DESCRIPTIONS = {
     "huge": "Tensors past 2^31 elements, for 32-bit index arithmetic. Needs 18 GB on the device.",
 }
 
-# A case that follows from an op is left out where its tensors would outgrow this.
-_MOST_ELEMENTS = 1 << 24
 _MOST_LISTED = 1000
 
 
@@ -99,11 +98,11 @@ def only_for_builtins(op: OpFile) -> set[str]:
 
 def _derived(name: str, op: OpFile, maker: OpCases, builtin: bool) -> list[Case]:
     made = filter(None, itertools.starmap(maker.case, _proposals(name, op, maker, builtin)))
-    cases = [c for c in made if sum(x.size for x in c.tensor_specs().values()) <= _MOST_ELEMENTS]
+    cases = [case for case in made if elements_of(case) <= MOST_ELEMENTS]
     if not (cases or getattr(op.suites, name)):
         raise BadInput(
             f"{op.name} takes none of the sizes that {name} tries, or only with tensors of over "
-            f"{_MOST_ELEMENTS:,} elements; list shapes under suites.{name} in its file",
+            f"{MOST_ELEMENTS:,} elements; list shapes under suites.{name} in its file",
             "suite",
         )
     return cases

@@ -93,7 +93,9 @@ def test_a_shape(text):
     assert parse_shape(text) == [8192, 4096]
 
 
-@pytest.mark.parametrize("text", ["", "8x", "8.5x4", "-8x4", "4,096", "8,192x768", "1e3"])
+@pytest.mark.parametrize(
+    "text", ["", "8x", "8.5x4", "-8x4", "4,096", "8,192x768", "1e3", "4x8 2x8"]
+)
 def test_what_is_no_shape(text):
     with pytest.raises(BadInput, match=r"^shape: "):
         parse_shape(text)
@@ -111,7 +113,7 @@ REFUSED = {
     "empty.json": (b"\n", "is empty"),
     "twice.json": (b'{"suite": "smoke", "suite": "models"}', "duplicate key 'suite'"),
     "twice.yaml": (b"suite: smoke\nsuite: models\n", "line 2, column 1"),
-    "tab.yaml": (b"devices:\n\tname: H200\n", "line 2, column 1"),
+    "tab.yaml": (b"devices:\n\tname: H200\n", "indent with spaces, not tabs"),
     "bare.toml": (b"suite = smoke\n", "line 1, column 9: "),
     "pasted.toml": ('suite =\xa0"smoke"\n'.encode(), "replace the no-break space"),
     "pasted.yaml": ("bench:\xa0true\nsuite: smoke\n".encode(), "replace the no-break space"),

@@ -77,6 +77,14 @@ VALUES = {
     "transpose(x, (1, 2, 0)) + swapaxes(transpose(w), 0, 1)": X.transpose(1, 2, 0)
     + W.T.swapaxes(0, 1),
     "concat([x, i, w[:, :1] * 2], 1)": np.concatenate([X, I, W[:, :1] * 2], 1),
+    "pad(x, [[0, 1], [0, 0], [2, 3]], -1.5)": np.pad(
+        X, [[0, 1], [0, 0], [2, 3]], constant_values=-1.5
+    ),
+    "pad(i, ((0, 0), (1, 0), (0, 0)))": np.pad(I, ((0, 0), (1, 0), (0, 0))),
+    "max(x[..., arange(2)[:, None] * 2 + arange(3)], axis=-1)": np.stack(
+        [X[..., :3].max(-1), X[..., 2:].max(-1)], -1
+    ),
+    "sum(x, dim=1, keepdim=True)": X.sum(1, keepdims=True),
     "stack([x, w], -1)": np.stack([X, W], -1),
     "take(x, abs(i[0]) % 4, 1)": np.take(X, abs(I[0]) % 4, 1),
     "(b * 2)[i % 5] + x[:, j[0, :, 0] % 4]": (B * 2)[I % 5] + X[:, J[0, :, 0] % 4],
@@ -204,7 +212,7 @@ def test_an_output_may_read_another():
         ("sigmod(x)", "did you mean sigmoid"),
         ("y + 1", "depends on itself"),
         ("exp(x, 2)", "too many"),
-        ("sum(x, dim=1)", r"sum\(x, axis, keepdims\)"),
+        ("sum(x, along=1)", r"sum\(x, axis, keepdims\)"),
         ("sum(x, 3)", "axis 3 is out of range"),
         ("sum(x, (1, -2))", "twice"),
         ("sum(x, 0.5)", "must be a whole number"),
@@ -239,6 +247,7 @@ def test_refusal_names_the_reference_and_the_cause(text, words):
         ([10**9], "cumsum(x)", {"x": {}}, "a cumsum may run over"),
         ([10**5, 10**5], "sum(x @ x)", {"x": {}}, "operations"),
         ([4], "x", {"x": {}, "y": {"shape": [5]}}, "gives 4, but tensors.y.shape is 5"),
+        ([4, 4], "pad(x, (2, 0))", {"x": {}}, "for each axis of 4x4"),
         ([4], "1", {"lambda": {}}, "reserved word"),
         ([4], "x", {"x": {"data": "odd"}}, "tensors.x.data"),
     ],

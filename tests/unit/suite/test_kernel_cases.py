@@ -180,6 +180,16 @@ def test_draws_are_seeded_varied_and_all_taken():
     assert [case.shape for case in other] != [case.shape for case in drawn[:10]]
 
 
+def test_a_table_whose_size_a_field_sets_stays_small():
+    tensors = {"ids": {"shape": ["rows"], "dtype": "i32"}, "table": {"shape": ["vocab", "cols"]}}
+    op = {"name": "embed", "axes": ["rows", "cols"], "fields": {"vocab": 5000}, "tensors": tensors}
+    kernel = job_for({"when": "dtype == 'f32'"}).kernel.model_dump(exclude_defaults=True)
+    kernel |= {"op": "embed", "op_file": op | {"reference": {"y": "table[ids]"}}}
+    job = make_job({"kernel": kernel, "suite": "conformance"})
+    widths = sizes(job.followed_suite(DEVICE).cases + job.drawn_cases(DEVICE, range(30)), "cols")
+    assert 2048 <= max(widths) <= 2**25 / 5000
+
+
 def test_shrinking_keeps_to_the_sizes_that_the_kernel_takes():
     kernel = job_for({"when": "cols % 1024 == 0 and cols > 1024"}).kernel
     case = parse_case({"op": "layernorm", "shape": [5, 5120]})
