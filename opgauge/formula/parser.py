@@ -33,10 +33,15 @@ _ADVICE = {
     r";\s*$": "drop the semicolon",
 }
 _ELSEWHERE = {
-    "float": "f32", "half": "f16", "int": "i32", "uint": "u32",
+    "float": "f32",
+    "half": "f16",
+    "int": "i32",
+    "uint": "u32",
     **dict.fromkeys(("unsqueeze", "expand_dims"), "x[:, None]"),
     "tril": "where(index(-1) <= index(-2), x, 0)",
-    "flip": "x[:, ::-1]", "sort": "topk", "argsort": "argtopk",
+    "flip": "x[:, ::-1]",
+    "sort": "topk",
+    "argsort": "argtopk",
 }
 """What takes the place of a function that C, NumPy or PyTorch has."""
 _KEYWORDS: dict[str | None, str] = {"dim": "axis", "keepdim": "keepdims"}

@@ -66,13 +66,19 @@ class Computation:
         return Formulas(self._view, self._seen, names, self._op.let, fills_shape=not self._op.axes)
 
     @cached_property
-    def data(self) -> Data:
+    def views(self) -> dict[str, Shape]:
+        """The tensors' shapes as the formulas see them."""
         views = {name: x.shape for name, x in self._seen.items() if x.shape}
-        views |= {formula.name: formula.frame for formula in self.formulas.outputs}
+        return views | {formula.name: formula.frame for formula in self.formulas.outputs}
+
+    @cached_property
+    def data(self) -> Data:
         own = {name: x.data for name, x in self._tensors.items() if x.data}
         along = {name: x.along for name, x in self._tensors.items() if x.along is not None}
         is_named, recipes = bool(self._op.axes), self._op.patterns
-        return Data(self.formulas, self.specs, views, own, is_named, recipes, along, self._tops)
+        return Data(
+            self.formulas, self.specs, self.views, own, is_named, recipes, along, self._tops
+        )
 
     @cached_property
     def flops(self) -> int:
