@@ -73,6 +73,13 @@ def test_both_ends_of_a_range_and_real_widths_are_met():
     }
 
 
+def test_a_condition_is_followed_through_its_lets_choices_and_lists():
+    let = {"narrow": "not cols >> 9"}
+    cases = cases_for(f"{RMS} and (shape[:-1] == [5] if narrow else cols == 777)", let=let)
+    assert sizes(cases, "cols") >= {1, 511, 777}
+    assert {case.shape[:-1] for case in cases if case.shape[-1] != 777} == {(5,)}
+
+
 def test_a_kernel_that_is_built_for_each_width_still_meets_the_hidden_sizes():
     widths = sizes(cases_for(RMS, defines={"COLS": "cols"}), "cols")
     assert widths >= set(kernel_shapes.HIDDEN_SIZES)
