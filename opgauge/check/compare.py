@@ -109,7 +109,8 @@ def _is_forced(
 ) -> Array:
     """Elements that miss their bound only because the storage type has nothing closer."""
     size, storage = np.abs(wanted), TYPES[spec.dtype]
-    flushed = (got == 0) & (size - bound < arithmetic.flushed_below(spec.dtype))
+    # A library's exp may stop at its least normal result instead.
+    flushed = (np.abs(got) < 2 * F32.tiny) & (size - bound < arithmetic.flushed_below(spec.dtype))
     at_the_top = (np.abs(got) >= storage.largest) & np.isfinite(wanted)
     overflowed = at_the_top & (np.sign(got) * wanted + bound > storage.largest)
     nearest = got == widen(wanted.astype(spec.numpy_type))

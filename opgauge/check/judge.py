@@ -195,6 +195,8 @@ class Judge:
         if not output.spec.is_float:
             # An integer can be right and look like the poison.
             unwritten &= comparison.share > 1
+            # So can one wrong byte in 256.
+            unwritten &= stored.itemsize > 1 or 16 * unwritten.sum() > (comparison.share > 1).sum()
         wrong = (comparison.share > 1) & ~unwritten
         nonfinite = wrong & ~np.isfinite(got)
         for kind, mask in zip(_KINDS, (unwritten, nonfinite, wrong & ~nonfinite), strict=True):

@@ -180,11 +180,26 @@ def _product_error(a: Estimate, b: Estimate) -> Any:
     return (b.size + b.error) * a.error + a.size * b.error
 
 
-def _divide(a: Estimate, b: Estimate) -> Estimate:
+def _multiply(arithmetic: Arithmetic, a: Estimate, b: Estimate) -> Estimate:
+    result = rounded(a.value * b.value, _product_error(a, b))
+    return _distributed(arithmetic, _distributed(arithmetic, result, a, b.size), b, a.size)
+
+
+def _distributed(arithmetic: Arithmetic, product: Estimate, x: Estimate, factor: Any) -> Estimate:
+    """A kernel may scale each term of `x` before it adds them, as in a folded batch norm."""
+    if x.terms is None or x.terms.drift is not None:
+        return product
+    mass = rounded(x.terms.mass * factor, 0.0)
+    error = product.error + x.terms.count * (mass.error + arithmetic.narrowing * mass.value)
+    return Estimate(product.value, error, Terms(2, mass.value, error))
+
+
+def _divide(arithmetic: Arithmetic, a: Estimate, b: Estimate) -> Estimate:
     value = a.value / b.value
     least = np.maximum(np.where(b.value > 0, b.low, -b.high), 0.0)
     share = np.maximum(b.size / least - 1, b.error / (b.size + b.error))
-    return inexact(value, a.error / least + np.abs(value) * np.where(b.error, share, 0), 2.5)
+    result = inexact(value, a.error / least + np.abs(value) * np.where(b.error, share, 0), 2.5)
+    return _distributed(arithmetic, result, a, 2.5 / b.size) if a.terms else result
 
 
 def _power(a: Estimate, b: Estimate) -> Estimate:
@@ -273,6 +288,8 @@ def _unknown_unless_exact(*operands: Estimate) -> Any:
 
 _BY_ARITHMETIC: dict[str, Function] = {
     "add": _add,
+    "multiply": _multiply,
+    "divide": _divide,
     "tanh": _tanh,
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
@@ -290,8 +307,6 @@ _FLOORS: dict[str, Function] = {
 _FLOATS: dict[str, Callable[..., Estimate]] = {
     "cast": lambda x: rounded(x.value.astype(np.float64), x.error),
     "negative": lambda x: Estimate(-x.value, x.error, x.terms),
-    "multiply": lambda a, b: rounded(a.value * b.value, _product_error(a, b)),
-    "divide": _divide,
     "pow": _power,
     "abs": lambda x: Estimate(x.size, x.error),
     "minimum": partial(_extreme, np.minimum),

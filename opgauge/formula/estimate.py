@@ -161,6 +161,8 @@ def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Es
         doubt = doubt | np.isinf(operand.error)
         if minds_signs:
             doubt = doubt | (operand.error > 0) & (operand.error >= operand.size)
+            # A kernel may skip a term whose weight is 0, and so never meet its NaN.
+            doubt = doubt | (operand.value == 0) & np.isnan(sum(x.size for x in operands))
     if_finite = np.where(np.isnan(result.error), np.inf, result.error)
     error = np.where(np.isfinite(result.value), if_finite, np.where(doubt, np.inf, 0.0))
     return Estimate(result.value, error, result.terms, result.least)

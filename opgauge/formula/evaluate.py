@@ -17,7 +17,7 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.parallel import THREADS, spread
 from opgauge.formula import elementwise, reductions
-from opgauge.formula.arithmetic import Arithmetic
+from opgauge.formula.arithmetic import ULP, Arithmetic
 from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
 from opgauge.formula.estimate import Estimate, loaded, narrowed
 from opgauge.formula.formulas import Formula
@@ -90,6 +90,17 @@ def _cut(frame: Shape, size: Shape, nodes: list[Node], room: int) -> Iterator[Wh
     return tiles(size, room)
 
 
+def _as_factor(node: Node, x: Estimate) -> Estimate:
+    match node:
+        # A mean's own rule allows for folding it into a bias.
+        case Node(op="add", operands=(_, Node(op="negative", operands=(Node(op="mean"),)))):
+            return Estimate(x.value, x.error)
+        # A sigmoid that gates a value may be made of tanh, and then cancels as a GELU's does.
+        case Node(op="divide", operands=(one, Node(op="add", operands=(same, Node(op="exp"))))):
+            return Estimate(x.value, x.error + 4 * ULP) if one is same else x
+    return x
+
+
 class _Evaluator:
     def __init__(
         self, roots: list[Node], inputs: Mapping[str, Array], arithmetic: Arithmetic
@@ -142,6 +153,8 @@ class _Evaluator:
     def _applied(self, node: Node, operands: list[Estimate]) -> Estimate:
         if self._arithmetic.scores != "any" and reductions.subtracted_maximum(node):
             operands = [reductions.shifted_scores(operands[0], self._arithmetic)]
+        for at, x in enumerate(node.operands if node.op == "multiply" else ()):
+            operands[at] = _as_factor(x, operands[at])
         return elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
 
     def _maybe_narrowed(self, node: Node, x: Estimate) -> Estimate:

@@ -26,13 +26,20 @@ from opgauge.ops.patterns import (
     whole_numbers,
 )
 from opgauge.ops.sparse import SparsePlan, addends, length_of
-from opgauge.ops.traps import FAMILIES, Family, denormals, far_below, lone_nans, stray_nans
+from opgauge.ops.traps import (
+    FAMILIES,
+    Family,
+    denormals,
+    far_below,
+    lone_nans,
+    magnitudes,
+    stray_nans,
+)
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
-PATTERNS = {
-    pattern.__name__: pattern
-    for pattern in (*PLAIN, *(p for family in FAMILIES for p in (*family.patterns, family.narrow)))
-} | {pattern.__name__: pattern for pattern in (stray_nans, denormals, lone_nans)}
+_EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes)
+_AIMED = [pattern for family in FAMILIES for pattern in (*family.patterns, family.narrow)]
+PATTERNS = {pattern.__name__: pattern for pattern in (*PLAIN, *_AIMED, *_EVERYWHERE)}
 RARE = "rare_values"
 """The name of the mixture of NaNs, masks and denormals."""
 
@@ -40,8 +47,8 @@ _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
-# One needs a bound of its own, and the other would spoil every row of a product.
-_UNMIXED = (far_below, lone_nans)
+# The first needs a bound of its own, and the others would spoil what further rows show.
+_UNMIXED = (far_below, lone_nans, magnitudes)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -104,6 +111,9 @@ class Data:
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
         self._aim_everywhere(formulas.uses)
+        turns = any(use.function in ("sin", "cos", "tan") for use in formulas.uses)
+        if not (risky or turns) and (unreached := self._unreached() - own.keys()):
+            self._aimed_at[magnitudes] = unreached
         selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
         uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
         selected = _tensors(use.operand for use in uses)
@@ -114,7 +124,7 @@ class Data:
     def directed(self) -> list[Pattern]:
         """The patterns that are aimed at this op's primitives. Most are parts of `mixed`."""
         aimed = (pattern for family in self.families for pattern in family.patterns)
-        patterns = dict.fromkeys((*aimed, stray_nans, denormals, lone_nans))
+        patterns = dict.fromkeys((*aimed, *_EVERYWHERE))
         return [pattern for pattern in patterns if pattern in self._aimed_at]
 
     @property
@@ -163,12 +173,15 @@ class Data:
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         if name == sparse.NAME:
             return self.sparse.pattern_for(tensor) or self.pattern_for(tensor, normal.__name__)
+        is_magnitude = name == magnitudes.__name__ and tensor in self._targets(magnitudes)
         parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
             return partial(places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
+        if is_magnitude and name == positive.__name__:
+            return lambda patch: abs(magnitudes(patch))
         if name == RARE:
             pattern = partial(_turned, pattern, math.prod(self.folded(tensor)[::2]))
         wants_least = self._ranking and not self._ranking.largest and name != positive.__name__
@@ -230,6 +243,14 @@ class Data:
         nans = {stray_nans: largest - masked, lone_nans: self._largest(factors)}
         aims = {denormals: largest} | (nans if self._ranking is None else {})
         self._aimed_at |= {pattern: tensors for pattern, tensors in aims.items() if tensors}
+
+    def _unreached(self) -> set[str]:
+        """The inputs that may be far from 1, and that no function's own patterns take there."""
+        steep = (x.operands[x.op == "pow" :] for x in self._nodes if x.op in ("matmul", "pow"))
+        taken = _tensors(x for operands in steep for x in operands if x.kind == "f32")
+        taken = taken.union(*(self._aimed_at.get(family.wide, ()) for family in self.families))
+        free = _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
+        return {name for name in free if not self._indexed_size(name)}
 
     def _aim(self, family: Family, use: Use) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)

@@ -196,6 +196,7 @@ def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
     and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
+    ranges["magnitudes"] = -128, 255
     low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
     low, high = max(low, lowest), min(high, highest)
     values = patch.rng.integers(low, high, patch.shape, endpoint=True)

@@ -8,6 +8,9 @@ import numpy as np
 from opgauge.ops.patterns import Patch, Pattern, holds, normal
 from opgauge.tensor.spec import Array
 
+# As NVIDIA's arithmetic makes it. Rounding its bits by an addition carries into the sign.
+_FULL_NAN = np.int64(-1).view(float)
+
 
 def varied_rows(patch: Patch) -> Array:
     """Each row has its own mean, slope and scale, so statistics of the wrong elements show."""
@@ -197,7 +200,7 @@ def peak(patch: Patch) -> Array:
 def stray_nans(patch: Patch) -> Array:
     """Rows with a NaN here and there, or only one, mostly at an end; and rows with none."""
     is_nan = patch.by_row(patch.uniform(0, 1) < 0.1, patch.col == patch.edge_col(), 0) > 0
-    return np.where(is_nan, np.copysign(np.nan, patch.signs()), patch.normal())
+    return np.where(is_nan, np.copysign(_FULL_NAN, patch.signs()), patch.normal())
 
 
 def lone_nans(patch: Patch) -> Array:
@@ -210,6 +213,16 @@ def denormals(patch: Patch) -> Array:
     """Values that are denormal in f16: whole rows of them, or some among normal values."""
     small = patch.signs() * patch.rng.integers(1, 1024, patch.shape) * 2.0**-24
     return patch.by_row(small, np.where(patch.uniform(0, 1) < 0.5, small, patch.normal()))
+
+
+def magnitudes(patch: Patch) -> Array:
+    """Sizes from 1e-18 to 260,000, and odd multiples of 1/512 to 1, where a clamp, an eps or the
+    rounding of a tie decides. Bytes use all their bits."""
+    least, most = max(math.log2(patch.type.tiny), -60), min(math.log2(patch.type.largest), 18)
+    dyadic = (2 * patch.rng.integers(0, 128, patch.shape) + 1) / 2 ** (patch.col % 10)
+    sizes = [np.exp2(patch.uniform(least, most)), np.exp2(patch.uniform(-2, most)), dyadic]
+    values: Array = patch.signs() * np.choose(patch.rng.integers(0, 3, patch.shape), sizes)
+    return values
 
 
 @dataclass(frozen=True)

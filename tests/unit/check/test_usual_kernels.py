@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from opgauge.ops import parse_case, traps
+from opgauge.suite.domain import patterns_of
 from tests.support.host_memory import examine
-from tests.support.long_sums import welford
+from tests.support.long_sums import nearest, welford
 from tests.support.numpy_kernels import F, load, store
 
 LOG2_E = F(1.4426950408889634)
@@ -92,6 +93,68 @@ def test_a_lost_term_shows_in_a_sum_of_powers():
     fields = own("sum(x ** 2.0, -1)") | {"shape": [28, 32_768], "data": "sparse"}
     assert not is_blamed(fields, lambda x: total(x * x))
     assert is_blamed(fields, lambda x: total(np.delete(x * x, 777, 1)))
+
+
+def to_bf16(x, keeps_nans):
+    bits = x.view(np.uint32)
+    rounded = ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16).view(F)
+    return np.where(np.isnan(x) & keeps_nans, x, rounded)
+
+
+# Each formula with its further tensors, a right kernel and a wrong one.
+TWINS = {
+    "relu6(x)": ({}, lambda x: x.clip(0, 6), lambda x: x.clip(0)),
+    "x / (sqrt(v) + 1e-8)": (
+        {"v": {}},
+        lambda x, v: x / (np.sqrt(v) + F(1e-8)),
+        lambda x, v: x / np.sqrt(v + F(1e-8)),
+    ),
+    "round(x * 16)": (
+        {},
+        lambda x: np.rint(x * 16),
+        lambda x: np.floor(x.astype(float) * 16 + 0.5),
+    ),
+    "x": ({"y": {"dtype": "bf16"}}, lambda x: to_bf16(x, True), lambda x: to_bf16(x, False)),
+    "(q - z) * x": (
+        {"q": {"dtype": "u8"}, "z": {}},
+        lambda x, q, z: nearest(q * x.astype(float) - z * x),
+        lambda x, q, z: (q.view(np.int8) - z) * x,
+    ),
+    "(x - m) / sqrt(v + 1e-5) + b": (
+        {"m": {}, "v": {}, "b": {}},
+        lambda x, m, v, b: x * (s := 1 / np.sqrt(v + F(1e-5))) + (b - m * s),
+        lambda x, m, v, b: (x - m) / np.sqrt(v + F(1e-6)) + b,
+    ),
+    "lerp(x, b, w)": (
+        {"b": {}, "w": {}},
+        lambda x, b, w: (1 - w) * x + w * b,
+        lambda x, b, w: x + w.clip(-5, 5) * (b - x),
+    ),
+    "silu(x)": (
+        {},
+        lambda x: x / 2 + x / 2 * np.tanh(x / 2),
+        lambda x: np.where(x < -10, 0, x / (1 + np.exp(-x))),
+    ),
+    "sigmoid(x)": (
+        {},
+        lambda x: 1 / (1 + np.exp(-x.clip(-87, 87))),
+        lambda x: 1 / (1 + np.exp(-x.clip(-10, 10))),
+    ),
+    "where(index() > 0, x, 0) * w": (
+        {"w": {}},
+        lambda x, w: np.where(np.arange(x.shape[1]) > 0, x * w, 0),
+        lambda x, w: np.where(np.arange(x.shape[1]) > 0, np.nan_to_num(x) * w, 0),
+    ),
+}
+
+
+@pytest.mark.parametrize("formula", TWINS)
+def test_the_patterns_of_an_op_of_one_s_own_tell_its_twins_apart(formula):
+    tensors, right, wrong = TWINS[formula]
+    fields = own(formula, **tensors) | {"shape": [43, 64]}
+    cases = [fields | {"data": name} for name in patterns_of(parse_case(fields))]
+    assert [case["data"] for case in cases if is_blamed(case, right)] == []
+    assert any(is_blamed(case, wrong) for case in cases)
 
 
 @pytest.mark.parametrize("reach", [(1, 4999), (0, 4998)])
