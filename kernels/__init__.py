@@ -43,6 +43,11 @@ Peak = case_model(
 )
 """The second yardstick, for cases that arithmetic binds."""
 
+Leftovers = case_model(
+    OpFile(name="leftovers", fields={"word": OpField(default=0)}, reference={"y": "0.0"})
+)
+"""Fills shared memory ahead of a kernel under test."""
+
 
 def builtin_kernel(case: Case, backend: Backend, kind: str = "gpu") -> Manifest:
     """What runs a case, on a device of that kind, when its job brings no kernel."""

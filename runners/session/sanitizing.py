@@ -12,6 +12,7 @@ from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted, readable
 from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.session.leftovers import stale_reads
 from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
@@ -22,6 +23,7 @@ _PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
 # How far past a tool's usual size a case may be, where the kernel takes none that is smaller.
 _LEEWAY = 16
 _MANY_GROUPS, _MOST_FOR_TWO_GROUPS = 64, 1 << 20
+_MOST_FOR_LEFTOVERS = 1 << 18
 _UNCONFINED = (
     "{tool} would give submitted code a way out of the sandbox; sanitize with `opgauge run` "
     "without --server, or on a worker for trusted code that was started with --no-sandbox"
@@ -46,7 +48,7 @@ class Sanitized:
 
 class Sanitizing:
     def __init__(self, device: Device, plain: Executor) -> None:
-        self._runtime = device.runtime
+        self._device, self._plain, self._runtime = device, plain, device.runtime
         self._is_confined = isinstance(plain.settings, SandboxSettings)
         self._tool = tool = SANITIZERS.get(device.runtime)
 
@@ -66,6 +68,10 @@ class Sanitizing:
         """Unless the job has `required` it, a tool gets little time, and only its findings on
         memory and barriers count."""
         found = self._watch(case, plan_for, read_blob, required)
+        small = _cut_down(case, _MOST_FOR_LEFTOVERS)
+        if not found.evidence.problems and small and (plan := plan_for(small)):
+            loaded = LoadedCase(self._plain, small, read_blob, _SHORT_PATIENCE_SECONDS, reuse=True)
+            found += Sanitized(stale_reads(self._device, loaded, plan))
         if found.not_sanitized is None:
             return found
         gap = found.not_sanitized.model_copy(update={"required": required})

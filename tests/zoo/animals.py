@@ -121,6 +121,8 @@ BUGS = [
          "if (!rms || c < max(cols & ~3, 4)) squares += d * d;"),
         ("residual left out of a wide mean", "mismatch", "total += INPUT(c);",
          "total += cols > 1024 ? LOAD(x, AT(c)) : INPUT(c);", LARGE),
+        ("idle threads leave their slot unwritten", "sanitizer", "partial[t] = value;",
+         "if (t < L - 1 || value) partial[t] = value;"),
         ("no barrier in the tree", "race", "barrier(CLK_LOCAL_MEM_FENCE); // before each", "//"),
         ("no barrier before reuse", "race", "barrier(CLK_LOCAL_MEM_FENCE); // before part", "//"),
     ),
@@ -149,6 +151,7 @@ BUGS = [
     *_bugs(
         "subgroup_norm",
         ("subgroup size taken as 32", "mismatch", "s < gl_NumSubgroups", "s < 64 / 32"),
+        ("sums a slot that no subgroup wrote", "sanitizer", "s < gl_NumS", "s <= gl_NumS"),
         ("rows past 65,535 lost", "unwritten", "row += gl_NumWorkGroups.x", "row = rows", LARGE),
         ("squares overflow f16", "mismatch", "squares += d * d",
          "squares += isinf(as_f16(d * d)) ? as_f16(d * d) : d * d"),

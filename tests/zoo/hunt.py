@@ -52,9 +52,9 @@ def catch(worker, device, kernel, kind, large, sparse=False):
         cases = [case for case in cases if case.data == "sparse"]
     if large:
         cases = [case for case in cases if size(case) > SMALL]
-    if kind == "race":
-        cases = cases[:SANITIZED_CASES]
-    return first_case(worker, device, kernel, cases, found, sanitize=kind == "race")
+    if sanitize := kind in ("race", "sanitizer"):
+        cases = [case for case in cases if takes(kernel, case, device)][:SANITIZED_CASES]
+    return first_case(worker, device, kernel, cases, found, sanitize)
 
 
 def blame(worker, device, kernel, cases):
