@@ -25,9 +25,10 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
     binds, data = case.nonfinite == "propagate", case.computation.data
     types = {spec.dtype for spec in case.tensor_specs().values() if spec.role == "input"}
     is_far = bool(data.holding("far", case.data))
+    may_overflow = is_far or data.holding("any size", case.data)
     return Arithmetic(
         # Naming f32 takes the bound from what overflows it, as a square of such values does.
-        kept_in=tuple(sorted(kept_in | {"f32"} if is_far else kept_in - {"f32"})),
+        kept_in=tuple(sorted(kept_in | {"f32"} if may_overflow else kept_in - {"f32"})),
         has_narrow_sums=case.arithmetic == "f16" or promises.is_relaxed,
         factor_error=_FACTOR_ERRORS.get(case.arithmetic, 0.0),
         least_factor=TYPES["f16"].tiny if "f16" in types else 0.0,

@@ -189,8 +189,9 @@ def _distributed(arithmetic: Arithmetic, product: Estimate, x: Estimate, factor:
     """A kernel may scale each term of `x` before it adds them, as in a folded batch norm."""
     if x.terms is None or x.terms.drift is not None:
         return product
-    mass = rounded(x.terms.mass * factor, 0.0)
-    error = product.error + x.terms.count * (mass.error + arithmetic.narrowing * mass.value)
+    mass = rounded(x.terms.mass * factor, product.error)
+    cost = x.terms.count * (ULP * (mass.error > 0) + arithmetic.narrowing)
+    error = product.error + cost * mass.value
     return Estimate(product.value, error, Terms(2, mass.value, error))
 
 

@@ -30,7 +30,7 @@ DEFINITIONS = {
     "elu(x, alpha=1)": "where(x > 0, x, alpha * expm1(x))",
     "selu(x)": "1.0507009873554805 * elu(x, 1.6732632423543772)",
     "sigmoid(x)": "1 / (1 + exp(-f32(x)))",
-    "hardsigmoid(x)": "relu6(x + 3.0) / 6",
+    "hardsigmoid(x)": "clip((x + 3.0) / 6, 0, 1)",
     "silu(x)": "x * sigmoid(x)",
     "hardswish(x)": "x * hardsigmoid(x)",
     "quick_gelu(x)": "x * sigmoid(1.702 * x)",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Annotated
 
+import numpy as np
 from pydantic import AfterValidator
 
 from opgauge.base.models import AnyLetterCase
@@ -44,6 +45,7 @@ RARE = "rare_values"
 """The name of the mixture of NaNs, masks and denormals."""
 
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
+_ONLY_NEAR_ONE = ("sin", "cos", "tan", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
@@ -111,8 +113,8 @@ class Data:
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
         self._aim_everywhere(formulas.uses)
-        turns = any(use.function in ("sin", "cos", "tan") for use in formulas.uses)
-        if not (risky or turns) and (unreached := self._unreached() - own.keys()):
+        is_tame = not any(use.function in _ONLY_NEAR_ONE for use in formulas.uses)
+        if is_tame and (unreached := self._unreached() - own.keys()):
             self._aimed_at[magnitudes] = unreached
         selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
         uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
@@ -173,22 +175,25 @@ class Data:
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         if name == sparse.NAME:
             return self.sparse.pattern_for(tensor) or self.pattern_for(tensor, normal.__name__)
-        is_magnitude = name == magnitudes.__name__ and tensor in self._targets(magnitudes)
+        if name == magnitudes.__name__ and tensor not in self._targets(magnitudes):
+            name = normal.__name__
+        elif name == magnitudes.__name__ and self._own.get(tensor) == positive.__name__:
+            return lambda patch: abs(magnitudes(patch))
         parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
             return partial(places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
             return partial(whole_numbers, name, self._indexed_size(tensor))
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
-        if is_magnitude and name == positive.__name__:
-            return lambda patch: abs(magnitudes(patch))
         if name == RARE:
             pattern = partial(_turned, pattern, math.prod(self.folded(tensor)[::2]))
-        wants_least = self._ranking and not self._ranking.largest and name != positive.__name__
-        sign, gates = -1 if wants_least else 1, self._gates.get(tensor)
-        if sign == 1 and gates is None:
-            return pattern
-        return lambda patch: sign * pattern(replace(patch, gates=gates))
+        searches = (x for x in self._nodes if x.op in ("rank", "max", "min"))
+        signs = sorted(
+            {1 if x.op == "max" or (x.detail and x.detail.largest) else -1 for x in searches}
+        )
+        if -1 in signs and tensor in self._aimed_at.get(traps.negative, ()) and name != "positive":
+            pattern = partial(_signed, pattern, signs)
+        return lambda patch: pattern(replace(patch, gates=self._gates.get(tensor)))
 
     def folded(self, tensor: str, name: str | None = None) -> Folded:
         """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
@@ -246,8 +251,10 @@ class Data:
 
     def _unreached(self) -> set[str]:
         """The inputs that may be far from 1, and that no function's own patterns take there."""
-        steep = (x.operands[x.op == "pow" :] for x in self._nodes if x.op in ("matmul", "pow"))
-        taken = _tensors(x for operands in steep for x in operands if x.kind == "f32")
+        # What is compared with a position may be a length, which a kernel loops up to.
+        tests = (x for x in self._nodes if x.kind == "bool")
+        taken = _tensors(x for x in tests if any(each.op == "index" for each in reachable([x])))
+        taken |= _tensors(x for x in self._nodes if (x.op, x.kind) == ("matmul", "f32"))
         taken = taken.union(*(self._aimed_at.get(family.wide, ()) for family in self.families))
         free = _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
         return {name for name in free if not self._indexed_size(name)}
@@ -303,3 +310,8 @@ def _tensors(roots: Iterable[Node]) -> set[str]:
 def _turned(pattern: Pattern, rows: int, patch: Patch) -> Array:
     """Each seed goes on where the rows of the seed before it ended."""
     return pattern(replace(patch, row=patch.row + patch.seed * rows % (1 << 32)))
+
+
+def _signed(pattern: Pattern, signs: list[int], patch: Patch) -> Array:
+    values: Array = np.take(signs, (patch.row_random(5) * len(signs)).astype(int)) * pattern(patch)
+    return values

@@ -76,8 +76,8 @@ class Patch:
 
 Pattern = Callable[[Patch], Array]
 """Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
-Values = Literal["powers", "one power", "far"]
-"""Zeros and powers of two: any, at most one of those in a row, or only such as lie far below 0."""
+Values = Literal["powers", "one power", "far", "any size"]
+"""Zeros and powers of two: any, one in a row, or far below 0. Or values that may overflow f32."""
 HOLDS: dict[Pattern, Values] = {}
 
 
@@ -196,10 +196,12 @@ def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
     and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
-    ranges["magnitudes"] = -128, 255
+    ranges["magnitudes"] = -8192, 40_000
     low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
     low, high = max(low, lowest), min(high, highest)
     values = patch.rng.integers(low, high, patch.shape, endpoint=True)
+    if name == "magnitudes":
+        values = patch.by_row(values, values, values, 0, values, high)
     turn = (patch.row + patch.col) % 7
     return np.select([turn == 1, turn == 2], [high, low], values) if below else values
 

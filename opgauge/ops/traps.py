@@ -215,13 +215,15 @@ def denormals(patch: Patch) -> Array:
     return patch.by_row(small, np.where(patch.uniform(0, 1) < 0.5, small, patch.normal()))
 
 
+@holds("any size")
 def magnitudes(patch: Patch) -> Array:
     """Sizes from 1e-18 to 260,000, and odd multiples of 1/512 to 1, where a clamp, an eps or the
-    rounding of a tie decides. Bytes use all their bits."""
+    rounding of a tie decides. Integers reach 40,000, or all their bits."""
     least, most = max(math.log2(patch.type.tiny), -60), min(math.log2(patch.type.largest), 18)
     dyadic = (2 * patch.rng.integers(0, 128, patch.shape) + 1) / 2 ** (patch.col % 10)
     sizes = [np.exp2(patch.uniform(least, most)), np.exp2(patch.uniform(-2, most)), dyadic]
-    values: Array = patch.signs() * np.choose(patch.rng.integers(0, 3, patch.shape), sizes)
+    signs = patch.by_row(patch.signs(), 1, patch.signs(), -1, patch.signs())
+    values: Array = signs * np.choose(patch.rng.integers(0, 3, patch.shape), sizes)
     return values
 
 

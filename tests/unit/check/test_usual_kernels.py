@@ -125,6 +125,27 @@ TWINS = {
         lambda x, m, v, b: x * (s := 1 / np.sqrt(v + F(1e-5))) + (b - m * s),
         lambda x, m, v, b: (x - m) / np.sqrt(v + F(1e-6)) + b,
     ),
+    "hardswish(x)": (
+        {},
+        lambda x: x * (x * F(1 / 6) + F(0.5)).clip(0, 1),
+        lambda x: x * (x * F(0.1667) + F(0.5)).clip(0, 1),
+    ),
+    "exp(x) / (1 + exp(minimum(x, 20)))": (
+        {},
+        lambda x: np.exp(x) / (1 + np.exp(x.clip(None, 20))),
+        lambda x: np.exp(x) / (1 + np.exp(x)),
+    ),
+    "min(x, axis=-1)": ({}, lambda x: x.min(-1), lambda x: x.min(-1).clip(None, 1e9)),
+    "max(x, axis=-1) - min(x, axis=-1)": (
+        {},
+        lambda x: x.max(-1) - x.min(-1),
+        lambda x: x.max(-1) - x.min(-1).clip(None, 1e9),
+    ),
+    "1 / maximum(sum(m > 0, -1), 1)": (
+        {"m": {"dtype": "i32"}},
+        lambda x, m: 1 / (m > 0).sum(-1).clip(1),
+        lambda x, m: 1 / (m > 0).sum(-1),
+    ),
     "lerp(x, b, w)": (
         {"b": {}, "w": {}},
         lambda x, b, w: (1 - w) * x + w * b,
