@@ -13,29 +13,10 @@ from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
 from opgauge.formula.parser import Use
-from opgauge.ops import sparse, traps
-from opgauge.ops.patterns import (
-    HOLDS,
-    PLAIN,
-    Patch,
-    Pattern,
-    Values,
-    mixture,
-    normal,
-    places_up_to,
-    positive,
-    whole_numbers,
-)
+from opgauge.ops import patterns, sparse, traps
+from opgauge.ops.patterns import HOLDS, PLAIN, Patch, Pattern, Values, mixture, normal, positive
 from opgauge.ops.sparse import SparsePlan, addends, length_of
-from opgauge.ops.traps import (
-    FAMILIES,
-    Family,
-    denormals,
-    far_below,
-    lone_nans,
-    magnitudes,
-    stray_nans,
-)
+from opgauge.ops.traps import FAMILIES, denormals, far_below, lone_nans, magnitudes, stray_nans
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 _EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes)
@@ -94,7 +75,7 @@ class Data:
         for node in self._nodes if is_named else ():
             if node.op in _NEED_POSITIVE:
                 self._own = dict.fromkeys(addends(node.operands[0]), positive.__name__) | self._own
-        self.families: list[Family] = []
+        self.families: list[traps.Family] = []
         self._aimed_at: dict[Pattern, set[str]] = {}
         # A kernel that computes what the formula says is right, so no data may overflow that.
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
@@ -112,6 +93,8 @@ class Data:
                 self._aim(family, use)
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
+        ends = (x for x in self._nodes if x.op in ("rank", "max", "min"))
+        self._signs = {1 if x.op == "max" or (x.detail and x.detail.largest) else -1 for x in ends}
         self._aim_everywhere(formulas.uses)
         is_tame = not any(use.function in _ONLY_NEAR_ONE for use in formulas.uses)
         if is_tame and (unreached := self._unreached() - own.keys()):
@@ -126,8 +109,7 @@ class Data:
     def directed(self) -> list[Pattern]:
         """The patterns that are aimed at this op's primitives. Most are parts of `mixed`."""
         aimed = (pattern for family in self.families for pattern in family.patterns)
-        patterns = dict.fromkeys((*aimed, *_EVERYWHERE))
-        return [pattern for pattern in patterns if pattern in self._aimed_at]
+        return [each for each in dict.fromkeys((*aimed, *_EVERYWHERE)) if each in self._aimed_at]
 
     @property
     def unmixed(self) -> list[Pattern]:
@@ -181,19 +163,22 @@ class Data:
             return lambda patch: abs(magnitudes(patch))
         parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
-            return partial(places_up_to, self._tops[tensor])
+            return partial(patterns.places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
-            return partial(whole_numbers, name, self._indexed_size(tensor))
+            return partial(patterns.whole_numbers, name, self._indexed_size(tensor))
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
-        if name == RARE:
-            pattern = partial(_turned, pattern, math.prod(self.folded(tensor)[::2]))
-        searches = (x for x in self._nodes if x.op in ("rank", "max", "min"))
-        signs = sorted(
-            {1 if x.op == "max" or (x.detail and x.detail.largest) else -1 for x in searches}
-        )
-        if -1 in signs and tensor in self._aimed_at.get(traps.negative, ()) and name != "positive":
-            pattern = partial(_signed, pattern, signs)
-        return lambda patch: pattern(replace(patch, gates=self._gates.get(tensor)))
+        # Each seed's rare values go on where the rows of the seed before it ended.
+        rows = math.prod(self.folded(tensor)[::2]) * (name == RARE)
+        is_searched = tensor in self._aimed_at.get(traps.negative, ()) and name != positive.__name__
+
+        def fill(patch: Patch) -> Array:
+            row = patch.row + patch.seed * rows % (1 << 32)
+            values = pattern(replace(patch, row=row, gates=self._gates.get(tensor)))
+            if is_searched and -1 in self._signs:
+                return np.where(patch.row_random(5) < 0.5, -1, max(self._signs)) * values
+            return values
+
+        return fill
 
     def folded(self, tensor: str, name: str | None = None) -> Folded:
         """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
@@ -259,7 +244,7 @@ class Data:
         free = _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
         return {name for name in free if not self._indexed_size(name)}
 
-    def _aim(self, family: Family, use: Use) -> None:
+    def _aim(self, family: traps.Family, use: Use) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
         tensors = self._largest({node.detail for node in nodes if node.op == "tensor"})
         # An infinity that is multiplied by another tensor may turn into a NaN, or change its sign.
@@ -305,13 +290,3 @@ def _is_a_run(axes: tuple[int, ...]) -> bool:
 
 def _tensors(roots: Iterable[Node]) -> set[str]:
     return {node.detail for node in reachable(roots) if node.op == "tensor"}
-
-
-def _turned(pattern: Pattern, rows: int, patch: Patch) -> Array:
-    """Each seed goes on where the rows of the seed before it ended."""
-    return pattern(replace(patch, row=patch.row + patch.seed * rows % (1 << 32)))
-
-
-def _signed(pattern: Pattern, signs: list[int], patch: Patch) -> Array:
-    values: Array = np.take(signs, (patch.row_random(5) * len(signs)).astype(int)) * pattern(patch)
-    return values

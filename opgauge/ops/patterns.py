@@ -196,6 +196,7 @@ def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
     and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
+    # Two of these multiply without overflow, and a long sum of them is too large for a float.
     ranges["magnitudes"] = -8192, 40_000
     low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
     low, high = max(low, lowest), min(high, highest)
