@@ -21,18 +21,21 @@ class Programs:
         self._kept: dict[_Key, Future[Kernel]] = {}
         """The one that was used last comes last."""
 
+    def begin(self, plans: Iterable[Plan]) -> list[Future[Kernel]]:
+        return [future for plan in plans for future in self._futures(plan)]
+
     def compile(self, plans: Iterable[Plan]) -> None:
         """Side by side. All have ended on return, so that none runs while a kernel is timed."""
-        for future in [future for plan in plans for future in self._futures(plan)]:
+        for future in self.begin(plans):
             future.exception()
 
     def kernels(self, plan: Plan) -> list[Kernel]:
         self.compile([plan])
         return [future.result() for future in self._futures(plan)]
 
-    def new_among(self, plans: Iterable[Plan]) -> list[int]:
-        """The places of those that need a program which neither this nor an earlier one has."""
-        known, places = set(self._kept), []
+    def waiting_among(self, plans: Iterable[Plan]) -> list[int]:
+        """For each program that is not ready, the place of the first plan that needs it."""
+        known, places = {key for key, future in self._kept.items() if future.done()}, []
         for place, plan in enumerate(plans):
             if not (plan.is_python or known.issuperset(keys := self._keys(plan))):
                 known.update(keys)

@@ -77,12 +77,15 @@ class Requests:
     def repeat(self, workspace: str, tensor: str, period: int) -> None:
         self._context.repeat(self._workspaces[workspace].tensor(tensor, 0), period)
 
+    def begin_compiling(self, plans: Sequence[Plan]) -> None:
+        self._programs.begin(plans)
+
     def compile(self, plans: Sequence[Plan]) -> None:
         self._programs.compile(plans)
 
     def left_to_serial_compiler(self, plans: Sequence[Plan]) -> list[int]:
-        """The places of the plans that bring a new program, if other processes could help."""
-        return self._programs.new_among(plans) if self._context.shares_compiler_cache else []
+        """The places of the plans that wait for a program, if other processes could help."""
+        return self._programs.waiting_among(plans) if self._context.shares_compiler_cache else []
 
     def prepare(self, workspace: str, plan: Plan) -> dict[str, Any]:
         """All that comes before a launch, which has a time limit of its own."""

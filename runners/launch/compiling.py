@@ -18,6 +18,13 @@ _PLANS_FOR_EACH = 4
 _HEAD_START_SECONDS = 0.25
 
 
+def begin_compiling(executor: Executor, plans: Sequence[Plan]) -> None:
+    """Returns at once. `compile_ahead` must follow before anything runs."""
+    if len(plans) > 1:
+        with suppress(*FAULTS):
+            executor.call("begin_compiling", plans, timeout_s=executor.settings.compile_timeout_s)
+
+
 def compile_ahead(executor: Executor, plans: Sequence[Plan]) -> None:
     """What goes wrong is met again by the plan that caused it."""
     if len(plans) < 2:

@@ -14,7 +14,7 @@ from opgauge.check.further_runs import further_cases
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
 from opgauge.ops import AnyCase
-from opgauge.runners.launch.compiling import compile_ahead
+from opgauge.runners.launch.compiling import begin_compiling, compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import host_check, kernel_steps
@@ -32,7 +32,9 @@ from opgauge.wire.result import Outcome
 from opgauge.wire.task import StoredWinner, Task, TaskCase
 
 # Several cases share a program, so it takes this many to keep every core compiling.
-_COMPILED_TOGETHER = 8 * (os.cpu_count() or 1)
+_COMPILED_TOGETHER = 10 * (os.cpu_count() or 1)
+# The compilers work on these while the next are planned.
+_PLANNED_TOGETHER = 8
 _SHRINK_SECONDS = 30.0
 
 
@@ -49,10 +51,13 @@ class TaskRun:
         cases = self._task.cases
         for start in range(0, len(cases), _COMPILED_TOGETHER):
             chunk = cases[start : start + _COMPILED_TOGETHER]
-            planned = [self._plan(item, self._options.kernel) for item in chunk]
-            plans = [each.preferred[1] for each in planned if isinstance(each, Planned)]
+            planned: list[Planned | KernelResult] = []
             started = time.monotonic()
-            compile_ahead(self._executor, plans)
+            for first in range(0, len(chunk), _PLANNED_TOGETHER):
+                begin_compiling(self._executor, _plans_of(planned[-_PLANNED_TOGETHER:]))
+                items = chunk[first : first + _PLANNED_TOGETHER]
+                planned += [self._plan(item, self._options.kernel) for item in items]
+            compile_ahead(self._executor, _plans_of(planned))
             compiling_s = (time.monotonic() - started) / len(chunk)
             for item, kernel in zip(chunk, planned, strict=True):
                 yield item.index, self._outcome(item, kernel, time.monotonic() - compiling_s)
@@ -239,3 +244,7 @@ class TaskRun:
         domain = Domain(case.definition, self._options.kernel, self._session.device)
         smallest = shrink(case, still_fails, partial(shrinking.smaller, domain))
         return (None, None) if smallest == case else (smallest, reasons.get(smallest.key()))
+
+
+def _plans_of(planned: list[Planned | KernelResult]) -> list[Plan]:
+    return [each.preferred[1] for each in planned if isinstance(each, Planned)]
