@@ -13,7 +13,7 @@ ALONG_ROWS = SUMS | {"prod", "max", "min"}
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowReductions:
     """A row is the last `depth` axes of `frame`, and every reduction runs over one."""
 
     frame: Shape
@@ -25,7 +25,7 @@ class Rows:
 
 
 def refusal(cause: str, field: str = "reference") -> BadInput:
-    return BadInput(f"{cause}; give the case a program, or the job a kernel", field)
+    return BadInput(f"{cause}; give a kernel of your own", field)
 
 
 def is_leaf(node: Node) -> bool:
@@ -52,7 +52,7 @@ def sources(root: Node) -> list[Node]:
     return [x for x in nodes if is_leaf(x) or x.op in NOT_ELEMENTWISE]
 
 
-def rows_of(formulas: Sequence[Formula]) -> Rows | None:
+def rows_of(formulas: Sequence[Formula]) -> RowReductions | None:
     """None for element-wise references. Raises BadInput where no kernel can be generated."""
     for formula in formulas:
         for node in reachable([formula.node]):
@@ -77,7 +77,7 @@ def rows_of(formulas: Sequence[Formula]) -> Rows | None:
     for formula in formulas:
         if formula.name not in per_row:
             _require_shape(formula, frame, "the rows form")
-    return Rows(frame, depth, reductions, per_row)
+    return RowReductions(frame, depth, reductions, per_row)
 
 
 def _is_per_row(formula: Formula, kept: Shape, frame: Shape) -> bool:
@@ -105,7 +105,8 @@ def _is_alike(a: Shape, b: Shape) -> bool:
 
 def _require_no_moves(root: Node) -> None:
     if any(map(_is_moved, sources(root))):
-        raise refusal("a generated kernel can slice, transpose and reshape only its inputs")
+        cause = "a generated kernel can slice, transpose and reshape only its inputs"
+        raise refusal(f"{cause} (a reduction keeps its axes with keepdims=True)")
 
 
 def _require_shape(formula: Formula, frame: Shape, whose: str) -> None:

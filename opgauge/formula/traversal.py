@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import Node, Shape, broadcast
-from opgauge.formula.rows import VIEWS, Rows, is_leaf, needed, refusal, rows_of
+from opgauge.formula.rows import VIEWS, RowReductions, is_leaf, needed, refusal, rows_of
 from opgauge.tensor.spec import TensorSpec
 
 Run = tuple[dict[Node, int], int]
@@ -30,7 +30,7 @@ class Traversal:
     """The kernel's sizes and strides, by name."""
     numbers: Mapping[Node, str]
     """The constants that are the case's fields and sizes. They are arguments too."""
-    rows: Rows | None
+    rows: RowReductions | None
     outer: int
     """How many of the axes count rows."""
 

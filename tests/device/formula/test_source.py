@@ -93,7 +93,7 @@ def test_a_job_with_programs_only_has_no_source():
         # Without keepdims, a square's sums are broadcast along its columns.
         ({"shape": [3, 3], "reference": {"y": "x - sum(x, 1)"}}, "only its inputs"),
         ({"shape": [3, 3], "reference": {"y": "x[0] - sum(x, 1)"}}, "only its inputs"),
-        ({"reference": {"y": "cumsum(x, 0)"}}, "cumsum.*give the case a program"),
+        ({"reference": {"y": "cumsum(x, 0)"}}, "cumsum.*give a kernel of your own"),
         (
             {"reference": {"y": "x", "z": "1"}, "tensors": {"x": {}, "z": {"shape": [3]}}},
             r"reference\.z: it gives 3 and y gives 2x3",
