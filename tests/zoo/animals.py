@@ -48,6 +48,15 @@ CORRECT = [
     *(Animal(path.stem, path.stem, {}) for path in sorted(KERNELS.glob("*.toml"))),
     Animal("welford_norm", "serial_norm", {"= two_pass(": "= welford("}),
     Animal(
+        "welford_norm_from_the_right",
+        "serial_norm",
+        {
+            "= two_pass(": "= welford(",
+            "step = LOAD(x, c)": "step = LOAD(x, cols - 1 - c)",
+            "step * (LOAD(x, c)": "step * (LOAD(x, cols - 1 - c)",
+        },
+    ),
+    Animal(
         "native_norm",
         "serial_norm",
         {
@@ -152,6 +161,8 @@ BUGS = [
         "subgroup_norm",
         ("subgroup size taken as 32", "mismatch", "s < gl_NumSubgroups", "s < 64 / 32"),
         ("sums a slot that no subgroup wrote", "sanitizer", "s < gl_NumS", "s <= gl_NumS"),
+        ("n - 1 in a wide mean", "mismatch", "group_sum(total) / cols",
+         "group_sum(total) / (cols - uint(cols > 30000 && cols <= 32768))", SPARSE),
         ("rows past 65,535 lost", "unwritten", "row += gl_NumWorkGroups.x", "row = rows", LARGE),
         ("squares overflow f16", "mismatch", "squares += d * d",
          "squares += isinf(as_f16(d * d)) ? as_f16(d * d) : d * d"),
@@ -234,6 +245,11 @@ BUGS = [
         ("4-wide path covers a part", "unwritten", "inner // lanes", "inner // lanes // lanes + 1"),
         ("4-wide path on any inner", "out_of_bounds", "inner % 4 == 0", "inner >= 4"),
         ("reads one past the axis", "out_of_bounds", "d < dim", "d <= dim"),
+    ),
+    Animal(
+        "online_softmax: the maximum begins at -1e30, at a scale of 0.1", "online_softmax",
+        {"vec2(HIDDEN, 0)": "vec2(-1e30, 0)", "scale = 0.125": "scale = 0.1"},
+        "nonfinite",
     ),
     *(bug for base, rows in ROW_BUGS.items() for bug in _bugs(base, *rows)),
 ]
