@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from pydantic_core import from_json
+from sqlalchemy import Connection, Text, bindparam, select, type_coerce
 
 from opgauge.base.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
@@ -12,7 +13,10 @@ from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, add_missing
 from opgauge.service.store.tables import cases, ops
 
-_BY_KEYS = select(cases).where(cases.c.key.in_(bindparam("keys")))
+_BY_KEYS = select(cases.c.key, type_coerce(cases.c.body, Text))
+_BY_KEYS = _BY_KEYS.where(cases.c.key.in_(bindparam("keys")))
+# A case that holds its own tensors or program may be large.
+_LONGEST_KEPT = 2048
 
 
 def family_key(case: AnyCase) -> str:
@@ -41,16 +45,12 @@ def users_ops(db: Database, most: int) -> list[dict[str, Any]]:
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, AnyCase]:
     rows = connection.execute(_BY_KEYS, {"keys": list(set(keys))})
-    return {row.key: _parsed(row.body) for row in rows}
+    return {key: (_kept if len(text) <= _LONGEST_KEPT else _parsed)(text) for key, text in rows}
 
 
-def _parsed(body: dict[str, Any]) -> AnyCase:
-    """The same few cases come again and again. Those with tables may be large, and are not kept."""
-    if any(isinstance(value, dict) for value in body.values()):
-        return parse_case(body)
-    return _parsed_plain(**body | {"shape": tuple(body["shape"])})
+def _parsed(text: str) -> AnyCase:
+    return parse_case(from_json(text))
 
 
-@lru_cache(4096)
-def _parsed_plain(**fields: object) -> AnyCase:
-    return parse_case(fields)
+# The same few cases come again and again.
+_kept = lru_cache(4096)(_parsed)

@@ -1,14 +1,15 @@
 """The look-up by shape: for each device, kernel and kind of work, the nearest winner that fits."""
 
 import math
+from bisect import insort
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import ColumnElement, Connection, bindparam, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.choice import Choice
@@ -21,7 +22,8 @@ from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import results, tunings
 
 Match = Literal["exact", "nearest"]
-_GROUP = tunings.c["family", "model", "driver", "cache", "kernel_name", "builtin"]
+_GROUP = tunings.c["model", "op", "driver", "family", "cache", "kernel_name", "builtin"]
+_FIRST_BATCH = 256
 
 
 class Search(NamedTuple):
@@ -39,8 +41,9 @@ class Search(NamedTuple):
 
 _SEARCHES = (
     select(*tunings.c[Search._fields[:-2]], *results.c[Search._fields[-2:]])
+    .add_columns(*(column.label(None) for column in _GROUP))
     .join(results)
-    .where(tunings.c.id.in_(bindparam("ids")))
+    .order_by(tunings.c.pull_request, tunings.c.result.desc())
 )
 
 
@@ -57,25 +60,41 @@ def look_up(
     window: Window,
 ) -> dict[int, Match]:
     """By the tuning's id, among those that meet the conditions: the window's, and one more."""
-    query = select(tunings.c.id, *_GROUP).where(*conditions)
-    query = query.order_by(tunings.c.pull_request, tunings.c.result.desc())
-    groups = defaultdict(list)
-    for row in connection.execute(query).all():
-        groups[row[1:]].append(row[0])
     finder = _Finder(connection, shape)
-    end, found = window.cursor or math.inf, dict[int, Match]()
-
-    def highest(ids: Sequence[int]) -> int:
-        return max((key for key in ids if key < end), default=0)
-
-    # To try a winner takes a plan, so groups that cannot reach the window are left alone.
-    for ids in sorted(groups.values(), key=highest, reverse=True):
-        if not (top := highest(ids)) or sum(key > top for key in found) > window.limit:
+    end, found = window.cursor or math.inf, list[tuple[int, Match]]()
+    for top, rows in _groups(connection, conditions, window.cursor):
+        # To try a winner takes a plan, so groups that cannot reach the window are left alone.
+        if len(found) > window.limit and found[-window.limit - 1][0] > top:
             break
-        by_id = {row[0]: Search._make(row) for row in connection.execute(_SEARCHES, {"ids": ids})}
-        if (match := finder.nearest([by_id[key] for key in ids])) and match[0] < end:
-            found[match[0]] = match[1]
-    return {key: found[key] for key in sorted(found)[-window.limit - 1 :]}
+        if (match := finder.nearest(rows)) and match[0] < end:
+            insort(found, match)
+    return dict(found[-window.limit - 1 :])
+
+
+def _groups(
+    connection: Connection, conditions: Sequence[ColumnElement[bool]], end: int | None
+) -> Iterator[tuple[int, list[Search]]]:
+    """Each device, kernel and kind of work, after its highest id below `end`, and in that order.
+    A page needs only the newest few, so they are read in batches that grow."""
+    newest = select(tunings.c.id, *_GROUP).where(*conditions).order_by(tunings.c.id.desc())
+    seen, size = set[tuple[Any, ...]](), _FIRST_BATCH
+    while True:
+        query = newest if end is None else newest.where(tunings.c.id < end)
+        batch, tops = connection.execute(query.limit(size)).all(), dict[tuple[Any, ...], int]()
+        for row in batch:
+            if row[1:] not in seen:
+                tops.setdefault(row[1:], row[0])
+        if tops:
+            members, width = defaultdict(list), len(Search._fields)
+            among = (column.in_({key[n] for key in tops}) for n, column in enumerate(_GROUP[:3]))
+            for row in connection.execute(_SEARCHES.where(*conditions, *among)).all():
+                members[row[width:]].append(Search._make(row[:width]))
+            # A new search may have replaced a winner in the meantime.
+            yield from ((top, members[key]) for key, top in tops.items() if key in members)
+        if len(batch) < size:
+            return
+        seen.update(tops)
+        end, size = batch[-1][0], 2 * size
 
 
 class _Finder:
@@ -87,6 +106,7 @@ class _Finder:
         self._device = cache(lambda key: devices.load(connection, [key])[key])
         # A plan does not depend on a driver's name, and winners outlast many drivers.
         self._alike = cache(lambda key: self._device(key).model_dump_json(exclude={"driver"}))
+        self._planners: dict[tuple[object, ...], Planner] = {}
         self._tried: dict[tuple[object, ...], bool] = {}
         self._targets: dict[str, tuple[AnyCase, str, list[int]] | None] = {}
 
@@ -117,17 +137,18 @@ class _Finder:
     def _fits(self, row: Search, present: Search, target: AnyCase) -> bool:
         """Whether the winner is a candidate at that shape: its `when` holds, and it has room."""
         source = (present.family, None if row.builtin else row.case_key)
-        kernel = (present.builtin, present.kernel_hash)
-        key = (*source, *kernel, self._alike(present.description), repr(row.best))
-        if key not in self._tried:
-            device = self._device(present.description)
-            given = None if present.builtin else self._job_kernel(present.job)
-            self._tried[key] = False
+        key = (*source, present.builtin, present.kernel_hash, self._alike(present.description))
+        tried = (*key, repr(row.best))
+        if tried not in self._tried:
+            self._tried[tried] = False
             with suppress(BadInput, Unsupported):
-                manifest = given or self._own_kernel(*source, device.backend, device.kind)
-                found = Planner(manifest, target, device).find(Choice(**row.best))
-                self._tried[key] = found is not None
-        return self._tried[key]
+                if key not in self._planners:
+                    device = self._device(present.description)
+                    given = None if present.builtin else self._job_kernel(present.job)
+                    manifest = given or self._own_kernel(*source, device.backend, device.kind)
+                    self._planners[key] = Planner(manifest, target, device)
+                self._tried[tried] = self._planners[key].find(Choice(**row.best)) is not None
+        return self._tried[tried]
 
     def _kernel_of(self, family: str, case_key: str | None, backend: Any, kind: Any) -> Manifest:
         """The program of that stored case, or else the built-in for the family's target."""
