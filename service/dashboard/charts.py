@@ -13,7 +13,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from opgauge.reports.wording import device_title, flop_rate, printable, roofline_share
-from opgauge.service.dashboard.formats import duration, rounded, size
+from opgauge.service.dashboard.formats import duration, rounded, side_branch, size
 from opgauge.service.dashboard.queries.speeds import Run, Speed
 from opgauge.wire.device import Device
 from opgauge.wire.timing import Timing
@@ -23,7 +23,7 @@ Json = dict[str, Any]
 _COLOURS = 6
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star")
 _LONGEST_NAME = 48
-_LONGEST_TICK = 14
+_LONGEST_TICK = 18
 _MICROSECONDS = "time, \N{MICRO SIGN}s"
 
 
@@ -61,6 +61,8 @@ def bandwidth(
         copies = {s.bytes: s.copy_gbps for s in sorted(own, key=lambda s: (s.bytes, s.copy_gbps))}
         line = {"color": style["marker"]["color"], "dash": "dot", "width": 1}
         copy = {"x": list(copies), "y": list(copies.values()), "mode": "lines", "line": line}
+        if len(copies) == 1:
+            copy |= {"mode": "markers", "marker": {"symbol": "line-ew", "size": 24, "line": line}}
         kernels = {
             "x": [speed.bytes for speed in own],
             "y": [speed.gbps for speed in own],
@@ -142,9 +144,10 @@ def history(runs: Sequence[Run], models: Mapping[str, Device]) -> str:
         own.sort(key=lambda run: commits[run.commit])
         traces.append(_hollow_if_flagged(_series(place, device), own) | _course(own, commits))
     every = -(-len(commits) // 12) or 1
+    sides = {run.commit: side_branch(run.branch) for run in reversed(runs)}
     ticks = {
         "tickvals": list(commits.values())[::every],
-        "ticktext": [_text(name, _LONGEST_TICK) for name in commits][::every],
+        "ticktext": [_lines(name, sides[name], longest=_LONGEST_TICK) for name in commits][::every],
         "range": [-0.5, len(commits) - 0.5],
         "showgrid": False,
     }
@@ -173,7 +176,13 @@ def _course(runs: Sequence[Run], commits: Mapping[str, int]) -> Json:
         },
         "customdata": [run.result_id for run in runs],
         "hovertext": [
-            _lines(run.commit, duration(run.timing.median_us), run.driver, *run.timing.flags)
+            _lines(
+                run.commit,
+                side_branch(run.branch),
+                duration(run.timing.median_us),
+                run.driver,
+                *run.timing.flags,
+            )
             for run in runs
         ],
         "mode": "lines+markers",
@@ -231,8 +240,8 @@ def _figure(traces: Sequence[Json], xaxis: Json, yaxis: Json, **more: object) ->
     return to_json({"data": traces, "layout": layout | more}, inf_nan_mode="null").decode()
 
 
-def _lines(*lines: str) -> str:
-    return "<br>".join(_text(line, 120) for line in lines)
+def _lines(*lines: str, longest: int = 120) -> str:
+    return "<br>".join(_text(line, longest) for line in lines if line)
 
 
 def _text(text: str, longest: int) -> str:

@@ -1,17 +1,25 @@
 """Numbers and times as the pages show them."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import datetime
 
 from opgauge.ops import OPS
 from opgauge.reports import wording
+from opgauge.service.store.branches import MAIN, UNLABELLED
 from opgauge.service.store.columns import now
+from opgauge.wire.comparison import PULL_REQUEST_LABEL
+from opgauge.wire.device import Device
 from opgauge.wire.timing import TimingFlag
 
 
 def duration(microseconds: float) -> str:
-    return wording.duration(microseconds).replace("us", "\N{MICRO SIGN}s")
+    return micro(wording.duration(microseconds))
+
+
+def micro(text: str) -> str:
+    """For a text that ends in a duration, as a terminal spells it."""
+    return text[:-2] + "\N{MICRO SIGN}s" if text.endswith(" us") else text
 
 
 def span(seconds: float) -> str:
@@ -46,9 +54,23 @@ def short_label(name: str, value: str) -> str:
     return value[:8] if name == "commit" and len(value) in (40, 64) else value
 
 
+def branch_title(branch: str) -> str:
+    name, _, value = branch.partition("=")
+    return f"pull request {value}" if name == PULL_REQUEST_LABEL else value or "(no branch)"
+
+
+def side_branch(branch: str | None) -> str:
+    """Its title, or nothing for the branches that a reader takes for granted."""
+    return branch_title(branch) if branch and branch not in (*MAIN, UNLABELLED) else ""
+
+
 def kernel_title(name: str | None, op: str) -> str:
     """A kernel without a name is opgauge's own."""
     return name or ("built-in" if op in OPS and OPS[op].definition.reference else "generated")
+
+
+def device_titles(models: Mapping[str, Device]) -> dict[str, str]:
+    return {key: wording.device_title(device) for key, device in models.items()}
 
 
 def setting(value: object) -> str:
@@ -65,8 +87,9 @@ _FLAGS: dict[TimingFlag, str] = {
     "not_hot": "A hot cache was asked for, but a kernel that works in place is timed cold.",
 }
 
-FILTERS: dict[str, Callable[..., str]] = {
+FILTERS: dict[str, Callable[..., object]] = {
     "duration": duration,
+    "micro": micro,
     "span": span,
     "ago": ago,
     "size": size,
@@ -75,6 +98,8 @@ FILTERS: dict[str, Callable[..., str]] = {
     "short_label": short_label,
     "setting": setting,
     "kernel_title": kernel_title,
+    "device_titles": device_titles,
+    "side_branch": side_branch,
     "meaning": _FLAGS.__getitem__,
     "number": "{:,}".format,
     "percent": wording.percent,

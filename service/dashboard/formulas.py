@@ -4,6 +4,7 @@ import ast
 from contextlib import suppress
 
 from opgauge.base.errors import BadInput
+from opgauge.formula.graph import Shape, reachable
 from opgauge.kernel.expressions import Scope
 from opgauge.ops.case import Case
 
@@ -28,6 +29,20 @@ def formulas_of(case: Case) -> dict[str, str]:
         # Only the branches that a case takes have been checked.
         return written
     return {name: found[name] for name in written if name in found}
+
+
+def shapes_read(case: Case) -> dict[str, Shape]:
+    """The inputs that the formulas read in another shape than their own, such as folded to rows."""
+    nodes = reachable(formula.node for formula in case.computation.formulas.outputs)
+    read = {node.detail: node.shape for node in nodes if node.op == "tensor"}
+    specs = case.tensor_specs()
+    return {name: shape for name, shape in read.items() if shape != specs[name].shape}
+
+
+def about(case: Case) -> str | None:
+    """The op's description is of its default form, and may be untrue of another."""
+    op = case.definition
+    return op.about if op.reference and op.fields.keys().isdisjoint(case.brief()) else None
 
 
 def _parsed(text: str) -> ast.expr:

@@ -18,6 +18,7 @@ from opgauge.wire.comparison import ChangeKind
 router = page_router()
 
 _JOBS_OFFERED = 20
+_SIBLINGS_OFFERED = 8
 
 
 @router.get("/compare")
@@ -30,21 +31,27 @@ def compare_page(
     page: PageNumber = 1,
 ) -> Response:
     errors: dict[str, str] = {}
-    ids: dict[str, str] = {}
+    named: dict[str, list[str]] = {}
     labels = None
     with db.read() as connection:
-        with _noting(errors, "new"):
-            if new:
-                ids["new"] = named_jobs.job(connection, new)
-        with _noting(errors, "base"):
-            if base and "=" in base:
-                labels = named_jobs.labels(connection, base)
-            elif base:
-                ids["base"] = named_jobs.job(connection, base, like=ids.get("new"))
+        for side, given in (("base", base), ("new", new)):
+            with _noting(errors, side):
+                text = given and named_jobs.spelt_out(connection, given)
+                if text and side == "base" and "=" in text:
+                    labels = named_jobs.labels(connection, text)
+                elif text:
+                    named[side] = named_jobs.find(connection, text)
+        ids = {side: found[0] for side, found in named.items()}
+        if "base" in ids and "new" in ids:
+            ids["base"], ids["new"] = named_jobs.paired(connection, named["base"], named["new"])
+            if ids["base"] == ids["new"]:
+                errors["base"] = "this is the new job itself"
+                del ids["base"]
+    siblings = [job_id for job_id in named.get("new", []) if job_id != ids["new"]]
     baseline = labels or ids.get("base")
     is_chosen = "new" in ids and baseline
     recent = [] if is_chosen else jobs.find(db, jobs.JobFilter(), Window(limit=_JOBS_OFFERED)).items
-    offered = [job.id for job in recent]
+    offered = [*(job.id for job in recent), *siblings[:_SIBLINGS_OFFERED]]
     with db.read() as connection:
         # The jobs are read first: a page that says they are over must hold all their results.
         known = summaries.of(connection, [*offered, *ids.values()], catalog.models(connection))
@@ -59,6 +66,7 @@ def compare_page(
         base=base,
         new=new,
         sides={name: known[job_id] for name, job_id in ids.items()},
+        siblings=siblings,
         summaries=known,
         comparison=found and found.comparison,
         kinds=choices(ChangeKind),

@@ -1,8 +1,10 @@
 """The list of jobs."""
 
+from dataclasses import replace
+
 from fastapi import Request, Response
 
-from opgauge.service.dashboard.queries import catalog, summaries
+from opgauge.service.dashboard.queries import catalog, named_jobs, summaries
 from opgauge.service.dashboard.rendering import choices, render
 from opgauge.service.dashboard.routing import page_router
 from opgauge.service.routes.common import Paging, Store
@@ -15,7 +17,9 @@ router = page_router()
 
 @router.get("/jobs")
 def jobs_page(request: Request, db: Store, window: Paging, wanted: WantedJobs) -> Response:
-    page = jobs.find(db, wanted, window)
+    with db.read() as connection:
+        labels = named_jobs.with_whole_commit(connection, wanted.labels)
+    page = jobs.find(db, replace(wanted, labels=labels), window)
     with db.read() as connection:
         models, ops = catalog.models(connection), known_ops.names(connection)
         found = summaries.of(connection, (job.id for job in page.items), models)

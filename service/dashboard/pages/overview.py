@@ -37,6 +37,7 @@ def overview_page(
             "kernels": view.kernels(connection),
             "matrix": support.matrix(connection, view, models, support.BY_OP, rows=rows_of(page)),
             "counts": troubles.counts(connection, listed, view.kernel),
+            "checked": troubles.checked(connection, listed, view.kernel),
             "is_timed": troubles.is_timed(connection, view),
             "summaries": summaries.of(connection, named, models),
         }

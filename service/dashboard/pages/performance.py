@@ -8,7 +8,7 @@ from fastapi import Query, Request, Response
 
 from opgauge.ops import AnyCase
 from opgauge.service.dashboard import charts
-from opgauge.service.dashboard.queries import catalog, speeds
+from opgauge.service.dashboard.queries import catalog, named_jobs, speeds
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import PageNumber, page_router
 from opgauge.service.errors import NotFound
@@ -40,7 +40,7 @@ def performance_page(
         by_key = cases.load(connection, [chosen] if chosen else [])
         if chosen and not by_key:
             raise NotFound("case", chosen)
-        ops = known_ops.names(connection)
+        ops, labels = known_ops.names(connection), named_jobs.with_whole_commit(connection, labels)
         case = by_key.get(chosen or "")
         # The filters send the chosen case along, and may now ask for others.
         if case and op in (None, case.op) and dtype in (None, case.dtype):
@@ -69,7 +69,8 @@ def performance_page(
     ]
     timed = {speed.model for speed in found} | {run.model for run in runs}
     models = {key: device for key, device in models.items() if key in timed}
-    shares = {key: [s.timing.share for s in found if s.model == key] for key in models}
+    sound = [speed for speed in found if not speed.failure]
+    shares = {key: [s.timing.share for s in sound if s.model == key] for key in models}
     return render(
         request,
         "performance",

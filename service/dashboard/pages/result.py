@@ -2,8 +2,7 @@
 
 from fastapi import Request, Response
 
-from opgauge.service.dashboard import charts, landscape, sources
-from opgauge.service.dashboard.formulas import formulas_of
+from opgauge.service.dashboard import charts, formulas, landscape, sources
 from opgauge.service.dashboard.queries import catalog, job_results, last_pass, summaries
 from opgauge.service.dashboard.rendering import render
 from opgauge.service.dashboard.routing import page_router
@@ -37,7 +36,9 @@ def result_page(request: Request, result_id: RowId, db: Store) -> Response:
         kernel=kernel,
         excerpts=sources.excerpts(sources.listings(result, kernel)) if kernel and is_wrong else [],
         last_pass=passed,
-        formulas=formulas_of(result.case),
+        formulas=formulas.formulas_of(result.case),
+        shapes_read=formulas.shapes_read(result.case),
+        about=formulas.about(result.case),
         samples=charts.samples(timing) if timing and timing.samples_us else None,
         grids=landscape.grids(result.tuning) if result.tuning else [],
     )

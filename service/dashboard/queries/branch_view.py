@@ -7,12 +7,12 @@ from fastapi import Depends, Query
 from sqlalchemy import ColumnElement, Connection, Table, func, select
 
 from opgauge.base.errors import BadInput
+from opgauge.service.dashboard.formats import branch_title
 from opgauge.service.routes.common import Store
 from opgauge.service.store import branches
 from opgauge.service.store.states.state import BUILT_IN
 from opgauge.service.store.tables import branches as branch_table
 from opgauge.service.store.tables import support_cells
-from opgauge.wire.comparison import PULL_REQUEST_LABEL
 
 BUILT_IN_CHOICE = "(built-in)"
 """In a URL, where an empty value asks for nothing."""
@@ -41,7 +41,7 @@ class View:
         known = connection.scalars(query.limit(_BRANCHES_OFFERED)).all()
         known = [*(each for each in _FIRST_CHOICES if each in known), *known]
         branch = label or next(iter(known), branches.UNLABELLED)
-        titles = {each: title_of(each) for each in (*known, branch)}
+        titles = {each: branch_title(each) for each in (*known, branch)}
         return cls(branch, BUILT_IN if kernel == BUILT_IN_CHOICE else kernel, titles)
 
     @property
@@ -66,11 +66,6 @@ class View:
         steps = steps.union_all(select(following).where(steps.c.name.is_not(None)))
         names = select(steps).where(steps.c.name.is_not(None)).limit(_KERNELS_OFFERED)
         return [name or BUILT_IN_CHOICE for name in connection.scalars(names)]
-
-
-def title_of(branch: str) -> str:
-    name, _, value = branch.partition("=")
-    return f"pull request {value}" if name == PULL_REQUEST_LABEL else value or "(no branch)"
 
 
 def _asked(

@@ -10,9 +10,16 @@ from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, liter
 
 from opgauge.ops import AnyCase
 from opgauge.service.dashboard.formats import short_label
-from opgauge.service.store import facets
+from opgauge.service.store import branches, facets
+from opgauge.service.store.tables import (
+    branch_jobs,
+    jobs,
+    outcomes,
+    results,
+    series_states,
+    tallies,
+)
 from opgauge.service.store.tables import facets as facet_table
-from opgauge.service.store.tables import jobs, outcomes, results, tallies
 from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
@@ -23,6 +30,7 @@ _TIMINGS_A_MODEL = 300
 _RUNS_A_MODEL = 40
 # Spelt out, as in the partial index, so that the planner can use that index.
 _IS_TIMED = tallies.c.timed > literal_column("0")
+_OF_ITS_JOB = branch_jobs.c.job == results.c.job
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,9 @@ class Speed(NamedTuple):
     bytes: int
     median_us: float
     ceiling_fraction: float
+    branch: str | None
+    failure: int | None
+    """The id of the result with which the case is now broken on that branch."""
     timing: Timing
 
     @property
@@ -71,6 +82,7 @@ class Run(NamedTuple):
     job: int
     commit: str
     """The job's id, if it has no such label."""
+    branch: str
     model: str
     driver: str
     created_at: datetime
@@ -126,8 +138,16 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
         .where(results.c.median_us > 0, results.c.ceiling_fraction > 0)
         .group_by(results.c.series.concat(""))
     )
-    query = select(outcomes.c.outcome, *results.c[Speed._fields[:-1]])
-    query = query.select_from(results.join(outcomes)).where(results.c.id.in_(newest))
+    failure = select(series_states.c.failure).filter_by(
+        branch=branch_jobs.c.branch, series=results.c.series
+    )
+    query = (
+        select(outcomes.c.outcome, *results.c[Speed._fields[:-3]], branch_jobs.c.branch)
+        .add_columns(failure.scalar_subquery())
+        .select_from(results.join(outcomes).outerjoin(branch_jobs, _OF_ITS_JOB))
+        .where(results.c.id.in_(newest))
+        .order_by(results.c.id)
+    )
     return [
         Speed._make([*columns, Timing(**outcome["timing"])])
         for outcome, *columns in connection.execute(query)
@@ -181,6 +201,7 @@ def history(
             row.id,
             row.job,
             short_label("commit", row.labels.get("commit") or f"job {row.job_id[:8]}"),
+            branches.name_of(row.labels),
             row.model,
             row.driver,
             row.created_at,

@@ -38,7 +38,7 @@ class Summary:
         if suite and only.get("dtype"):
             cases += f" in {', '.join(only['dtype'])}"
         named = self.kernel or ", ".join(self.programs[:_PROGRAMS_NAMED])
-        return f"{named}: {cases}" if named else cases
+        return f"{named}: {cases}" if named not in ("", cases) else cases
 
     @property
     def extras(self) -> list[str]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Column, Connection, func, select
+from sqlalchemy import Column, Connection, exists, func, select
 
 from opgauge.service.dashboard.queries.branch_view import View
 from opgauge.service.dashboard.queries.causes import Cause, grouped
 from opgauge.service.store import results
 from opgauge.service.store.states.state import State
+from opgauge.service.store.tables import branches as branch_table
 from opgauge.service.store.tables import jobs, series_states, support_cells
 from opgauge.service.store.tables import results as result_table
 from opgauge.wire.comparison import Effect
@@ -89,8 +90,17 @@ def slowdowns(connection: Connection, view: View) -> list[Slowdown]:
 
 
 def is_timed(connection: Connection, view: View) -> bool:
-    query = select(func.max(support_cells.c.timed)).where(*view.conditions(support_cells))
-    return bool(connection.scalar(query))
+    query = select(support_cells.c.timed).where(*view.conditions(support_cells))
+    return bool(connection.scalar(query.where(support_cells.c.timed > 0).limit(1)))
+
+
+def checked(connection: Connection, branches: Sequence[str], kernel: str | None) -> set[str]:
+    """The branches on which some case has passed or failed."""
+    cell = support_cells.c
+    ran = exists().where(cell.branch == branch_table.c.name, cell.passed + cell.failed > 0)
+    ran = ran if kernel is None else ran.where(cell.kernel == kernel)
+    query = select(branch_table.c.name).where(branch_table.c.name.in_(branches), ran)
+    return set(connection.scalars(query))
 
 
 def counts(

@@ -32,7 +32,7 @@ def test_the_overview_has_the_latest_verdicts_of_a_branch_and_the_queue(either_l
     assert by_op(lab, label="branch=topic") == {"layernorm built-in": ["1 fail"]}
     assert news(lab, "branches") == [
         "main nothing broken or slower",
-        "(no branch) nothing broken or slower",
+        "(no branch) nothing checked",
         "pull request 7 1 broken",
         "topic 1 broken",
     ]

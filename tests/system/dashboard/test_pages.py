@@ -204,10 +204,20 @@ def test_a_comparison_takes_a_short_label_or_id_unless_two_begin_so(either_lab):
     assert "give more of it" in lab.page("/compare", 404, base="abcd").one(id="base-note").text
 
 
+def test_a_comparison_takes_whatever_the_pages_call_a_job(either_lab):
+    lab = either_lab
+    base = lab.run(labels=at("abcd1234" + "0" * 32))
+    lab.run(wrong(), labels={"pull_request": "7"})
+    for text in ("commit ABCD1234", "main", "branch main", f"http://lab:8000/jobs/{base}#rows"):
+        assert lab.page("/compare", base=text, new="pull request 7").rows()[0][0] == "new failure"
+    assert "the new job itself" in lab.page("/compare", 404, base=base, new="main").text
+
+
 def test_a_comparison_says_what_it_could_not_compare(lab):
     base = lab.run(taking(10), cases=shapes(2))
     page = lab.page("/compare", base=base, new=lab.run(cases=shapes(1)))
     assert page.rows()[0][::5] == ["inconclusive", "only the baseline was timed"]
+    assert page.one(id="rows").one("h2").text == "Inconclusive"
     assert "Only the base has 1 case of the built-ins" in page.text
     assert "layernorm 8x2 f32" in page.text
     lost = lab.run(Outcome(verdict="lost"), cases=shapes(2))
@@ -220,7 +230,7 @@ def test_a_comparison_takes_a_label_and_names_an_unknown_job(lab):
     assert lab.page("/compare", base="branch=main", new=new).rows()[0][0] == "new failure"
     assert "No baseline" in lab.page("/compare", base="branch=mian", new=new).text
     page = lab.page("/compare", 404, base="nope", new=new)
-    assert page.one(id="base-note").text == "there is no job or commit 'nope'"
+    assert page.one(id="base-note").text == "there is no job, commit or branch 'nope'"
 
 
 def test_a_baseline_of_many_drivers_is_read_back_to_an_accepted_run(either_lab):

@@ -92,5 +92,5 @@ def test_a_dozen_ops_fit_the_page_and_each_has_its_coverage(lab, page):
     page.get_by_role("link", name="Coverage").click()
     page.locator("select[name=op]").select_option("layernorm")
     press(page, "Apply")
-    expect(page.locator("h2")).to_have_text("6 cases of layernorm")
+    expect(page.locator("h2")).to_have_text("6 cases of layernorm ran")
     expect(page.locator(".facts")).to_contain_text("to 4,096")

@@ -24,6 +24,7 @@ def test_one_shape_is_one_case_and_the_hint_for_a_formula_works_as_it_stands(lab
     page.get_by_label("Shapes").fill("100")
     press(page, "Submit the job")
     hint = page.locator("#fields-note .error").inner_text().partition("\n")[2]
+    assert page.locator("#fields-note .hint").inner_text().endswith("\n" + hint)
     page.get_by_label("Other fields").fill(hint)
     spec = submitted(lab, page)
     assert (len(spec.cases), spec.suite) == (1, None)

@@ -95,3 +95,14 @@ def test_the_support_matrix_opens_to_its_cases_and_is_exported(lab, page):
     expect(page.locator("tbody .wraps")).to_have_text(["layernorm 8x2 f32", "layernorm 8x1 f32"])
     page.get_by_role("link", name="layernorm 8x2 f32").click()
     expect(page.locator("h1")).to_have_text("fail layernorm 8x2 f32")
+
+
+def test_a_branch_on_which_nothing_was_checked_is_not_called_sound(lab, page):
+    lab.run(labels={"branch": "main"})
+    lab.run(Outcome(verdict="unsupported"), labels={"branch": "declined"})
+    lab.submit(labels={"branch": "waiting"})
+    page.goto("/?label=branch=declined")
+    expect(page.locator("#failures li")).to_contain_text("nothing was checked")
+    expect(page.locator("#branches .muted")).to_have_text(
+        ["nothing broken or slower", "nothing checked", "nothing checked"]
+    )

@@ -1,5 +1,7 @@
 """What the page of a result says of a failure."""
 
+import re
+
 from playwright.sync_api import expect
 
 from opgauge.kernels import builtin_kernel
@@ -69,6 +71,19 @@ def test_formulas_are_those_of_the_cases_form(lab, page):
         show(lab, page, wrong(), cases=[shown])
         expect(page.locator(".formulas p")).to_contain_text(formulas)
         expect(page.locator(".formulas")).not_to_contain_text("twice")
+
+
+def test_what_stands_beside_a_formula_is_true_of_it(lab, page):
+    panel, described = page.locator("#formulas"), parse_case(CASE).definition.about
+    show(lab, page, wrong(), cases=[CASE | {"shape": [2, 4, 64]}])
+    expect(panel).to_contain_text(described)
+    expect(panel.locator("dd").first).to_have_text(
+        re.compile(r"2 . 4 . 64 f32, read above as 8 . 64")
+    )
+    expect(panel.locator("dd").nth(1)).to_have_text("input, 64 f32")
+    main = show(lab, page, wrong(sanitizer="Oclgrind"), cases=[CASE | {"rms": True}], sanitize=True)
+    expect(panel).not_to_contain_text(described)
+    expect(main.locator("dt", has_text="sanitize")).to_have_count(0)
 
 
 def test_the_line_that_a_sanitizer_or_a_compiler_names_is_marked(lab, page):

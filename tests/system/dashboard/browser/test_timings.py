@@ -5,11 +5,13 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from opgauge.ops import parse_case
 from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.timing import Roofline
 from tests.support.services import eventually, tuned
 from tests.system.dashboard.browser.steps import press
 from tests.system.dashboard.lab import CASE, kernel, taking, wrong
+from tests.system.dashboard.overview import at
 
 ARGMAX = {"op": "argmax", "shape": [4]}
 
@@ -86,6 +88,27 @@ def test_a_history_has_flags_and_no_repeats(lab, page):
     expect(page.locator("#history tbody td:last-child")).to_have_text(["noisy", ""])
 
 
+def test_a_timing_says_if_it_is_of_a_side_branch_or_of_a_case_that_broke_since(lab, page):
+    wide, whole = CASE | {"shape": [8, 128]}, "abcd1234" + "0" * 32
+    page.goto("/performance")
+    expect(page.locator("h2")).to_have_text("Nothing has been timed yet")
+    lab.run(taking(10), cases=[CASE, wide], labels=at(whole))
+    lab.run(wrong(), cases=[wide], labels=at("two"))
+    lab.run(taking(16), labels={"pull_request": "7", "commit": "three"})
+    page.goto(f"/performance?case={parse_case(CASE).key()}")
+    for size, text in (("8x64", "16 µson pull request 7"), ("8x128", "10 µsnow broken")):
+        expect(page.locator("#rows tbody tr", has_text=size)).to_contain_text(text)
+    expect(page.locator("#rows tfoot td")).to_have_text("50%")
+    expect(page.locator("#history .xtick")).to_have_text(["abcd1234", "threepull request 7"])
+    # The copy has a single size, so it makes no line.
+    expect(page.locator("#bandwidth .scatterlayer .point")).to_have_count(3)
+    page.get_by_label("Label").fill("commit=abcd1234")
+    press(page, "Apply")
+    expect(page.locator("#rows tbody .time")).to_have_text(["10 µs", "10 µs"])
+    page.goto("/jobs?label=commit=abcd1234")
+    expect(page.locator("tbody tr")).to_contain_text("2 pass")
+
+
 @pytest.mark.usefixtures("without_charts")
 def test_the_chosen_case_outlasts_a_label_and_not_another_op(lab, page):
     lab.run(taking(10), cases=[CASE, CASE | {"shape": [8, 32]}, ARGMAX], labels={"branch": "main"})
@@ -139,6 +162,17 @@ def test_a_comparison_takes_the_short_commits_that_it_shows(lab, page):
     shown = [chip.removeprefix("commit ") for chip in page.locator(".chip").all_text_contents()]
     assert shown == [new[:8], old[:8], old[:8]]
     expect(compare(page, shown[1], shown[0]).locator("tbody .state")).to_have_text("new failure")
+
+
+def test_a_comparison_of_commits_with_several_jobs_takes_a_pair_and_names_the_rest(lab, page):
+    lab.run(labels={"commit": "first"})
+    lab.run(wrong(), labels={"commit": "second"})
+    lab.run(cases=[ARGMAX], labels={"commit": "second"})
+    rows = compare(page, "first", "second")
+    expect(rows.locator("h2")).to_have_text("Regressed")
+    expect(page.locator("#siblings")).to_contain_text("Not compared: 1 other job of this commit")
+    page.locator("#siblings").get_by_role("link", name="argmax").click()
+    expect(rows.locator("h2")).to_have_text("Nothing to compare")
 
 
 def test_a_comparison_with_an_unfinished_job_gives_no_verdict(lab, page):
