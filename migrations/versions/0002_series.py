@@ -132,6 +132,7 @@ def _add_branches() -> None:
         sa.PrimaryKeyConstraint("job", name="pk_branch_jobs"),
     )
     op.create_index("ix_branch_jobs_branch", "branch_jobs", ["branch", "job"])
+    op.create_index("ix_branch_jobs_place", "branch_jobs", ["branch", "place", "job"])
     op.create_table(
         "declines",
         *_required(sa.Text, "series"),

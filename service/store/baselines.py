@@ -24,7 +24,8 @@ def members(connection: Connection, labels: Mapping[str, str]) -> Subquery:
         # The usual baseline is a branch, whose jobs were placed as they came.
         ((name, value),) = labels.items()
         placed = select(*branch_jobs.c["job", "place"]).filter_by(branch=f"{name}={value}")
-        return placed.where(branch_jobs.c.job == branch_jobs.c.attempt).subquery()
+        # No repeats. For `==`, PostgreSQL would expect hardly any job, and plan for that.
+        return placed.where(branch_jobs.c.job <= branch_jobs.c.attempt).subquery()
     conditions = facets.labelled(jobs.c.number, labels)
     for label in {PULL_REQUEST_LABEL, REPEAT_LABEL} - labels.keys():
         conditions.append(facets.lacks(jobs.c.number, label))

@@ -5,7 +5,6 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Subquery, select
 
-from opgauge.base import limits
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs, with_repeats
 from opgauge.service.store import baselines, facets, past_runs, results, specs
@@ -64,10 +63,7 @@ def repeats_of(db: Database, job_id: str) -> list[Job]:
 
 def load(connection: Connection, ids: Sequence[int], light: bool) -> list[Result]:
     """`light` leaves out the report of a tuning too."""
-    starts = range(0, len(ids), limits.PAGE_ITEMS)
-    pages = (ids[start : start + limits.PAGE_ITEMS] for start in starts)
-    loaded = (results.load(connection, page, light, with_tuning=not light) for page in pages)
-    return [result for page in loaded for result in page]
+    return results.load(connection, ids, light, with_tuning=not light)
 
 
 def _repeats(connection: Connection, job: Row[Any]) -> list[Row[Any]]:

@@ -1,10 +1,10 @@
 """What a baseline's latest job ran, and a new job did not."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Executable, Row, Subquery, exists, select
+from sqlalchemy import Connection, Row, Subquery, exists, select
 
 from opgauge.ops import AnyCase
 from opgauge.service.store import cases, decisions, devices, facets, specs
@@ -14,7 +14,7 @@ from opgauge.tensor.dtypes import FLOAT_TYPES
 from opgauge.wire.comparison import Missing
 from opgauge.wire.device import Device
 
-_JOBS_SEARCHED = 50
+_FIRST_JOBS, _JOBS_SEARCHED = 3, 50
 
 _Row = Row[*tuple[Any, ...]]
 _Covered = tuple[Device, str | None, AnyCase]
@@ -38,7 +38,7 @@ class Coverage:
         """Against the latest job of this kernel on any device that this job selects. Of several
         for one commit, one with cases in common counts."""
         found: list[tuple[int, list[Missing]]] = []
-        for base, place in self._connection.execute(self._candidates(baseline)).all():
+        for base, place in self._candidates(baseline):
             if found and place != found[0][0]:
                 break
             rows = self._rows(base)
@@ -101,10 +101,10 @@ class Coverage:
         decision = decisions.load(self._connection, [job]).get(job)
         return decision.gate.missing if decision else []
 
-    def _candidates(self, baseline: Subquery) -> Executable:
+    def _candidates(self, baseline: Subquery) -> Iterator[_Row]:
         job, kernel = baseline.c.job, self._spec.kernel
         is_done = exists().where(jobs.c.number == job, jobs.c.status == "done")
-        return (
+        query = (
             select(job, baseline.c.place)
             .where(
                 facets.holds(job, ["kernel"], kernel.name)
@@ -113,8 +113,12 @@ class Coverage:
             )
             .where(facets.holds_any(job, "op", {row.op for row in self._own}), is_done)
             .order_by(baseline.c.place.desc(), job.desc())
-            .limit(_JOBS_SEARCHED)
         )
+        # The first nearly always serves, and each may lie behind many jobs of other kernels.
+        for start, end in ((0, _FIRST_JOBS), (_FIRST_JOBS, _JOBS_SEARCHED)):
+            yield from (found := self._connection.execute(query.slice(start, end)).all())
+            if len(found) < end - start:
+                return
 
     def _rows(self, job: int) -> Sequence[_Row]:
         columns = results.c["series", "kernel_name", "case_key", "op", "description", "model"]

@@ -101,6 +101,7 @@ def _runs_among(earlier: Subquery, series: Sequence[str], first: int, last: int)
         .prefix_with("MATERIALIZED")
     )
     placed = select(runs.c.id, earlier.c.place).join(earlier, earlier.c.job == runs.c.job)
+    placed = placed.where(earlier.c.job.between(first, last))
     return placed.cte().prefix_with("MATERIALIZED")
 
 
@@ -131,13 +132,14 @@ def _newest_of_each_kind(connection: Connection, job: int, runs: CTE) -> Iterabl
 def _drivers_that_count(runs: Sequence[_Run], own: set[str], bases: _Bases) -> tuple[set[str], int]:
     """With the place of the run that settles it, or 0. The gate takes the runs of one driver: the
     result's own, or else that of the newest run that it does not set aside. It never sets aside an
-    accepted pass."""
+    accepted pass, nor a failure under the same time limit. With timings, it needs a timed pass."""
     drivers, is_timed = set(own), any(run.cache for run in runs)
     for run in runs:
         drivers.add(run.driver)
         _, base = bases[run.job]
         is_accepted = not base.same_revision and run.id not in base.unaccepted
-        if run.verdict == "pass" and is_accepted and (run.cache or not is_timed):
+        stands = is_accepted if run.verdict == "pass" else base.same_time_limit
+        if stands and run.verdict != "unsupported" and (run.cache or not is_timed):
             return drivers, run.place
     return drivers, 0
 

@@ -12,6 +12,7 @@ from opgauge.service.store import cases, devices, facets, specs, tallies, tuning
 from opgauge.service.store import outcomes as parts
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database
+from opgauge.service.store.id_lists import among
 from opgauge.service.store.jobs import row_of
 from opgauge.service.store.paging import Fetched, Window
 from opgauge.service.store.tables import jobs, outcomes, results
@@ -29,6 +30,18 @@ _SHRUNK_FAULTS = (
     .where(results.c.fault.is_not(None), results.c.shrunk)
     .filter_by(job=bindparam("job"), model=bindparam("model"), driver=bindparam("driver"))
 )
+_LIGHT = (
+    select(
+        *results.c["case_key", "description", "id", "case_index", "created_at"],
+        *results.c["series", "kernel_name"],
+        # For a join, PostgreSQL would read every job.
+        select(jobs.c.id).where(jobs.c.number == results.c.job).scalar_subquery(),
+        outcomes.c.outcome,
+    )
+    .select_from(results.join(outcomes))
+    .where(among(results.c.id, "ids"))
+)
+_WHOLE = _LIGHT.add_columns(*outcomes.c["samples", "bulk"])
 
 
 class Slot(NamedTuple):
@@ -67,9 +80,9 @@ class ResultFilter(devices.ModelFilter):
             "driver": self.driver,
             "fault": self.fault,
         }
-        among = {"verdict": self.verdicts or None, "model": self.models(connection)}
+        one_of = {"verdict": self.verdicts or None, "model": self.models(connection)}
         found = [results.c[name] == value for name, value in equal.items() if value is not None]
-        found += [results.c[name].in_(some) for name, some in among.items() if some is not None]
+        found += [results.c[name].in_(some) for name, some in one_of.items() if some is not None]
         if self.timed is not None:
             found.append(results.c.median_us.is_not(None) == self.timed)
         return found + facets.labelled(results.c.job, self.labels)
@@ -171,19 +184,7 @@ def load(
     connection: Connection, ids: Sequence[int], light: bool = False, *, with_tuning: bool = True
 ) -> list[Result]:
     """In the order given. `light` leaves out samples, landscapes and logs."""
-    large = () if light else (outcomes.c.samples, outcomes.c.bulk)
-    query = (
-        select(
-            *results.c["case_key", "description", "id", "case_index", "created_at"],
-            *results.c["series", "kernel_name"],
-            jobs.c.id,
-            outcomes.c.outcome,
-            *large,
-        )
-        .select_from(results.join(outcomes).join(jobs))
-        .where(results.c.id.in_(bindparam("ids")))
-    )
-    rows = connection.execute(query, {"ids": list(ids)}).all()
+    rows = connection.execute(_LIGHT if light else _WHOLE, {"ids": ids}).all()
     # By place, since a row is slow to give its columns by name.
     by_key = cases.load(connection, (row[0] for row in rows))
     described = devices.load(connection, (row[1] for row in rows))

@@ -292,6 +292,7 @@ branch_jobs = Table(
     # The job itself, or for a gate's repeat the job that it repeats.
     _required("attempt", BigInteger),
     Index("ix_branch_jobs_branch", "branch", "job"),
+    Index("ix_branch_jobs_place", "branch", "place", "job"),
 )
 
 # Series that ran before, and that a job's suite left out because its kernel declines them.
