@@ -51,7 +51,8 @@ PAGES = {
     "performance": "/performance",
     "performance of an op on main": "/performance?op={op}&label=branch=main",
     "tunings": "/tunings",
-    "tunings near a shape": "/tunings?op=layernorm&shape=3000x4096",
+    "tunings near a shape": "/tunings?op=layernorm&shape={shape}",
+    "tunings of any op near a shape": "/tunings?shape={shape}",
     "a tuning": "/tunings/{tuning}",
     "devices": "/devices",
     "a device": "/devices/gpu0",
@@ -113,6 +114,7 @@ def subjects(db, http):
         topic = chance.choice(topics)
         yield {
             "op": chance.choice(["layernorm", "attention", "matmul", filler.USERS_OPS[0]]),
+            "shape": f"{chance.randint(1, 8192)}x{64 * chance.randint(1, 128)}",
             "page": chance.randint(1, 100),
             "result": result,
             "failure": chance.choice(failures),

@@ -7,6 +7,7 @@ the result that a point leads to.
 import html
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -244,6 +245,7 @@ def _lines(*lines: str, longest: int = 120) -> str:
     return "<br>".join(_text(line, longest) for line in lines if line)
 
 
+@lru_cache(4096)
 def _text(text: str, longest: int) -> str:
     """Plotly reads tags, links among them, in every label."""
     text = printable(text)

@@ -4,7 +4,7 @@ import ast
 from contextlib import suppress
 
 from opgauge.base.errors import BadInput
-from opgauge.formula.graph import Shape, reachable
+from opgauge.formula.graph import Shape
 from opgauge.kernel.expressions import Scope
 from opgauge.ops.case import Case
 
@@ -33,10 +33,8 @@ def formulas_of(case: Case) -> dict[str, str]:
 
 def shapes_read(case: Case) -> dict[str, Shape]:
     """The inputs that the formulas read in another shape than their own, such as folded to rows."""
-    nodes = reachable(formula.node for formula in case.computation.formulas.outputs)
-    read = {node.detail: node.shape for node in nodes if node.op == "tensor"}
-    specs = case.tensor_specs()
-    return {name: shape for name, shape in read.items() if shape != specs[name].shape}
+    views, specs = case.computation.views, case.tensor_specs().items()
+    return {name: views[name] for name, x in specs if x.role == "input" and views[name] != x.shape}
 
 
 def about(case: Case) -> str | None:

@@ -15,6 +15,9 @@ def met() -> Subquery:
     return select(steps).where(steps.c.op.is_not(None)).subquery()
 
 
+_NAMES = select(met())
+
+
 def names(connection: Connection) -> list[str]:
     """The built-in ops, and then users' own."""
-    return [*OPS, *sorted(set(connection.scalars(select(met()))) - set(OPS))]
+    return [*OPS, *sorted(set(connection.scalars(_NAMES)) - set(OPS))]

@@ -9,6 +9,7 @@ from sqlalchemy import CTE, Connection, Row, Subquery, case, func, select
 from opgauge.base import limits
 from opgauge.gate.compare import HISTORY
 from opgauge.gate.history import BaseJob
+from opgauge.gate.repeats import FAILURES
 from opgauge.service.store import decisions, specs
 from opgauge.service.store.tables import descriptions, jobs, results, tallies
 from opgauge.wire.comparison import COMMIT_LABEL
@@ -138,8 +139,9 @@ def _drivers_that_count(runs: Sequence[_Run], own: set[str], bases: _Bases) -> t
         drivers.add(run.driver)
         _, base = bases[run.job]
         is_accepted = not base.same_revision and run.id not in base.unaccepted
-        stands = is_accepted if run.verdict == "pass" else base.same_time_limit
-        if stands and run.verdict != "unsupported" and (run.cache or not is_timed):
+        if run.verdict == "pass" and is_accepted and (run.cache or not is_timed):
+            return drivers, run.place
+        if run.verdict in FAILURES and base.same_time_limit and not is_timed:
             return drivers, run.place
     return drivers, 0
 

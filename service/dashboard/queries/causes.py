@@ -7,17 +7,18 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, Self
 
-from sqlalchemy import Connection, Row, bindparam, select
+from sqlalchemy import Connection, Row, select
 
 from opgauge.reports import leading
 from opgauge.service.store import results
+from opgauge.service.store.id_lists import among
 from opgauge.service.store.tables import outcomes
 from opgauge.wire.result import Result
 from opgauge.wire.verdict import Problem
 
 AnyRow = Row[*tuple[Any, ...]]
 
-_OUTCOMES = select(*outcomes.c["result", "outcome"]).where(outcomes.c.result.in_(bindparam("ids")))
+_OUTCOMES = select(*outcomes.c["result", "outcome"]).where(among(outcomes.c.result, "ids"))
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,27 @@
 """Timings across jobs: the latest of each case on each model of device, and one case's history."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, Connection, bindparam, func, literal_column, select
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Row,
+    bindparam,
+    func,
+    literal_column,
+    select,
+)
 
 from opgauge.ops import AnyCase
 from opgauge.service.dashboard.formats import short_label
 from opgauge.service.store import branches, facets
+from opgauge.service.store.id_lists import among
 from opgauge.service.store.tables import (
     branch_jobs,
     jobs,
@@ -24,6 +35,8 @@ from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.device import Device
 from opgauge.wire.series import series_key
 from opgauge.wire.timing import CacheMode, Timing
+
+_Tally = Row[*tuple[Any, ...]]
 
 _FEWEST_JOBS, _MOST_JOBS = 12, 200
 _TIMINGS_A_MODEL = 300
@@ -155,19 +168,27 @@ def latest(connection: Connection, scope: Scope, op: str, models: Iterable[str])
 
 
 def _recent_jobs(connection: Connection, scope: Scope, op: str, models: Iterable[str]) -> set[int]:
-    query = select(*tallies.c["job", "timed"]).filter_by(op=op, model=bindparam("model"))
-    query = query.where(_IS_TIMED, *scope.admits(tallies.c.job))
-    query, found = query.order_by(tallies.c.job.desc()).limit(bindparam("most")), set[int]()
-    # The jobs of a rare label lie far apart. So few are asked for, and more only as the timings in
-    # those show a need, which is much the same for the next model.
-    most = _FEWEST_JOBS
-    for model in models:
-        while True:
-            rows = connection.execute(query, {"model": model, "most": most}).all()
-            before = list(accumulate((row.timed for row in rows), initial=0))
-            if len(rows) < most or before[-1] >= _TIMINGS_A_MODEL or most == _MOST_JOBS:
+    """For each model, the newest jobs that together hold enough of its timings."""
+    timed = select(*tallies.c["job", "timed", "model"]).filter_by(op=op)
+    timed = timed.where(_IS_TIMED, *scope.admits(tallies.c.job)).order_by(tallies.c.job.desc())
+    of_one = timed.filter_by(model=bindparam("model")).limit(bindparam("most"))
+    left, found, seen = list(models), set[int](), defaultdict[str, list[_Tally]](list)
+    while left:
+        rows = seen[model := left.pop()][:_MOST_JOBS]
+        # The jobs of a rare label lie far apart. So few are asked for at first.
+        while (held := sum(row.timed for row in rows)) < _TIMINGS_A_MODEL and len(
+            rows
+        ) < _MOST_JOBS:
+            most = min(len(rows) * _TIMINGS_A_MODEL // (held or 1) + _FEWEST_JOBS, _MOST_JOBS)
+            rows = list(connection.execute(of_one, {"model": model, "most": most}))
+            if len(rows) < most:
                 break
-            most = min(most * _TIMINGS_A_MODEL // before[-1] + _FEWEST_JOBS, _MOST_JOBS)
+        if rows and left and not found:
+            # The same span of jobs is usually enough for the other models.
+            others = timed.where(tallies.c.model.in_(left), tallies.c.job >= rows[-1].job)
+            for row in connection.execute(others.limit(_MOST_JOBS * len(left))):
+                seen[row.model].append(row)
+        before = accumulate((row.timed for row in rows), initial=0)
         found |= {row.job for row, n in zip(rows, before, strict=False) if n < _TIMINGS_A_MODEL}
     return found
 
@@ -178,34 +199,25 @@ def history(
     """Of the case's series on each of those models; oldest first."""
     timed = (
         select(results.c.id)
-        .where(results.c.cache == scope.cache)
+        .where(results.c.series == bindparam("series"), results.c.cache == scope.cache)
         .where(*_counting(results.c.job, scope.labels))
         .order_by(results.c.job.desc())
         .limit(_RUNS_A_MODEL)
     )
     series = [series_key(scope.kernel, case, device) for device in models]
-    ids = [i for key in series for i in connection.scalars(timed.where(results.c.series == key))]
-    query = (
-        select(
-            *results.c["id", "job", "model", "driver", "created_at"],
-            jobs.c.id.label("job_id"),
-            jobs.c.labels,
-            outcomes.c.outcome,
+    ids = [i for key in series for i in connection.scalars(timed, {"series": key})]
+    query = select(*results.c["id", "job", "model", "driver", "created_at"], outcomes.c.outcome)
+    query = query.join(outcomes).where(among(results.c.id, "ids")).order_by("job", "id")
+    rows = connection.execute(query, {"ids": ids}).all()
+    of_jobs = select(*jobs.c["number", "id", "labels"]).where(among(jobs.c.number, "ids"))
+    named = {
+        number: (
+            short_label("commit", labels.get("commit") or f"job {job_id[:8]}"),
+            branches.name_of(labels),
         )
-        .select_from(results.join(outcomes).join(jobs))
-        .where(results.c.id.in_(ids))
-        .order_by(results.c.job, results.c.id)
-    )
+        for number, job_id, labels in connection.execute(of_jobs, {"ids": {x.job for x in rows}})
+    }
     return [
-        Run(
-            row.id,
-            row.job,
-            short_label("commit", row.labels.get("commit") or f"job {row.job_id[:8]}"),
-            branches.name_of(row.labels),
-            row.model,
-            row.driver,
-            row.created_at,
-            Timing(**row.outcome["timing"]),
-        )
-        for row in connection.execute(query)
+        Run(result_id, job, *named[job], model, driver, created_at, Timing(**outcome["timing"]))
+        for result_id, job, model, driver, created_at, outcome in rows
     ]

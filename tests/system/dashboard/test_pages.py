@@ -3,8 +3,8 @@
 import json
 import random
 
-from opgauge.service.dashboard.queries import changes
-from opgauge.service.store import comparisons
+from opgauge.service.dashboard.queries import changes, speeds
+from opgauge.service.store import baselines, comparisons, jobs, nearest_tunings, past_runs
 from opgauge.wire.comparison import REPEAT_LABEL
 from opgauge.wire.result import Outcome
 from opgauge.wire.timing import TriedCandidate
@@ -169,13 +169,16 @@ def test_performance_has_devices_side_by_side_and_a_history_by_commit(either_lab
 
 
 def test_a_comparison_is_the_gates_own(either_lab):
-    lab, chance = either_lab, random.Random(0)
-    answers = [PASS, PASS, wrong(), taking(10), taking(20)]
+    lab, chance, timing = either_lab, random.Random(0), taking(15).timing
+    answers = [PASS, PASS, wrong(), *map(taking, (10, 10.1, 10.3, 11, 20))]
+    for odd in ({"cache": "hot"}, {"flags": ["implausible"]}, {"flags": ["disturbed"]}):
+        answers.append(taking(10).model_copy(update={"timing": timing.model_copy(update=odd)}))
     answers += [Outcome(verdict=verdict) for verdict in ("crash", "unsupported", "lost")]
 
     def run(driver, **job):
-        lab.announce(fake_device(driver=driver), fake_device("gpu1", "vulkan"))
-        cases = chance.sample(shapes(90), 80)
+        cpu = fake_device("cpu", name="Test CPU", kind="cpu")
+        lab.announce(fake_device(driver=driver), fake_device("gpu1", "vulkan"), cpu)
+        cases = chance.sample(shapes(70), 65)
         return lab.run(lambda *_: chance.choice(answers), cases=[*cases, cases[0]], **job)
 
     def by_result(comparison):
@@ -186,7 +189,7 @@ def test_a_comparison_is_the_gates_own(either_lab):
         whole = comparisons.compare(lab.db, new, base)
         first, second = (changes.page_of(lab.db, new, base, None, n).comparison for n in (1, 2))
         shown = first.changes + second.changes
-        assert [c.kind for c in shown] == [c.kind for c in whole.changes]
+        assert [(c.kind, c.index) for c in shown] == [(c.kind, c.index) for c in whole.changes]
         assert by_result(shown) == by_result(whole.changes)
         assert first.model_copy(update={"changes": whole.changes}) == whole
         run("2.0", labels={REPEAT_LABEL: new})
@@ -246,7 +249,21 @@ def test_a_baseline_of_many_drivers_is_read_back_to_an_accepted_run(either_lab):
         assert (change.kind, change.effect.base_us) == ("slower", 10)
 
 
-def test_tunings_near_a_shape_come_page_by_page(lab):
+def test_a_case_that_always_failed_is_not_read_back_through_every_driver(lab):
+    for driver in "123456":
+        lab.announce(fake_device(driver=driver))
+        new = lab.run(wrong(), labels=at(driver))
+    with lab.db.read() as connection:
+        job, main = jobs.row_of(connection, new), baselines.members(connection, MAIN)
+        earlier = main.select().where(main.c.job < job.number).subquery()
+        ids, _ = past_runs.find(connection, job, None, earlier, lab.results(new))
+    assert len(ids) == 1
+    assert comparisons.compare(lab.db, new, MAIN).counts == {"still_failing": 1}
+
+
+def test_tunings_near_a_shape_come_page_by_page(either_lab, monkeypatch):
+    lab = either_lab
+    monkeypatch.setattr(nearest_tunings, "_FIRST_BATCH", 2)
     for driver in range(5):
         lab.announce(fake_device(driver=str(driver)))
         lab.run(tuned({"L": 64}), cases=shapes(3))
@@ -281,3 +298,14 @@ def test_a_tuning_has_its_landscape_and_is_exported(lab):
     exported = lab.http.get(links["CSV"]).text
     assert "layernorm" in exported
     assert "argmax" not in exported
+
+
+def test_each_model_has_its_latest_timings_however_long_ago_it_ran(either_lab, monkeypatch):
+    lab = either_lab
+    monkeypatch.setattr(speeds, "_TIMINGS_A_MODEL", 2)
+    monkeypatch.setattr(speeds, "_FEWEST_JOBS", 1)
+    lab.announce(*(fake_device(name, name=name) for name in "abc"))
+    for case, name in zip(shapes(9), "aaabbbccc", strict=True):
+        lab.run(taking(10), cases=[case], devices={"id": name})
+    shown = {row[0].split()[0] for row in lab.page("/performance").one(id="rows").rows()}
+    assert shown == {f"8x{cols}" for cols in (2, 3, 5, 6, 8, 9)}
