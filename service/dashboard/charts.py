@@ -84,7 +84,8 @@ def bandwidth(
         traces.append(_hollow_if_flagged(style, own) | kernels)
     sizes = [1 << bits for bits in range(2, 40, 2)]
     moved = _axis("bytes moved", type="log", tickvals=sizes, ticktext=[size(n) for n in sizes])
-    return _figure(traces, moved, _spanning("GB/s", [speed.gbps for speed in speeds]))
+    rates = [rate for speed in speeds for rate in (speed.gbps, speed.copy_gbps)]
+    return _figure(traces, moved, _spanning("GB/s", rates))
 
 
 def roofline(

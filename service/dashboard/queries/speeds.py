@@ -1,7 +1,7 @@
 """Timings across jobs: the latest of each case on each model of device, and one case's history."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
@@ -208,14 +208,14 @@ def history(
     ids = [i for key in series for i in connection.scalars(timed, {"series": key})]
     query = select(*results.c["id", "job", "model", "driver", "created_at"], outcomes.c.outcome)
     query = query.join(outcomes).where(among(results.c.id, "ids")).order_by("job", "id")
-    rows = connection.execute(query, {"ids": ids}).all()
+    rows: Sequence[Any] = connection.execute(query, {"ids": ids}).all()
     of_jobs = select(*jobs.c["number", "id", "labels"]).where(among(jobs.c.number, "ids"))
     named = {
-        number: (
-            short_label("commit", labels.get("commit") or f"job {job_id[:8]}"),
-            branches.name_of(labels),
+        job.number: (
+            short_label("commit", job.labels.get("commit") or f"job {job.id[:8]}"),
+            branches.name_of(job.labels),
         )
-        for number, job_id, labels in connection.execute(of_jobs, {"ids": {x.job for x in rows}})
+        for job in connection.execute(of_jobs, {"ids": {row.job for row in rows}})
     }
     return [
         Run(result_id, job, *named[job], model, driver, created_at, Timing(**outcome["timing"]))
