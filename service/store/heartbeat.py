@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _BEAT_SECONDS = 1.0
 _ANSWER_SECONDS = 3.0
+_STEPS = 10
 
 
 class Heartbeat:
@@ -71,13 +72,17 @@ class Heartbeat:
 
     def _ask_the_time(self) -> None:
         with self._own.connect() as connection:
-            alarm = threading.Timer(_ANSWER_SECONDS, self._cut_off)
-            alarm.daemon = True
-            alarm.start()
+            answered = threading.Event()
+            threading.Thread(target=self._cut_off_unless, args=[answered], daemon=True).start()
             try:
                 follow_clock(lambda: connection.execute(select(func.now())).scalar_one())
             finally:
-                alarm.cancel()
+                answered.set()
+
+    def _cut_off_unless(self, answered: threading.Event) -> None:
+        """It waits in steps, so that a stall of this process, however long, counts as one."""
+        if not any(answered.wait(_ANSWER_SECONDS / _STEPS) for _ in range(_STEPS)):
+            self._cut_off()
 
     def _cut_off(self) -> None:
         if not self._is_silent:

@@ -1,12 +1,14 @@
 """A database that is frozen, and a replica whose clock is wrong."""
 
+import ctypes
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from opgauge.service.settings import Settings
-from opgauge.service.store import columns, devices
+from opgauge.service.store import columns, devices, heartbeat
 from opgauge.wire.result import Outcome
 from opgauge.wire.worker import Presence
 from tests.support.processes import frozen
@@ -43,6 +45,23 @@ def test_a_frozen_database_gets_503_for_every_request_and_all_goes_on_after_it(s
 def test_a_long_statement_is_not_taken_for_a_frozen_database(start):
     with start().service.db.read() as connection:
         assert connection.exec_driver_sql("SELECT 1 FROM pg_sleep(4.5)").scalar() == 1
+
+
+def test_a_stall_of_the_service_is_not_taken_for_a_frozen_database(start, monkeypatch):
+    db, beats = start().service.db, []
+
+    def stalling(ask_server):
+        beats.append(ask_server)
+        if not beats[1:]:
+            # It keeps the interpreter's lock, so no thread runs, as on a host that is overloaded.
+            ctypes.PyDLL(None).usleep(3_200_000)
+            time.sleep(0.05)
+        ask_server()
+
+    with db.read() as connection:
+        monkeypatch.setattr(heartbeat, "follow_clock", stalling)
+        eventually(lambda: beats[1:])
+        assert connection.exec_driver_sql("SELECT 1").scalar() == 1
 
 
 @pytest.mark.parametrize("minutes", [2, -2])

@@ -40,6 +40,8 @@ def test_schemathesis_finds_no_server_error_and_no_answer_off_the_schema(
                 *("--checks", "not_a_server_error,response_schema_conformance"),
                 *("--phases", "fuzzing", "--seed", "1", "--suppress-health-check", "all"),
                 *("--max-examples", os.environ.get("FUZZ_EXAMPLES", "8")),
+                # It may submit a job that keeps this process busy, and speed is not what is tested.
+                *("--request-timeout", "120"),
                 # With the ids from this list it would revoke its own token.
                 *("--exclude-operation-id", "list_tokens"),
             ],
