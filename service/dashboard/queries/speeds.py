@@ -54,7 +54,7 @@ class Scope:
     labels: Mapping[str, str]
 
     def admits(self, job: Column[Any]) -> list[ColumnElement[bool]]:
-        return [_may_run(job, self.kernel), *_counting(job, self.labels)]
+        return [*_counting(job, self.labels), _may_run(job, self.kernel)]
 
 
 def _may_run(job: Column[Any], kernel: str | None) -> ColumnElement[bool]:
@@ -66,7 +66,8 @@ def _may_run(job: Column[Any], kernel: str | None) -> ColumnElement[bool]:
 
 def _counting(job: Column[Any], labels: Mapping[str, str]) -> list[ColumnElement[bool]]:
     """The gate's repeats are further runs of a job, and no commits of their own."""
-    return [facets.lacks(job, REPEAT_LABEL), *facets.each_labelled(job, labels)]
+    # SQLite tries them in this order, and a label rules out the most.
+    return [*facets.each_labelled(job, labels), facets.lacks(job, REPEAT_LABEL)]
 
 
 class Speed(NamedTuple):
