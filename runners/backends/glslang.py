@@ -13,7 +13,7 @@ from typing import Any
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import Program
 from opgauge.runners.backends.base import CompileError
-from opgauge.runners.executor import cache
+from opgauge.runners.executor import cache, memory_file
 
 _COMMENT_OR_VERSION = re.compile(r"/\*.*?\*/|//[^\n]*|(#[ \t]*version\b[^\n/]*)", re.DOTALL)
 
@@ -41,7 +41,7 @@ def _compile(compiler: Path, folder: Path, program: Program) -> bytes:
     # Read from stdin, the text finds its headers from the working folder.
     beside = (folder / program.source).parent
     # In memory, because on a full disk glslang writes half a module and reports success.
-    with os.fdopen(os.memfd_create("spirv"), "rb") as binary:
+    with os.fdopen(memory_file.create("spirv"), "rb") as binary:
         options += [*defines, "-I.", *program.flags, "-o", f"/proc/self/fd/{binary.fileno()}"]
         command, text = [compiler, "--stdin", *options], _whole_text(folder, program)
         if log := _failure(command, cwd=beside, input=text, pass_fds=[binary.fileno()]):

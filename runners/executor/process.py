@@ -19,6 +19,7 @@ from typing import Any
 from opgauge.base import limits
 from opgauge.base.errors import HostFault
 from opgauge.runners.backends.base import NotCapturable
+from opgauge.runners.executor import memory_file
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, Call, map_window
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
@@ -65,7 +66,8 @@ class Process:
         for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
             ours.setsockopt(socket.SOL_SOCKET, option, _HALF_A_MESSAGE_TIMEOUT)
         self._printed, printing = os.pipe()
-        window = _new_window()
+        # A child that shortened it would crash the worker.
+        window = memory_file.create("opgauge-window", sealed_size=WINDOW_BYTES)
         passed = (theirs.detach(), window)
         self.window = map_window(window)
         self._connection = Connection(ours.detach())
@@ -173,15 +175,6 @@ class Process:
                 return True
             if not ready or left < 0:
                 return False
-
-
-def _new_window() -> int:
-    """Sealed, since a child that shortened it would crash the worker."""
-    window = os.memfd_create("opgauge-window", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-    os.ftruncate(window, WINDOW_BYTES)
-    seals = fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL
-    fcntl.fcntl(window, fcntl.F_ADD_SEALS, seals)
-    return window
 
 
 def _lifeline_to(group: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
 """Requests that travel together, and compilers that work for one another."""
 
+import os
 from contextlib import closing
 
 import numpy as np
@@ -7,6 +8,7 @@ import psutil
 import pytest
 
 from opgauge.ops import parse_case
+from opgauge.runners.executor import memory_file
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES
 from opgauge.runners.executor.workspace import Workspace
@@ -54,3 +56,12 @@ def test_a_compilers_assistants_end_with_its_work(device, executor, monkeypatch)
         executor.call("compile", plans)
     assert set(psutil.Process().children()) == before
     assert LoadedCase(executor, case, {}.get, 30).check(plans[-1]).passes
+
+
+def test_a_window_is_sealed_also_by_a_python_that_lacks_memfd_create(monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    with os.fdopen(memory_file.create("window", sealed_size=4096), "r+b") as window:
+        assert len(window.read()) == 4096
+        for size in (0, 8192):
+            with pytest.raises(PermissionError):
+                window.truncate(size)
