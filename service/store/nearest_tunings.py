@@ -23,7 +23,7 @@ from opgauge.service.store.tables import results, tunings
 
 Match = Literal["exact", "nearest"]
 _GROUP = tunings.c["model", "op", "driver", "family", "cache", "kernel_name", "builtin"]
-_FIRST_BATCH = 256
+_FIRST_BATCH = 128
 
 
 class Search(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, and_, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, and_, func, select, tuple_
 
 from opgauge.base import limits
 from opgauge.ops import AnyCase
@@ -30,11 +30,17 @@ _VERSION = ("series", "driver", "cache", "kernel_hash")
 # A series has one winner for each driver and cache mode: that of its latest search, where a pull
 # request's counts only while there is no other.
 _other = tunings.alias("other")
-_IS_WINNER = ~exists().where(
-    *(_other.c[name] == tunings.c[name] for name in ("series", "driver", "cache")),
-    _other.c.id != tunings.c.id,
-    tuple_(_other.c.pull_request, tunings.c.result)
-    < tuple_(tunings.c.pull_request, _other.c.result),
+_IS_WINNER = ~(
+    select(_other.c.id)
+    .where(*(_other.c[name] == tunings.c[name] for name in ("series", "driver", "cache")))
+    .where(_other.c.id != tunings.c.id)
+    .where(
+        tuple_(_other.c.pull_request, tunings.c.result)
+        < tuple_(tunings.c.pull_request, _other.c.result)
+    )
+    # Without it, PostgreSQL reads every tuning to check a few.
+    .offset(0)
+    .exists()
 )
 
 

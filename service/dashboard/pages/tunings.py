@@ -14,7 +14,7 @@ from opgauge.service.store import known_ops, tunings
 
 router = page_router()
 
-_NEAREST_ROWS = 30
+_NEAREST_ROWS = 20
 
 
 @router.get("/tunings")

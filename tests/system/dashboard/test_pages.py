@@ -181,16 +181,12 @@ def test_a_comparison_is_the_gates_own(either_lab):
         cases = chance.sample(shapes(70), 65)
         return lab.run(lambda *_: chance.choice(answers), cases=[*cases, cases[0]], **job)
 
-    def by_result(comparison):
-        return sorted(comparison, key=lambda change: change.result_id)
-
     base, new = run("1.0"), run("2.0")
     for _ in ("alone", "with a repeat"):
         whole = comparisons.compare(lab.db, new, base)
         first, second = (changes.page_of(lab.db, new, base, None, n).comparison for n in (1, 2))
         shown = first.changes + second.changes
-        assert [(c.kind, c.index) for c in shown] == [(c.kind, c.index) for c in whole.changes]
-        assert by_result(shown) == by_result(whole.changes)
+        assert shown == whole.changes
         assert first.model_copy(update={"changes": whole.changes}) == whole
         run("2.0", labels={REPEAT_LABEL: new})
     page = lab.page("/compare", base=base, new=new, kind="fixed")
