@@ -23,7 +23,7 @@ _LARGEST_SCORE_CANCELS = Premise(
 )
 _SHORT_RUNNING_MEAN = Premise(
     holds_if_mirror_passes=False,
-    blame="it is also wrong on mirrored rows, so no order of Welford's update explains this",
+    blame="it is also wrong on mirrored rows, so the order of its sums is not the cause",
     excuse="it rounds as a running mean from the right or of many lanes does, and passed on "
     "mirrored rows",
 )
