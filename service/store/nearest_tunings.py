@@ -20,6 +20,7 @@ from opgauge.ops import AnyCase, parse_case
 from opgauge.service.store import cases, devices, specs
 from opgauge.service.store.paging import Window
 from opgauge.service.store.tables import results, tunings
+from opgauge.wire.device import Device
 
 Match = Literal["exact", "nearest"]
 _GROUP = tunings.c["model", "op", "driver", "family", "cache", "kernel_name", "builtin"]
@@ -99,13 +100,14 @@ def _groups(
 
 class _Finder:
     def __init__(self, connection: Connection, shape: tuple[int, ...]) -> None:
-        self._connection, self._shape = connection, shape
+        # None of these refers to `self`, so that the plans go without a garbage collection.
+        self._shape = shape
         self._job_kernel = cache(lambda job: specs.options(connection, job).kernel)
-        self._own_kernel = cache(self._kernel_of)
         self._case = cache(lambda key: cases.load(connection, [key])[key])
-        self._device = cache(lambda key: devices.load(connection, [key])[key])
+        self._device = device = cache(lambda key: devices.load(connection, [key])[key])
         # A plan does not depend on a driver's name, and winners outlast many drivers.
-        self._alike = cache(lambda key: self._device(key).model_dump_json(exclude={"driver"}))
+        self._alike = cache(lambda key: device(key).model_dump_json(exclude={"driver"}))
+        self._kernels: dict[tuple[object, ...], Manifest] = {}
         self._planners: dict[tuple[object, ...], Planner] = {}
         self._tried: dict[tuple[object, ...], bool] = {}
         self._targets: dict[str, tuple[AnyCase, str, list[int]] | None] = {}
@@ -145,16 +147,19 @@ class _Finder:
                 if key not in self._planners:
                     device = self._device(present.description)
                     given = None if present.builtin else self._job_kernel(present.job)
-                    manifest = given or self._own_kernel(*source, device.backend, device.kind)
+                    manifest = given or self._kernel_of(*source, device)
                     self._planners[key] = Planner(manifest, target, device)
                 self._tried[tried] = self._planners[key].find(Choice(**row.best)) is not None
         return self._tried[tried]
 
-    def _kernel_of(self, family: str, case_key: str | None, backend: Any, kind: Any) -> Manifest:
+    def _kernel_of(self, family: str, case_key: str | None, device: Device) -> Manifest:
         """The program of that stored case, or else the built-in for the family's target."""
-        wanted = self._targets[family]
-        assert wanted
-        return builtin_kernel(self._case(case_key) if case_key else wanted[0], backend, kind)
+        if (key := (family, case_key, device.backend, device.kind)) not in self._kernels:
+            wanted = self._targets[family]
+            assert wanted
+            case = self._case(case_key) if case_key else wanted[0]
+            self._kernels[key] = builtin_kernel(case, device.backend, device.kind)
+        return self._kernels[key]
 
 
 def _reshaped(case: AnyCase, shape: tuple[int, ...]) -> AnyCase | None:
