@@ -3,6 +3,7 @@
 // softmax: whenever a row's largest score grows, what the row has summed so far shrinks to match.
 #include "../prelude/tiles.h"
 #include "../prelude/functions.h"
+#include "softmax.h"
 
 #define ROW_MEMORY SHARED float weights[SIDE * HELD][SIDE * HELD + 1]; SHARED float parts[SIDE * HELD][SIDE + 1];
 #ifdef VULKAN
@@ -61,11 +62,10 @@ KERNEL(attention_tiled,
         EACH(i, HELD) {
             float most = largest[i];
             EACH(other, SIDE) most = fmax(most, parts[ROW(i)][other]);
-            // While a row has seen no key, -inf less -inf would be a NaN.
-            float base = most == -F32_INF ? 0.0f : most, shrink = exp_f32(largest[i] - base);
+            float shrink = weight_of(largest[i], most);
             largest[i] = most, total[i] *= shrink;
             EACH(j, HELD) {
-                float weight = exp_f32(scores[i][j] - base);
+                float weight = weight_of(scores[i][j], most);
                 weights[ROW(i)][COLUMN(j)] = weight, total[i] += weight;
                 EACH(slice, SLICES) sums[slice][i][j] *= shrink;
             }
@@ -85,7 +85,7 @@ KERNEL(attention_tiled,
     EACH(i, HELD) {
         float whole = 0.0f;
         EACH(other, SIDE) whole += parts[ROW(i)][other];
-        float share = whole == 0.0f ? 0.0f : fast_reciprocal(whole);
+        float share = share_of(whole);
         EACH(slice, SLICES) EACH(j, HELD) {
             uint column = left + slice * TILE + COLUMN(j);
             if (ROW(i) < count && column < v_dim)

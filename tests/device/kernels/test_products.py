@@ -19,13 +19,19 @@ Q8, Q4 = ({"transpose_b": True, "dtypes": {"b": blocks}} for blocks in ("q8_0", 
 BLOCKS = "blocks", {"LOCAL": 32, "ROWS": 8, "DEPTH": 2}
 COLUMNS = {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}
 TILES = {"SIDE": 8, "HELD": 2, "SLICES": 2}
+DECODE = {"LOCAL": 64, "ROWS": 2, "HELD": 2, "DEPTH": 2, "GROUPS": 256}
 
 PATHS = [
     # Rows of blocks that take several stretches, and rows that begin and end inside a vector.
     path("matmul", [1, 4, 2112], *BLOCKS, **Q4),
     path("matmul", [1, 37, 523], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
     path("matmul", [2, 13, 137], "columns", COLUMNS | {"PARTS": 4}, **SHARED),
-]
+    # A window in two parts, for heads that fill neither their teams nor their last group.
+    path(
+        "attention", [1, 3, 1, 170, 24], "decode", DECODE, dtype="f16", kv_heads=1, v_dim=40,
+        causal=True, window=141, mask=True, mask_per="head", softcap=3.0,
+    ),
+]  # fmt: skip
 
 FURTHER_PATHS = [
     path("matmul", [2, 6, 192], *BLOCKS, **Q4, **SHARED),
@@ -36,6 +42,11 @@ FURTHER_PATHS = [
     path("matmul", [1, 24, 37], "columns", COLUMNS | {"PARTS": 1}, dtype="f16"),
     path("matmul", [35, 37, 19], "tiled", {"SIDE": 8, "HELD": 4}, transpose_a=True, **SHARED),
     path("matmul", [5, 9, 96], "tiled", {"SIDE": 8, "HELD": 4}, **Q4),
+    path(
+        "attention", [2, 8, 1, 77, 128], "decode", DECODE | {"ROWS": 4, "HELD": 1}, kv_heads=2,
+        mask=True, mask_per="batch", data="zero_queries", dtypes={"k": "bf16", "y": "f16"},
+    ),
+    path("attention", [1, 2, 1, 2500, 16], "decode", DECODE | {"ROWS": 1}, data="large_scores"),
     path(
         "attention", [2, 4, 11, 37, 32], "tiled", TILES, kv_heads=2, v_dim=40, causal=True,
         window=20, mask=True, mask_per="head", softcap=3.0, dtypes={"k": "q8_0", "y": "f16"},
@@ -62,8 +73,12 @@ def test_every_path_is_right_on_hip(hip_shim):
     run_paths(*hip_shim, PATHS + FURTHER_PATHS)
 
 
-def test_one_row_of_a_model_never_takes_the_tiled_baseline(hip_shim):
+@pytest.mark.parametrize(
+    ("op", "axis", "variants"),
+    [("matmul", 0, {"rows", "columns", "blocks"}), ("attention", 2, {"decode"})],
+)
+def test_one_token_of_a_model_never_takes_the_tiled_baseline(hip_shim, op, axis, variants):
     _, device = hip_shim
-    cases = [case for case in suites.expand("models", "matmul") if case.shape[0] == 1]
+    cases = [case for case in suites.expand("models", op) if case.shape[axis] == 1]
     planners = (Planner(builtin_kernel(case, "hip"), case, device) for case in cases)
-    assert {planner.default().variant for planner in planners} == {"rows", "columns", "blocks"}
+    assert {planner.default().variant for planner in planners} == variants
