@@ -1,24 +1,26 @@
-// A work group reads its row once, and each thread keeps its best vector. The group is SLOTS teams, and
-// the k-th best of their winners is a bar that at least k elements pass, and usually few more. Those go
-// to a list, where a team ranks each by counting the ones ahead of it.
+// A work group reads its row in rounds of DEPTH vectors a thread. Those at one place in all the rounds
+// are a cell, of which a thread keeps only the best value. The group is SLOTS teams, and the k-th best of
+// their winners is a bar that at least k elements pass, and usually few more. The cells that hold those
+// are read again, and they go to a list, where a team ranks each by counting the ones ahead of it.
 //
 // With SPLIT a group takes one of a row's `parts`, and leaves its k best in an order that keeps their
 // ties. A second launch takes those as its row, and finds what `columns` they came from.
 #include "../argmax/lanes.h"
 
-// After the winners' merge, teams only add up counts, in `index`, and find the best key.
+// Teams only add up counts, in `index`, and find the best key.
 #define TEAM_SLOTS 3
-#define MERGED(a, b, slot) ((slot) == 0u ? merged(a, b) : part_of(max(a.key, b.key), a.index + b.index))
+#define MERGED(a, b, slot) part_of(max(a.key, b.key), a.index + b.index)
 #include "order.h"
 
 #define LOCAL to_uint(LOCAL_SIZE)
+#define ROUND (LOCAL * to_uint(DEPTH))
 #define SLOTS to_uint(LOCAL_SIZE / TEAM)
 #define SLOT (LOCAL_ID / to_uint(TEAM))
 #define ROOM (4u * SLOTS)
 
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.
 #define MEMORY \
-    SHARED Part list[ROOM]; SHARED Part bar; SHARED uint crowded[LOCAL_SIZE]; SHARED uint crowd; SHARED uint listed;
+    SHARED Part list[ROOM]; SHARED Part bar; SHARED uint passing[ROOM]; SHARED uint passers; SHARED uint listed;
 #ifdef VULKAN
 MEMORY
 #endif
@@ -31,19 +33,25 @@ MEMORY
     standing = TEAM_MERGE(standing, slot);
 
 #define OFFER(part) if (!is_ahead(least, part)) { \
-    uint entry = COUNT_UP(listed); \
+    entry = COUNT_UP(listed); \
     if (entry < ROOM) list[entry] = part; \
 }
+
+#define MAY_PASS(value, key) (!((value) < value_of(key)))
 
 // One bit for each lane that may be at the bar. Few are, so only those get a key.
 FUNCTION uint lanes_near(Words4 words, int key) {
     Lanes lanes = unpack(words);
     uint near = 0u;
-    EACH(lane, LANES) near |= SIGNED(lanes.at[lane]) < value_of(max(key, NO_KEY + 1)) ? 0u : 1u << lane;
+    EACH(lane, LANES) near |= MAY_PASS(SIGNED(lanes.at[lane]), key) ? 1u << lane : 0u;
     return near;
 }
 
 FUNCTION uint highest_bit(uint bits) { return (as_uint(to_float(bits)) >> 23) - 127u; }
+
+#define EACH_BIT(bit, bits) \
+    for (uint bit##s_left = (bits), bit = highest_bit(bit##s_left); bit##s_left != 0u; \
+         bit##s_left -= 1u << bit, bit = highest_bit(bit##s_left))
 
 FUNCTION float lane_of(Words4 words, uint lane) {
     uint bit = lane * 128u / LANES;
@@ -70,8 +78,8 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
 #endif
     if (GROUP_ID >= rows * parts) return;
 #ifdef SPLIT
-    uint part = to_uint(GROUP_ID) % parts, begin = part * span;
-    Row row = cut_row(GROUP_ID / parts * cols + begin, part + 1u < parts ? span : cols - begin);
+    uint piece = to_uint(GROUP_ID) % parts, begin = piece * span;
+    Row row = cut_row(GROUP_ID / parts * cols + begin, piece + 1u < parts ? span : cols - begin);
 #else
     uint begin = 0u;
     Row row = cut_row(GROUP_ID * cols, cols);
@@ -79,50 +87,63 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
     Part edge = part_of(NO_KEY, 0u);
     if (row.edges != 0u) edge = ELEMENT(row.start, edge_column(row, min(LOCAL_ID, row.edges - 1u)));
 
-    uint vectors = to_uint(row.vectors), best_vector = 0u;
-    int first_key = NO_KEY, second_key = NO_KEY;
-    Words4 kept = NO_WORDS;
-    for (uint own = LOCAL_ID; own < vectors; own += LOCAL * to_uint(DEPTH)) {
-        Words4 loaded[DEPTH];
-        EACH(d, DEPTH) loaded[d] = LOAD16(x, row.first + min(own + d * LOCAL, vectors - 1u));
-        EACH(d, DEPTH) {
-            int key = key_of_best(unpack(loaded[d]), ORDER);
-            key = own + d * LOCAL < vectors ? key : NO_KEY;
-            second_key = max(second_key, min(key, first_key));
-            if (TAKES_OVER(key, first_key)) first_key = key, best_vector = own + d * LOCAL, kept = loaded[d];
+    // A vector that is past the end gives way to one of the thread's own, and needs no branch.
+#define VECTOR(cell) (own + (cell) * LOCAL < vectors ? own + (cell) * LOCAL : own)
+#define FETCH_ROUND if (own < vectors) EACH(cell, DEPTH) loaded[cell] = LOAD16(x, row.first + VECTOR(cell));
+    uint vectors = to_uint(row.vectors), own = LOCAL_ID;
+    float most[DEPTH], sizes = 0.0f;
+    EACH(cell, DEPTH) most[cell] = -F32_INF;
+    // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
+    Words4 loaded[DEPTH];
+    FETCH_ROUND
+    ROLLED while (own < vectors) {
+        EACH(cell, DEPTH) {
+            Lanes lanes = unpack(loaded[cell]);
+            float size = fabs(lanes.at[0]);
+            EACH(lane, LANES) most[cell] = stronger(most[cell], SIGNED(lanes.at[lane]));
+            EACH(lane, LANES - 1u) size += fabs(lanes.at[lane + 1u]);
+            sizes += size;
         }
+        own += ROUND;
+        FETCH_ROUND
     }
-    // A vector stands at the lane that loses a tie, so its best element is not behind that.
-    Part best = part_of(first_key, row.head + best_vector * LANES + (WINS_TIE(1, 0) ? 0u : LANES - 1u));
-    Part winner = TEAM_MERGE(best, 0u);
+
+    // A sum finds a NaN for a third of what comparisons cost. A best of -inf may be that of no element.
+    bool has_nan = PROPAGATES && isnan(sizes);
+    float best = most[0];
+    EACH(cell, DEPTH - 1) best = fmax(best, most[cell + 1u]);
+    int key = has_nan ? NAN_KEY : best == -F32_INF ? SKIPPED_KEY : key_of(best, ORDER);
+    Part winner = part_of(TEAM_MERGE(part_of(key, 0u), 0u).key, SLOT);
     if (MEMBER == 0u) list[SLOT] = winner;
-    if (LOCAL_ID == 0u) bar = part_of(NO_KEY, 0u), crowd = 0u, listed = 0u;
+    if (LOCAL_ID == 0u) passers = 0u, listed = 0u;
     BARRIER();
     RANK(among_winners, winner, SLOTS, 1u)
-    if (MEMBER == 0u && winner.key != NO_KEY && among_winners.index == k - 1u) bar = winner;
+    // The bar loses every tie. One comparison, since PoCL miscompiles a branch on MEMBER behind a merge.
+    if (among_winners.index + MEMBER * SLOTS == k - 1u) bar = part_of(winner.key, WINS_TIE(1, 0) ? 0u : 0xFFFFFFFFu);
     BARRIER();
 
-    // A thread with two vectors at the bar has kept only one, so the group rereads all of that thread's.
-    bool passes = first_key != NO_KEY && !is_ahead(bar, best), is_crowded = second_key >= bar.key;
-    if (passes && is_crowded) crowded[COUNT_UP(crowd)] = LOCAL_ID;
-    uint found;
+    uint cells = 0u;
+    EACH(cell, DEPTH)
+        if (LOCAL_ID + cell * LOCAL < vectors && (has_nan || MAY_PASS(most[cell], bar.key))) cells |= 1u << cell;
+    EACH_BIT(cell, cells) {
+        uint passer = COUNT_UP(passers);
+        if (passer < ROOM) passing[passer] = LOCAL_ID + cell * LOCAL;
+    }
+    uint found, rounds = (vectors + ROUND - 1u) / ROUND;
     do {
         BARRIER();
         Part least = bar;
+        uint entry = 0u, across = passers <= ROOM ? passers : ROUND;
         if (LOCAL_ID < row.edges) OFFER(edge)
-        uint jobs = LOCAL + crowd * ((vectors + LOCAL - 1u) / LOCAL);
-        for (uint job = LOCAL_ID + (passes && !is_crowded ? 0u : LOCAL); job < jobs; job += LOCAL) {
-            uint vector = best_vector;
-            Words4 words = kept;
-            if (job >= LOCAL) {
-                vector = crowded[(job - LOCAL) % crowd] + (job - LOCAL) / crowd * LOCAL;
-                words = LOAD16(x, row.first + min(vector, vectors - 1u));
-            }
-            for (uint near = vector < vectors ? lanes_near(words, least.key) : 0u; near != 0u;) {
-                uint lane = highest_bit(near);
+        // The group rereads those cells, or all if they are many. The rounds that win a tie come first.
+        for (uint job = LOCAL_ID; job < across * rounds && entry < ROOM; job += LOCAL) {
+            uint turn = job / across, cell = job - turn * across;
+            if (passers <= ROOM) cell = passing[cell];
+            uint vector = (WINS_TIE(1, 0) ? rounds - 1u - turn : turn) * ROUND + cell;
+            Words4 words = LOAD16(x, row.first + min(vector, vectors - 1u));
+            EACH_BIT(lane, vector < vectors ? lanes_near(words, least.key) : 0u) {
                 Part next = part_of(key_of(SIGNED(lane_of(words, lane)), ORDER), row.head + vector * LANES + lane);
                 OFFER(next)
-                near -= 1u << lane;
             }
         }
         BARRIER();
@@ -131,14 +152,14 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
         found = listed;
         uint count = min(found, ROOM);
         for (uint done = 0u; done < count; done += SLOTS) {
-            Part own = list[min(done + SLOT, count - 1u)];
+            Part part = list[min(done + SLOT, count - 1u)];
             uint others = done + SLOT < count ? count : 0u;
-            RANK(standing, own, others, 2u)
+            RANK(standing, part, others, 2u)
             uint rank = MEMBER == 0u && others != 0u ? standing.index : k;
-            if (found > ROOM && rank == k - 1u) bar = own;
+            if (found > ROOM && rank == k - 1u) bar = part;
             if (found <= ROOM && rank < k)
-                GIVE(GROUP_ID * k + GIVEN_AT(rank), row.start, own,
-                     place_given(COLUMN_OF(own.index), rank, standing.key))
+                GIVE(GROUP_ID * k + GIVEN_AT(rank), row.start, part,
+                     place_given(COLUMN_OF(part.index), rank, standing.key))
             BARRIER();
         }
         if (LOCAL_ID == 0u) listed = 0u;
