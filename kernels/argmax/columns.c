@@ -35,18 +35,19 @@ FUNCTION Index packed_place(Index logical, Index batch, Index channels, Index ar
 #endif
 
 KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
-       VALUE(uint, outer) AND VALUE(uint, dim) AND VALUE(uint, inner) AND VALUE(uint, parts) AND VALUE(uint, span) AND
-       VALUE(Divisor, across) AND VALUE(uint, order) AND VALUE(uint, stride) AND
+       VALUE(uint, outer) AND VALUE(uint, any_dim) AND VALUE(uint, inner) AND VALUE(Divisor, across) AND
+       VALUE(uint, order) AND VALUE(uint, stride) AND VALUE(uint, parts) AND VALUE(uint, span) AND
        VALUE(uint, leap) AND VALUE(uint, batch) AND VALUE(uint, channels) AND VALUE(uint, area)) {
     SLICE_MEMORY
-    uint vectors = outer * across.size;
+    // The manifest makes a constant of the shortest axes.
+    uint dim = to_uint(DIM), vectors = outer * across.size;
 #ifdef SPLIT
     uint groups = (vectors + WIDTH - 1u) / WIDTH, part = min(to_uint(GROUP_ID) / groups, parts - 1u);
-    uint first = (to_uint(GROUP_ID) - part * groups) * WIDTH;
+    uint first = (to_uint(GROUP_ID) - part * groups) * WIDTH, end = min((part + 1u) * span, dim);
 #else
-    uint first = to_uint(GROUP_ID) * WIDTH, part = 0u;
+    uint first = to_uint(GROUP_ID) * WIDTH, part = 0u, end = dim;
 #endif
-    uint vector = min(first + ACROSS, vectors - 1u), end = min((part + 1u) * span, dim);
+    uint vector = min(first + ACROSS, vectors - 1u);
     Index size = to_index(outer) * dim * inner, slab = quotient(vector, across);
     Index start = slab * dim * inner + (vector - slab * across.size) * LANES;
 #ifdef NC4HW4
@@ -56,7 +57,7 @@ KERNEL(argmax_columns, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     Scan scans[LANE_COUNT];
     EACH(lane, LANES) scans[lane] = new_scan();
     // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
-    uint own = part * span + SLICE, words[DEPTH][RAW_WORDS(X_TYPE)];
+    uint own = part * span + SLICE % to_uint(SLICES), words[DEPTH][RAW_WORDS(X_TYPE)];
     FETCH_MANY(X_TYPE, x, size, DEPTH, START, words)
     while (own < end) {
         EACH(k, DEPTH) {

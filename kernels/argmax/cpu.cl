@@ -66,7 +66,7 @@ static int find_number(__global const Stored(X_TYPE)* from, long dim, long strid
 
 FUNCTION int winner(float16 best, int16 index, __global const Stored(X_TYPE)* row, long dim) {
     float top = FOLDED(float, best, BETTER);
-    int at_nan = FOLDED(int, best != best ? index + LANE_NUMBERS : NOWHERE, TIE_WINNER);
+    int at_nan = ORDER & 2 ? FOLDED(int, best != best ? index + LANE_NUMBERS : NOWHERE, TIE_WINNER) : NOWHERE;
     int at_top = FOLDED(int, best == top ? index + LANE_NUMBERS : NOWHERE, TIE_WINNER);
     return at_nan != NOWHERE ? at_nan : top != WORST ? at_top : find_number(row, dim, 1);
 }
@@ -84,7 +84,9 @@ __kernel void argmax_cpu_rows(__global const Stored(X_TYPE)* restrict x, __globa
         // The last row may come again, and gives the same answer.
         EACH_STREAM row[stream] = LESSER(lead + stream * stretch, end - 1);
         EACH_STREAM best[stream] = WORST, index[stream] = 0;
-        EACH_VECTOR(at, dim,
+        // The last vector overlaps the one before, which is far quicker than loading part of one.
+        EACH_VECTOR(next, dim < 16 ? dim : (dim + 15) / 16 * 16,
+            long at = LESSER(next, dim - count);
             EACH_STREAM {
                 PREFETCH(x + row[stream] * dim + at, AHEAD);
                 keep_better(keys_of(x + row[stream] * dim + at, count), at, best + stream, index + stream);

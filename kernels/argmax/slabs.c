@@ -18,14 +18,9 @@ typedef uint Bits4;
 typedef unsigned short Bits2;
 #endif
 
-// The best of STEP neighbouring 16-bit values, which a row's search takes as one.
-#define BEST_OF_RUN(at, best) { \
-    uint pairs[STEP / 2], skew = (at) % 2u * 16u; \
-    EACH(pair, STEP / 2) \
-        pairs[pair] = word_from(STAGED_WORD((at) / 2u + pair), STAGED_WORD((at) / 2u + pair + 1u), skew); \
-    best = SIGNED(LANE(X_TYPE, pairs, 0u)); \
-    EACH(lane, STEP - 1) best = stronger(best, SIGNED(LANE(X_TYPE, pairs, lane + 1u))); \
-}
+// A run is STEP neighbouring 16-bit values in whole words, which a row's search takes as one.
+#define READ_RUN(turn, run) EACH(word, STEP / 2) \
+    run[word] = STAGED_WORD((top + ALONG((turn) + (WINS_TIE(1, 0) ? 0u : to_uint(STEP - 1)))) / 2u + word);
 
 KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
        VALUE(uint, outer) AND VALUE(uint, any_dim) AND VALUE(uint, any_inner) AND VALUE(uint, share) AND
@@ -41,11 +36,17 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     uint columns = min(share, outer - to_uint(first)) * inner;
     Index start = first * dim * inner, last = (start + columns * dim - 1u) / LANES;
 
-    // Past the end the last vector is read again.
-#define START(k) (min(start / LANES + LOCAL_ID + (k) * to_uint(LOCAL_SIZE), last) * LANES)
-    uint words[HELD][4];
-    READ_MANY(X_TYPE, x, size, HELD, 1, START, words)
-    EACH(k, HELD) STAGE(LOCAL_ID + k * to_uint(LOCAL_SIZE), words[k]);
+    // Past the end the last vector is read again. The tensor's last may not be whole, and comes in words.
+#define SLOT(k) (LOCAL_ID + (k) * to_uint(LOCAL_SIZE))
+    Index whole = size / LANES, lowest = start / LANES;
+    if (lowest < whole) {
+        uint count = to_uint(min(last + 1u, whole) - lowest), words[HELD][4];
+        EACH(k, HELD) READ(X_TYPE, x, lowest + min(SLOT(k), count - 1u), words[k])
+        EACH(k, HELD) if (SLOT(k) < count) STAGE(SLOT(k), words[k]);
+    }
+    if (last == whole && LOCAL_ID < 4u)
+        STAGED_WORD(4u * to_uint(whole - lowest) + LOCAL_ID) =
+            BY_SIZE(WORD_AT, X_TYPE)(x, whole * LANES, LOCAL_ID, size - 1u);
     BARRIER();
 
     // The manifest gives teams of several threads one round, since a merge's slot serves once.
@@ -54,18 +55,26 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
         uint top = to_uint(start) % LANES + column / inner * dim * inner + column % inner;
         uint begin = MEMBER * to_uint(STEP), end = column < columns ? dim : 0u;
 #if STEP > 1
-        // First the best run, and then its best element. The last run overlaps the one before.
-        Scan runs = new_scan();
-        for (uint next = begin; next < end; next += to_uint(TEAM * STEP)) {
-            uint turn = min(next, dim - to_uint(STEP));
-            uint at = top + ALONG(turn + (WINS_TIE(1, 0) ? 0u : to_uint(STEP - 1)));
-            float best;
-            BEST_OF_RUN(at, best)
+        // First the best run, and then its best element. The last run overlaps the one before, and
+        // the runs may leave out an element at either end.
+        uint before = (WINS_TIE(1, 0) ? top : top + dim) % 2u, behind = (before + dim) % 2u, run[STEP / 2];
+        Scan runs = new_scan(), scan = new_scan();
+        for (uint next = before + begin; next + behind < end; next += to_uint(TEAM * STEP)) {
+            uint turn = min(next, dim - behind - to_uint(STEP));
+            READ_RUN(turn, run)
+            float best = SIGNED(LANE(X_TYPE, run, 0u));
+            EACH(lane, STEP - 1) best = stronger(best, SIGNED(LANE(X_TYPE, run, lane + 1u)));
             runs = scanned(runs, SIGNED(best), turn, order);
         }
-        Scan scan = new_scan();
-        if (runs.turn != NOWHERE)
-            EACH(lane, STEP) scan = scanned(scan, STAGED(top + ALONG(runs.turn + lane)), runs.turn + lane, order);
+        if (end != 0u) {
+            scan = scanned(scan, STAGED(top + ALONG(0u)), 0u, order);
+            if (runs.turn != NOWHERE) {
+                READ_RUN(runs.turn, run)
+                EACH(lane, STEP) scan = scanned(
+                    scan, LANE(X_TYPE, run, WINS_TIE(1, 0) ? lane : to_uint(STEP - 1) - lane), runs.turn + lane, order);
+            }
+            scan = scanned(scan, STAGED(top + ALONG(dim - 1u)), dim - 1u, order);
+        }
 #else
         Scan scan = new_scan();
         for (uint turn = begin; turn < end; turn += to_uint(TEAM))

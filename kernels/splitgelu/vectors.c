@@ -36,7 +36,8 @@ KERNEL(splitgelu_vectors, INPUT(0, x, X_TYPE) INPUT(1, bias, BIAS_TYPE) OUTPUT(2
             EACH(side, 2) FETCH(X_TYPE, x, at + side * cols, words[side])
             if (BIASED) EACH(side, 2) FETCH(BIAS_TYPE, bias, column + side * cols, biases[side])
             EACH(side, 2) { CUT(X_TYPE, at + side * cols, words[side]) }
-            EACH(lane, LANES) left[k][lane] = LANE(X_TYPE, words[0], lane), right[k][lane] = LANE(X_TYPE, words[1], lane);
+            EACH(lane, LANES) left[k][lane] = LANE(X_TYPE, words[0], lane);
+            EACH(lane, LANES) right[k][lane] = LANE(X_TYPE, words[1], lane);
             if (BIASED) {
                 EACH(side, 2) { CUT(BIAS_TYPE, column + side * cols, biases[side]) }
                 EACH(lane, LANES) left[k][lane] += LANE(BIAS_TYPE, biases[0], lane);
