@@ -18,9 +18,6 @@
 #define PARTS SHARED float parts[ROWS][LOCAL_SIZE + 1];
 #ifdef VULKAN
 PARTS
-#define ROLLED [[dont_unroll]]
-#else
-#define ROLLED _Pragma("unroll 1")
 #endif
 
 // Converting integers would take longer than the memory does. `magic` holds the bits of 2^23. In the

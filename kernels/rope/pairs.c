@@ -2,6 +2,7 @@
 // heads of one token, so each sine is worked out once for all of them. Vectors past the pairs are copied.
 // The manifest shortens the vectors until they divide both the pairs and the rest.
 #include "../prelude/vectors.h"
+#include "../prelude/divisor.h"
 
 // Where pair k has its two values: in which vector, and in which lane of that.
 #ifdef INTERLEAVED
@@ -29,12 +30,13 @@
 KERNEL(rope_pairs,
        INPUT(0, x, X_TYPE) INPUT(1, positions, POSITION_TYPE) INPUT(2, cosines, COS_TYPE)
        INPUT(3, sines, SIN_TYPE) OUTPUT(4, y, Y_TYPE),
-       VALUE(uint, tokens) AND VALUE(uint, heads) AND VALUE(uint, dim) AND VALUE(uint, pairs) AND
-       VALUE(float, log2_ratio)) {
-    uint pieces = dim / (2u * LANES), turning = pairs / LANES, apart = (heads + to_uint(HEADS - 1)) / to_uint(HEADS);
-    Index thread = GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID, token = thread / pieces / apart;
+       VALUE(uint, tokens) AND VALUE(uint, heads) AND VALUE(uint, turning) AND VALUE(Divisor, of_a_head) AND
+       VALUE(Divisor, of_a_token) AND VALUE(float, log2_ratio)) {
+    uint pieces = of_a_head.size, apart = (heads + to_uint(HEADS - 1)) / to_uint(HEADS);
+    Index thread = GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID;
+    Index line = quotient(thread, of_a_head), token = quotient(thread, of_a_token);
     if (token >= tokens) return;
-    uint own = to_uint(thread % pieces), head = to_uint(thread / pieces % apart);
+    uint own = to_uint(thread - line * pieces), head = to_uint(line - token * apart);
     bool turns = own < turning;
     uint vectors[2];
 #if defined(INTERLEAVED) && LANE_COUNT == 1
