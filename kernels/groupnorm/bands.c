@@ -9,7 +9,8 @@
 #include "../prelude/divisor.h"
 #include "moments.h"
 
-#define TABLES SHARED Moments sides[2][LOCAL_SIZE]; SHARED float group_means[LOCAL_SIZE], group_scales[LOCAL_SIZE];
+#define MOST_TEAMS 32
+#define TABLES SHARED Moments sides[2][LOCAL_SIZE]; SHARED float group_means[MOST_TEAMS], group_scales[MOST_TEAMS];
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.
 #ifdef VULKAN
 TABLES
@@ -28,9 +29,9 @@ TABLES
 #define TO(part) min(start + share.size, RIGHT(part))
 
 #define AT(pixel, channel) ((image * area + (pixel)) * channels + (channel))
-#define PIXEL(v) (chunk + line + (v) * lines)
-#define VECTOR(v) (AT(PIXEL(0u), channel) / LANES + (v) * (lines * (channels / LANES)))
-#define LOAD_CHUNK EACH(v, HELD) if (PIXEL(v) < end) { READ(X_TYPE, x, VECTOR(v), held[v]) }
+#define PIXEL(chunk, v) ((chunk) + line + (v) * lines)
+#define VECTOR(chunk, v) (AT(PIXEL(chunk, 0u), channel) / LANES + (v) * (lines * (channels / LANES)))
+#define LOAD(chunk, v) if (PIXEL(chunk, v) < end) { READ(X_TYPE, x, VECTOR(chunk, v), held[v]) }
 #define POSTS_OF(other) ((task.part - part) * GROUP_TEAMS + team * parts.size) * 3u + (other)
 
 KERNEL(groupnorm_bands,
@@ -55,13 +56,13 @@ KERNEL(groupnorm_bands,
     uint held[HELD][WORDS(X_TYPE)], step = lines * to_uint(HELD), chunk = begin;
     EACH(v, HELD) EACH(word, WORDS(X_TYPE)) held[v][word] = 0u;
     if (task.measures) while (chunk + step < end) chunk += step;
-    LOAD_CHUNK
+    EACH(v, HELD) LOAD(chunk, v)
     if (task.measures) {
         // Welford's update.
         float means[LANES], squares[LANES], count = 0.0f;
         EACH(k, LANES) means[k] = squares[k] = 0.0f;
-        ROLLED for (;;) {
-            EACH(v, HELD) if (PIXEL(v) < end) {
+        ROLLED for (;; chunk -= step) {
+            EACH(v, HELD) if (PIXEL(chunk, v) < end) {
                 float weight = fast_reciprocal(count += 1.0f);
                 EACH(k, LANES) {
                     float value = LANE(X_TYPE, held[v], k), ahead = value - means[k];
@@ -70,8 +71,7 @@ KERNEL(groupnorm_bands,
                 }
             }
             if (chunk == begin) break;
-            chunk -= step;
-            LOAD_CHUNK
+            EACH(v, HELD) LOAD(chunk - step, v)
         }
         EACH(side, 2) {
             float lanes = to_float(side == 0u ? low_lanes : LANES - low_lanes), total = 0.0f, spread = 0.0f;
@@ -91,12 +91,6 @@ KERNEL(groupnorm_bands,
             seen = merged(seen, sides[LEFT(part) + column * LANES < start ? 1 : 0][at / across * width.size + column]);
         }
     }
-#ifdef MEET
-    seen = TEAM_MERGE(seen, 1u);
-    if (MEMBER == 0u && task.is_busy) POST(POSTS_OF(part), parts.size, 3, seen.of)
-    seen = moments(0.0f, 0.0f, 0.0f);
-    task.measures = false;
-#endif
     uint gammas[WORDS(GAMMA_TYPE)], betas[WORDS(BETA_TYPE)];
     READ(GAMMA_TYPE, gamma, channel / LANES, gammas)
     READ(BETA_TYPE, beta, channel / LANES, betas)
@@ -106,7 +100,7 @@ KERNEL(groupnorm_bands,
         bool has_come;
         AWAIT(POSTS_OF(other), parts.size, 3, posted.of, has_come)
         if (has_come) seen = merged(seen, posted);
-#if PATIENCE > 1
+#ifdef RELAY
         else ROLLED for (uint pixel = BEGIN(other); pixel < END(other); pixel++)
             ROLLED for (uint at = FROM(other); at < TO(other); at++)
                 seen = merged(seen, moments(GET(X_TYPE, x, AT(pixel, at)), 0.0f, 1.0f));
@@ -133,12 +127,12 @@ KERNEL(groupnorm_bands,
         shifts[k] = affine != 0u ? LANE(BETA_TYPE, betas, k) : 0.0f;
     }
     ROLLED for (; chunk < end; chunk += step) {
-        if (chunk != begin) LOAD_CHUNK
-        EACH(v, HELD) if (PIXEL(v) < end) {
+        if (chunk != begin) EACH(v, HELD) LOAD(chunk, v)
+        EACH(v, HELD) if (PIXEL(chunk, v) < end) {
             float results[LANES];
             EACH(k, LANES) results[k] = (LANE(X_TYPE, held[v], k) - centres[k]) * gains[k] + shifts[k];
             if (silu != 0u) EACH(k, LANES) results[k] *= fast_reciprocal(1.0f + fast_exp2(-1.44269504f * results[k]));
-            WRITE(Y_TYPE, y, VECTOR(v), results)
+            WRITE(Y_TYPE, y, VECTOR(chunk, v), results)
         }
     }
 }

@@ -25,5 +25,5 @@ FUNCTION Moments shuffled(Moments own, uint mask) {
 #endif
 
 #define Part Moments
-#define TEAM_SLOTS 2
+#define TEAM_SLOTS 1
 #include "../prelude/team.h"

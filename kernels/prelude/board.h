@@ -24,7 +24,7 @@ FUNCTION Task task_of(Index team, Index parts, uint lag) {
     task.applies = is_last || (team >= lag && (team - lag) % 2u == 0u);
     task.measures = !task.applies;
     task.part = team < lag ? team : is_last ? team - parts : (team - lag) / 2u + (task.applies ? 0u : lag);
-#elif defined(PARTS) && !defined(MEET)
+#elif defined(PARTS)
     task.is_busy = team < parts, task.measures = lag == 0u, task.applies = lag != 0u;
     task.part = task.applies ? parts - 1u - team : team;  // What was measured last is still in the cache.
 #else
@@ -35,7 +35,7 @@ FUNCTION Task task_of(Index team, Index parts, uint lag) {
 }
 
 // How often a thread looks for a post.
-#if defined(RELAY) || defined(MEET)
+#ifdef RELAY
 #define PATIENCE 4096
 #else
 #define PATIENCE 1

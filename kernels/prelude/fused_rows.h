@@ -18,8 +18,6 @@
 #define Part float
 #ifdef ROUNDS
 #define TEAM_SLOTS (ROUNDS * STAGES)
-#elif defined(MEET)
-#define TEAM_SLOTS (2 * STAGES)
 #else
 #define TEAM_SLOTS STAGES
 #endif
@@ -71,7 +69,7 @@ FUNCTION Share share_of(Index team, Index rows, uint cols, uint parts, uint span
 // A row of edges alone has no vector to hold, but an array needs a place.
 #define PLACES (HELD + (HELD == 0 ? 1 : 0))
 #define CHUNK (to_uint(TEAM) * to_uint(PLACES))
-#if defined(ALIGNED) || defined(MEET) || defined(RELAY)
+#if defined(ALIGNED) || defined(RELAY)
 #define TURN 0u
 #else
 // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.

@@ -53,8 +53,8 @@ FUNCTION uint pack_f16(float low, float high) {
     return word;
 }
 
-// From Ampere on. OpenCL does not say which architecture it compiles for.
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+// From Ampere on.
+#if __CUDA_ARCH__ >= 800 || DEVICE_COMPUTE_CAPABILITY >= 80
 #define ENCODE_bf16 pack_bf16
 FUNCTION uint pack_bf16(float low, float high) {
     uint word;

@@ -26,19 +26,23 @@ FUNCTION Slab slab_of(Index row, Index rows, uint cols) {
 #define SLAB_ELEMENT(name, at) ((SHARED_POINTER uint*)name)[at]
 #endif
 #define SET_SLAB_ELEMENT(name, at, bits) SLAB_ELEMENT(name, at) = bits;
+#elif SLAB_BYTES == 2
+// GLSL has no second view of shared memory.
+#extension GL_EXT_shader_explicit_arithmetic_types_int16 : require
+#define SLAB_MEMORY(name) shared uint16_t name[8 * SLAB_VECTORS];
+#define SLAB_WORD(name, at) packUint2x16(u16vec2(name[2u * (at)], name[2u * (at) + 1u]))
+#define SET_SLAB_VECTOR(name, at, moved) EACH(k, 8) name[8u * (at) + k] = unpackUint2x16(moved[k / 2u])[k % 2u];
+#define SET_SLAB_ELEMENT(name, at, bits) name[at] = uint16_t(bits);
 #else
-// GLSL has no second view of shared memory, and another thread may be writing a word's other half.
 #define SLAB_MEMORY(name) shared uint name[4 * SLAB_VECTORS];
-#define SLAB_VECTOR(name, at) uvec4(name[4u * (at)], name[4u * (at) + 1u], name[4u * (at) + 2u], name[4u * (at) + 3u])
-#define SET_SLAB_VECTOR(name, at, moved) EACH(word, 4) name[4u * (at) + word] = moved[word];
-#if SLAB_BYTES == 2
-#define SLAB_ELEMENT(name, at) LOAD_PART(name, at, 16u)
-#define SET_SLAB_ELEMENT(name, at, bits) \
-    atomicXor(WORD_OF(name, at, 16u), ((bits) & 0xFFFFu ^ SLAB_ELEMENT(name, at)) << SHIFT_OF(at, 16u));
-#else
-#define SLAB_ELEMENT(name, at) name[at]
+#define SLAB_WORD(name, at) name[at]
+#define SET_SLAB_VECTOR(name, at, moved) EACH(k, 4) name[4u * (at) + k] = moved[k];
 #define SET_SLAB_ELEMENT(name, at, bits) name[at] = bits;
 #endif
+#ifdef VULKAN
+#define SLAB_ELEMENT(name, at) uint(name[at])
+#define SLAB_VECTOR(name, at) uvec4(SLAB_WORD(name, 4u * (at)), SLAB_WORD(name, 4u * (at) + 1u), \
+                                    SLAB_WORD(name, 4u * (at) + 2u), SLAB_WORD(name, 4u * (at) + 3u))
 #endif
 
 // The threads share out the slab's whole vectors, and the first ones take an element at either end.

@@ -92,7 +92,8 @@ def _by_rows(
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
     measured = [x for stage in stages for x in stage.function.operands]
     late = [x for x in leaves if x not in measured and not x.is_whole and x.access != "row"]
-    can_stage = 0 < len(late) <= 2 and all((x.access, x.words) == ("shifted", 4) for x in late)
+    weight = ("shifted", 4, f"at{traversal.outer}")
+    can_stage = 0 < len(late) <= 2 and all((x.access, x.words, x.offset) == weight for x in late)
     whole = [x.dtype for x in leaves if x.is_whole]
     can_slab = (
         {TYPES[x].numpy.itemsize for x in [*whole, *(x.dtype for x in outputs)]} in ({2}, {4})
@@ -150,7 +151,9 @@ def _vector_counts(operands: Sequence[Operand]) -> list[int]:
     """The default first. Operands that are broadcast come from the cache, and hide no latency."""
     from_memory = 4 * sum(x.words for x in operands if x.is_whole or "stride" in x.offset)
     held = sum(x.words for x in operands)
-    counts = (1, 2, 4) if from_memory >= _BYTES_IN_FLIGHT else (2, 1, 4)
+    # Elements that are gathered one by one take long, unless they are whole words.
+    gathers = any(x.access == "lanes" and TYPES[x.dtype].numpy.itemsize < 4 for x in operands)
+    counts = (1, 2, 4) if from_memory >= _BYTES_IN_FLIGHT and not gathers else (2, 1, 4)
     return [count for count in counts if count == 1 or count * held <= _MOST_WORDS_HELD]
 
 

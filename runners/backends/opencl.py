@@ -81,6 +81,14 @@ def _float_limits(native: Any) -> list[str]:
     return [name for name, is_so in lacks.items() if is_so]
 
 
+def _macros(native: Any) -> list[str]:
+    """NVIDIA's compiler takes PTX, but does not say which of its instructions the device has."""
+    if "cl_nv_device_attribute_query" not in native.extensions:
+        return []
+    capability = 10 * native.compute_capability_major_nv + native.compute_capability_minor_nv
+    return [f"-DDEVICE_COMPUTE_CAPABILITY={capability}"]
+
+
 def _describe(native: Any, place: object) -> Device:
     extensions = sorted(native.extensions.split())
     is_pocl = native.platform.name == pocl.PLATFORM
@@ -212,7 +220,7 @@ class OpenCL(base.Context):
     def _compile(self, folder: Path, program: Program) -> base.Kernel:
         beside = str((folder / program.source).parent)
         include = f'-I"{beside}"' if " " in beside else f"-I{beside}"
-        options = " ".join(["-cl-kernel-arg-info", include, *program.flags])
+        options = " ".join(["-cl-kernel-arg-info", include, *_macros(self._native), *program.flags])
         # The low-level program keeps its log after a failure, and skips pyopencl's own cache.
         built = cl._cl._Program(self._context, base.c_source(folder, program))
         try:

@@ -24,6 +24,8 @@ PATHS = [
     # Staged: a whole round of four groups, and one with most teams idle.
     path("layernorm", [37, 201], "held", {"TEAM": 16, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
+    # The second slab begins and ends inside a vector.
+    path("layernorm", [7, 101], "slab", {"TEAM": 32, "ROUNDS": 1}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
     path("splitgelu", [7, 640], "vectors", {"LANES": 2, "LOCAL": 64, "HELD": 2}, bias=True),
     path("splitgelu", [7, 74], *unaligned(8), dtype="f16", gelu="tanh"),
@@ -85,4 +87,5 @@ def as_on_a_gpu(manifest):
     text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
     text = text.replace("device.runtime == 'cuda'", "device.backend == 'hip'")
     text = text.replace("device.vendor == 'nvidia' and is_large", "True")
+    text = text.replace(" and prod(shape) * itemsizes['x'] > 2**25", "")
     return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))

@@ -1,13 +1,16 @@
 """The built-in kernels of softmax, glu, groupnorm, rope and topk, and generated row reductions."""
 
+import re
+
 import numpy as np
 import pytest
 
+from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
 from opgauge.suite import suites
-from tests.device.kernels.paths import path
+from tests.device.kernels.paths import as_on_a_gpu, path
 from tests.device.kernels.test_builtins import run_paths, run_sanitized
 from tests.support.devices import failures, find_device, run_cases
 
@@ -58,10 +61,19 @@ FURTHER_PATHS = [
     path("topk", [3, 300], "rounds", {"TEAM": 128}, k=40, largest=False),
 ]  # fmt: skip
 
-# A CPU runs few groups at once, so there most of them wait in vain and do the others' work too.
-MEETING_PATHS = [
-    path("softmax", [3, 9001], "meeting", {"LOCAL": 128}, data="large_rows"),
-    path("layernorm", [3, 17000], "meeting", {"LOCAL": 128}, dtype="f16", residual=True),
+# The programs that small cases share: teams within a wave and beyond, and a row in parts.
+SHARED_PATHS = [
+    path("softmax", [43, 24], "short", {}, dtype="f16"),
+    path("layernorm", [3, 1028], "short", {}, residual=True),
+    path("layernorm", [19, 37], "any", {}, dtype="bf16"),
+    path("softmax", [3, 8301], "any", {}, log=True),
+]
+
+RELAY = {"LOCAL": 128, "MIB": 8}
+RELAY_PATHS = [
+    path("softmax", [3, 9001], "relay", RELAY, data="large_rows"),
+    path("layernorm", [3, 17000], "relay", RELAY, dtype="f16", residual=True),
+    path("groupnorm", [2, 40, 19, 23], "relay", BAND | RELAY | {"CHUNKS": 1}, groups=4, **LAST),
 ]
 
 
@@ -80,18 +92,29 @@ def test_every_path_is_right_and_clean_under_the_sanitizer(worker, device):
 
 
 def test_every_path_is_right_on_hip(hip_shim):
-    run_paths(*hip_shim, PATHS + FURTHER_PATHS)
+    run_paths(*hip_shim, PATHS + FURTHER_PATHS + SHARED_PATHS[:2])
 
 
-def test_groups_that_never_meet_are_right_all_the_same(worker, vulkan):
-    run_paths(worker, vulkan, MEETING_PATHS)
+def test_the_programs_that_small_cases_share(worker, vulkan):
+    run_paths(worker, vulkan, SHARED_PATHS)
+
+
+@pytest.mark.parametrize("lag", ["0", "parts + 1"])
+def test_a_relay_is_right_whether_or_not_the_posts_come(worker, vulkan, lag):
+    """With no lag, groups apply before the others have measured, and must do that work too."""
+    for case, choice in RELAY_PATHS:
+        text = as_on_a_gpu(builtin_kernel(case, "vulkan")).model_dump_json()
+        text, count = re.subn('"lag":"[^"]+"', f'"lag":"{lag}"', text)
+        kernel = Manifest.model_validate_json(text)
+        (outcome,) = run_cases(worker, vulkan, [case], kernel=kernel, tunings={kernel.hash: choice})
+        assert (count, outcome.variant, outcome.verdict) == (1, "relay", "pass")
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["opencl", "vulkan", "hip"])
 def test_the_further_paths_on_a_gpu(worker, backend):
     device = find_device(worker, backend, "gpu")
-    run_paths(worker, device, FURTHER_PATHS + MEETING_PATHS)
+    run_paths(worker, device, FURTHER_PATHS + SHARED_PATHS + RELAY_PATHS)
 
 
 def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
@@ -102,15 +125,15 @@ def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
 
 
 @pytest.mark.parametrize("op", ["layernorm", "softmax"])
-def test_the_small_cases_of_a_form_share_three_programs_on_a_gpu(hip_shim, op):
+def test_the_small_cases_of_a_form_share_two_programs_on_a_gpu(hip_shim, op):
     device = hip_shim[1].model_copy(update={"features": ["subgroup_shuffle", "clusters"]})
-    shapes = [[rows, cols] for rows in (1, 43) for cols in (1, 2, 8, 37, 96, 1023, 4096, 8200)]
+    shapes = [[rows, cols] for rows in (3, 43) for cols in (1, 2, 8, 37, 96, 1023, 4096, 16387)]
     programs = set()
-    for shape in [*shapes, [65537, 8], [70001, 5], [7, 65545], [3, 262144]]:
+    for shape in [*shapes, [1, 5], [1, 96], [65537, 8], [70001, 5], [7, 65545], [3, 262144]]:
         case = parse_case({"op": op, "shape": shape, "dtype": "f16"})
         planner = Planner(kernel := builtin_kernel(case, "hip"), case, device)
         programs |= {(kernel.hash, x.program) for x in planner.plan(planner.default()).steps}
-    assert len(programs) == 3
+    assert len(programs) == 2
 
 
 def test_sizes_and_fields_do_not_make_another_program(opencl):
