@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, Protocol
 
 from opgauge.base.errors import BadInput, Unsupported
@@ -63,7 +64,7 @@ class Planner:
         self._specs = case.tensor_specs()
         self._in_place = case.in_place
         self._inline_names = inline_names(manifest)
-        self._variants = manifest.whole_variants
+        self._variants = variants = manifest.whole_variants
         self._no_room: Unsupported | None = None
         self._give_up_at = math.inf
         self._past_grid: Candidate | None = None
@@ -74,13 +75,13 @@ class Planner:
             **{name: Buffer(name) for name in self._specs},
             "device": device.model_dump(include=_DEVICE_FACTS) | device.limits.model_dump(),
         }
-        self._storage = {
-            name: VariantStorage(variant, case, names) for name, variant in self._variants.items()
-        }
-        self._scopes = {
-            name: Scope(self._storage[name].names() | _scratch_names(variant), variant.let)
-            for name, variant in self._variants.items()
-        }
+        # A look-up asks for one variant of many. Neither of these refers to `self`.
+        self._storage = storage = cache(lambda name: VariantStorage(variants[name], case, names))
+        self._scope_of = cache(
+            lambda name: Scope(
+                storage(name).names() | _scratch_names(variants[name]), variants[name].let
+            )
+        )
 
     def check(self, give_up_at: float = math.inf) -> None:
         """Raise BadInput now, if planning this case later would. Past `give_up_at` on the monotonic
@@ -143,7 +144,7 @@ class Planner:
         if not steps:
             raise BadInput("no launch's `when` holds for this case", "launch")
         arguments = (argument for step in steps for argument in step.arguments)
-        storage = self._storage[candidate.variant].planned
+        storage = self._storage(candidate.variant).planned
         return Plan(self.manifest.hash, steps, make.scratch(scope, arguments), storage)
 
     def _candidate(self, name: str, position: tuple[int, ...]) -> Candidate:
@@ -154,7 +155,7 @@ class Planner:
 
     def _scope(self, candidate: Candidate) -> Scope:
         self._mind_the_time()
-        scope = self._scopes[candidate.variant]
+        scope = self._scope_of(candidate.variant)
         scope.assign(candidate.config)
         return scope
 
@@ -177,7 +178,7 @@ class Planner:
 
     def _with_scopes(self, name: str) -> Iterator[tuple[Candidate, Scope]]:
         """The variant's candidates whose `when` holds. Each scope lasts until the next is made."""
-        variant, scope = self._variants[name], self._scopes[name]
+        variant, scope = self._variants[name], self._scope_of(name)
         positions = itertools.product(*(range(len(values)) for values in variant.tune.values()))
         for position, values in zip(
             positions, itertools.product(*variant.tune.values()), strict=True
@@ -225,7 +226,7 @@ class Planner:
                 )
 
     def _steps(self, variant: str) -> Steps:
-        specs = self._storage[variant].planned.applied_to(self._specs)
+        specs = self._storage(variant).planned.applied_to(self._specs)
         return Steps(
             self.manifest,
             self._variants[variant],
