@@ -14,8 +14,10 @@ from fastapi import FastAPI
 from opgauge.base.errors import BadInput
 
 _DRAIN_SECONDS = 10
-# Fewer, and a page's results are walked again and again; more, and one walk stalls a page.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+# More, and one walk stalls a page.
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
+# Fewer, and a large page's results are walked again and again.
+_COLLECTIONS_BETWEEN_OLDER_ONES = 50
 # Longer than a worker's silence between two signs of life, so that it keeps its connection.
 _KEEP_ALIVE_SECONDS = 75
 
@@ -58,7 +60,7 @@ def tls_context(certificate: Path | None, key: Path | None) -> ssl.SSLContext | 
 def collect_garbage_rarely() -> None:
     """What is loaded by now stays. Each full collection would walk it, and stall a request."""
     gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, _COLLECTIONS_BETWEEN_OLDER_ONES)
 
 
 class Listener(uvicorn.Server):
