@@ -86,23 +86,28 @@ def _history(
     history = defaultdict(list)
     for start in range(0, len(series), limits.PAGE_ITEMS):
         some = series[start : start + limits.PAGE_ITEMS]
-        runs = _runs_among(earlier, some, max(first or 0, since), last or 0)
+        runs = _runs_among(connection, earlier, some, max(first or 0, since), last or 0)
         for run in _newest_of_each_kind(connection, job, runs):
             history[run.series].append(run)
     return history
 
 
-def _runs_among(earlier: Subquery, series: Sequence[str], first: int, last: int) -> CTE:
-    """The `id` and `place` of those jobs' results in those series. They are found step by step
-    from an index, where a planner left to itself reads every result of the baseline."""
+def _runs_among(
+    connection: Connection, earlier: Subquery, series: Sequence[str], first: int, last: int
+) -> CTE:
+    """The `id` and `place` of those jobs' results in those series, and maybe others with no place.
+    They are found step by step from an index, where a planner left to itself reads every result
+    of the baseline."""
     runs = (
         select(*_column["id", "job"])
         .where(_column.series.in_(series), _column.job.between(first, last))
         .cte()
         .prefix_with("MATERIALIZED")
     )
-    placed = select(runs.c.id, earlier.c.place).join(earlier, earlier.c.job == runs.c.job)
-    placed = placed.where(earlier.c.job.between(first, last))
+    # For an inner join, SQLite would go through all the runs once for each job.
+    is_outer = connection.dialect.name == "sqlite"
+    is_its_job = (earlier.c.job == runs.c.job) & earlier.c.job.between(first, last)
+    placed = select(runs.c.id, earlier.c.place).join(earlier, is_its_job, isouter=is_outer)
     return placed.cte().prefix_with("MATERIALIZED")
 
 
@@ -118,7 +123,7 @@ def _newest_of_each_kind(connection: Connection, job: int, runs: CTE) -> Iterabl
     ranked = (
         select(*_column[_Run._fields[:-1]], runs.c.place, age)
         .join(runs, runs.c.id == _column.id)
-        .where(_column.verdict != "lost")
+        .where(runs.c.place.is_not(None), _column.verdict != "lost")
         .subquery()
     )
     several = ranked.c.cache.is_not(None) | (ranked.c.verdict == "fail")
