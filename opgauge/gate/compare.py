@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple, get_args
 
+from opgauge.gate.facts import PastRun
 from opgauge.gate.history import BaseJob, History, version
 from opgauge.gate.repeats import FAILURES, Runs
 from opgauge.gate.speed import (
@@ -28,7 +29,7 @@ from opgauge.wire.comparison import (
     Missing,
     SpeedChange,
 )
-from opgauge.wire.result import Outcome, Result
+from opgauge.wire.result import Result
 from opgauge.wire.verdict import Verdict
 
 HISTORY = 20
@@ -38,13 +39,13 @@ _RANKS = {kind: rank for rank, kind in enumerate(get_args(ChangeKind))}
 
 class _Match(NamedTuple):
     runs: Runs
-    past: list[Result]
+    past: list[PastRun]
     """The baseline's latest run, then the earlier ones that were timed alike."""
     base_timings: list[Timed]
     new_timings: list[Timed]
 
     @classmethod
-    def of(cls, runs: Runs, past: list[Result]) -> "_Match":
+    def of(cls, runs: Runs, past: list[PastRun]) -> "_Match":
         new = _timings(runs.all) if runs.verdict == "pass" else []
         caches = {run.timing.cache for run in new}
         past = past[:1] + [run for run in past[1:] if run.timing and run.timing.cache in caches]
@@ -60,13 +61,13 @@ class _Match(NamedTuple):
         return DriverChange(backend=device.backend, name=device.name, base=base, new=device.driver)
 
     @property
-    def rival(self) -> Result | None:
+    def rival(self) -> PastRun | None:
         """The baseline's latest timed run, where its kernel can and should be timed again."""
         new = self.runs.first
         if not NOISE_MODELS[new.device.kind].interrupted or self.driver_change:
             return None
         base = next((run for run in self.past if run.timing), None)
-        if base is None or base.kernel_name is None:
+        if base is None or new.kernel_name is None:
             return None
         return base if version(base) != version(new) else None
 
@@ -86,7 +87,7 @@ class _Match(NamedTuple):
 def compare(
     job_id: str,
     new: Sequence[Runs],
-    past: Sequence[Result],
+    past: Sequence[PastRun],
     threshold: float | None = None,
     picked_from: int = 0,
     *,
@@ -160,7 +161,7 @@ def _change(match: _Match, timed: int, threshold: float | None) -> Change:
     )
 
 
-def _no_excuse(base: Result, run: Result) -> str | None:
+def _no_excuse(base: PastRun, run: Result) -> str | None:
     """Why the baseline's failure does not excuse this one."""
     if run.verdict != "fail":
         return f"a baseline never excuses a {run.verdict}"
@@ -172,7 +173,7 @@ def _no_excuse(base: Result, run: Result) -> str | None:
     return excess and f"worse than the baseline: {excess}"
 
 
-def _not_comparable(base: Result, new: Result) -> str | None:
+def _not_comparable(base: PastRun, new: Result) -> str | None:
     """Why two times were not compared. None if neither side has one."""
     if not (base.timing or new.timing):
         return None
@@ -201,11 +202,11 @@ def _speed(match: _Match, timed: int, threshold: float | None) -> tuple[SpeedCha
     return speed, effect, awaits_its_rival or needs_another_run(speed, effect)
 
 
-def _timings(outcomes: Iterable[Outcome]) -> list[Timed]:
-    return [Timed(r.timing, _build(r)) for r in outcomes if r.timing and is_usable(r.timing)]
+def _timings(runs: Iterable[PastRun]) -> list[Timed]:
+    return [Timed(r.timing, _build(r)) for r in runs if r.timing and is_usable(r.timing)]
 
 
-def _build(run: Outcome) -> str:
+def _build(run: PastRun) -> str:
     return repr([version(run), run.variant, run.config])
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 from statistics import median, median_low
 from typing import NamedTuple
 
+from opgauge.gate.facts import Times
 from opgauge.gate.noise import Noise, Point, noise_of, runs_since_step
 from opgauge.wire.comparison import Effect, SpeedChange
-from opgauge.wire.timing import Timing
 
 FALSE_ALARM_RATE = 0.005
 """For a whole comparison, however many cases it has."""
@@ -44,7 +44,7 @@ NOISE_MODELS = {
 
 
 class Timed(NamedTuple):
-    timing: Timing
+    timing: Times
     build: str
 
 
@@ -62,9 +62,11 @@ class Pair:
         return Point(-math.log(self.speedup), doubt, self.new.build)
 
 
-def is_usable(timing: Timing) -> bool:
-    figures = (timing.median_us, timing.ceiling_us, *timing.canary_us)
-    return "implausible" not in timing.flags and all(0 < us < math.inf for us in figures)
+def is_usable(timing: Times) -> bool:
+    for us in (timing.median_us, timing.ceiling_us, *timing.canary_us):
+        if not 0 < us < math.inf:
+            return False
+    return "implausible" not in timing.flags
 
 
 def judge_speed(

@@ -7,6 +7,7 @@ from typing import Self
 from pydantic import Field
 
 from opgauge.base.models import Request
+from opgauge.gate.facts import RunFacts
 from opgauge.wire.result import Outcome
 from opgauge.wire.verdict import Problem, ProblemKind
 
@@ -74,11 +75,11 @@ class Symptom(Request):
         )
 
 
-def symptoms_of(outcome: Outcome) -> tuple[Symptom, ...]:
+def symptoms_of(outcome: Outcome | RunFacts) -> tuple[Symptom, ...]:
     return tuple(map(Symptom.of, outcome.problems))
 
 
-def is_unsteady(outcome: Outcome) -> bool:
+def is_unsteady(outcome: Outcome | RunFacts) -> bool:
     """Whether its sizes and places change from run to run."""
     return any(problem.kind in _UNSTEADY for problem in outcome.problems)
 

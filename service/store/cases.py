@@ -5,16 +5,17 @@ from functools import lru_cache
 from typing import Any
 
 from pydantic_core import from_json
-from sqlalchemy import Connection, Text, bindparam, select, type_coerce
+from sqlalchemy import Connection, Text, select, type_coerce
 
 from opgauge.base.models import fingerprint
 from opgauge.ops import AnyCase, parse_case
 from opgauge.service.store.columns import now
 from opgauge.service.store.database import Database, add_missing
+from opgauge.service.store.id_lists import among
 from opgauge.service.store.tables import cases, ops
 
 _BY_KEYS = select(cases.c.key, type_coerce(cases.c.body, Text))
-_BY_KEYS = _BY_KEYS.where(cases.c.key.in_(bindparam("keys")))
+_BY_KEYS = _BY_KEYS.where(among(cases.c.key, "keys"))
 # A case that holds its own tensors or program may be large.
 _LONGEST_KEPT = 2048
 
@@ -44,7 +45,7 @@ def users_ops(db: Database, most: int) -> list[dict[str, Any]]:
 
 
 def load(connection: Connection, keys: Iterable[str]) -> dict[str, AnyCase]:
-    rows = connection.execute(_BY_KEYS, {"keys": list(set(keys))})
+    rows = connection.execute(_BY_KEYS, {"keys": set(keys)})
     return {key: (_kept if len(text) <= _LONGEST_KEPT else _parsed)(text) for key, text in rows}
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Row, Subquery, select
 
 from opgauge.gate import compare as gate
 from opgauge.gate.repeats import Runs, with_repeats
-from opgauge.service.store import baselines, facets, past_runs, results, specs
+from opgauge.service.store import baselines, facets, past_runs, results, run_facts, specs
 from opgauge.service.store.coverage import Coverage
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import as_job, row_of
@@ -38,7 +38,7 @@ def compare(
         new = _runs(connection, job, light=True)
         firsts = (runs.first for runs in new)
         ids, base_jobs = past_runs.find(connection, job, place, earlier, firsts)
-        past = load(connection, ids, light=True)
+        past = run_facts.load(connection, ids)
     found = gate.compare(job_id, new, past, threshold, base_jobs=base_jobs, missing=missing)
     if isinstance(baseline, str) and not past:
         obstacle = f"job {baseline} has no run of this kernel on these cases and devices"

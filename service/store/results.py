@@ -19,7 +19,6 @@ from opgauge.service.store.tables import jobs, outcomes, results
 from opgauge.wire.job import Page
 from opgauge.wire.result import Outcome, Result
 from opgauge.wire.series import kernel_name_for, series_key
-from opgauge.wire.timing import Timing
 from opgauge.wire.verdict import Verdict
 
 _ADD_RESULTS = insert(results).returning(*results.c["slot", "id"])
@@ -43,7 +42,6 @@ _LIGHT = (
     .where(among(results.c.id, "ids"))
 )
 _WHOLE = _LIGHT.add_columns(*outcomes.c["samples", "bulk"])
-_OUTCOMES = select(*outcomes.c["result", "outcome"]).where(among(outcomes.c.result, "ids"))
 
 
 class Slot(NamedTuple):
@@ -199,12 +197,6 @@ def load(
             fields.pop("tuning", None)
         by_id[result_id] = Result.model_validate(fields)
     return [by_id[result_id] for result_id in ids if result_id in by_id]
-
-
-def timings(connection: Connection, ids: Sequence[int]) -> dict[int, Timing]:
-    """Of results that were timed, without their samples."""
-    rows = connection.execute(_OUTCOMES, {"ids": ids})
-    return {result_id: Timing.model_validate(outcome["timing"]) for result_id, outcome in rows}
 
 
 def shrunk_faults(connection: Connection, job: int, model: str, driver: str) -> list[str]:

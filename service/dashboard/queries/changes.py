@@ -6,17 +6,18 @@ timings say it. Only the other results go through the gate whole.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple, get_args
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, select
 
 from opgauge.gate import compare as gate
 from opgauge.gate import speed
+from opgauge.gate.facts import TimingFacts
 from opgauge.gate.repeats import Runs
-from opgauge.service.store import comparisons, devices, facets, results, specs
+from opgauge.service.store import comparisons, devices, facets, run_facts, specs
 from opgauge.service.store.database import Database
 from opgauge.service.store.jobs import row_of
 from opgauge.service.store.tables import jobs
@@ -31,7 +32,6 @@ from opgauge.wire.comparison import (
     Effect,
 )
 from opgauge.wire.device import Device
-from opgauge.wire.timing import Timing
 from opgauge.wire.verdict import Verdict
 
 PAGE_ROWS = 100
@@ -39,18 +39,35 @@ PAGE_ROWS = 100
 _RANKS = {kind: rank for rank, kind in enumerate(get_args(ChangeKind))}
 _COLUMNS = table.c["id", "series", "description", "verdict", "cache"]
 _NO_RUN: Sequence[Any] = [None] * len(_COLUMNS)
-# Read by place, since a row is slow to give its columns by name.
-_Row = Row[*tuple[Any, ...]]
 
 
 class _Plain(NamedTuple):
     """What a `Change` does not take from its result."""
 
     kind: ChangeKind
-    result_id: int
     base_verdict: Verdict | None
     effect: Effect | None = None
     suspect: bool = False
+
+
+_ById = Mapping[int, Change | _Plain]
+
+
+class _Side(NamedTuple):
+    series: dict[int, str]
+    """By result, in the job's order."""
+    runs: dict[str, Sequence[Any]]
+    """By series, the `_COLUMNS` of one of its results."""
+
+    @classmethod
+    def of(cls, connection: Connection, *conditions: ColumnElement[bool]) -> "_Side":
+        query = select(*_COLUMNS).where(*conditions).order_by(table.c.slot)
+        # Plain tuples, since thousands of rows are slow to read and to collect.
+        rows = [row[:] for row in connection.execute(query)]
+        return cls({row[0]: row[1] for row in rows}, {row[1]: row for row in rows})
+
+    def repeated(self) -> set[str]:
+        return {series for n, series in self.series.items() if self.runs[series][0] != n}
 
 
 class _TimedPair(NamedTuple):
@@ -71,105 +88,106 @@ class Changes:
 def page_of(
     db: Database, job_id: str, base: Baseline, kind: ChangeKind | None, page: int
 ) -> Changes:
-    found = _in_two_parts(db, job_id, base) if isinstance(base, str) else None
-    judged, every = found or (whole := comparisons.compare(db, job_id, base), whole.changes)
-    counts = Counter(change.kind for change in every)
-    asked = [change for change in every if kind in (None, change.kind)]
+    if isinstance(base, str) and (found := _in_two_parts(db, job_id, base)):
+        judged, every = found
+    else:
+        judged = comparisons.compare(db, job_id, base)
+        every = {change.result_id: change for change in judged.changes}
+    counts = Counter(change.kind for change in every.values())
+    asked = [result_id for result_id, change in every.items() if kind in (None, change.kind)]
+    asked.sort(key=lambda result_id: _worst_first(every[result_id]))
+    on_page = {n: every[n] for n in asked[(page - 1) * PAGE_ROWS :][:PAGE_ROWS]}
     with db.read() as connection:
-        shown = _filled_in(connection, asked[(page - 1) * PAGE_ROWS :][:PAGE_ROWS])
+        shown = _filled_in(connection, on_page)
     regressed = judged.regressed or any(each in REGRESSIONS for each in counts)
     of_page = {"counts": counts, "changes": shown, "regressed": regressed}
     return Changes(judged.model_copy(update=of_page), len(asked))
 
 
-def _in_two_parts(
-    db: Database, job_id: str, base_id: str
-) -> tuple[Comparison, Sequence[Change | _Plain]] | None:
-    """What the gate finds of its part, and all changes in its order. None if it needs all."""
+def _in_two_parts(db: Database, job_id: str, base_id: str) -> tuple[Comparison, _ById] | None:
+    """What the gate finds of its part, and all changes in the job's order. None if it needs all."""
     with db.read() as connection:
         job, base = (row_of(connection, each).number for each in (job_id, base_id))
         repeats = select(jobs.c.id).where(*facets.labelled(jobs.c.number, {REPEAT_LABEL: job_id}))
         time_limits = specs.time_limits(connection, [job, base])
         if connection.scalar(repeats.limit(1)) or time_limits[job] != time_limits[base]:
             return None
-        rows = _rows(connection, job)
-        earlier = [row for row in _rows(connection, base) if row[3] != "lost"]
-        plain, timed = _sorted_out(connection, rows, earlier)
-        timings = results.timings(connection, [each for pair in timed for each in pair[:2]])
+        own = _Side.of(connection, table.c.job == job)
+        earlier = _Side.of(connection, table.c.job == base, table.c.verdict != "lost")
+        plain, timed = _sorted_out(connection, own, earlier)
+        timings = run_facts.timings(connection, [each for pair in timed for each in pair[:2]])
         timed = [pair for pair in timed if all(speed.is_usable(timings[n]) for n in pair[:2])]
-        spared = {change.result_id for change in plain} | {pair.new_id for pair in timed}
-        rest = {row[0]: row[1] for row in rows if row[0] not in spared}
-        series = set(rest.values())
-        if not (past_ids := sorted(row[0] for row in earlier if row[1] in series)):
+        spared = {pair.new_id for pair in timed}.union(plain)
+        rest = {n: series for n, series in own.series.items() if n not in spared}
+        wanted = set(rest.values())
+        if not (past_ids := sorted(n for n, series in earlier.series.items() if series in wanted)):
             return None
-        new, past = (comparisons.load(connection, ids, light=True) for ids in ([*rest], past_ids))
-    lacks_some = {row[1] for row in earlier}.difference(row[1] for row in rows)
-    missing = comparisons.missing(db, job_id, base_id) if lacks_some else []
+        new = comparisons.load(connection, [*rest], light=True)
+        past = run_facts.load(connection, past_ids)
+    has_all = earlier.runs.keys() <= own.runs.keys()
+    missing = [] if has_all else comparisons.missing(db, job_id, base_id)
     judge = partial(gate.compare, job_id, [Runs([run]) for run in new], past, missing=missing)
     judged = judge()
     if timed:
         # Each interval widens with the number of all timings that are compared.
         count = len(timed) + sum(change.effect is not None for change in judged.changes)
         judged = judge(picked_from=count)
-        plain += [_by_timings(pair, timings, count) for pair in timed]
-    by_id = {change.result_id: change for part in (judged.changes, plain) for change in part}
-    return judged, sorted((by_id[row[0]] for row in rows), key=_worst_first)
-
-
-def _rows(connection: Connection, job: int) -> Sequence[_Row]:
-    query = select(*_COLUMNS).where(table.c.job == job).order_by(table.c.slot)
-    return connection.execute(query).all()
+        plain |= {pair.new_id: _by_timings(pair, timings, count) for pair in timed}
+    by_id = {change.result_id: change for change in judged.changes} | plain
+    return judged, {result_id: by_id[result_id] for result_id in own.series}
 
 
 def _sorted_out(
-    connection: Connection, rows: Sequence[_Row], earlier: Sequence[_Row]
-) -> tuple[list[_Plain], list[_TimedPair]]:
-    """The changes that verdicts tell, and the runs whose timings tell one."""
-    counts = (Counter(row[1] for row in side) for side in (rows, earlier))
-    repeated = {series for side in counts for series, count in side.items() if count > 1}
-    by_series = {row[1]: row for row in earlier}
-    described = devices.load(connection, {row[2] for side in (rows, earlier) for row in side})
-    plain, timed, pairings = [], [], set[object]()
-    for result_id, series, device, verdict, cache in rows:
+    connection: Connection, own: _Side, earlier: _Side
+) -> tuple[dict[int, _Plain], list[_TimedPair]]:
+    """By result, the changes that verdicts tell; and the runs whose timings tell one."""
+    repeated = own.repeated() | earlier.repeated()
+    described = cache(lambda key: devices.load(connection, [key])[key])
+    plain, timed, pairings = {}, [], set[object]()
+    for result_id, series, device, verdict, mode in own.runs.values():
         if series in repeated or verdict == "lost":
             continue
-        base_id, _, base_device, base_verdict, base_cache = by_series.get(series, _NO_RUN)
+        base_id, _, base_device, base_verdict, base_mode = earlier.runs.get(series, _NO_RUN)
         # One of each kind goes to the gate, which notes a lost case or a change of driver.
         if (pairing := (device, base_device, verdict, base_verdict)) not in pairings:
             pairings.add(pairing)
-        elif not (cache or base_cache):
+        elif not (mode or base_mode):
             if "pass" in (verdict, base_verdict) or verdict == base_verdict == "unsupported":
-                kind = gate.change_of_verdict(base_verdict, verdict)
-                plain.append(_Plain(kind, result_id, base_verdict))
-        elif cache == base_cache and verdict == base_verdict == "pass":
-            pair = _TimedPair(base_id, result_id, described[base_device], described[device])
+                plain[result_id] = _by_verdicts(base_verdict, verdict)
+        elif mode == base_mode and verdict == base_verdict == "pass":
+            pair = _TimedPair(base_id, result_id, described(base_device), described(device))
             # Elsewhere the gate also asks which builds ran.
             if not speed.NOISE_MODELS[pair.device.kind].interrupted:
                 timed.append(pair)
     return plain, timed
 
 
-def _by_timings(pair: _TimedPair, timings: dict[int, Timing], count: int) -> _Plain:
+@cache
+def _by_verdicts(base: Verdict | None, new: Verdict) -> _Plain:
+    return _Plain(gate.change_of_verdict(base, new), base)
+
+
+def _by_timings(pair: _TimedPair, timings: dict[int, TimingFacts], count: int) -> _Plain:
     base, new = [speed.Timed(timings[pair.base_id], "")], [speed.Timed(timings[pair.new_id], "")]
     model = speed.NOISE_MODELS[pair.device.kind]
     is_same = pair.base_device.driver == pair.device.driver
     kind, effect = speed.judge_speed(base, new, model, comparisons=count, same_driver=is_same)
-    return _Plain(kind, pair.new_id, "pass", effect, speed.needs_another_run(kind, effect))
+    return _Plain(kind, "pass", effect, speed.needs_another_run(kind, effect))
 
 
 def _worst_first(change: Change | _Plain) -> tuple[int, float]:
     return _RANKS[change.kind], -abs(change.effect.ratio - 1) if change.effect else 0.0
 
 
-def _filled_in(connection: Connection, changes: Sequence[Change | _Plain]) -> list[Change]:
-    ids = [change.result_id for change in changes if isinstance(change, _Plain)]
+def _filled_in(connection: Connection, changes: _ById) -> list[Change]:
+    ids = [result_id for result_id, change in changes.items() if isinstance(change, _Plain)]
     facts = {
-        result.id: {name: getattr(result, name) for name in ("index", "case", "device", "verdict")}
-        for result in comparisons.load(connection, ids, light=True)
+        run.id: {name: getattr(run, name) for name in ("index", "case", "device", "verdict")}
+        for run in run_facts.load(connection, ids)
     }
     return [
-        Change(**change._asdict(), **facts[change.result_id])
+        Change(result_id=result_id, **change._asdict(), **facts[result_id])
         if isinstance(change, _Plain)
         else change
-        for change in changes
+        for result_id, change in changes.items()
     ]

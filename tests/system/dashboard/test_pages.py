@@ -3,6 +3,7 @@
 import json
 import random
 
+from opgauge.gate.compare import compare
 from opgauge.service.dashboard.queries import changes, speeds
 from opgauge.service.store import baselines, comparisons, jobs, nearest_tunings, past_runs
 from opgauge.wire.comparison import REPEAT_LABEL
@@ -171,7 +172,8 @@ def test_performance_has_devices_side_by_side_and_a_history_by_commit(either_lab
 def test_a_comparison_is_the_gates_own(either_lab):
     lab, chance, timing = either_lab, random.Random(0), taking(15).timing
     answers = [PASS, PASS, wrong(), *map(taking, (10, 10.1, 10.3, 11, 20))]
-    for odd in ({"cache": "hot"}, {"flags": ["implausible"]}, {"flags": ["disturbed"]}):
+    oddities = [{"cache": "hot"}, {"flags": ["implausible"]}, {"flags": ["disturbed"]}]
+    for odd in [*oddities, {"ceiling_build": "other"}, {"over_copy": (2.0, 0.01)}]:
         answers.append(taking(10).model_copy(update={"timing": timing.model_copy(update=odd)}))
     answers += [Outcome(verdict=verdict) for verdict in ("crash", "unsupported", "lost")]
 
@@ -182,6 +184,10 @@ def test_a_comparison_is_the_gates_own(either_lab):
         return lab.run(lambda *_: chance.choice(answers), cases=[*cases, cases[0]], **job)
 
     base, new = run("1.0"), run("2.0")
+    # The store reads only some facts of the earlier runs, and the gate must miss none.
+    past = [runs.first for runs in comparisons.runs_of(lab.db, base)]
+    of_results = compare(new, comparisons.runs_of(lab.db, new), past)
+    assert comparisons.compare(lab.db, new, base).changes == of_results.changes
     for _ in ("alone", "with a repeat"):
         whole = comparisons.compare(lab.db, new, base)
         first, second = (changes.page_of(lab.db, new, base, None, n).comparison for n in (1, 2))
