@@ -92,14 +92,13 @@ def _by_rows(
     per_row, leaves = traversal.rows.per_row, operands.leaves.values()
     measured = [x for stage in stages for x in stage.function.operands]
     late = [x for x in leaves if x not in measured and not x.is_whole and x.access != "row"]
-    weight = ("shifted", 4, f"at{traversal.outer}")
-    can_stage = 0 < len(late) <= 2 and all((x.access, x.words, x.offset) == weight for x in late)
+    can_stage = 0 < len(late) <= 2 and all((x.access, x.words) == ("shifted", 4) for x in late)
     whole = [x.dtype for x in leaves if x.is_whole]
     can_slab = (
         {TYPES[x].numpy.itemsize for x in [*whole, *(x.dtype for x in outputs)]} in ({2}, {4})
         and operands.lanes * TYPES[outputs[0].dtype].numpy.itemsize == 16
         and len(outputs) <= len(whole)
-        and len(traversal.sizes) == traversal.outer + 1
+        and all(x.is_whole or x.access in ("row", "shifted") for x in leaves)
         and not per_row
     )
     more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}

@@ -185,8 +185,7 @@ class Operands:
         if traversal.rows and all(axis < traversal.outer for axis in axes):
             return "row"
         # Also where the rows are aligned, so that one source serves every width.
-        is_row = traversal.rows and len(traversal.sizes) == traversal.outer + 1 and runs_along_rows
-        if is_row and leaf.op == "tensor" and offset != "element":
+        if traversal.rows and tensor and runs_along_rows and offset == f"at{traversal.outer}":
             return "shifted"
         if tensor and (offset == "element" or (runs_along_rows and not self.is_ragged)):
             start, *strides, step = view
