@@ -1,10 +1,11 @@
-"""One pool of threads for NumPy's work, which runs outside the GIL."""
+"""Threads for NumPy's work, which runs outside the GIL."""
 
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from operator import call
 from typing import TypeVar
 
 import numpy as np
@@ -16,6 +17,7 @@ Value = TypeVar("Value")
 THREADS = min(os.cpu_count() or 1, 12)
 _NAME = "opgauge-check"
 _POOL = ThreadPoolExecutor(THREADS, _NAME)
+_BACKGROUND = ThreadPoolExecutor(max(THREADS // 2, 1), _NAME)
 # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it hands each
 # tile's scratch back to the kernel, and a third of a check's time goes to page faults. It goes
 # by no block of 32 MiB or more.
@@ -29,6 +31,11 @@ def spread(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     is_inside = threading.current_thread().name.startswith(_NAME)
     run = map if len(pending) < 2 or is_inside else _POOL.map
     return list(run(partial(_quietly, work), pending))
+
+
+def in_background(work: Callable[[], Value]) -> Future[Value]:
+    """On one thread, which no `spread` has to wait for."""
+    return _BACKGROUND.submit(_quietly, call, work)
 
 
 def _quietly(work: Callable[[Item], Value], item: Item) -> Value:

@@ -37,6 +37,7 @@ class CaseCheck:
         generation: int = 0,
         storage: Storage = AS_THE_OP_HAS_IT,
         is_mirrored: bool = False,
+        shared: Shared | None = None,
     ) -> None:
         self.specs = storage.applied_to(case.tensor_specs())
         self._storage = storage
@@ -45,7 +46,9 @@ class CaseCheck:
         self._reuse = reuse
         self._generation = generation
         self._is_mirrored = is_mirrored
-        self._shared = Shared(is_kept=False) if is_mirrored else shared_by(case, generation)
+        self._shared = (
+            Shared(is_kept=False) if is_mirrored else shared or shared_by(case, generation)
+        )
         self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
@@ -77,6 +80,10 @@ class CaseCheck:
         if promises != self._promises:
             self._promises = promises
             vars(self).pop("_judge", None)
+
+    def work_out_reference(self) -> None:
+        """Now, for another check with the same `shared`."""
+        self._judge.reference()
 
     def hints(self, passed: Collection[str]) -> list[str]:
         """After a failure: under which other declarations the outputs at hand would be right.

@@ -119,7 +119,7 @@ class Judge:
         tensors = {name: x for name, x in self._tensors.items() if name in other.tensor_specs()}
         pieces = list(reference_under(other, tensors, arithmetic))
         is_coarser = is_far_coarser(other, self._case)
-        own = list(self._reference(self._arithmetic)) if is_coarser else []
+        own = list(self.reference()) if is_coarser else []
         errors = Errors(arithmetic)
         for place in np.roll(range(len(pieces)), -self._worst_piece):
             theirs = [each[2] for each in self._all_compared(pieces[place], arithmetic)]
@@ -129,6 +129,9 @@ class Judge:
             for (expectation, stored, strict), coarse in zip(ours, theirs, strict=False):
                 errors.add(widen(stored), expectation.wanted, strict.share > 1, coarse.bound)
         return not is_coarser or errors.look_like_roundings()
+
+    def reference(self) -> Iterable[Piece]:
+        return self._reference(self._arithmetic)
 
     def _reference(self, arithmetic: Arithmetic) -> Iterable[Piece]:
         anew = partial(reference_under, self._case, self._tensors, arithmetic)

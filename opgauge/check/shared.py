@@ -11,7 +11,7 @@ from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import Array
 
-_MOST_ELEMENTS = 100_000
+MOST_SHARED_ELEMENTS = 100_000
 # A little more than a slice has.
 _CASES_KEPT = 192
 
@@ -35,10 +35,13 @@ class Shared:
         return self._references[arithmetic] if self.is_kept else make()
 
 
+def elements_of(case: Case) -> int:
+    """The gaps of a view take room too."""
+    return sum(max(spec.size, spec.nbytes // 4) for spec in case.tensor_specs().values())
+
+
 def shared_by(case: Case, generation: int) -> Shared:
-    # The gaps of a view take room too.
-    sizes = (max(spec.size, spec.nbytes // 4) for spec in case.tensor_specs().values())
-    is_small = sum(sizes) <= _MOST_ELEMENTS
+    is_small = elements_of(case) <= MOST_SHARED_ELEMENTS
     return _kept(case.key(), generation) if is_small else Shared(is_kept=False)
 
 

@@ -99,8 +99,8 @@ class Context(ABC):
     compiles_local_size: ClassVar[bool] = False
     compilers: int = min(os.cpu_count() or 1, 16)
     """How many threads may compile at once."""
-    shares_compiler_cache: bool = False
-    """Set where only one may, but a program that another process has compiled is quick to load."""
+    assistants: int = 0
+    """How many other processes may fill the driver's cache, where only one thread may compile."""
     alignment: int
     """What a region's offset must be a multiple of."""
 

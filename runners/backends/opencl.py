@@ -32,6 +32,7 @@ from opgauge.wire.device import Device, Limits
 warnings.simplefilter("ignore", cl.CompilerWarning)
 
 _NO_GROUP_LIMIT = (1 << 31) - 1
+_MEMORY_FOR_AN_ASSISTANT = 8 << 30
 _GROUP_TOO_LARGE = (cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES)
 # PoCL's wheel gives Intel's vendor id on any CPU.
 _CPU_VENDORS = {"AuthenticAMD": "amd", "GenuineIntel": "intel"}
@@ -168,7 +169,9 @@ class OpenCL(base.Context):
         if native.platform.name == "Oclgrind":
             self.compilers = 1
         if device.vendor == "nvidia":
-            self.compilers, self.shares_compiler_cache = 1, True
+            # Each opens the device, and so takes some hundred megabytes of its memory.
+            room = device.limits.memory // _MEMORY_FOR_AN_ASSISTANT
+            self.compilers, self.assistants = 1, min(base.Context.compilers // 2, room)
 
     def allocate(self, nbytes: int) -> base.Region:
         try:

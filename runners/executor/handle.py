@@ -6,6 +6,7 @@ from typing import Any
 from opgauge.base.errors import HostFault
 from opgauge.check.memory import Bytes
 from opgauge.runners.backends.base import Unavailable
+from opgauge.runners.executor.assistants import Assistants
 from opgauge.runners.executor.process import Crash, Process, Timeout, Wrapping
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Call
 from opgauge.runners.executor.sandbox import Sandbox, SandboxSettings
@@ -41,6 +42,7 @@ class Executor:
         """One on the same device that has run no submitted code, for what later jobs will use."""
         self.calls = 0
         """While this stays the same, so does the device's memory."""
+        self.assistants = Assistants(self._twin)
         self._backend = backend
         self._wrapping = wrapping or Wrapping()
         self._process: Process | None = None
@@ -53,7 +55,7 @@ class Executor:
         other.trusted, other.interrupted = self, self.interrupted
         return other
 
-    def twin(self) -> "Executor":
+    def _twin(self) -> "Executor":
         """Another process on the same device, under the same confinement."""
         other = Executor(self._backend, self.settings, self._wrapping)
         other.device_id = self.device_id
@@ -119,6 +121,7 @@ class Executor:
         """The next call starts another child."""
         if self._process is not None:
             self._process.close()
+        self.assistants.close()
         self._is_open = False
         self._posted, self._window_used = [], 0
         self.workspaces.clear()

@@ -83,9 +83,9 @@ class Requests:
     def compile(self, plans: Sequence[Plan]) -> None:
         self._programs.compile(plans)
 
-    def left_to_serial_compiler(self, plans: Sequence[Plan]) -> list[int]:
-        """The places of the plans that wait for a program, if other processes could help."""
-        return self._programs.waiting_among(plans) if self._context.shares_compiler_cache else []
+    def help_wanted(self, plans: Sequence[Plan]) -> tuple[int, list[int]]:
+        """How many assistants could help, and the places of the plans that wait for a program."""
+        return self._context.assistants, self._programs.waiting_among(plans)
 
     def prepare(self, workspace: str, plan: Plan) -> dict[str, Any]:
         """All that comes before a launch, which has a time limit of its own."""

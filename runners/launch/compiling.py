@@ -1,6 +1,5 @@
 """Many plans' programs, compiled side by side before the first of them runs."""
 
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,7 @@ from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.launch.evidence import FAULTS
 
-# Each opens the device, which takes a second and some hundred megabytes of its memory.
-_MOST_ASSISTANTS = min((os.cpu_count() or 1) - 1, 6)
-_PLANS_FOR_EACH = 4
+_PLANS_FOR_EACH = 3
 # By then, programs that are in the driver's cache have been loaded.
 _HEAD_START_SECONDS = 0.25
 
@@ -30,8 +27,8 @@ def compile_ahead(executor: Executor, plans: Sequence[Plan]) -> None:
     if len(plans) < 2:
         return
     with suppress(*FAULTS):
-        places = executor.call("left_to_serial_compiler", plans)
-        with _assisted(executor, [plans[place] for place in places]):
+        most, places = executor.call("help_wanted", plans)
+        with _assisted(executor, most, [plans[place] for place in places]):
             _compile(executor, plans)
     executor.take_output()
 
@@ -41,23 +38,26 @@ def _compile(executor: Executor, plans: Sequence[Plan]) -> None:
 
 
 @contextmanager
-def _assisted(executor: Executor, plans: list[Plan]) -> Iterator[None]:
+def _assisted(executor: Executor, most: int, plans: list[Plan]) -> Iterator[None]:
     """Some drivers compile one program at a time in a process, and keep the results on disk. While
     the executor works from the first plan on, other processes fill that cache from the last."""
-    count = min(len(plans) // _PLANS_FOR_EACH, _MOST_ASSISTANTS)
-    assistants, is_over = [executor.twin() for _ in range(count)], threading.Event()
+    if not (count := min(len(plans) // _PLANS_FOR_EACH, most)):
+        yield
+        return
+    is_over = threading.Event()
 
     def assist(assistant: Executor) -> None:
         with suppress(IndexError, Interrupted, HostFault, OSError, *FAULTS):
             while not is_over.wait(0 if assistant.calls else _HEAD_START_SECONDS):
                 _compile(assistant, [plans.pop()])
-        assistant.close()
 
-    with ThreadPoolExecutor(max(count, 1)) as threads:
+    with executor.assistants.lent(count) as assistants, ThreadPoolExecutor(count) as threads:
         threads.map(assist, assistants)
         try:
             yield
-        finally:
-            is_over.set()
+        except BaseException:
             for assistant in assistants:
                 assistant.interrupt()
+            raise
+        finally:
+            is_over.set()

@@ -8,11 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from opgauge.check import fault_signature, reproduce_command, shrink
+from opgauge.check import ahead, fault_signature, reproduce_command, shrink
 from opgauge.check.faults import few_inputs
 from opgauge.check.further_runs import further_cases
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
+from opgauge.kernel.promises import promises_of
 from opgauge.ops import AnyCase
 from opgauge.runners.launch.compiling import begin_compiling, compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
@@ -45,22 +46,35 @@ class TaskRun:
         self._task = task
         self._options = task.options
         self._read_blob = read_blob
+        self._ahead = ahead.WorkAhead()
         self._shrunk = set(task.shrunk_faults)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         cases = self._task.cases
-        for start in range(0, len(cases), _COMPILED_TOGETHER):
-            chunk = cases[start : start + _COMPILED_TOGETHER]
-            planned: list[Planned | KernelResult] = []
-            started = time.monotonic()
-            for first in range(0, len(chunk), _PLANNED_TOGETHER):
+        try:
+            for start in range(0, len(cases), _COMPILED_TOGETHER):
+                chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
+                planned = self._prepared(chunk)
+                share_s = (time.monotonic() - started) / len(chunk)
+                for item, kernel in zip(chunk, planned, strict=True):
+                    yield item.index, self._outcome(item, kernel, time.monotonic() - share_s)
+        finally:
+            self._ahead.stop()
+
+    def _prepared(self, chunk: list[TaskCase]) -> list[Planned | KernelResult]:
+        """Planned and compiled."""
+        planned: list[Planned | KernelResult] = []
+        options, device = self._options, self._session.device
+        only_checks = not (options.bench or options.against) and options.tune == "none"
+        for place, item in enumerate(chunk):
+            if place % _PLANNED_TOGETHER == 0:
                 begin_compiling(self._executor, _plans_of(planned[-_PLANNED_TOGETHER:]))
-                items = chunk[first : first + _PLANNED_TOGETHER]
-                planned += [self._plan(item, self._options.kernel) for item in items]
-            compile_ahead(self._executor, _plans_of(planned))
-            compiling_s = (time.monotonic() - started) / len(chunk)
-            for item, kernel in zip(chunk, planned, strict=True):
-                yield item.index, self._outcome(item, kernel, time.monotonic() - compiling_s)
+            planned.append(kernel := self._plan(item, options.kernel))
+            if isinstance(kernel, Planned) and only_checks and ahead.HAS_IDLE_CORES:
+                steps = kernel.preferred[1].steps
+                self._ahead.expect(item.case, promises_of(device.backend, device.features, steps))
+        compile_ahead(self._executor, _plans_of(planned))
+        return planned
 
     @cached_property
     def _timer(self) -> Timer:
@@ -123,8 +137,14 @@ class TaskRun:
         options, against = self._options, self._options.against
         tunes = options.tune != "none"
         reuse = tunes or against is not None or planned.preferred != planned.default
+        shared = self._ahead.take(item.case)
         loaded = LoadedCase(
-            self._executor, item.case, self._read_blob, options.timeout_s, reuse=reuse
+            self._executor,
+            item.case,
+            self._read_blob,
+            options.timeout_s,
+            reuse=reuse,
+            shared=shared,
         )
         results = [self._check(loaded, planned)]
         if not results[0].evidence.passes:
@@ -138,7 +158,7 @@ class TaskRun:
         if times or tunes:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
-        del loaded  # Its tensors would stay in memory beside the next ones.
+        del loaded, shared  # Its tensors would stay in memory beside the next ones.
         further = further_cases(item.case, item.is_own)
         return [kernel_steps.check_further(each, further, self._load) for each in results]
 

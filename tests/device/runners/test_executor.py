@@ -1,14 +1,16 @@
 """Requests that travel together, and compilers that work for one another."""
 
 import os
+import time
 from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
 
+from opgauge.check import ahead
 from opgauge.ops import parse_case
-from opgauge.runners.executor import memory_file
+from opgauge.runners.executor import assistants, memory_file
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES
 from opgauge.runners.executor.workspace import Workspace
@@ -17,6 +19,7 @@ from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
 from tests.device.runners.increment import CASE, increment
+from tests.support.devices import run_cases
 
 
 @pytest.fixture
@@ -42,9 +45,9 @@ def test_writes_that_wait_for_a_request_land_in_order_and_past_the_window(execut
         assert np.array_equal(found, values)
 
 
-def test_a_compilers_assistants_end_with_its_work(device, executor, monkeypatch):
+def test_a_compilers_assistants_end_once_they_are_idle(device, executor, monkeypatch):
     monkeypatch.setattr(compiling, "_HEAD_START_SECONDS", 0)
-    monkeypatch.setattr(compiling, "_MOST_ASSISTANTS", 2)
+    monkeypatch.setattr(assistants, "_IDLE_SECONDS", 0.2)
     case, plans = parse_case(CASE), []
     for number in range(8):
         kernel = increment(device.backend, defines={"UNUSED": number})
@@ -52,9 +55,11 @@ def test_a_compilers_assistants_end_with_its_work(device, executor, monkeypatch)
         plans.append(planner.plan(planner.default()))
     executor.call("release", [])
     before = set(psutil.Process().children())
-    with compiling._assisted(executor, list(plans)):
+    with compiling._assisted(executor, 2, list(plans)):
         executor.call("compile", plans)
-    assert set(psutil.Process().children()) == before
+        while len(started := set(psutil.Process().children()) - before) < 2:
+            time.sleep(0.01)
+    assert not psutil.wait_procs(started, 30)[1]
     assert LoadedCase(executor, case, {}.get, 30).check(plans[-1]).passes
 
 
@@ -65,3 +70,16 @@ def test_a_window_is_sealed_also_by_a_python_that_lacks_memfd_create(monkeypatch
         for size in (0, 8192):
             with pytest.raises(PermissionError):
                 window.truncate(size)
+
+
+def test_work_done_ahead_changes_no_outcome(worker, device, monkeypatch):
+    cases = [CASE | {"shape": [size]} for size in (60_001, 5, 70_002, 200_003, 80_004)]
+    kernel = increment(device.backend, "if (i < n) y[i] = x[i] + (i == 75000 ? 2 : 1);")
+    monkeypatch.setattr(ahead, "_ELEMENTS_HELD", 200_000)
+    found = []
+    for has_idle_cores in (False, True):
+        monkeypatch.setattr(ahead, "HAS_IDLE_CORES", has_idle_cores)
+        outcomes = run_cases(worker, device, cases, kernel=kernel, shrink=False)
+        found.append([(each.verdict, each.reason, each.bound_used) for each in outcomes])
+    assert [verdict for verdict, *_ in found[1]] == ["pass", "pass", "pass", "fail", "fail"]
+    assert found[0] == found[1]
