@@ -1,6 +1,6 @@
 // For a short axis. A slab is the dim x inner elements of one outer index. A group brings `share` whole
 // slabs into shared memory as they lie, in aligned vectors, and a team then searches each column there.
-// So no width wastes a lane of a load.
+// So no width wastes a lane of a load. It loads for several PASSES at once, where shared memory is short.
 #include "../prelude/unaligned.h"
 #include "scan.h"
 
@@ -31,56 +31,62 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
 #endif
     // The manifest makes constants of the smallest sizes.
     uint dim = to_uint(DIM), inner = to_uint(INNER);
-    Index first = GROUP_ID * share, size = to_index(outer) * dim * inner;
-    if (first >= outer) return;
-    uint columns = min(share, outer - to_uint(first)) * inner;
-    Index start = first * dim * inner, last = (start + columns * dim - 1u) / LANES;
-
-    // Past the end the last vector is read again. The tensor's last may not be whole, and comes in words.
+    Index size = to_index(outer) * dim * inner, whole = size / LANES;
+#define FIRST(pass) min((GROUP_ID * to_uint(PASSES) + (pass)) * share, to_index(outer))
 #define SLOT(k) (LOCAL_ID + (k) * to_uint(LOCAL_SIZE))
-    Index whole = size / LANES, lowest = start / LANES;
-    if (lowest < whole) {
-        uint count = to_uint(min(last + 1u, whole) - lowest), words[HELD][4];
-        EACH(k, HELD) READ(X_TYPE, x, lowest + min(SLOT(k), count - 1u), words[k])
-        EACH(k, HELD) if (SLOT(k) < count) STAGE(SLOT(k), words[k]);
-    }
-    if (last == whole && LOCAL_ID < 4u)
-        STAGED_WORD(4u * to_uint(whole - lowest) + LOCAL_ID) =
-            BY_SIZE(WORD_AT, X_TYPE)(x, whole * LANES, LOCAL_ID, size - 1u);
-    BARRIER();
 
-    // The manifest gives teams of several threads one round, since a merge's slot serves once.
-    for (uint done = 0u; done < (TEAM > 1 ? 1u : columns); done += to_uint(LOCAL_SIZE / TEAM)) {
-        uint column = done + LOCAL_ID / to_uint(TEAM);
-        uint top = to_uint(start) % LANES + column / inner * dim * inner + column % inner;
-        uint begin = MEMBER * to_uint(STEP), end = column < columns ? dim : 0u;
+    // Past the end the last whole vector is read again.
+    uint words[PASSES][HELD][4];
+    if (whole != 0u) EACH(pass, PASSES) EACH(k, HELD) {
+        Index last = min((FIRST(pass) + share) * dim * inner / LANES, whole - 1u);
+        READ(X_TYPE, x, min(FIRST(pass) * dim * inner / LANES + SLOT(k), last), words[pass][k])
+    }
+    EACH(pass, PASSES) {
+        Index first = FIRST(pass), start = first * dim * inner, left = whole - start / LANES;
+        uint columns = min(share, outer - to_uint(first)) * inner;
+        if (pass != 0u) BARRIER();
+        EACH(k, HELD) if (SLOT(k) < left) STAGE(SLOT(k), words[pass][k]);
+        // The tensor's last vector may not be whole, and comes in words.
+        if (left < to_uint(HELD * LOCAL_SIZE) && LOCAL_ID < 4u)
+            STAGED_WORD(4u * to_uint(left) + LOCAL_ID) =
+                BY_SIZE(WORD_AT, X_TYPE)(x, whole * LANES, LOCAL_ID, size - 1u);
+        BARRIER();
+
+        // The manifest gives teams of several threads one round, since a merge's slot serves once.
+        for (uint done = 0u; done < (TEAM > 1 ? 1u : columns); done += to_uint(LOCAL_SIZE / TEAM)) {
+            uint column = done + LOCAL_ID / to_uint(TEAM);
+            uint top = to_uint(start) % LANES + column / inner * dim * inner + column % inner;
+            uint begin = MEMBER * to_uint(STEP), end = column < columns ? dim : 0u;
 #if STEP > 1
-        // First the best run, and then its best element. The last run overlaps the one before, and
-        // the runs may leave out an element at either end.
-        uint before = (WINS_TIE(1, 0) ? top : top + dim) % 2u, behind = (before + dim) % 2u, run[STEP / 2];
-        Scan runs = new_scan(), scan = new_scan();
-        for (uint next = before + begin; next + behind < end; next += to_uint(TEAM * STEP)) {
-            uint turn = min(next, dim - behind - to_uint(STEP));
-            READ_RUN(turn, run)
-            float best = SIGNED(LANE(X_TYPE, run, 0u));
-            EACH(lane, STEP - 1) best = stronger(best, SIGNED(LANE(X_TYPE, run, lane + 1u)));
-            runs = scanned(runs, SIGNED(best), turn, order);
-        }
-        if (end != 0u) {
-            scan = scanned(scan, STAGED(top + ALONG(0u)), 0u, order);
-            if (runs.turn != NOWHERE) {
-                READ_RUN(runs.turn, run)
-                EACH(lane, STEP) scan = scanned(
-                    scan, LANE(X_TYPE, run, WINS_TIE(1, 0) ? lane : to_uint(STEP - 1) - lane), runs.turn + lane, order);
+            // First the best run, and then its best element. The last run overlaps the one before, and
+            // the runs may leave out an element at either end.
+            uint before = (WINS_TIE(1, 0) ? top : top + dim) % 2u, behind = (before + dim) % 2u, run[STEP / 2];
+            Scan runs = new_scan(), scan = new_scan();
+            for (uint next = before + begin; next + behind < end; next += to_uint(TEAM * STEP)) {
+                uint turn = min(next, dim - behind - to_uint(STEP));
+                READ_RUN(turn, run)
+                float best = SIGNED(LANE(X_TYPE, run, 0u));
+                EACH(lane, STEP - 1) best = stronger(best, SIGNED(LANE(X_TYPE, run, lane + 1u)));
+                runs = scanned(runs, SIGNED(best), turn, order);
             }
-            scan = scanned(scan, STAGED(top + ALONG(dim - 1u)), dim - 1u, order);
-        }
+            if (end != 0u) {
+                scan = scanned(scan, STAGED(top + ALONG(0u)), 0u, order);
+                if (runs.turn != NOWHERE) {
+                    READ_RUN(runs.turn, run)
+                    EACH(turn, STEP) {
+                        uint lane = WINS_TIE(1, 0) ? turn : to_uint(STEP - 1) - turn;
+                        scan = scanned(scan, LANE(X_TYPE, run, lane), runs.turn + turn, order);
+                    }
+                }
+                scan = scanned(scan, STAGED(top + ALONG(dim - 1u)), dim - 1u, order);
+            }
 #else
-        Scan scan = new_scan();
-        for (uint turn = begin; turn < end; turn += to_uint(TEAM))
-            scan = scanned(scan, STAGED(top + ALONG(turn) * inner), turn, order);
+            Scan scan = new_scan();
+            for (uint turn = begin; turn < end; turn += to_uint(TEAM))
+                scan = scanned(scan, STAGED(top + ALONG(turn) * inner), turn, order);
 #endif
-        Part best = TEAM_MERGE(part_found(scan, dim, order), 0u);
-        if (MEMBER == 0u && column < columns) STORE4(y, first * inner + column, best.index);
+            Part best = TEAM_MERGE(part_found(scan, dim, order), 0u);
+            if (MEMBER == 0u && column < columns) STORE4(y, first * inner + column, best.index);
+        }
     }
 }

@@ -19,6 +19,8 @@ def columns(lanes, slices, parts=1):
     return "columns", {"LANES": lanes, "SLICES": slices, "LOCAL": 128, "DEPTH": 2, "PARTS": parts}
 
 
+SLABS = {"LOCAL": 64, "HELD": 2}
+
 PATHS = [
     path("layernorm", [9, 768], "held", {"TEAM": 32, "LOCAL": 128}, dtype="f16"),
     # Staged: a whole round of four groups, and one with most teams idle.
@@ -33,7 +35,8 @@ PATHS = [
     path("argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4}, mode="min"),
     # Both tensors end inside a vector.
     path("argmax", [3, 33, 11], *columns(8, 16), axis=1, dtype="bf16", nan="propagate"),
-    path("argmax", [23, 91], "slabs", {"LOCAL": 64, "HELD": 2, "STEP": 4}, dtype="f16"),
+    path("argmax", [23, 91], "slabs", SLABS | {"STEP": 4, "PASSES": 2}, dtype="f16"),
+    path("argmax", [4099, 3], "short", {"LANES": 4, "LOCAL": 128}, dtype="bf16"),
     path("argmax", [5, 3, 12], *columns(4, 1), axis=1, dtype="bf16"),
     path("argmax", [2, 21, 3, 3], *columns(1, 1), axis=1, layout="nc4hw4"),
 ]  # fmt: skip
@@ -62,7 +65,7 @@ FORM_PATHS = [
     ),
     path("argmax", [3, 130, 8], *columns(4, 2, 8), axis=1, dtypes={"x": "f16"}, ties="last"),
     path(
-        "argmax", [71, 5, 3], "slabs", {"LOCAL": 64, "HELD": 2, "STEP": 1},
+        "argmax", [71, 5, 3], "slabs", SLABS | {"STEP": 1, "PASSES": 1},
         axis=1, ties="last", nan="propagate",
     ),
 ]  # fmt: skip
