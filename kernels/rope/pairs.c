@@ -25,18 +25,24 @@
 #define PAIR(k) (own * LANES + (k))
 #define READ_TABLE(type, table, values) READ_VALUES(type, table, token * turning + min(own, turning - 1u), values)
 #endif
+#define APART ((heads + to_uint(HEADS - 1)) / to_uint(HEADS))
 #define VALUE_OF(k, second) held[h][PLACE(k, second) / LANES][PLACE(k, second) % LANES]
 
 KERNEL(rope_pairs,
        INPUT(0, x, X_TYPE) INPUT(1, positions, POSITION_TYPE) INPUT(2, cosines, COS_TYPE)
        INPUT(3, sines, SIN_TYPE) OUTPUT(4, y, Y_TYPE),
-       VALUE(uint, tokens) AND VALUE(uint, heads) AND VALUE(uint, turning) AND VALUE(Divisor, of_a_head) AND
-       VALUE(Divisor, of_a_token) AND VALUE(float, log2_ratio)) {
-    uint pieces = of_a_head.size, apart = (heads + to_uint(HEADS - 1)) / to_uint(HEADS);
+       VALUE(uint, tokens) AND VALUE(float, log2_ratio) AND VALUE(uint, any_heads) AND VALUE(uint, any_turning) AND
+       VALUE(Divisor, of_a_head) AND VALUE(Divisor, of_a_token)) {
     Index thread = GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID;
+#ifdef KNOWN_HEADS
+    uint heads = to_uint(KNOWN_HEADS), turning = to_uint(KNOWN_TURNING), pieces = to_uint(KNOWN_PIECES);
+    Index line = thread / pieces, token = line / APART;
+#else
+    uint heads = any_heads, turning = any_turning, pieces = of_a_head.size;
     Index line = quotient(thread, of_a_head), token = quotient(thread, of_a_token);
+#endif
     if (token >= tokens) return;
-    uint own = to_uint(thread - line * pieces), head = to_uint(line - token * apart);
+    uint own = to_uint(thread - line * pieces), head = to_uint(line - token * APART);
     bool turns = own < turning;
     uint vectors[2];
 #if defined(INTERLEAVED) && LANE_COUNT == 1
@@ -44,7 +50,7 @@ KERNEL(rope_pairs,
 #else
     vectors[0] = turns ? own : own + turning, vectors[1] = turns ? own + turning : own + pieces;
 #endif
-#define HEAD(h) (head + (h) * apart)
+#define HEAD(h) (head + (h) * APART)
 #define VECTOR(h, second) ((token * heads + min(HEAD(h), heads - 1u)) * 2u * pieces + vectors[second])
 
     float held[HEADS][2][LANE_COUNT], c[LANE_COUNT], s[LANE_COUNT];
