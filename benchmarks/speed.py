@@ -20,7 +20,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from statistics import median
 
-from benchmarks import rig, shapes, speed_report
+from benchmarks import quick_timing, shapes, speed_report
 from benchmarks.serving import embedded
 from opgauge.files import load_manifest
 from opgauge.kernels import builtin_kernel
@@ -56,7 +56,7 @@ class CaseTimer:
         self.device, self.cases, self._wanted_peers = device, [], peers
         self._faults = {}
         """What went wrong with a peer's plan."""
-        self._timer = rig.timer_for(device)
+        self._timer = quick_timing.timer_for(device)
         self._executor = self._timer.executor
         self._bench, self._ceilings, self._rooflines = Bench(), Ceilings(self._timer), Rooflines()
 
@@ -64,7 +64,7 @@ class CaseTimer:
         self.cases += cases
         compile_ahead(self._executor, [self._default(case) for case in cases])
         for case in cases:
-            noise = rig.Noise(self._executor, case)
+            noise = quick_timing.Noise(self._executor, case)
             for plan in self._peers(case).values():
                 self._launch(noise, plan)
 
@@ -80,7 +80,7 @@ class CaseTimer:
         self._executor.close()
 
     def _measured(self, case, row):
-        noise, plan = rig.Noise(self._executor, case, is_lenient=True), self._default(case)
+        noise, plan = quick_timing.Noise(self._executor, case, is_lenient=True), self._default(case)
         plans = [plan]
         if peers := self._peers(case):
             self._timer.take_turns([self._timer.enter(noise, plan)], inspect=True)
@@ -203,20 +203,20 @@ def checked(devices, cases):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    rig.add_choices(parser)
+    quick_timing.add_choices(parser)
     parser.add_argument("--products", action="store_true", help="add matmul and attention cases")
     parser.add_argument("--peers", default=".", help="a pattern for their names; '' times none")
     parser.add_argument("--runs", type=int, default=6, help="of the small cases")
     parser.add_argument("--no-check", action="store_true", help="leave the reference out")
     options, started = parser.parse_args(), time.monotonic()
     options.cases += [shapes.from_title(title) for title in PRODUCTS if options.products]
-    cases, devices = rig.chosen(options)
+    cases, devices = quick_timing.chosen(options)
     rows = []
 
     def keep(found):
         for row in found:
             rows.append(row := row | {"at_s": round(time.monotonic() - started, 1)})
-            rig.append(options.out, row)
+            quick_timing.append(options.out, row)
             print(json.dumps(row), file=sys.stderr)
 
     for device in devices:

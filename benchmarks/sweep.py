@@ -18,7 +18,7 @@ from itertools import groupby, islice, zip_longest
 from pathlib import Path
 from statistics import median
 
-from benchmarks import rig, shapes
+from benchmarks import quick_timing, shapes
 from opgauge.base.limits import MIB
 from opgauge.files import load_manifest
 from opgauge.kernels import builtin_kernel
@@ -48,7 +48,7 @@ class Compilers:
 
     def _compile(self, plan):
         if not hasattr(self._own, "executor"):
-            self._own.executor = rig.executor_for(self._device)
+            self._own.executor = quick_timing.executor_for(self._device)
         with suppress(*FAULTS):
             self._own.executor.call("compile", [plan])
 
@@ -84,7 +84,7 @@ def _variant(candidate):
 
 def sweep(timer, case, plans, shown):
     """The copy's microseconds, and each candidate's, or what went wrong with it."""
-    noise = rig.Noise(timer.executor, case)
+    noise = quick_timing.Noise(timer.executor, case)
     loaded = LoadedCopy(timer.executor, timer.device, "ceiling", shapes.traffic(case))
     default, *others = plans
     contenders, times = {plans[default]: timer.enter(noise, default)}, {}
@@ -132,7 +132,7 @@ def report(copy_us, times, default, shown):
 
 def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    rig.add_choices(parser)
+    quick_timing.add_choices(parser)
     parser.add_argument("--kernel", type=Path, help="a manifest in place of the built-in")
     parser.add_argument("--most", type=int, help="candidates of a case; 1 is the default alone")
     parser.add_argument("--only", action="append", default=[], help="a pattern for candidates")
@@ -143,10 +143,10 @@ def parse_options():
 def main():
     options, started = parse_options(), time.monotonic()
     sys.stdout.reconfigure(line_buffering=True)
-    cases, devices = rig.chosen(options)
+    cases, devices = quick_timing.chosen(options)
     # On a CPU they would disturb the timings.
     count = max(1, (os.cpu_count() - 1) // len(devices)) if options.kind == "gpu" else 0
-    timers = [(rig.timer_for(x), count and Compilers(x, count)) for x in devices]
+    timers = [(quick_timing.timer_for(x), count and Compilers(x, count)) for x in devices]
 
     def planned(case, timer, compilers):
         plans = chosen_plans(timer, case, options)
@@ -169,7 +169,7 @@ def main():
         print(f"{head}: copy {copy_us:.2f} us, {len(times)} candidates, at {elapsed:.0f} s")
         report(copy_us, times, next(iter(plans.values())), options.show)
         row = {"backend": timer.device.backend, "case": case.title(), "copy": copy_us, "us": times}
-        rig.append(options.out, row)
+        quick_timing.append(options.out, row)
 
 
 if __name__ == "__main__":
