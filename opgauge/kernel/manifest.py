@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self, TypeVar
 
@@ -306,6 +306,10 @@ class Manifest(Shared):
     def hash(self) -> str:
         """Changes with anything that could change a result or a timing, and so not with `name`."""
         return fingerprint(self.model_dump(mode="json", exclude_defaults=True, exclude={"name"}))
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        """Its fields. Pydantic would add the cached properties."""
+        return ((name, getattr(self, name)) for name in Manifest.model_fields)
 
     def model_copy(self, *, update: Mapping[str, Any] | None = None, deep: bool = False) -> Self:
         """Without what was worked out from the old fields."""

@@ -87,3 +87,15 @@ def test_the_hash_follows_the_code_and_not_the_name():
     kernel = increment()
     assert kernel.model_validate(kernel.model_dump() | {"name": "other"}).hash == kernel.hash
     assert increment(body="").hash != kernel.hash != increment(flags=["-O0"]).hash
+
+
+def test_a_copy_of_a_used_manifest_follows_its_own_fields():
+    kernel = increment(defines={"A": 1})
+    Planner(kernel, parse_case(CASE), fake_device()).check()
+    changed = {"variant": increment(defines={"A": 2}).variant}
+    hashes = {kernel.hash}
+    for other in (kernel.model_copy(update=changed), type(kernel)(**dict(kernel) | changed)):
+        hashes.add(other.hash)
+        step = first_step(Planner(other, parse_case(CASE), fake_device()))
+        assert step.program.defines == (("A", "2"),)
+    assert len(hashes) == 2
