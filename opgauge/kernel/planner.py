@@ -178,15 +178,11 @@ class Planner:
 
     def _with_scopes(self, name: str) -> Iterator[tuple[Candidate, Scope]]:
         """The variant's candidates whose `when` holds. Each scope lasts until the next is made."""
-        variant, scope = self._variants[name], self._scope_of(name)
-        positions = itertools.product(*(range(len(values)) for values in variant.tune.values()))
-        for position, values in zip(
-            positions, itertools.product(*variant.tune.values()), strict=True
-        ):
-            self._mind_the_time()
-            scope.assign(config := dict(zip(variant.tune, values, strict=True)))
-            if self._applies(variant, scope):
-                yield Candidate(name, config, position, variant.rank is not None), scope
+        variant = self._variants[name]
+        for position in itertools.product(*(range(len(v)) for v in variant.tune.values())):
+            candidate = self._candidate(name, position)
+            if self._applies(variant, scope := self._scope(candidate)):
+                yield candidate, scope
             elif not scope.read_a_tunable:
                 return
 
