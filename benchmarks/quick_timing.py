@@ -7,6 +7,7 @@ outputs must agree with those of the first kernel that ran the case.
 import json
 import os
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,7 @@ import numpy as np
 from benchmarks import shapes
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.workspace import Workspace
+from opgauge.runners.session import locks
 from opgauge.runners.session.discovery import discover
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.timer import Timer
@@ -77,6 +79,11 @@ def executor_for(device):
 
 def timer_for(device):
     return Timer(executor_for(device), device, "cold", TIMEOUT_SECONDS)
+
+
+def alone_on(device):
+    """Keeps workers and other benchmarks off its processor."""
+    return locks.holding(RunnerSettings().lock_dir, device.processor, threading.Event())
 
 
 class Noise:

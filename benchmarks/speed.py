@@ -72,7 +72,8 @@ class CaseTimer:
         """A row of the results."""
         row = {"backend": self.device.backend, "case": case.title(), "bytes": shapes.traffic(case)}
         try:
-            return self._measured(case, row)
+            with quick_timing.alone_on(self.device):
+                return self._measured(case, row)
         except FAULTS as fault:
             return row | {"failure": evidence_of(fault, self._executor).reason}
 
@@ -127,7 +128,7 @@ class CaseTimer:
         patience = self._executor.settings.compile_timeout_s
         try:
             noise.workspace.ensure()
-            self._executor.call("launch", noise.workspace.name, plan, timeout_s=patience)
+            noise.workspace.launch(plan, patience)
         except FAULTS as fault:
             self._faults[plan] = evidence_of(fault, self._executor).reason
 

@@ -84,6 +84,12 @@ def _variant(candidate):
 
 def sweep(timer, case, plans, shown):
     """The copy's microseconds, and each candidate's, or what went wrong with it."""
+    timer.executor.call("compile", list(plans))
+    with quick_timing.alone_on(timer.device):
+        return _timed(timer, case, plans, shown)
+
+
+def _timed(timer, case, plans, shown):
     noise = quick_timing.Noise(timer.executor, case)
     loaded = LoadedCopy(timer.executor, timer.device, "ceiling", shapes.traffic(case))
     default, *others = plans
