@@ -1,6 +1,6 @@
 """How inexact a kernel may be on a case."""
 
-from opgauge.check.premises import premise_of
+from opgauge.check.premises import premises_of
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
 from opgauge.formula.reductions import subtracted_maximum
@@ -40,7 +40,7 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         open_infinities=data.open_infinities,
         sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",
-        has_premise=premise_of(case) is not None,
+        has_premise=bool(premises_of(case)),
     )
 
 

@@ -11,13 +11,14 @@ from opgauge.check.host_buffer import HostBuffer, poison_word
 from opgauge.check.inputs import generate
 from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
-from opgauge.check.premises import premise_of
+from opgauge.check.premises import Premise, Verdict, premises_of
 from opgauge.check.probes import Probes
 from opgauge.check.shared import Shared, shared_by
 from opgauge.check.surroundings import elements, trespasses_on
 from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
 from opgauge.kernel.promises import IEEE, Promises
 from opgauge.ops.case import Case
+from opgauge.ops.patterns import Image
 from opgauge.tensor.given import ReadBlob
 from opgauge.tensor.spec import Array
 from opgauge.wire.verdict import Problem
@@ -36,7 +37,7 @@ class CaseCheck:
         reuse: bool = False,
         generation: int = 0,
         storage: Storage = AS_THE_OP_HAS_IT,
-        is_mirrored: bool = False,
+        image: Image | None = None,
         shared: Shared | None = None,
     ) -> None:
         self.specs = storage.applied_to(case.tensor_specs())
@@ -45,10 +46,8 @@ class CaseCheck:
         self._read_blob = read_blob
         self._reuse = reuse
         self._generation = generation
-        self._is_mirrored = is_mirrored
-        self._shared = (
-            Shared(is_kept=False) if is_mirrored else shared or shared_by(case, generation)
-        )
+        self._image = image
+        self._shared = Shared(is_kept=False) if image else shared or shared_by(case, generation)
         self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
@@ -104,7 +103,7 @@ class CaseCheck:
         self._download(memory)
         is_sure = self._judge.has_intervals and self._judge.surely_passes()
         # Only `examine` can put a premise to the test.
-        problems = [] if is_sure else self._judge.judge(not premise_of(self._case)).problems
+        problems = [] if is_sure else self._judge.judge(*premises_of(self._case)[-1:]).problems
         self._holds_right_outputs = not problems
         return trespasses + problems
 
@@ -156,7 +155,7 @@ class CaseCheck:
             if spec.role == "input":
                 values = self._given.pop(name, None)
                 if values is None:
-                    make = partial(generate, case, name, spec, seed, self._is_mirrored)
+                    make = partial(generate, case, name, spec, seed, self._image)
                     values = self._shared.input(name, make)
                 buffers[name] = HostBuffer(name, spec, poison_word(spec, case.poison()), values)
                 if spec.layout and (spec.layout.padding != "zero" or case.data == "dirty_padding"):
@@ -201,19 +200,28 @@ class CaseCheck:
         return findings
 
     def _judged(self, memory: Memory, launch: Launch) -> Findings:
-        """Outputs that are wrong only on a premise are wrong if the mirrored inputs confirm it."""
+        """Outputs that are wrong only on a premise are right if the kernel is seen to break it."""
         strict = self._judge.judge()
-        premise = premise_of(self._case) if strict.problems and not self._is_mirrored else None
-        if premise is None or (lenient := self._judge.judge(on_premise=False)).problems:
-            return strict
-        mirror = CaseCheck(self._case, self._read_blob, storage=self._storage, is_mirrored=True)
-        mirror.hold_to(self._promises)
-        mirror.load(memory)
-        passes = not mirror.examine(memory, launch, runs=1).problems
-        self.load(memory)
-        if passes == premise.holds_if_mirror_passes:
-            return replace(strict, notes=[*strict.notes, premise.blame])
-        return replace(lenient, notes=[*lenient.notes, premise.excuse])
+        for premise in premises_of(self._case) if strict.problems else ():
+            if (lenient := self._judge.judge(premise)).problems:
+                continue
+            is_broken = premise.is_broken(partial(self._tried_on, memory, launch, premise))
+            self.load(memory)
+            if is_broken:
+                return replace(lenient, notes=[*lenient.notes, premise.excuse])
+            strict.notes += filter(None, [premise.blame])
+        return strict
+
+    def _tried_on(self, memory: Memory, launch: Launch, premise: Premise, image: Image) -> Verdict:
+        other = CaseCheck(self._case, self._read_blob, storage=self._storage, image=image)
+        other.hold_to(self._promises)
+        other.load(memory)
+        if other._run(memory, launch):
+            return "fails"
+        other._download(memory)
+        if not other._judge.judge().problems:
+            return "passes"
+        return "fails" if other._judge.judge(premise).problems else "passes without it"
 
     def _run(self, memory: Memory, launch: Launch) -> list[Problem]:
         self._launch(memory, launch)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from opgauge.check.midpoints import pushed_across
 from opgauge.check.reference import Expectation
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops.case import Tolerance
@@ -54,6 +55,11 @@ def compare(
 ) -> BlockErrors:
     got, wanted = widen(stored), expectation.wanted
     bound = _total_bound(expectation, spec, tolerance, arithmetic)
+    # Only the device, and not `rounding = "any"`, leaves f16 free while bf16 rounds to nearest.
+    is_free = spec.dtype == "f16" and arithmetic.truncated & {"f16", "bf16"} == {"f16"}
+    if is_free and arithmetic.sparse_sums and not (tolerance or expectation.is_rounded):
+        is_pushed = pushed_across(got, wanted, expectation.bound, TYPES["f16"])
+        bound[is_pushed] -= TYPES["f16"].spacing(wanted[is_pushed]) / 2
     share = got - wanted
     np.abs(share, out=share)
     share /= bound

@@ -7,7 +7,7 @@ import numpy as np
 from opgauge.base.parallel import spread
 from opgauge.check.repetition import Repetition, repetition_of
 from opgauge.ops.case import Case
-from opgauge.ops.patterns import Patch
+from opgauge.ops.patterns import Image, Patch
 from opgauge.tensor.dtypes import F32
 from opgauge.tensor.spec import TILE, Array, Folded, TensorSpec, Where, tiles
 
@@ -15,7 +15,7 @@ _HUGE = 1 << 30
 
 
 def generate(
-    case: Case, name: str, spec: TensorSpec, seed: int, is_mirrored: bool = False
+    case: Case, name: str, spec: TensorSpec, seed: int, image: Image | None = None
 ) -> Array:
     """Each tile has a stream of its own, so the values do not depend on the number of threads."""
     data = case.computation.data
@@ -28,9 +28,7 @@ def generate(
         rng = np.random.Generator(np.random.SFC64([seed, zlib.crc32(name.encode()), number]))
         outer, inner = (np.arange(span.start, span.stop) for span in tile[::2])
         row = outer[:, None, None] * folded[2] + inner
-        part = pattern(
-            Patch(row, tile[1], folded[1], spec.value_type, seed, rng, None, is_mirrored)
-        )
+        part = pattern(Patch(row, tile[1], folded[1], spec.value_type, seed, rng, None, image))
         if spec.is_float:
             # A denormal that a device may flush would loosen the bound of its whole row.
             is_denormal = np.abs(part) < normal_in.tiny

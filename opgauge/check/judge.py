@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -19,6 +19,7 @@ from opgauge.check.compare import (
 )
 from opgauge.check.hints import Errors, is_far_coarser, without_long_narrow_sums
 from opgauge.check.host_buffer import HostBuffer, bits
+from opgauge.check.premises import Premise
 from opgauge.check.reference import Expectation, Piece, reference_under
 from opgauge.check.shared import Shared
 from opgauge.check.surroundings import padding_problem
@@ -83,14 +84,14 @@ class Judge:
             map(self._is_within_intervals, outputs)
         )
 
-    def judge(self, on_premise: bool = True) -> Findings:
-        record, arithmetic = {}, self._arithmetic
-        arithmetic = arithmetic if on_premise else replace(arithmetic, has_premise=False)
-        if self._reuse and not self._intervals and on_premise:
+    def judge(self, without: Premise | None = None) -> Findings:
+        record = {}
+        arithmetic = without.dropped_from(self._arithmetic) if without else self._arithmetic
+        if self._reuse and not self._intervals and not without:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
         self._tallies, self._unbounded = {}, Counter()
         pieces = self._reference(arithmetic)
-        shares = spread(partial(self._judge_piece, record), pieces)
+        shares = spread(partial(self._judge_piece, arithmetic, record), pieces)
         self._worst_piece = shares.index(max(shares))
         self._intervals |= record
         problems = [
@@ -159,7 +160,9 @@ class Judge:
         spec, tolerance = self._outputs[name].spec, self._case.tolerance
         return expectation, stored, compare(stored, expectation, spec, tolerance, arithmetic)
 
-    def _judge_piece(self, record: Mapping[str, Intervals], piece: Piece) -> float:
+    def _judge_piece(
+        self, arithmetic: Arithmetic, record: Mapping[str, Intervals], piece: Piece
+    ) -> float:
         used, unbounded = 0.0, 0
         right: Expectation | None = None
         for expectation in piece():
@@ -169,7 +172,7 @@ class Judge:
                 if record:
                     record[name].copy(right, expectation)
             else:
-                expectation, stored, comparison = self._compared(expectation, self._arithmetic)
+                expectation, stored, comparison = self._compared(expectation, arithmetic)
                 if record:
                     record[name].record(expectation, comparison.bound)
                 is_open = (comparison.bound == np.inf) | expectation.is_unchecked

@@ -1,38 +1,54 @@
-"""Two patterns have a bound that not every right kernel meets. It rests on a premise about the
-kernel, and a run on the pattern's mirror image tells whether that holds. See docs/bounds.md."""
+"""Some patterns have a bound that not every right kernel meets. It rests on a premise about the
+kernel, and runs on other images of the pattern tell whether that holds. See docs/bounds.md."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
 
+from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
+from opgauge.ops.patterns import Image
+
+Verdict = Literal["passes", "passes without it", "fails"]
 
 
 @dataclass(frozen=True)
 class Premise:
-    holds_if_mirror_passes: bool
-    blame: str
-    """The note for a kernel that is held to it."""
+    is_broken: Callable[[Callable[[Image], Verdict]], bool]
+    """Given a way to run the kernel on an image."""
     excuse: str
-    """The note for one that is not."""
+    """The note for a kernel that breaks it."""
+    blame: str | None = None
+    """The note for one that is held to it."""
+    dropped_from: Callable[[Arithmetic], Arithmetic] = lambda x: replace(x, has_premise=False)
 
 
 _LARGEST_SCORE_CANCELS = Premise(
-    holds_if_mirror_passes=True,
-    blame="it is right on scores as far above 0, so a finite number may stand for -inf",
+    lambda run: run("mirror") != "passes",
     excuse="it overflows on scores far from 0 of either sign, as a scale folded into exp may",
+    blame="it is right on scores as far above 0, so a finite number may stand for -inf",
 )
 _SHORT_RUNNING_MEAN = Premise(
-    holds_if_mirror_passes=False,
-    blame="it is also wrong on mirrored rows, so the order of its sums is not the cause",
+    lambda run: run("mirror") == "passes",
     excuse="it rounds as a running mean from the right or of many lanes does, and passed on "
     "mirrored rows",
+    blame="it is also wrong on mirrored rows, so the order of its sums is not the cause",
+)
+_ZEROS_ARE_FREE = Premise(
+    lambda run: {run("start"), run("end")} == {"passes", "passes without it"},
+    excuse="its sums drift along a run of zeros, as they may where additions do not round to "
+    "nearest, so one lost term would not show",
+    dropped_from=lambda x: replace(x, sparse_sums=frozenset()),
 )
 
 
-def premise_of(case: Case) -> Premise | None:
+def premises_of(case: Case) -> list[Premise]:
+    """Each leaves a wider bound than the one before it, when it is dropped."""
     data = case.computation.data
     if case.inputs or case.expected or case.tolerance:
-        return None
+        return []
     if case.data == sparse.NAME:
-        return _SHORT_RUNNING_MEAN if data.sparse.norm else None
-    return _LARGEST_SCORE_CANCELS if data.holding("far", case.data) else None
+        has_mean = any(rows.has_mean for rows in data.sparse.carriers.values())
+        return [_SHORT_RUNNING_MEAN] * has_mean + [_ZEROS_ARE_FREE]
+    return [_LARGEST_SCORE_CANCELS] if data.holding("far", case.data) else []

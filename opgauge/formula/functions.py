@@ -122,12 +122,16 @@ def _reduce(op: str, graph: Graph, /, x: Value, axis: Value = None, keepdims: Va
 
 def _centred(square: Node, axes: tuple[int, ...]) -> Node | None:
     """`x`, if this is the square of `x - mean(x)` along these axes."""
-    is_square = square.op == "multiply" and square.operands[0] is square.operands[1]
-    if is_square or constant_exponent(square) == 2:
-        match square.operands[0]:
-            case Node(op="add", operands=(x, Node(op="negative", operands=(mean,)))):
-                return x if (mean.op, mean.operands, mean.axes) == ("mean", (x,), axes) else None
+    match squared(square):
+        case Node(op="add", operands=(x, Node(op="negative", operands=(mean,)))):
+            return x if (mean.op, mean.operands, mean.axes) == ("mean", (x,), axes) else None
     return None
+
+
+def squared(node: Node) -> Node | None:
+    """`x`, if this is its square."""
+    is_square = node.op == "multiply" and node.operands[0] is node.operands[1]
+    return node.operands[0] if is_square or constant_exponent(node) == 2 else None
 
 
 def constant_exponent(node: Node) -> float | None:

@@ -279,7 +279,7 @@ def _on_sparse_rows(
     in_lanes = 2 * math.sqrt(arithmetic.adding) * (LANE_IMBALANCE + lean * math.sqrt(count))
     summing = _growth(terms + np.where(is_balanced, _MERGES, merges), arithmetic)
     summing += lean**2 + in_lanes * is_stretch
-    if is_norm and not arithmetic.has_premise:
+    if not arithmetic.has_premise:
         return np.where(is_stretch, of_mean, np.inf), np.where(is_stretch, summing, np.inf)
     of_level = _growth(_WEIGHTED_MERGES, arithmetic) * mass / count
     return np.where(is_norm & (lean > 1 / ULP), of_level, of_mean), summing

@@ -9,6 +9,9 @@ import numpy as np
 from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array
 
+Image = Literal["mirror", "start", "end"]
+"""Other forms of a pattern, for the runs that test a bound's premise."""
+
 
 @dataclass(frozen=True)
 class Patch:
@@ -25,8 +28,11 @@ class Patch:
     rng: np.random.Generator
     gates: range | None = None
     """The columns that an activation is applied to, where the formula cuts them out."""
-    is_mirrored: bool = False
-    """For the second run that tests a bound's premise."""
+    image: Image | None = None
+
+    @property
+    def is_mirrored(self) -> bool:
+        return self.image == "mirror"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -141,6 +147,22 @@ def comb(patch: Patch) -> Array:
     return np.where(is_tooth, 0, -256 >> np.where(halvings < 9, halvings, 0))
 
 
+@holds("far")
+def lowest_keys(patch: Patch) -> Array:
+    """Values near the lowest f16. The first of every row is the least far below 0."""
+    # Only a power of two is safe from the rounding of a folded scale, but it reaches less far.
+    first, rest = (61_440, 63_488) if patch.cols % 3 == 1 else (16_384, 32_768)
+    return np.where(patch.col == 0, *(first, rest / 2) if patch.is_mirrored else (-first, -rest))
+
+
+def largest_queries(patch: Patch) -> Array:
+    """2^96 (f16: 32,768), or a 4,096th of that, in as many columns as make a power of two."""
+    top = 2.0**96 if patch.type.largest > 1e38 else 2.0**15
+    is_filled = patch.col < 1 << patch.cols.bit_length() - 1
+    values: Array = is_filled * patch.by_row(top, top, top / 4096)
+    return values
+
+
 def off_centre(patch: Patch) -> Array:
     """Standard normal values around 30 in some rows, around -30 in others, and around 0."""
     values: Array = patch.normal() + patch.by_row(30, -30, 0)
@@ -229,6 +251,8 @@ PLAIN = (
     one_hot,
     one_power,
     comb,
+    lowest_keys,
+    largest_queries,
     off_centre,
 )
 """Those that fill every input alike."""

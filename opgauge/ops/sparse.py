@@ -10,6 +10,7 @@ import numpy as np
 from opgauge.formula import elementwise
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.estimate import Estimate
+from opgauge.formula.functions import squared
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.patterns import Patch, Pattern, zeros
@@ -110,15 +111,16 @@ class SparsePlan:
                 self.sums |= {sum_key(node), *[variance_key(node)][: node.op == "var"]}
         self.carriers = {name: routes[0].rows for name, routes in self._routes.items()}
         """The inputs that hold the terms."""
-        self.norm = next((rows for rows in self.carriers.values() if rows.has_variance), None)
+        norms = (rows for rows in self.carriers.values() if rows.has_variance or rows.is_spread)
+        self._norm = next(norms, None)
 
     def pattern_for(self, tensor: str) -> Pattern | None:
         if routes := self._routes.get(tensor):
             return partial(_scattered, routes) if routes[0].moves else routes[0].rows.fill
         if gather := self._indices.get(tensor):
             return partial(_in_turn, gather.operands[0].shape[gather.detail])
-        if self.norm and tensor in self._unsummed:
-            return partial(self.norm.affine, tensor in self._zeros)
+        if self._norm and tensor in self._unsummed:
+            return partial(self._norm.affine, tensor in self._zeros)
         return zeros if tensor in self._zeros else _near_one if tensor in self._factors else None
 
     def folded(self, tensor: str, size: int) -> Folded | None:
@@ -138,8 +140,11 @@ class SparsePlan:
                     return True
             return False
         route = _route(node.operands[0], node.axes)
+        has_mean, has_variance = node.op in ("mean", "var"), node.op == "var"
+        spread_of = node.operands[0] if has_variance else squared(node.operands[0])
+        is_spread = bool(has_mean and spread_of and addends(spread_of, ["stored"]))
         rows = replace(
-            route.rows, has_mean=node.op in ("mean", "var"), has_variance=node.op == "var"
+            route.rows, has_mean=has_mean, has_variance=has_variance, is_spread=is_spread
         )
         return self._carry(node.operands[0], replace(route, rows=rows))
 

@@ -10,13 +10,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opgauge.formula.arithmetic import ULP
 from opgauge.formula.reductions import LONGEST_TAIL
 from opgauge.ops.patterns import Patch
 from opgauge.tensor.spec import Array
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 8, LONGEST_TAIL, 3, LONGEST_TAIL, 32, LONGEST_TAIL, 4, 32)
+_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 32, LONGEST_TAIL, 3, LONGEST_TAIL, 32, LONGEST_TAIL, 4, 8)
+# In a norm, this one's outputs lie just above such points: by more than a right kernel may err, and
+# by less than the 128 ulp that n - 1 for n takes from them in a row of 32,768.
+_AIMED, _ABOVE = 4, 108 * ULP
+# Times 17/16, these are a value of bf16, a midpoint of bf16 and a value of f16, and its midpoints.
+_TELLING = 1 + np.array([0, 8, *range(1, 20, 2)]) / 128
 # In a norm, this one has 8 terms near the row's mean, where its error shows, and 24 equal ones.
 _PROBING = 8
 # One of this many terms still outweighs their roundings, even where additions truncate. One of
@@ -52,6 +58,8 @@ class Rows:
     is_exponent: bool = False
     has_mean: bool = False
     has_variance: bool = False
+    is_spread: bool = False
+    """It is the variance or the mean square of inputs as they are, which a norm divides by."""
     repeats: int = 1
     """How often the sum takes each element, as it may from a table."""
 
@@ -83,6 +91,8 @@ class Rows:
     def at(self, patch: Patch, col: Array) -> Array:
         """The values in these columns of the patch's rows. Each seed goes on where the rows of
         the seed before it ended."""
+        if patch.image in ("start", "end"):
+            return self._beside_zeros(col if patch.image == "start" else self.length - 1 - col)
         turn = (patch.seed * self.count % self.period + patch.row) % self.period
         is_few = turn < len(_FEW)
         terms = np.where(is_few, np.minimum(np.take(_FEW, turn, mode="clip"), self.columns), 0)
@@ -99,19 +109,16 @@ class Rows:
 
         is_term = (col >= start) & (col < start + terms)
         where = np.nonzero(is_term)
-        place, is_few, is_probing, shift = (
+        place, turn, shift = (
             np.broadcast_to(each, is_term.shape)[where]
-            for each in (col - start, is_few, is_probing, patch.row_random(1))
+            for each in (col - start, turn, patch.row_random(1))
         )
-        found = self._terms(place, is_few, shift, patch.seed)
+        found = self._terms(place, turn < len(_FEW), shift, patch.seed)
         probing = np.where(place < 8, 24 / self.length * (1 + place / 512), 1)
-        found = np.where(is_probing, 8 * probing, found)
-        if self.is_exponent:
-            values = np.full(is_term.shape, SILENT / self.gain)
-            values[where] = np.abs(found) / self.gain
-        else:
-            values = np.zeros(is_term.shape, np.float32)
-            values[where] = found * math.copysign(1, self.gain)
+        found = np.where(self.has_variance & (turn == _PROBING), 8 * probing, found)
+        if self.is_spread and self.columns > _FEW[_AIMED]:
+            found = np.where(turn == _AIMED, np.take(self._aimed(), place, mode="clip"), found)
+        values = self._among_zeros(is_term, found)
         # Welford's update is exact on a row of one value, however many lanes it merges.
         level = (1 + patch.row_random(2)) / 64
         return np.where(is_level, level, values) if is_level.any() else values
@@ -121,9 +128,38 @@ class Rows:
         even a whole step of a 16-bit output."""
         before_end = patch.col if patch.is_mirrored else patch.cols - 1 - patch.col
         is_end = (before_end < 3) & (patch.cols == self.length)
-        gamma = 1 + (before_end + patch.row) * 0.618 % 1 / 4 * ~is_end
+        is_varied = (before_end > _FEW[_AIMED]) & (patch.cols == self.length)
+        gamma = 1 + (before_end + patch.row) * 0.618 % 1 / 4 * is_varied
         values: Array = is_end * math.sqrt(self.length / 2) if is_beta else gamma
         return values
+
+    def _among_zeros(self, is_term: Array, terms: Array) -> Array:
+        if self.is_exponent:
+            values = np.full(is_term.shape, SILENT / self.gain)
+            values[is_term] = np.abs(terms) / self.gain
+        else:
+            values = np.zeros(is_term.shape, np.float32)
+            values[is_term] = terms * math.copysign(1, self.gain)
+        return values
+
+    def _beside_zeros(self, col: Array) -> Array:
+        """Two terms of one bit at the start. To lose one is a gross error, and to round one is
+        none. A mean gets a stretch's bound, by more terms that are too small to matter."""
+        is_term = (col >= 2) & (col < 2 + (self.stretch if self.has_mean else 2))
+        place = col[is_term] - 2
+        return self._among_zeros(is_term, np.where(place < 2, 8, 2.0**-14) * (-1) ** place)
+
+    def _aimed(self) -> Array:
+        """Pairs that cancel. The last four bring the squares to the sum at which a norm multiplies
+        by a little over 17/128. So large a variance makes nothing of eps."""
+        left = self.length / 2 / (17 / 128 * (1 + _ABOVE)) ** 2
+        sizes = list(_TELLING * 2 ** math.floor(math.log2(left / 32) / 2))
+        left -= np.square(sizes).sum()
+        while 2 * len(sizes) < _FEW[_AIMED]:
+            fraction, power = math.frexp(math.sqrt(left))
+            sizes.append(math.ldexp(math.floor(fraction * 256), power - 8))
+            left -= sizes[-1] ** 2
+        return np.outer(sizes, [1, -1]).ravel()
 
     def _terms(self, place: Array, is_few: Array, shift: Array, seed: int) -> Array:
         """Those of a mean cancel: in the first rows each with its neighbour, and in a stretch

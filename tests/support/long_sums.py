@@ -65,6 +65,18 @@ def welford(x, lanes, rounded=nearest, order=1):
     return nearest(whole[1]), rounded(whole[2] / x.shape[1])
 
 
+def running_mean(x, lanes, rounded):
+    """Each lane moves its mean toward each element, and then the first toward the others'."""
+
+    def toward(mean, value, share):
+        return rounded(mean + rounded(rounded(value - mean) * share).astype(float)).astype(float)
+
+    means = np.zeros((len(x), lanes))
+    for count, (step, _) in enumerate(in_lanes(x, lanes), 1):
+        means = toward(means, step, 1 / count)
+    return nearest(means) if lanes == 1 else running_mean(means, 1, rounded)
+
+
 def first_problem(case, kernel, promises=IEEE):
     """On the case's own data, and then on all that a job's own case is run on besides."""
     for each in (case, *further_cases(case, is_own=True)):

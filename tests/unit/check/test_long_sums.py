@@ -12,20 +12,22 @@ from opgauge.check.inputs import generate
 from opgauge.formula.reductions import LANE_IMBALANCE
 from opgauge.kernel.promises import IEEE
 from opgauge.ops import parse_case
+from opgauge.tensor.dtypes import TYPES
 from tests.support.cases import LayerNorm
 from tests.support.fused import fused
-from tests.support.host_memory import VULKAN
+from tests.support.host_memory import VULKAN, examine
 from tests.support.long_sums import (
     F,
     downward,
     first_problem,
     nearest,
+    running_mean,
     total,
     toward_zero,
     upward,
     welford,
 )
-from tests.support.numpy_kernels import check, kernel_for, load, store
+from tests.support.numpy_kernels import check, kernel_for, load, store, store_toward_zero
 
 ROWS, COLS = 30, 12_001
 
@@ -258,6 +260,94 @@ def test_n_minus_one_shows_in_a_norm_of_32768(dtype, residual, promises):
 
     case = LayerNorm(shape=(12, 32_768), dtype=dtype, residual=residual, data="sparse")
     assert first_problem(case, kernel_for(case, moments=unbiased), promises)
+
+
+def plain_norm(case, factor=1.0, mean_of=None, store=store):
+    """`factor` spoils the variance."""
+    mean_of = mean_of or (lambda x: nearest(x.mean(1, float, keepdims=True)))
+
+    def kernel(memory):
+        x = load(memory, "x")
+        if case.residual:
+            store(memory, "sum", x := x + load(memory, "r"))
+        x = x if case.rms else x - mean_of(x)
+        y = x / np.sqrt(mean_of(x * x) * F(factor) + F(case.eps))
+        store(memory, "y", y * (load(memory, "gamma") + case.one_plus_gamma) if case.affine else y)
+
+    return kernel
+
+
+@pytest.mark.parametrize("promises", [IEEE, VULKAN])
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize(
+    ("cols", "fields"),
+    [
+        (2560, {"rms": True}),
+        (12_289, {"affine": False}),
+        (32_768, {"rms": True, "residual": True}),
+        (32_768, {"rms": True, "one_plus_gamma": True, "dtypes": {"x": "f32"}}),
+        (32_767, {"dtypes": {"x": "bf16"}}),
+    ],
+)
+def test_n_minus_one_shows_in_a_16_bit_norm_without_beta(cols, fields, dtype, promises):
+    case = LayerNorm(shape=(7, cols), dtype=dtype, beta=False, data="sparse", **fields)
+    stores = [store, store_toward_zero] if (promises, dtype) == (VULKAN, "f16") else [store]
+    for each in stores:
+        assert not examine(case, plain_norm(case, store=each), promises=promises).problems
+        wrong = plain_norm(case, cols / (cols - 1), store=each)
+        assert examine(case, wrong, promises=promises, runs=1).problems
+
+
+# Whether each goes to the f16 value farther from 0, given its share of the way there.
+GOES_OUT = {
+    "upward": lambda y, share, col: y > 0,
+    "far": lambda y, share, col: share < 0.5,
+    "at random": lambda y, share, col: np.random.default_rng(0).random(y.shape) < share,
+    "truncates a tail": lambda y, share, col: (share > 0.5) & (col < col.max() - 20),
+    "truncates odd rows": lambda y, share, col: (share > 0.5) & (np.arange(len(y)) % 2)[:, None],
+}
+
+
+@pytest.mark.parametrize("way", GOES_OUT)
+def test_a_shader_s_f16_stores_may_go_either_way(way):
+    def either(memory, name, y):
+        step = TYPES["f16"].spacing(y.astype(float))
+        steps, share = np.divmod(np.abs(y) / step, 1)
+        steps += GOES_OUT[way](y, share, np.arange(y.shape[1])) & (share > 0)
+        store(memory, name, np.copysign(steps * step, y))
+
+    for cols, rms, seed in itertools.product((1028, 8191), (False, True), range(4)):
+        case = LayerNorm(shape=(13, cols), dtype="f16", beta=False, rms=rms, data="sparse")
+        case = case.model_copy(update={"seed": seed})
+        assert not examine(case, plain_norm(case, store=either), promises=VULKAN, runs=1).problems
+
+
+@pytest.mark.parametrize(
+    ("rms", "cols", "mean_of"),
+    [
+        (True, 8192, lambda x: running_mean(x, 4, nearest)),
+        (True, 8192, lambda x: running_mean(x[:, ::-1], 8, toward_zero)),
+        (True, 16_384, lambda x: running_mean(x, 2, toward_zero)),
+        (False, 16_384, lambda x: total(x, 1, upward) / F(16_384)),
+    ],
+)
+def test_a_mean_may_drift_along_the_zeros(rms, cols, mean_of):
+    case = LayerNorm(shape=(30, cols), rms=rms, affine=False, data="sparse")
+    assert not examine(case, plain_norm(case, mean_of=mean_of), promises=VULKAN, runs=1).problems
+
+
+def test_a_softmax_s_sum_may_round_upward():
+    assert problem_of("softmax(x * 0.125 + w)", lambda x: total(x, 64, upward), VULKAN) is None
+
+
+@pytest.mark.parametrize("column", [2, 3, 40, 8150, 8188])
+def test_a_lost_term_is_not_taken_for_a_drift(column):
+    def moments(x):
+        mean, variance = welford(x, 32, toward_zero)
+        return mean, variance - x[:, column, None] ** 2 / F(8192)
+
+    case = LayerNorm(shape=(28, 8192), data="sparse")
+    assert check(case, VULKAN, moments=as_moments(moments)).problems
 
 
 @pytest.mark.parametrize(("rows", "cols"), [(1, 20_000), (7, 65_545), (300, 5000), (5, 1)])

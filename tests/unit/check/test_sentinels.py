@@ -1,5 +1,6 @@
 """A finite number that stands for minus infinity shows, and no way to fold a scale is blamed."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -57,8 +58,8 @@ def softmax_is_blamed(fields, weigh, **style):
     return is_blamed(fields, lambda x: weigh(x, scale, causal, **style))
 
 
-def attention_is_blamed(fields, weigh, dim=64, **style):
-    fields = {"op": "attention", "shape": [1, 2, 19, 37, dim], "data": "far_below"} | fields
+def attention_is_blamed(fields, weigh, dim=64, keys=37, **style):
+    fields = {"op": "attention", "shape": [1, 2, 19, keys, dim], "data": "far_below"} | fields
     scale, causal = F(dim**-0.5), fields.get("causal")
     return is_blamed(fields, lambda q, k, v: weigh(q @ k.mT, scale, causal, **style) @ v)
 
@@ -73,6 +74,8 @@ def test_right_kernels_are_not_blamed(way, dtype):
     for dim in (64, 80):
         assert not attention_is_blamed(fields, weigh, dim)
     assert not attention_is_blamed(fields | {"arithmetic": "stored"}, weigh)
+    for dim, keys in itertools.product((64, 80), (37, 38, 39, 40)):
+        assert not attention_is_blamed(fields | {"data": "farthest"}, weigh, dim, keys)
 
 
 @pytest.mark.parametrize("use", ["start", "hidden"])
@@ -89,6 +92,23 @@ def test_a_sentinel_shows(use, sentinel):
     )
     if sentinel > -1e9:
         assert attention_is_blamed(causal | {"dtype": "f16"}, online, 80, **bug)
+
+
+@pytest.mark.parametrize("use", ["start", "hidden"])
+@pytest.mark.parametrize(
+    ("way", "dim", "keys", "score", "dtypes"),
+    [
+        ("plain", 64, 37, -1e10, {}),
+        ("plain", 8, 38, -1e9, {}),
+        ("folded", 128, 39, -1e9, {}),
+        ("folded", 80, 38, -1e30, {"q": "f32"}),
+    ],
+)
+def test_a_sentinel_shows_with_f16_keys(way, dim, keys, score, dtypes, use):
+    fields = {"causal": True, "dtype": "f16", "dtypes": dtypes, "data": "farthest"}
+    weigh = partial(online, terms=EXPONENTIALS[way])
+    assert not attention_is_blamed(fields, weigh, dim, keys)
+    assert attention_is_blamed(fields, weigh, dim, keys, **{use: score * dim**0.5})
 
 
 @pytest.mark.parametrize(
