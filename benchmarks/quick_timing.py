@@ -143,7 +143,7 @@ def _stretches(run, name, spec):
     for stretch, start in zip(
         found, np.linspace(0, size - found.shape[1], _STRETCHES), strict=True
     ):
-        run.read(name, int(start) * found.itemsize, stretch.view(np.uint8))
+        stretch[:] = run.read(name, int(start) * found.itemsize, stretch.nbytes).view(found.dtype)
     return found.astype(np.float64)
 
 

@@ -8,11 +8,14 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 
 from opgauge.base.errors import HostFault
 from opgauge.base.models import Backend
+from opgauge.check.shared import SharedFor, SliceCases, shared_if_small
+from opgauge.runners.executor.assistants import Assistants
 from opgauge.runners.executor.handle import Executor, Interrupted
 from opgauge.runners.executor.process import Wrapping
 from opgauge.runners.executor.sandbox import why_unavailable
 from opgauge.runners.launch.evidence import FAULTS
 from opgauge.runners.session import locks
+from opgauge.runners.session.ahead import Calculator, WorkAhead
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.discovery import REMEDIES, discover
 from opgauge.runners.session.readiness import problem_with
@@ -40,6 +43,9 @@ class Worker:
         self._settings = settings or RunnerSettings()
         self._wanted = list(backends)
         self._sessions: dict[str, DeviceSession] = {}
+        self._calculators = Assistants(Calculator)
+        self._slices: dict[str, SliceCases] = {}
+        """By processor."""
         self._statuses: list[BackendStatus] | None = None
         self._discovering = threading.Lock()
         self._sandbox = "on" if serves_others and self._settings.sandbox else "off"
@@ -64,13 +70,15 @@ class Worker:
             self._using(task.device_id, link) as own,
             self._for_task(own, task) as session,
         ):
-            strayed = False
+            strayed, ahead = False, WorkAhead(self._calculators)
+            run = TaskRun(session, task, link.blob, ahead, self._kept_for(task, own.device))
             try:
-                for index, outcome in TaskRun(session, task, link.blob).outcomes():
+                for index, outcome in run.outcomes():
                     strayed |= any(each.kind == "out_of_bounds" for each in outcome.problems)
                     if session.executor.interrupted.is_set() or not link.report(index, outcome):
                         break
             finally:
+                ahead.stop()
                 # A write that reached the guard bands may have gone past them too.
                 if strayed:
                     session.executor.close()
@@ -86,6 +94,7 @@ class Worker:
         with self._discovering:
             for session in self._sessions.values():
                 session.close()
+        self._calculators.close()
 
     @contextmanager
     def _using(self, device_id: str, link: TaskLink) -> Iterator[DeviceSession]:
@@ -113,6 +122,15 @@ class Worker:
     def _for_task(self, own: DeviceSession, task: Task) -> AbstractContextManager[DeviceSession]:
         is_confined = self._sandbox != "off" and task.has_custom_code
         return own.sandboxed(task.job_id) if is_confined else nullcontext(own)
+
+    def _kept_for(self, task: Task, device: Device) -> SharedFor:
+        name = task.job_id, [item.index for item in task.cases]
+        kept = self._slices.pop(device.processor, None)
+        kept = kept if kept and kept.name == name else None
+        has_peers = sum(each.processor == device.processor for each in self.devices()) > 1
+        if has_peers and task.has_other_devices:
+            self._slices[device.processor] = kept = kept or SliceCases(name)
+        return kept.shared_for if kept else shared_if_small
 
     def _discover(self, backend: Backend) -> BackendStatus:
         # The child that lists the devices stays on, to serve the first of them.

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from operator import call
 from typing import TypeVar
@@ -17,7 +17,6 @@ Value = TypeVar("Value")
 THREADS = min(os.cpu_count() or 1, 12)
 _NAME = "opgauge-check"
 _POOL = ThreadPoolExecutor(THREADS, _NAME)
-_BACKGROUND = ThreadPoolExecutor(max(THREADS // 2, 1), _NAME)
 # Once glibc has freed a block this large, it keeps twice as much for reuse. Otherwise it hands each
 # tile's scratch back to the kernel, and a third of a check's time goes to page faults. It goes
 # by no block of 32 MiB or more.
@@ -33,9 +32,9 @@ def spread(work: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
     return list(run(partial(_quietly, work), pending))
 
 
-def in_background(work: Callable[[], Value]) -> Future[Value]:
-    """On one thread, which no `spread` has to wait for."""
-    return _BACKGROUND.submit(_quietly, call, work)
+def on_one_thread(work: Callable[[], Value]) -> Value:
+    """Also where it calls `spread`."""
+    return _POOL.submit(_quietly, call, work).result()
 
 
 def _quietly(work: Callable[[Item], Value], item: Item) -> Value:

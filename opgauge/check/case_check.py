@@ -13,7 +13,7 @@ from opgauge.check.judge import Findings, Judge
 from opgauge.check.memory import Memory
 from opgauge.check.premises import Premise, Verdict, premises_of
 from opgauge.check.probes import Probes
-from opgauge.check.shared import Shared, shared_by
+from opgauge.check.shared import Shared, SharedFor, shared_if_small
 from opgauge.check.surroundings import elements, trespasses_on
 from opgauge.kernel.plan import AS_THE_OP_HAS_IT, Storage
 from opgauge.kernel.promises import IEEE, Promises
@@ -38,7 +38,7 @@ class CaseCheck:
         generation: int = 0,
         storage: Storage = AS_THE_OP_HAS_IT,
         image: Image | None = None,
-        shared: Shared | None = None,
+        shared_for: SharedFor = shared_if_small,
     ) -> None:
         self.specs = storage.applied_to(case.tensor_specs())
         self._storage = storage
@@ -47,7 +47,8 @@ class CaseCheck:
         self._reuse = reuse
         self._generation = generation
         self._image = image
-        self._shared = Shared(is_kept=False) if image else shared or shared_by(case, generation)
+        self._shared_for = shared_for
+        self._shared = Shared(is_kept=False) if image else shared_for(case, generation)
         self._promises = IEEE
         self._holds_right_outputs = False
         self._spread: dict[str, float] = {}
@@ -67,7 +68,13 @@ class CaseCheck:
         before `load`, so this one can be dropped first."""
         pinned = self._case.inputs or self._case.expected
         generation = 0 if pinned else self._generation + 1
-        return CaseCheck(self._case, self._read_blob, generation=generation, storage=self._storage)
+        return CaseCheck(
+            self._case,
+            self._read_blob,
+            generation=generation,
+            storage=self._storage,
+            shared_for=self._shared_for,
+        )
 
     def load(self, memory: Memory) -> None:
         """Write the inputs and their guards."""
@@ -81,7 +88,7 @@ class CaseCheck:
             vars(self).pop("_judge", None)
 
     def work_out_reference(self) -> None:
-        """Now, for another check with the same `shared`."""
+        """Now, for another check that shares it."""
         self._judge.reference()
 
     def hints(self, passed: Collection[str]) -> list[str]:

@@ -119,10 +119,7 @@ class HostBuffer:
     def download(self, memory: Memory) -> None:
         for offset, tile in self._transfers():
             part = self.stored[tile]
-            if part.flags.c_contiguous:
-                memory.read(self.name, offset, _as_bytes(part))
-            else:
-                copy_into(bits(part), self._read(memory, offset, part))
+            copy_into(bits(part), self._read(memory, offset, part))
         # Where padding falls inside a logical axis, no strides give the logical shape.
         if not np.may_share_memory(self.values, self._grouped):
             self.values.reshape(self._grouped.shape)[...] = self._grouped
@@ -164,9 +161,10 @@ class HostBuffer:
         front, back = memory.guard // itemsize + first, memory.guard // itemsize
         for start, count in ((-front, front), (owner.stored.size, back)):
             if count:
-                found = np.empty(count, f"u{itemsize}")
-                memory.read(self.name, (first + start) * itemsize, _as_bytes(found))
-                places.append(np.flatnonzero(found != owner.poison_bits) + start)
+                found = memory.read(self.name, (first + start) * itemsize, count * itemsize)
+                places.append(
+                    np.flatnonzero(found.view(f"u{itemsize}") != owner.poison_bits) + start
+                )
         return np.concatenate(places)
 
     def _transfers(self, nbytes: int = _TRANSFER_BYTES) -> Iterator[tuple[int, Where]]:
@@ -176,9 +174,8 @@ class HostBuffer:
             offset += self.stored[tile].nbytes
 
     def _read(self, memory: Memory, offset: int, like: Array) -> Array:
-        found = np.empty(like.shape, f"u{like.itemsize}")
-        memory.read(self.name, offset, _as_bytes(found))
-        return found
+        found = memory.read(self.name, offset, like.nbytes)
+        return found.view(f"u{like.itemsize}").reshape(like.shape)
 
 
 def _as_bytes(values: Array) -> Bytes:

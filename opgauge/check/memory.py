@@ -19,7 +19,8 @@ class Memory(Protocol):
 
     def write(self, tensor: str, offset: int, data: Bytes) -> None: ...
 
-    def read(self, tensor: str, offset: int, out: Bytes) -> None: ...
+    def read(self, tensor: str, offset: int, nbytes: int) -> Bytes:
+        """The bytes last until the next call."""
 
     def fill(self, tensor: str, word: int) -> None:
         """Set the whole buffer, guard bands too, to one 32-bit value."""

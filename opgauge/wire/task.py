@@ -38,6 +38,8 @@ class Task(Answer):
     cases: list[TaskCase]
     shrunk_faults: list[str] = Field(default_factory=list)
     """Faults that this job has already shrunk on this device."""
+    has_other_devices: bool = False
+    """The job has work left for other devices, which may use the same references."""
 
     @property
     def has_custom_code(self) -> bool:

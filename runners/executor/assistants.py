@@ -1,4 +1,4 @@
-"""Spare processes on an executor's device, which last while they are often wanted."""
+"""Spare processes, which last while they are often wanted."""
 
 import threading
 from collections.abc import Callable, Iterator

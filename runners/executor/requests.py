@@ -99,7 +99,7 @@ class Requests:
             "promises": asdict(promises_of(self._backend, self._features, plan.steps, is_relaxed)),
         }
 
-    def launch(self, workspace: str, plan: Plan, then_read: Sequence[Stretch] = ()) -> list[str]:
+    def launch(self, workspace: str, plan: Plan, then_read: Sequence[Stretch]) -> list[str]:
         """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""
         buffers, series = self._workspaces[workspace], Series(workspace, plan)
         buffers.poison_scratch(series)

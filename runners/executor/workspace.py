@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from copy import copy
 from itertools import accumulate
 
+import numpy as np
+
 from opgauge.check.memory import Bytes, Memory
 from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Series, Stretch
-from opgauge.tensor.bulk import copy_into
 
 GUARD_BYTES = 64 << 10
 
@@ -76,15 +77,16 @@ class Workspace:
             staged = self.executor.stage(data[start : start + WINDOW_BYTES])
             self._send("write", tensor, offset + start, staged)
 
-    def read(self, tensor: str, offset: int, out: Bytes) -> None:
+    def read(self, tensor: str, offset: int, nbytes: int) -> Bytes:
         if self._is_read_whole:
-            out[:] = self._whole(tensor)[self.guard + offset :][: out.size]
-            return
-        for start in range(0, out.size, WINDOW_BYTES):
-            piece = out[start : start + WINDOW_BYTES]
-            stretch = Stretch(tensor, self._copies_read[tensor], offset + start, piece.size)
-            self.executor.call("read", self.name, [stretch])
-            copy_into(piece, self.executor.window[: piece.size])
+            return self._whole(tensor)[self.guard + offset :][:nbytes]
+        if nbytes > WINDOW_BYTES:
+            starts = range(0, nbytes, WINDOW_BYTES)
+            sizes = ((offset + start, min(nbytes - start, WINDOW_BYTES)) for start in starts)
+            return np.concatenate([self.read(tensor, *each).copy() for each in sizes])
+        stretch = Stretch(tensor, self._copies_read[tensor], offset, nbytes)
+        self.executor.call("read", self.name, [stretch])
+        return self.executor.window[:nbytes]
 
     def fill(self, tensor: str, word: int) -> None:
         self._send("fill", tensor, word)

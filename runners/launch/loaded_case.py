@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from opgauge.check import CaseCheck, Memory
-from opgauge.check.shared import Shared
+from opgauge.check.shared import SharedFor, shared_if_small
 from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
 from opgauge.kernel.promises import Promises
 from opgauge.ops.case import Case
@@ -65,7 +65,7 @@ class LoadedCase:
         reuse: bool = False,
         explains: bool = True,
         guard: int = GUARD_BYTES,
-        shared: Shared | None = None,
+        shared_for: SharedFor = shared_if_small,
     ) -> None:
         self.executor = executor
         self.timeout_s = timeout_s
@@ -75,7 +75,7 @@ class LoadedCase:
         self.slowest_launch_s = 0.0
         self.nbytes = sum(spec.nbytes for spec in case.tensor_specs().values())
         """What a run reads and writes, however a kernel stores it."""
-        self._new_check = partial(CaseCheck, case, read_blob, reuse, shared=shared)
+        self._new_check = partial(CaseCheck, case, read_blob, reuse, shared_for=shared_for)
         self._guard = guard
         self._called: set[Plan] = set()
         self._loaded: dict[Storage, LoadedTensors] = {}

@@ -18,6 +18,7 @@ from opgauge.wire.verdict import Problem
 # An odd number of vectors, so that a copy from the wrong place shows.
 _PERIOD_BYTES = 16 * 4099
 _POISON = 0x7FDA5A5A
+_TIMEOUT_SECONDS = 120.0
 
 
 class LoadedCopy:
@@ -47,7 +48,7 @@ class LoadedCopy:
         try:
             workspace.ensure()
             workspace.fill("y", _POISON)
-            workspace.executor.call("launch", workspace.name, plan)
+            workspace.launch(plan, _TIMEOUT_SECONDS)
             return Evidence(problems=tuple(self.inspect(workspace)))
         except FAULTS as fault:
             return evidence_of(fault, workspace.executor)
@@ -60,10 +61,9 @@ class LoadedCopy:
 
     def _compare(self, run: Memory, place: float) -> list[Problem]:
         """One stretch of the output, from 0 at its start to 1 at its end."""
-        found = np.empty(min(_PERIOD_BYTES, self._size), np.uint8)
-        offset = int(place * (self._size - found.size)) // 4 * 4
-        run.read("y", offset, found)
-        if np.array_equal(found, np.roll(self._noise, -offset)[: found.size]):
+        size = min(_PERIOD_BYTES, self._size)
+        offset = int(place * (self._size - size)) // 4 * 4
+        if np.array_equal(run.read("y", offset, size), np.roll(self._noise, -offset)[:size]):
             return []
         return [Problem(kind="mismatch", message="y: the copy differs from x", tensor="y")]
 

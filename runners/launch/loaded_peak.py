@@ -37,7 +37,7 @@ class LoadedPeak:
     def inspect(self, run: Memory) -> list[Problem]:
         counts = np.empty((2, _READ_AT_EACH_END), np.float32)
         for offset, end in zip((0, self.workspace.nbytes - counts[0].nbytes), counts, strict=True):
-            run.read("y", offset, end.view(np.uint8))
+            end[:] = run.read("y", offset, end.nbytes).view(np.float32)
         self.flops = 2.0 * self._threads * float(counts[0, 0])
         if (counts == counts[0, 0]).all():
             return []

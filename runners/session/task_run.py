@@ -8,17 +8,20 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 
-from opgauge.check import ahead, fault_signature, reproduce_command, shrink
+from opgauge.check import fault_signature, reproduce_command, shrink
 from opgauge.check.faults import few_inputs
 from opgauge.check.further_runs import further_cases
+from opgauge.check.shared import Shared, SharedFor
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
 from opgauge.kernel.promises import promises_of
 from opgauge.ops import AnyCase
+from opgauge.ops.case import Case
 from opgauge.runners.launch.compiling import begin_compiling, compile_ahead
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import host_check, kernel_steps
+from opgauge.runners.session.ahead import WorkAhead
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.kernel_steps import KernelResult, Planned
 from opgauge.runners.session.outcomes import outcome_of
@@ -40,26 +43,31 @@ _SHRINK_SECONDS = 30.0
 
 
 class TaskRun:
-    def __init__(self, session: DeviceSession, task: Task, read_blob: ReadBlob) -> None:
+    def __init__(
+        self,
+        session: DeviceSession,
+        task: Task,
+        read_blob: ReadBlob,
+        ahead: WorkAhead,
+        kept: SharedFor,
+    ) -> None:
         self._session = session
         self._executor = session.executor
         self._task = task
         self._options = task.options
         self._read_blob = read_blob
-        self._ahead = ahead.WorkAhead()
+        self._ahead = ahead
+        self._kept = kept
         self._shrunk = set(task.shrunk_faults)
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         cases = self._task.cases
-        try:
-            for start in range(0, len(cases), _COMPILED_TOGETHER):
-                chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
-                planned = self._prepared(chunk)
-                share_s = (time.monotonic() - started) / len(chunk)
-                for item, kernel in zip(chunk, planned, strict=True):
-                    yield item.index, self._outcome(item, kernel, time.monotonic() - share_s)
-        finally:
-            self._ahead.stop()
+        for start in range(0, len(cases), _COMPILED_TOGETHER):
+            chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
+            planned = self._prepared(chunk)
+            share_s = (time.monotonic() - started) / len(chunk)
+            for item, kernel in zip(chunk, planned, strict=True):
+                yield item.index, self._outcome(item, kernel, time.monotonic() - share_s)
 
     def _prepared(self, chunk: list[TaskCase]) -> list[Planned | KernelResult]:
         """Planned and compiled."""
@@ -70,7 +78,7 @@ class TaskRun:
             if place % _PLANNED_TOGETHER == 0:
                 begin_compiling(self._executor, _plans_of(planned[-_PLANNED_TOGETHER:]))
             planned.append(kernel := self._plan(item, options.kernel))
-            if isinstance(kernel, Planned) and only_checks and ahead.HAS_IDLE_CORES:
+            if isinstance(kernel, Planned) and only_checks:
                 steps = kernel.preferred[1].steps
                 self._ahead.expect(item.case, promises_of(device.backend, device.features, steps))
         compile_ahead(self._executor, _plans_of(planned))
@@ -137,15 +145,7 @@ class TaskRun:
         options, against = self._options, self._options.against
         tunes = options.tune != "none"
         reuse = tunes or against is not None or planned.preferred != planned.default
-        shared = self._ahead.take(item.case)
-        loaded = LoadedCase(
-            self._executor,
-            item.case,
-            self._read_blob,
-            options.timeout_s,
-            reuse=reuse,
-            shared=shared,
-        )
+        loaded = self._load(item.case, reuse=reuse)
         results = [self._check(loaded, planned)]
         if not results[0].evidence.passes:
             return results
@@ -158,13 +158,18 @@ class TaskRun:
         if times or tunes:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
-        del loaded, shared  # Its tensors would stay in memory beside the next ones.
+        del loaded  # Its tensors would stay in memory beside the next ones.
         further = further_cases(item.case, item.is_own)
         return [kernel_steps.check_further(each, further, self._load) for each in results]
 
-    def _load(self, case: AnyCase, explains: bool = True) -> LoadedCase:
+    def _load(self, case: AnyCase, **how: bool) -> LoadedCase:
         timeout_s = self._options.timeout_s
-        return LoadedCase(self._executor, case, self._read_blob, timeout_s, explains=explains)
+        return LoadedCase(
+            self._executor, case, self._read_blob, timeout_s, shared_for=self._shared_for, **how
+        )
+
+    def _shared_for(self, case: Case, generation: int) -> Shared:
+        return self._ahead.take(case) or self._kept(case, generation)
 
     def _check(self, loaded: LoadedCase, planned: Planned) -> KernelResult:
         if self._options.tune == "none":

@@ -188,6 +188,7 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
     by_key = cases.load(connection, (slot.case_key for slot in slots))
     stored = winners.for_cases(connection, device, progress.job.labels, options, by_key)
     model, own = devices.model_of(device), specs.own_case_keys(connection, task.job)
+    others = select(tasks.c.id).where(tasks.c.job == task.job, tasks.c.pool != task.pool)
     return Task(
         id=task.id,
         job_id=progress.job.id,
@@ -204,4 +205,5 @@ def _as_task(progress: Progress, task: Row[Any], attempt: int, device: DeviceSta
             for slot in slots
         ],
         shrunk_faults=results.shrunk_faults(connection, task.job, model, device.driver),
+        has_other_devices=connection.scalar(others.limit(1)) is not None,
     )

@@ -23,8 +23,8 @@ class HostMemory:
     def write(self, tensor, offset, data):
         self.buffers[tensor][self.guard + offset :][: data.size] = data
 
-    def read(self, tensor, offset, out):
-        out[:] = self.buffers[tensor][self.guard + offset :][: out.size]
+    def read(self, tensor, offset, nbytes):
+        return self.buffers[tensor][self.guard + offset :][:nbytes]
 
     def fill(self, tensor, word):
         self.buffers[tensor].view(np.uint32)[:] = word

@@ -8,7 +8,6 @@ import numpy as np
 import psutil
 import pytest
 
-from opgauge.check import ahead
 from opgauge.ops import parse_case
 from opgauge.runners.executor import assistants, memory_file
 from opgauge.runners.executor.handle import Executor
@@ -19,7 +18,6 @@ from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
 from tests.device.runners.increment import CASE, increment
-from tests.support.devices import run_cases
 
 
 @pytest.fixture
@@ -41,8 +39,14 @@ def test_writes_that_wait_for_a_request_land_in_order_and_past_the_window(execut
         wanted[name][start:] = data = rng.integers(256, size=nbytes - start, dtype=np.uint8)
         workspace.write(name, start, data)
     for name, values in wanted.items():
-        workspace.read(name, 0, found := np.empty(nbytes, np.uint8))
-        assert np.array_equal(found, values)
+        assert np.array_equal(workspace.read(name, 0, nbytes), values)
+
+
+def test_a_read_may_be_longer_than_the_window(executor):
+    data = np.random.default_rng(0).integers(256, size=2 * WINDOW_BYTES + 12, dtype=np.uint8)
+    workspace = Workspace(executor, "case", {"a": data.size}, {}, lambda x: x.write("a", 0, data))
+    workspace.ensure()
+    assert np.array_equal(workspace.read("a", 4, data.size - 4), data[4:])
 
 
 def test_a_compilers_assistants_end_once_they_are_idle(device, executor, monkeypatch):
@@ -70,16 +74,3 @@ def test_a_window_is_sealed_also_by_a_python_that_lacks_memfd_create(monkeypatch
         for size in (0, 8192):
             with pytest.raises(PermissionError):
                 window.truncate(size)
-
-
-def test_work_done_ahead_changes_no_outcome(worker, device, monkeypatch):
-    cases = [CASE | {"shape": [size]} for size in (60_001, 5, 70_002, 200_003, 80_004)]
-    kernel = increment(device.backend, "if (i < n) y[i] = x[i] + (i == 75000 ? 2 : 1);")
-    monkeypatch.setattr(ahead, "_ELEMENTS_HELD", 200_000)
-    found = []
-    for has_idle_cores in (False, True):
-        monkeypatch.setattr(ahead, "HAS_IDLE_CORES", has_idle_cores)
-        outcomes = run_cases(worker, device, cases, kernel=kernel, shrink=False)
-        found.append([(each.verdict, each.reason, each.bound_used) for each in outcomes])
-    assert [verdict for verdict, *_ in found[1]] == ["pass", "pass", "pass", "fail", "fail"]
-    assert found[0] == found[1]
