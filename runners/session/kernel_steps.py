@@ -217,7 +217,8 @@ def _checked(
     if manifest.backend == "opencl" and {each.kind for each in evidence.problems} == {"mismatch"}:
         sources = (text.decode(errors="replace") for text in source_tree(manifest).values())
         evidence += Evidence(notes=tuple(rough_functions(sources)))
-    has_no_choice = _has_fixed_size(loaded, plan) and _is_untunable(loaded, planned.planner)
+    may_be_fixed = not planned.kernel.builtin and _has_fixed_size(loaded, plan)
+    has_no_choice = may_be_fixed and _is_untunable(loaded, planned.planner)
     if has_no_choice:
         choice = Choice(variant=choice.variant, config={})
     notes = _fixed_size_notes(loaded, plan, always=has_no_choice)
