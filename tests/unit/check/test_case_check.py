@@ -306,7 +306,7 @@ def test_a_second_device_is_judged_by_the_first_one_s_reference(monkeypatch):
 def test_reuse_computes_no_reference_and_reads_little_but_the_output(monkeypatch):
     bench, sizes = Bench(LARGE), []
     read = bench.memory.read
-    bench.memory.read = lambda *request: (sizes.append(request[2].size), read(*request))
+    bench.memory.read = lambda *request: sizes.append(request[2]) or read(*request)
     monkeypatch.delattr("opgauge.formula.evaluate.pieces")
     assert bench.examine(kernel_for(LARGE)).problems == []
     assert sum(sizes) < 1.5 * bench.memory["y"].nbytes
