@@ -158,7 +158,7 @@ def _outcome(case, device, chance, slows, is_tuned=False):
     outcome = timed(median_us)
     if is_tuned:
         # A real candidate, since a look-up by shape gives no other.
-        kernel = builtin_kernel(case, device.backend, device.kind)
+        kernel = builtin_kernel(case, device.backend, device.programmed_as)
         best = Planner(kernel, case, device).default().choice
         outcome = tuned(best.config, median_us)
         outcome = _with(outcome, tuning=_with(outcome.tuning, best=best))

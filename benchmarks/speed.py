@@ -105,7 +105,9 @@ class CaseTimer:
         }
 
     def _default(self, case):
-        planner = self._planner(builtin_kernel(case, self.device.backend, self.device.kind), case)
+        planner = self._planner(
+            builtin_kernel(case, self.device.backend, self.device.programmed_as), case
+        )
         return planner.plan(planner.default())
 
     def _peers(self, case):

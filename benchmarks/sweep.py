@@ -63,7 +63,7 @@ def chosen_plans(timer, case, options):
     manifest = load_manifest(options.kernel, backend) if options.kernel else None
     planner = planner_for(
         timer.executor,
-        manifest or builtin_kernel(case, backend, timer.device.kind),
+        manifest or builtin_kernel(case, backend, timer.device.programmed_as),
         case,
         timer.device,
     )

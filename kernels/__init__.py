@@ -8,6 +8,7 @@ from pathlib import Path
 from opgauge.base.models import Backend
 from opgauge.files import load_manifest
 from opgauge.files.sources import SourceTree
+from opgauge.formula.cpu import generate_for_cpu
 from opgauge.formula.generate import SOURCE_NAME, generate
 from opgauge.kernel.manifest import Manifest
 from opgauge.ops import case_model
@@ -17,12 +18,8 @@ from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
 # A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those,
-# and one named cpu takes the rest on a CPU's OpenCL. What none takes is generated.
-_MANIFESTS = {
-    (path.parent.name, name): path
-    for path in _FOLDER.glob("*/*.toml")
-    for name in path.stem.split("_or_")
-}
+# and one named portable takes all but those on a CPU's OpenCL. What none takes is generated.
+_MANIFESTS = {(path.parent.name, path.stem): path for path in _FOLDER.glob("*/*.toml")}
 
 Copy = case_model(
     OpFile(
@@ -50,10 +47,10 @@ Leftovers = case_model(
 
 
 def builtin_kernel(case: Case, backend: Backend, kind: str = "gpu") -> Manifest:
-    """What runs a case, on a device of that kind, when its job brings no kernel."""
-    if path := _written_for(case, kind if backend == "opencl" else ""):
+    """What runs a case, on a device `programmed_as` that kind, when its job brings no kernel."""
+    if path := _written_for(case, _is_for_cpu(backend, kind)):
         return _load(path, backend)
-    return case.own_kernel(backend) or generated_kernel(case, backend)
+    return case.own_kernel(backend) or generated_kernel(case, backend, kind)
 
 
 def is_generated(case: Case) -> bool:
@@ -61,17 +58,20 @@ def is_generated(case: Case) -> bool:
     return not case.has_custom_code and _written_for(case) is None
 
 
-def generated_kernel(case: Case, backend: Backend) -> Manifest:
+def generated_kernel(case: Case, backend: Backend, kind: str = "gpu") -> Manifest:
     """Raises BadInput unless the case's formulas are element-wise, or reduce rows."""
     name = "generated" if case.op_file or not (_FOLDER / case.op).is_dir() else case.op
     named = {"name": name, "op": case.op, "op_file": case.op_file, "backend": backend}
-    return _with_prelude(json.dumps(named), *_generated(case.computation))
+    return _with_prelude(
+        json.dumps(named), *_generated(case.computation, _is_for_cpu(backend, kind))
+    )
 
 
 # A host's devices take a job's slices in turn, and many cases have the same source.
 @lru_cache(256)
-def _generated(computation: Computation) -> tuple[str, str]:
-    source, fields = generate(computation.formulas.outputs, computation.specs)
+def _generated(computation: Computation, is_for_cpu: bool) -> tuple[str, str]:
+    generator = generate_for_cpu if is_for_cpu else generate
+    source, fields = generator(computation.formulas.outputs, computation.specs)
     return source, json.dumps(fields)
 
 
@@ -92,8 +92,13 @@ def prelude(name: str) -> dict[str, str]:
     return tree.files()
 
 
-def _written_for(case: Case, kind: str = "") -> Path | None:
-    names = [] if case.op_file else ["manifest", getattr(case, "layout", ""), kind]
+def _is_for_cpu(backend: Backend, kind: str) -> bool:
+    return (backend, kind) == ("opencl", "cpu")
+
+
+def _written_for(case: Case, is_for_cpu: bool = False) -> Path | None:
+    general = ["manifest"] if is_for_cpu else ["manifest", "portable"]
+    names = [] if case.op_file else [*general, getattr(case, "layout", "")]
     return next(filter(None, (_MANIFESTS.get((case.op, name)) for name in names)), None)
 
 

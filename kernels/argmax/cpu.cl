@@ -10,8 +10,6 @@
 #define WORST (-INFINITY)
 #endif
 #define BETTER(a, b) (BEATS(a, b) ? (a) : (b))
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
 
 #ifdef LAST
 #define TAKES_OVER(later, earlier) (BEATS(later, earlier) | (later) == (earlier))
@@ -25,13 +23,6 @@
 #define IN_TIE_ORDER(turn, dim) (turn)
 #endif
 
-#define FOLDED(type, lanes, pick) ({ \
-    type##16 all = (lanes); \
-    type##8 eight = pick(all.lo, all.hi); \
-    type##4 four = pick(eight.lo, eight.hi); \
-    type##2 two = pick(four.lo, four.hi); \
-    pick(two.x, two.y); \
-})
 #define EACH_STREAM _Pragma("unroll") for (int stream = 0; stream < STREAMS; stream++)
 
 FUNCTION float16 keys_of(__global const Stored(X_TYPE)* from, int count) {
@@ -84,9 +75,7 @@ __kernel void argmax_cpu_rows(__global const Stored(X_TYPE)* restrict x, __globa
         // The last row may come again, and gives the same answer.
         EACH_STREAM row[stream] = LESSER(lead + stream * stretch, end - 1);
         EACH_STREAM best[stream] = WORST, index[stream] = 0;
-        // The last vector overlaps the one before, which is far quicker than loading part of one.
-        EACH_VECTOR(next, dim < 16 ? dim : (dim + 15) / 16 * 16,
-            long at = LESSER(next, dim - count);
+        EACH_VECTOR(at, dim,
             EACH_STREAM {
                 PREFETCH(x + row[stream] * dim + at, AHEAD);
                 keep_better(keys_of(x + row[stream] * dim + at, count), at, best + stream, index + stream);
@@ -106,20 +95,20 @@ __kernel void argmax_cpu_columns(__global const Stored(X_TYPE)* restrict x, __gl
     int16 index[BLOCK / 16];
     for (long along = 0; along < dim; along += STREAMS) {
         EACH_VECTOR(at, width,
-            float16 keys = along ? best[at / 16] : WORST; int16 found = along ? index[at / 16] : 0;
+            float16 keys = along ? best[(at + 15) / 16] : WORST; int16 found = along ? index[(at + 15) / 16] : 0;
             EACH_STREAM {
                 // The last line may come again, which changes nothing.
                 long place = LESSER(along + stream, dim - 1);
                 PREFETCH(x + place * inner + at, AHEAD);
                 keep_better(keys_of(x + place * inner + at, count), place, &keys, &found);
             }
-            best[at / 16] = keys; index[at / 16] = found;
+            best[(at + 15) / 16] = keys; index[(at + 15) / 16] = found;
             // Written while the loads still flow: a pass of its own would leave memory idle.
             if (along + STREAMS >= dim) {
-                for (int lane = 0; lane < count; lane++) y[at + lane] = ((int*)index)[at + lane];
+                for (int lane = 0; lane < count; lane++) y[at + lane] = found[lane];
                 if (FOLDED(int, keys == WORST, LESSER))
                     for (long column = at; column < at + count; column++)
-                        if (((float*)best)[column] == WORST) y[column] = find_number(x + column, dim, inner);
+                        if (keys[column - at] == WORST) y[column] = find_number(x + column, dim, inner);
             })
     }
 }

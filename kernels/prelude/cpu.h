@@ -7,12 +7,28 @@
 
 #define LANE_NUMBERS ((int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15))
 
-// Runs `body` on each vector of a row, with `count` a constant 16 in all but the last.
+// Where either is a NaN, these give `b`.
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
+#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+
+// The lanes of a vector, merged in pairs.
+#define FOLDED(type, lanes, merge) ({ \
+    type##16 all = (lanes); \
+    type##8 eight = merge(all.lo, all.hi); \
+    type##4 four = merge(eight.lo, eight.hi); \
+    type##2 two = merge(four.lo, four.hi); \
+    merge(two.x, two.y); \
+})
+
+// Runs `body` on each vector of a line, with the `count` elements from `at` on. That is 16 unless the
+// line is shorter. A last vector overlaps the one before, which is far quicker than moving part of one.
 #define EACH_VECTOR(at, length, body) { \
     long at = 0; \
-    for (; at + 16 <= (length); at += 16) { const int count = 16; body } \
-    if (at < (length)) { const int count = (length) - at; body } \
+    for (; at + 16 <= (length); at += 16) { const int count = 16, rest = 0; body } \
+    if (at < (length)) { const int count = LESSER(length, 16), rest = (length) - at; at = (length) - count; body } \
 }
+// The lanes that hold elements which `body` has not had before.
+#define IS_NEW (rest ? LANE_NUMBERS < count & LANE_NUMBERS >= count - rest : (int16)-1)
 
 #if defined(__x86_64__) || defined(__aarch64__)
 // A processor follows each page as a stream of its own, and one stream does not fill the way from
@@ -30,17 +46,18 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
 #define STORE_STREAMING(value, address) (*(address) = (value))
 #endif
 
-// The first `count` elements from a pointer to Stored(type) on. LOAD gives 0 in the other lanes.
-// With STREAM, STORE's pointer must be aligned to a vector.
+// Within EACH_VECTOR, its elements from a pointer to Stored(type) on. The other lanes get 0.
+// With STREAM, a line that STORE writes must begin at a multiple of 16 elements.
 #define Stored(type) BY_SIZE(Stored, type)
 #define LOAD_BITS(type, from, count) BY_SIZE(load_bits, type)(from, count)
-#define LOAD(type, from, count) PASTE(widen_, type)(LOAD_BITS(type, from, count))
-#define STORE(type, to, values, count) BY_SIZE(store_bits, type)(to, PASTE(narrow_, type)(values), count)
+#define LOAD(type, from) PASTE(widen_, type)(LOAD_BITS(type, from, count))
+#define GATHER(type, from, step) PASTE(widen_, type)(BY_SIZE(gather_bits, type)(from, step, count))
+#define STORE(type, to, values) BY_SIZE(store_bits, type)(to, PASTE(narrow_, type)(values), count, STREAMS_OUT && !rest)
 
 #ifdef STREAM
-#define STORE_WHOLE(bits, to, Aligned, Unaligned) STORE_STREAMING(bits, (__global Aligned*)to)
+#define STREAMS_OUT true
 #else
-#define STORE_WHOLE(bits, to, Aligned, Unaligned) (*(__global Unaligned*)to = bits)
+#define STREAMS_OUT false
 #endif
 
 // No library function gets or gives 64 bytes: on a Zen 4, a system's PoCL 3 may compile for AVX2 but
@@ -48,24 +65,27 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
 #define DEFINE_MOVES(size, Bits) \
     typedef Bits Stored##size; \
     typedef Bits##16 __attribute__((aligned(size))) Unaligned##size; \
-    FUNCTION uint16 load_bits##size(__global const Bits* from, int count) { \
-        if (count == 16) return __builtin_convertvector(*(__global const Unaligned##size*)from, uint16); \
+    FUNCTION uint16 whole_bits##size(__global const Bits* from) { \
+        return __builtin_convertvector(*(__global const Unaligned##size*)from, uint16); \
+    } \
+    FUNCTION uint16 gather_bits##size(__global const Bits* from, long step, int count) { \
+        if (count == 16 && step == 2) return (uint16)(whole_bits##size(from).even, whole_bits##size(from + 15).odd); \
         Bits lanes[16] = {0}; \
-        for (int lane = 0; lane < count; lane++) lanes[lane] = from[lane]; \
+        for (int lane = 0; lane < count; lane++) lanes[lane] = from[lane * step]; \
         return __builtin_convertvector(*(Unaligned##size*)lanes, uint16); \
     } \
-    FUNCTION void store_bits##size(__global Bits* to, uint16 words, int count) { \
+    FUNCTION uint16 load_bits##size(__global const Bits* from, int count) { \
+        return count == 16 ? whole_bits##size(from) : gather_bits##size(from, 1, count); \
+    } \
+    FUNCTION void store_bits##size(__global Bits* to, uint16 words, int count, bool streams) { \
         Bits##16 bits = __builtin_convertvector(words, Bits##16); \
-        if (count == 16) { \
-            STORE_WHOLE(bits, to, Bits##16, Unaligned##size); \
-            return; \
-        } \
-        Bits lanes[16]; \
-        *(Unaligned##size*)lanes = bits; \
-        for (int lane = 0; lane < count; lane++) to[lane] = lanes[lane]; \
+        if (streams) STORE_STREAMING(bits, (__global Bits##16*)to); \
+        else if (count == 16) *(__global Unaligned##size*)to = bits; \
+        else for (int lane = 0; lane < count; lane++) to[lane] = bits[lane]; \
     }
 DEFINE_MOVES(4, uint)
 DEFINE_MOVES(2, ushort)
+DEFINE_MOVES(1, uchar)
 
 // portable.h's functions, on whole vectors.
 #undef fabs
@@ -73,16 +93,14 @@ DEFINE_MOVES(2, ushort)
 #define fast_reciprocal(value) (1.0f / (value))
 #undef fast_exp2
 
-// The driver's exp2 is a call for each vector. This is the series of 2^x about the nearest integer.
+// The driver's exp2 is a call for each vector. This is a minimax polynomial about the nearest integer,
+// within 1.8 ulp. It gives 0 below 2^-125.5.
 FUNCTION float16 fast_exp2(float16 x) {
-    float16 bounded = x < -127.0f ? -127.0f : x > 128.0f ? 128.0f : x;
-    // At this size a float holds only integers, so the sum has round(x) in its low bits.
-    float16 shifted = bounded + 0x1.8p23f, rest = bounded - (shifted - 0x1.8p23f);
-    float16 series = 1.52527338e-5f * rest + 1.54035304e-4f;
-    series = series * rest + 1.33335581e-3f;
-    series = series * rest + 9.61812911e-3f;
-    series = series * rest + 5.55041087e-2f;
-    series = series * rest + 0.240226507f;
-    series = series * rest + 0.693147181f;
-    return (series * rest + 1.0f) * as_float16((as_uint16(shifted) + 127) << 23);
+    x = LESSER(128.0f, GREATER(-126.0f, x));
+    // At this size a float holds only integers, so the sum has the exponent of 2^(round(x) - 1) in its
+    // low bits. The polynomial is doubled instead, because 2^128 is no float.
+    const float shift = 0x1.8p23f + 126.0f;
+    float16 shifted = x + shift, rest = x - (shifted - shift), square = rest * rest;
+    float16 series = (2.65294546e-3f * rest + 1.9343026e-2f) * square + (0.111014672f * rest + 0.480444849f);
+    return (series * square + (1.38629401f * rest + 2.0f)) * as_float16(as_uint16(shifted) << 23);
 }

@@ -1,4 +1,5 @@
 // The operations of a reference that the three languages lack, or leave partly undefined.
+// fused_cpu.h compiles them for vectors too, so they choose with `?:` and never with `if`.
 #ifdef VULKAN
 // Without it, a Vulkan compiler takes x - x for 0, and loses its NaNs.
 #define PRECISE precise
@@ -45,12 +46,12 @@ FUNCTION float cube_f32(float x) { return x * x * x; }
 FUNCTION float pow_f32(float a, float b) {
     bool is_whole = floor(b) == b;
     bool is_odd = is_whole && floor(b * 0.5f) != b * 0.5f;
-    if (b == 0.0f || a == 1.0f || (a == -1.0f && isinf(b))) return 1.0f;
-    if (isnan(a) || isnan(b) || (a < 0.0f && !is_whole && !isinf(a))) return F32_NAN;
+    bool is_one = b == 0.0f || a == 1.0f || (a == -1.0f && isinf(b));
+    bool is_nan = isnan(a) || isnan(b) || (a < 0.0f && !is_whole && !isinf(a));
     float size = fast_exp2(b * log2(fabs(a)));
     // Mesa turns that back into its own pow, which gives 0 for every power of 0 or of a NaN.
-    if (a == 0.0f) size = b < 0.0f ? F32_INF : 0.0f;
-    return is_odd ? with_sign_of(size, a) : size;
+    size = a != 0.0f ? size : b < 0.0f ? F32_INF : 0.0f;
+    return is_one ? 1.0f : is_nan ? F32_NAN : is_odd ? with_sign_of(size, a) : size;
 }
 
 // Near zero, tanh and erf take their Taylor series, because the other form cancels there.
@@ -76,13 +77,14 @@ FUNCTION int abs_i32(int a) { return a < 0 ? negative_i32(a) : a; }
 FUNCTION int left_shift_i32(int a, int b) { return to_int(to_uint(a) << (b & 31)); }
 
 // As in NumPy, a quotient rounds down, and dividing by zero gives zero.
-FUNCTION uint floor_divide_u32(uint a, uint b) { return b == 0u ? 0u : a / b; }
-FUNCTION uint remainder_u32(uint a, uint b) { return b == 0u ? 0u : a % b; }
+FUNCTION uint floor_divide_u32(uint a, uint b) { return b == 0u ? 0u : a / max(b, 1u); }
+FUNCTION uint remainder_u32(uint a, uint b) { return b == 0u ? 0u : a % max(b, 1u); }
 
 FUNCTION int floor_divide_i32(int a, int b) {
     uint top = to_uint(abs_i32(a)), bottom = to_uint(abs_i32(b));
-    if ((a < 0) == (b < 0)) return to_int(floor_divide_u32(top, bottom));
-    return to_int(0u - floor_divide_u32(top + bottom - 1u, bottom));
+    bool is_negative = (a < 0) != (b < 0);
+    uint size = floor_divide_u32(is_negative ? top + bottom - 1u : top, bottom);
+    return to_int(is_negative ? 0u - size : size);
 }
 
 FUNCTION int remainder_i32(int a, int b) {

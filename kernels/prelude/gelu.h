@@ -6,7 +6,7 @@
 // A CPU has no instruction for 2^x, so this is an inverse eighth power. It waits less on two short
 // chains than on one long one.
 FUNCTION REAL normal_tail(REAL t) {
-    t = t < 32.0f ? t : 32.0f;
+    t = LESSER(32.0f, t);
     REAL square = t * t;
     REAL even = ((2.61480906e-6f * square + 7.43134390e-5f) * square + 9.68512216e-4f) * square + 4.88181847e-2f;
     REAL odd = ((-1.14116966e-5f * square + 1.98436150e-4f) * square + 9.44030290e-3f) * square + 0.108762088f;

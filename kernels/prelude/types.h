@@ -4,7 +4,7 @@
 //   DECODE_T(word, place)    one of the elements in a 32-bit word
 //   ENCODE_T(...)            a word, from as many values as it holds
 //   to_T(value)              of a narrow type: the value that storing would leave
-//   widen_T, narrow_T        of a float type, for cpu.h: 16 elements, each in the low bits of a word
+//   widen_T, narrow_T        for cpu.h: 16 elements, each in the low bits of a word
 #define F32_INF as_float(0x7F800000u)
 #define F32_NAN as_float(0x7FC00000u)
 
@@ -33,7 +33,28 @@ FUNCTION float to_f16(float x) {
     return fabs(nearest) > 65504.0f ? with_sign_of(F32_INF, x) : nearest;
 }
 
-#ifdef CPU
+#if defined(CPU) && defined(__F16C__)
+// As assembly: LLVM would move comparisons and sums into f16, and then take them lane by lane.
+#ifdef __AVX512F__
+#define CONVERT(instruction, to, from) __asm__(instruction : "=v"(to) : "v"(from))
+#else
+#define CONVERT(instruction, to, from) \
+    __asm__(instruction : "=x"(to.lo) : "x"(from.lo)); __asm__(instruction : "=x"(to.hi) : "x"(from.hi))
+#endif
+
+FUNCTION float16 widen_f16(uint16 bits) {
+    ushort16 halves = __builtin_convertvector(bits, ushort16);
+    float16 values;
+    CONVERT("vcvtph2ps %1, %0", values, halves);
+    return values;
+}
+
+FUNCTION uint16 narrow_f16(float16 values) {
+    ushort16 halves;
+    CONVERT("vcvtps2ph $0, %1, %0", halves, values);
+    return __builtin_convertvector(halves, uint16);
+}
+#elif defined(CPU)
 // By hand: PoCL's vload_half16 is a loop over the lanes.
 FUNCTION float16 widen_f16(uint16 bits) {
     uint16 magnitude = ((bits & 0x7FFF) << 13) + (112 << 23);
@@ -83,23 +104,31 @@ FUNCTION uint16 narrow_bf16(float16 values) {
 #define BYTES_i32 4
 #define DECODE_i32(word, place) to_int(word)
 #define ENCODE_i32(a) to_uint(a)
+#define widen_i32 as_int16
+#define narrow_i32 as_uint16
 
 // u32
 #define BYTES_u32 4
 #define DECODE_u32(word, place) (word)
 #define ENCODE_u32(a) (a)
+#define widen_u32 as_uint16
+#define narrow_u32 as_uint16
 
 // u8
 #define BYTES_u8 1
 #define DECODE_u8(word, place) to_u8(to_int((word) >> 8u * (place)))
 #define ENCODE_u8(a, b, c, d) to_uint(to_u8(a) | to_u8(b) << 8 | to_u8(c) << 16 | to_int(to_uint(d) << 24))
 FUNCTION int to_u8(int a) { return a & 255; }
+#define widen_u8(bits) (as_int16(bits) & 255)
+#define narrow_u8 as_uint16
 
 // i8
 #define BYTES_i8 1
 #define DECODE_i8(word, place) to_i8(to_int((word) >> 8u * (place)))
 #define ENCODE_i8(a, b, c, d) ENCODE_u8(a, b, c, d)
 FUNCTION int to_i8(int a) { return (a & 127) - (a & 128); }
+#define widen_i8(bits) (as_int16((bits) << 24) >> 24)
+#define narrow_i8 as_uint16
 
 // The rest follows from a type's size. A `type` may be a macro, as a manifest's defines are.
 #define PASTED(a, b) a##b

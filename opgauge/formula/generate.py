@@ -23,7 +23,7 @@ SOURCE_NAME = "fused.c"
 Fields = dict[str, Any]
 
 _FOLDER = Path(__file__).with_name("templates")
-_TEMPLATES = jinja2.Environment(
+TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(_FOLDER),
     trim_blocks=True,
     keep_trailing_newline=True,
@@ -133,7 +133,7 @@ def _words_of(x: Operand) -> int:
 def _source(
     name: str, traversal: Traversal, operands: Operands, outputs: Sequence[Output], **more: object
 ) -> str:
-    return _TEMPLATES.get_template(f"{name}.jinja").render(
+    return TEMPLATES.get_template(f"{name}.jinja").render(
         lanes=operands.lanes,
         is_ragged=operands.is_ragged,
         operands=list(operands.leaves.values()),

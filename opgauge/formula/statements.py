@@ -40,14 +40,14 @@ _BY_KIND = {
         "exp2": "fast_exp2({0})",
         "stored": "{0}",
     },
-    "i32": {**_EXTREMES, "right_shift": "{0} >> ({1} & 31)"},
+    "i32": {**_EXTREMES, "right_shift": "to_int({0}) >> ({1} & 31)"},
     "u32": {
         **_ARITHMETIC,
         **_EXTREMES,
         "negative": "0u - {0}",
         "abs": "{0}",
-        "left_shift": "{0} << ({1} & 31u)",
-        "right_shift": "{0} >> ({1} & 31u)",
+        "left_shift": "to_uint({0}) << ({1} & 31u)",
+        "right_shift": "to_uint({0}) >> ({1} & 31u)",
     },
     "bool": {"and": "{0} && {1}", "or": "{0} || {1}", "xor": "{0} != {1}", "not": "!{0}"},
 }

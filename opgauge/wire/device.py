@@ -40,6 +40,12 @@ class Device(Answer):
     """Whether submitted code runs confined. Where it is `unavailable`, no such code runs."""
 
     @property
+    def programmed_as(self) -> DeviceKind:
+        """Which built-in kernels suit it. Mesa's llvmpipe runs threads in a vector's lanes, as a
+        GPU does, and is very slow to compile explicit vectors."""
+        return "gpu" if self.name.startswith("llvmpipe") else self.kind
+
+    @property
     def model_key(self) -> tuple[str, str, str]:
         """Devices that agree on this are interchangeable, and share tunings."""
         return (self.backend, self.name, self.driver)

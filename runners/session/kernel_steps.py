@@ -80,7 +80,7 @@ def plan_kernel(
     """`given` is None for the case's own or built-in kernel. A result says why there is no plan."""
     kernel = None
     try:
-        manifest = given or builtin_kernel(case, device.backend, device.kind)
+        manifest = given or builtin_kernel(case, device.backend, device.programmed_as)
         is_ours = given is None and not case.has_custom_code
         kernel = KernelRef(name=manifest.name, hash=manifest.hash, builtin=is_ours)
         planner = planner_for(executor, manifest, case, device)

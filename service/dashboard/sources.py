@@ -40,7 +40,7 @@ def kernel_of(result: Result, given: Manifest | None) -> Manifest | None:
     if given is not None:
         return given
     with suppress(BadInput):
-        kernel = builtin_kernel(result.case, result.device.backend, result.device.kind)
+        kernel = builtin_kernel(result.case, result.device.backend, result.device.programmed_as)
         if result.case.has_custom_code or (result.kernel and result.kernel.hash == kernel.hash):
             return kernel
     return None

@@ -154,11 +154,11 @@ class _Finder:
 
     def _kernel_of(self, family: str, case_key: str | None, device: Device) -> Manifest:
         """The program of that stored case, or else the built-in for the family's target."""
-        if (key := (family, case_key, device.backend, device.kind)) not in self._kernels:
+        if (key := (family, case_key, device.backend, device.programmed_as)) not in self._kernels:
             wanted = self._targets[family]
             assert wanted
             case = self._case(case_key) if case_key else wanted[0]
-            self._kernels[key] = builtin_kernel(case, device.backend, device.kind)
+            self._kernels[key] = builtin_kernel(case, device.backend, device.programmed_as)
         return self._kernels[key]
 
 

@@ -21,7 +21,10 @@ def test_the_built_ins_pass(driver, request):
     small = [case for case in suites.expand("conformance") if size(case) <= SMALL]
     first = drivers.NAMES.index(request.node.callspec.params["driver"])
     cases = suites.expand("smoke") + small[first :: len(small) // SAMPLED]
-    assert failures(cases, run_cases(*driver, cases, shrink=False)) == []
+    outcomes = run_cases(*driver, cases, shrink=False)
+    assert failures(cases, outcomes) == []
+    variants = {x.variant for case, x in zip(cases, outcomes, strict=True) if case.op == "softmax"}
+    assert ("cpu" in variants) == driver[1].driver.startswith("Intel")
 
 
 def test_a_function_that_loses_a_nan_is_not_held_against_the_kernel(driver):

@@ -146,8 +146,8 @@ def test_operands_of_one_element(worker, device):
 def test_other_tunings_are_right(worker, device, local, vectors):
     case = fused([51, 5, 37], "x * row + index(0)", {"dtype": "f16"}, x={}, row={"shape": [37]})
     choice = Choice(variant="0", config={"L": local, "VECTORS": vectors})
-    tunings = {generated_kernel(case, device.backend).hash: choice}
-    (outcome,) = run_cases(worker, device, [case], tunings=tunings)
+    kernel = generated_kernel(case, device.backend)
+    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
 
 
@@ -164,5 +164,6 @@ def test_no_access_leaves_a_tensor(worker, opencl):
     require("oclgrind")
     tensors = {"x": {}, "row": {"shape": [37]}, "column": {"shape": [57, 1]}}
     case = fused([57, 37], "x * row + column", {"dtype": "bf16"}, **tensors)
-    (outcome,) = run_cases(worker, opencl, [case], sanitize=True)
+    kernel = generated_kernel(case, "opencl")
+    (outcome,) = run_cases(worker, opencl, [case], kernel=kernel, sanitize=True)
     assert (outcome.verdict, outcome.notes) == ("pass", [])

@@ -104,8 +104,9 @@ def test_the_last_of_equals_wins_among_nans_and_infinities(worker, device, axis,
     ("op", "dtypes"),
     [("layernorm", {"gamma": "i8"}), ("splitgelu", {"y": "i32"}), ("argmax", {"x": "i32"})],
 )
-def test_integer_values_are_declined(worker, opencl, op, dtypes):
-    (outcome,) = run_cases(worker, opencl, [{"op": op, "shape": [3, 8], "dtypes": dtypes}])
+def test_written_kernels_decline_integer_values(worker, vulkan, op, dtypes):
+    case = {"op": op, "shape": [3, 8], "dtypes": dtypes}
+    (outcome,) = run_cases(worker, vulkan, [case | {"layout": "nc4hw4"} if op == OPS[0] else case])
     assert outcome.verdict == "unsupported"
 
 

@@ -201,7 +201,7 @@ def test_a_built_ins_nearest_winner_is_one_of_its_candidates_there(start_lite):
     device = fake_device()
 
     def planner(case):
-        return Planner(builtin_kernel(case, device.backend, device.kind), case, device)
+        return Planner(builtin_kernel(case, device.backend, device.programmed_as), case, device)
 
     small, wide = (parse_case(CASE | {"shape": [4096, cols]}) for cols in (64, 1 << 16))
     choices = [candidate.choice for candidate in planner(small).candidates()]
