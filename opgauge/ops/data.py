@@ -71,6 +71,7 @@ class Data:
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
         self._outputs = [formula.node for formula in formulas.outputs]
+        self._output_types = {x.node: specs[x.name].value_type for x in formulas.outputs}
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
         for node in self._nodes if is_named else ():
             if node.op in _NEED_POSITIVE:
@@ -130,7 +131,9 @@ class Data:
     @cached_property
     def sparse(self) -> SparsePlan:
         floats = {name for name in _tensors(self._outputs) if self._specs[name].is_float}
-        return SparsePlan(self._outputs, floats, floats - self._own.keys() - self._in_blocks)
+        free = floats - self._own.keys() - self._in_blocks
+        above_0 = {name for name in floats if self._own.get(name) == positive.__name__}
+        return SparsePlan(self._output_types, floats, free, above_0)
 
     def is_confined_to(self, name: str) -> bool:
         """Whether a case may have chosen this pattern to keep a root or a logarithm defined."""

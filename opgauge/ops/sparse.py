@@ -1,9 +1,9 @@
 """Which inputs hold the terms of the pattern `sparse`. Each sum is followed back to them."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from opgauge.formula.estimate import Estimate
 from opgauge.formula.functions import squared
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
+from opgauge.ops.aiming import Inputs, aimed
 from opgauge.ops.patterns import Patch, Pattern, zeros
 from opgauge.ops.sparse_rows import SILENT, Rows
+from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array, Folded
 
 NAME = "sparse"
@@ -22,8 +24,8 @@ ADDING = SUMS | {"cumsum", "matmul"}
 
 _MOST_SEARCHED = 2000
 _LONGEST_FUNCTION = 16
-# What may silence a term, and then the ends of the range that the terms are drawn from.
-_TRIED = np.array([0, SILENT, -SILENT, -16, -1, 1, 16])
+# The ends of the range that terms are drawn from, on one side of the value that silences them.
+_TERMS = np.array([1, 16])
 
 
 @dataclass(frozen=True)
@@ -89,12 +91,17 @@ def _in_turn(below: int, patch: Patch) -> Array:
 
 class SparsePlan:
     """What each input holds, so that the op's sums get such rows. `floats` are the float
-    inputs, and `free` those of them that may take any values."""
+    inputs, `free` those of them that may take any values, and `positive` any above 0."""
 
     def __init__(
-        self, outputs: Collection[Node], floats: Collection[str], free: Collection[str]
+        self,
+        outputs: Mapping[Node, StorageType],
+        floats: Collection[str],
+        free: Collection[str],
+        positive: Collection[str],
     ) -> None:
-        self._free = free
+        self._free, self._positive = free, positive
+        self._narrow = {x: t for x, t in outputs.items() if t.is_float and t.numpy.itemsize == 2}
         self._routes: dict[str, list[_Route]] = {}
         self._indices: dict[str, Node] = {}
         """The inputs that pick terms from a table, with the gather that does so."""
@@ -116,7 +123,10 @@ class SparsePlan:
 
     def pattern_for(self, tensor: str) -> Pattern | None:
         if routes := self._routes.get(tensor):
-            return partial(_scattered, routes) if routes[0].moves else routes[0].rows.fill
+            if routes[0].moves:
+                return partial(_scattered, routes)
+            stretch, few = self._aims
+            return replace(routes[0].rows, stretch_sizes=stretch, few_sizes=few).fill
         if gather := self._indices.get(tensor):
             return partial(_in_turn, gather.operands[0].shape[gather.detail])
         if self._norm and tensor in self._unsummed:
@@ -129,6 +139,20 @@ class SparsePlan:
             rows = routes[0].rows
             return rows.count // rows.inner, rows.length, rows.inner
         return (1, size, 1) if routes or tensor in self._indices else None
+
+    @cached_property
+    def _aims(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """The sizes in a stretch that show one term less, and those of six that show n - 1."""
+        rows, *others = self.carriers.values()
+        is_varied = rows.is_exponent and any(math.prod(x.shape) > rows.count for x in self._narrow)
+        if is_varied or not self._narrow or any(x.period != rows.period for x in others):
+            return (), ()
+        inputs: Inputs = dict.fromkeys(self._zeros, np.zeros_like)
+        inputs = {**inputs, **{name: each.value_of for name, each in self.carriers.items()}}
+        aim = partial(aimed, self._narrow, inputs, rows.length)
+        stretch = aim((rows.stretch - 2, 2), ((0, 1), (1, 1.3)), -1 / rows.stretch)
+        few = rows.has_mean and aim((2, 2, 2), ((3, 4), (-2, 3), (-8, -2)), 1 / rows.length)
+        return stretch, few or ()
 
     def _serves(self, node: Node) -> bool:
         if node.op == "matmul":
@@ -146,6 +170,7 @@ class SparsePlan:
         rows = replace(
             route.rows, has_mean=has_mean, has_variance=has_variance, is_spread=is_spread
         )
+        rows = replace(rows, has_narrow_output=bool(self._narrow))
         return self._carry(node.operands[0], replace(route, rows=rows))
 
     def _carry(self, node: Node, route: _Route) -> bool:
@@ -159,13 +184,15 @@ class SparsePlan:
 
     def _search(self, node: Node, route: _Route) -> bool:
         if node.op == "tensor":
-            return node.detail in self._free and self._holds(node.detail, route)
-        for x, sign in _silencers(node):
-            if not sign and node.op in ("negative", "multiply", "divide"):
+            rows = route.rows
+            is_positive = rows.is_one_sided and min(rows.rest, rows.gain) > 0
+            fits = node.detail in self._free or (is_positive and node.detail in self._positive)
+            return fits and self._holds(node.detail, route)
+        for x, rest, side in _silencers(node):
+            if not rest and node.op in ("negative", "multiply", "divide"):
                 break
-            rows = replace(route.rows, gain=sign, is_exponent=True) if sign else route.rows
-            if not (sign and route.rows.is_exponent):
-                return self._carry(x, replace(route, rows=rows))
+            if not (rest and route.rows.is_exponent):
+                return self._carry(x, replace(route, rows=_silenced_at(route.rows, rest, side)))
         if node.op in ("add", "where"):
             silent = [x for x in node.operands[-2:] if not self._carry(x, route)]
             if len(silent) == 1:
@@ -190,7 +217,10 @@ class SparsePlan:
             known += [route] * all(route.moves != each.moves for each in known)
             return True
         both = (known[0], route)
-        return len({(x.rows.length, x.rows.inner, x.rows.is_exponent, x.moves) for x in both}) == 1
+        ways = {
+            (x.rows.length, x.rows.inner, x.rows.is_exponent, x.rows.rest, x.moves) for x in both
+        }
+        return len(ways) == 1
 
     def _scales_by(self, factor: Node) -> None:
         nodes = reachable([factor])
@@ -203,9 +233,17 @@ class SparsePlan:
         return {node.detail for node in nodes if node.op == "tensor" and node.detail in self._free}
 
 
-def _silencers(node: Node) -> Iterator[tuple[Node, int]]:
-    """Each node that this one is an element-wise function of, the nearest first, if some value of
-    it gives 0. With it comes 0 if that value is 0, or else the sign of its ratio to `SILENT`."""
+def _silenced_at(rows: Rows, rest: float, side: int) -> Rows:
+    if abs(rest) == -SILENT:
+        return replace(rows, gain=rest / SILENT, is_exponent=True)
+    if rest:
+        return replace(rows, gain=side or 1, rest=rest, is_one_sided=True)
+    return replace(rows, gain=side, is_one_sided=True) if side and not rows.is_exponent else rows
+
+
+def _silencers(node: Node) -> Iterator[tuple[Node, float, int]]:
+    """Each node that this one is an element-wise function of, the nearest first, with a value of it
+    that gives 0. The last is 1 or -1 if only the values on that side of it make good terms."""
     steps: list[Node] = []
     pending = {node}
     while pending and len(steps) < _LONGEST_FUNCTION:
@@ -215,14 +253,28 @@ def _silencers(node: Node) -> Iterator[tuple[Node, int]]:
         steps.insert(0, last)
         pending = (pending - {last}) | {x for x in last.operands if x.op != "constant"}
         for x in (x for x in pending if len(pending) == 1 and x.kind == "f32"):
-            sizes = _tried(x, steps)
-            if np.isfinite(sizes[3:]).all():
-                yield from ((x, sign) for at, sign in enumerate((0, 1, -1)) if sizes[at] < 1e-15)
+            for rest in (0, SILENT, -SILENT, *_constants_in(steps) * (x.op == "tensor")):
+                around = rest * (abs(rest) != -SILENT) + np.outer([1, -1], _TERMS)
+                if _tried(x, steps, np.array([rest], float))[0] < 1e-15:
+                    sizes = _tried(x, steps, around)
+                    above, below = np.where(np.isfinite(sizes).all(1), sizes[:, 0], 0)
+                    if above or below:
+                        yield x, rest, int(below < above / 2) - int(above < below / 2)
+
+
+def _constants_in(steps: list[Node]) -> list[float]:
+    """Those that bf16 holds, with either sign; and 1, for a logarithm."""
+    found = (x.detail.value for step in steps for x in step.operands if x.op == "constant")
+    sizes = {
+        1.0,
+        *(abs(float(value)) for value in found if 0 < abs(value) <= 8 and value % 0.25 == 0),
+    }
+    return [sign * size for size in sorted(sizes) for sign in (1, -1)]
 
 
 @np.errstate(all="ignore")
-def _tried(argument: Node, steps: list[Node]) -> Array:
-    known = {argument: Estimate(_TRIED)}
+def _tried(argument: Node, steps: list[Node], values: Array) -> Array:
+    known = {argument: Estimate(values * 1.0)}
     for step in steps:
         operands = [known.get(x, x.detail) for x in step.operands]
         known[step] = elementwise.apply(step.op, step.kind, operands, Arithmetic(), step.detail)

@@ -17,10 +17,23 @@ from opgauge.tensor.spec import Array
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 32, LONGEST_TAIL, 3, LONGEST_TAIL, 32, LONGEST_TAIL, 4, 8)
-# In a norm, this one's outputs lie just above such points: by more than a right kernel may err, and
-# by less than the 128 ulp that n - 1 for n takes from them in a row of 32,768.
-_AIMED, _ABOVE = 4, 108 * ULP
+_FEW = (
+    2,
+    LONGEST_TAIL,
+    1,
+    LONGEST_TAIL,
+    32,
+    LONGEST_TAIL,
+    3,
+    LONGEST_TAIL,
+    32,
+    LONGEST_TAIL,
+    32,
+    6,
+)
+# In a norm, the outputs of these lie just above and just below such points: by more than a right
+# kernel may err, and by less than the 128 ulp that n - 1 for n makes in a row of 32,768.
+_BESIDE, _TELLING_TERMS = {4: 108 * ULP, 10: -108 * ULP}, 32
 # Times 17/16, these are a value of bf16, a midpoint of bf16 and a value of f16, and its midpoints.
 _TELLING = 1 + np.array([0, 8, *range(1, 20, 2)]) / 128
 # In a norm, this one has 8 terms near the row's mean, where its error shows, and 24 equal ones.
@@ -56,12 +69,21 @@ class Rows:
     gain: float = 1.0
     """What the formula multiplies a term by."""
     is_exponent: bool = False
+    rest: float = 0.0
+    """The value at which a term vanishes, unless it is an exponent."""
+    is_one_sided: bool = False
+    """Only values on the side of `gain` make terms."""
     has_mean: bool = False
     has_variance: bool = False
     is_spread: bool = False
     """It is the variance or the mean square of inputs as they are, which a norm divides by."""
     repeats: int = 1
     """How often the sum takes each element, as it may from a table."""
+    has_narrow_output: bool = False
+    stretch_sizes: tuple[float, ...] = ()
+    """Where they are aimed: of most of a stretch's terms, and of one pair."""
+    few_sizes: tuple[float, ...] = ()
+    """Likewise of the three pairs in the last of the first rows."""
 
     @property
     def columns(self) -> int:
@@ -77,7 +99,10 @@ class Rows:
         needed = max(needed, 2 * LONGEST_TAIL * self.has_mean)
         power = min(math.ceil(math.log2(needed)), self.columns.bit_length() - 1)
         # A 16-bit output needs some margin, which is cheap in all but the longest rows.
-        longest = _LONGEST_STRETCH >> self.has_variance * (1 + (self.length <= 1 << 14))
+        has_room = self.length <= (1 << 17 if self.has_narrow_output else 1 << 14)
+        longest = _LONGEST_STRETCH >> (
+            1 + has_room if self.has_variance else self.has_narrow_output
+        )
         return min(1 << power, max(longest // self.repeats, 1))
 
     @property
@@ -113,11 +138,11 @@ class Rows:
             np.broadcast_to(each, is_term.shape)[where]
             for each in (col - start, turn, patch.row_random(1))
         )
-        found = self._terms(place, turn < len(_FEW), shift, patch.seed)
+        found = self._terms(place, turn, shift, patch.seed)
         probing = np.where(place < 8, 24 / self.length * (1 + place / 512), 1)
         found = np.where(self.has_variance & (turn == _PROBING), 8 * probing, found)
-        if self.is_spread and self.columns > _FEW[_AIMED]:
-            found = np.where(turn == _AIMED, np.take(self._aimed(), place, mode="clip"), found)
+        for row, offset in _BESIDE.items() if self.is_spread and self.length > 64 else ():
+            found = np.where(turn == row, np.take(self._beside(offset), place, mode="clip"), found)
         values = self._among_zeros(is_term, found)
         # Welford's update is exact on a row of one value, however many lanes it merges.
         level = (1 + patch.row_random(2)) / 64
@@ -128,18 +153,21 @@ class Rows:
         even a whole step of a 16-bit output."""
         before_end = patch.col if patch.is_mirrored else patch.cols - 1 - patch.col
         is_end = (before_end < 3) & (patch.cols == self.length)
-        is_varied = (before_end > _FEW[_AIMED]) & (patch.cols == self.length)
+        is_varied = (before_end > _TELLING_TERMS) & (patch.cols == self.length)
         gamma = 1 + (before_end + patch.row) * 0.618 % 1 / 4 * is_varied
         values: Array = is_end * math.sqrt(self.length / 2) if is_beta else gamma
         return values
 
+    def value_of(self, terms: Array) -> Array:
+        # Near 0, a 16-bit type has many more exponents, and so a softmax many more outputs.
+        sizes = np.abs(terms) - self.is_exponent if self.is_exponent or self.is_one_sided else terms
+        gain = self.gain if self.is_exponent else math.copysign(1, self.gain)
+        return self.rest + sizes / gain
+
     def _among_zeros(self, is_term: Array, terms: Array) -> Array:
-        if self.is_exponent:
-            values = np.full(is_term.shape, SILENT / self.gain)
-            values[is_term] = np.abs(terms) / self.gain
-        else:
-            values = np.zeros(is_term.shape, np.float32)
-            values[is_term] = terms * math.copysign(1, self.gain)
+        silent = SILENT / self.gain if self.is_exponent else self.rest
+        values = np.full(is_term.shape, silent, np.float32)
+        values[is_term] = self.value_of(terms)
         return values
 
     def _beside_zeros(self, col: Array) -> Array:
@@ -149,23 +177,24 @@ class Rows:
         place = col[is_term] - 2
         return self._among_zeros(is_term, np.where(place < 2, 8, 2.0**-14) * (-1) ** place)
 
-    def _aimed(self) -> Array:
+    def _beside(self, offset: float) -> Array:
         """Pairs that cancel. The last four bring the squares to the sum at which a norm multiplies
-        by a little over 17/128. So large a variance makes nothing of eps."""
-        left = self.length / 2 / (17 / 128 * (1 + _ABOVE)) ** 2
+        by about 17/128. So large a variance makes nothing of eps."""
+        left = self.length / 2 / (17 / 128 * (1 + offset)) ** 2
         sizes = list(_TELLING * 2 ** math.floor(math.log2(left / 32) / 2))
         left -= np.square(sizes).sum()
-        while 2 * len(sizes) < _FEW[_AIMED]:
+        while 2 * len(sizes) < _TELLING_TERMS:
             fraction, power = math.frexp(math.sqrt(left))
             sizes.append(math.ldexp(math.floor(fraction * 256), power - 8))
             left -= sizes[-1] ** 2
         return np.outer(sizes, [1, -1]).ravel()
 
-    def _terms(self, place: Array, is_few: Array, shift: Array, seed: int) -> Array:
+    def _terms(self, place: Array, turn: Array, shift: Array, seed: int) -> Array:
         """Those of a mean cancel: in the first rows each with its neighbour, and in a stretch
         with the one half a stretch on."""
         fractions, flips = np.random.default_rng(seed).random((2, 2 * _LONGEST_STRETCH))
-        half = max(self.stretch // 2, 1)
+        half, is_few = max(self.stretch // 2, 1), turn < len(_FEW)
+        stretch_size, few_size = place % half == 0, place // 2
         is_second = np.where(is_few, place % 2 == 1, place >= half)
         if self.has_mean:
             place = np.where(is_few, place // 2, place % half)
@@ -175,5 +204,11 @@ class Rows:
         if self.has_mean:
             is_negative = np.where(is_few, is_negative, _IS_NEGATIVE[place]) ^ is_second
             sizes *= np.where(is_few & (not self.is_exponent), 8, 1)
+        if self.stretch_sizes:
+            sizes = np.where(is_few, sizes, np.take(self.stretch_sizes, stretch_size))
+        if self.few_sizes:
+            is_aimed = turn == len(_FEW) - 1
+            sizes = np.where(is_aimed, np.take(self.few_sizes, few_size, mode="clip"), sizes)
+            is_negative &= self.has_variance | ~is_aimed
         terms: Array = np.where(is_negative, -sizes, sizes)
         return terms

@@ -23,6 +23,9 @@ _PAST_24_BITS = (4101, 4099)
 _SHARED_FROM = 1 << 20
 # A launch that is past the grid never runs, so its case may be larger than others.
 _MOST_PAST_THE_GRID = 5 << 25
+# So may one that is cut off there, whose groups may forget to go on to the next row.
+_MOST_CUT_OFF_BYTES = 5 << 27
+_WATCHED_WIDTH = 16_392
 _FEW_ROWS = 512
 _DOUBLING = tuple(1 << power for power in range(5, 18))
 _MOST_WATCHED = 1 << 20
@@ -62,8 +65,10 @@ class LaunchLimits:
 
     def second_rounds(self, parts: Sequence[Part]) -> Iterator[tuple[Part, Shape]]:
         """For a sanitizer. Where the grid stops growing, a group takes several rows in turn, and
-        only then does a barrier that is missing between two rows matter."""
-        waits = any(_BARRIER.search(text) for text in self._kernel.files.values())
+        only then does a barrier that is missing between two rows matter. Likewise for the pieces
+        of a wide row."""
+        inline = (text for x in self._kernel.levels() for text in (x.source, x.preamble) if text)
+        waits = any(map(_BARRIER.search, (*self._kernel.files.values(), *inline)))
         # No tool watches a shader's shared memory.
         watched = parts[::-1] if waits and self._kernel.backend != "vulkan" else []
         for part in {each.variant: each for each in watched}.values():
@@ -76,6 +81,10 @@ class LaunchLimits:
             last = next(grids, None)
             if last and (same := sum(1 for _ in takewhile(last.__eq__, grids))):
                 yield part, shapes[-same]
+            width = part.long_axes[0]
+            wide = part.region.nearest(resized(part.steps, width, _WATCHED_WIDTH), width)
+            if wide and _WATCHED_WIDTH // 2 < wide[width] == math.prod(wide) < 2 * _WATCHED_WIDTH:
+                yield part, wide
 
     def _grids(self, part: Part, shape: Shape) -> list[Grid] | None:
         plan = self._plan(part, shape)
@@ -98,7 +107,11 @@ class LaunchLimits:
         if self._kernel.backend == "vulkan":
             # A wide row takes a thread as many rounds as several narrow ones.
             busy = max(busy, math.prod(shape) // 4)
-        if math.prod(shape) <= kernel_shapes.MOST and self._can_run(busy, self._threads(plan)):
+        fits = math.prod(shape) <= kernel_shapes.MOST
+        is_cut_off = count < _SHARED_FROM and any(65_535 in step.grid.size for step in plan.steps)
+        if is_cut_off and (case := case_of(part.form, shape)):
+            fits |= sum(x.nbytes for x in case.tensor_specs().values()) <= _MOST_CUT_OFF_BYTES
+        if fits and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None
 

@@ -33,7 +33,7 @@ WIDTHS = (
 )
 # More than one group can hold, and past what 16 bits can count.
 _WIDE = (32771, 65536, 65545, 131080, 262147)
-SPARSE_WIDTHS = (1028, 8192, 32768, 65545)
+SPARSE_WIDTHS = (1028, 8192, 32767, 32768, 65545)
 """Where sums meet sparse data. n - 1 for n shows in all but the last."""
 WIDEST_SPARSE = 262_144
 """It takes some 140 rows to give each of its columns a term, so few forms meet it."""

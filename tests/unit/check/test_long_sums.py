@@ -54,9 +54,7 @@ each_formula = pytest.mark.parametrize("formula", FORMULAS)
 
 def problem_of(formula, add, promises=IEEE, dtype="f32", prepare=lambda x: x):
     fields = {"dtype": dtype, "nonfinite": "any"}
-    # A 16-bit number cannot tell a sum of 512 squares from one of 511.
-    output = {"dtype": "f32"} if "square" in formula or "x * x" in formula else {}
-    case = fused([ROWS, COLS], formula, fields, x={}, w={"shape": [COLS]}, y=output)
+    case = fused([ROWS, COLS], formula, fields, x={}, w={"shape": [COLS]})
 
     def kernel(memory):
         store(memory, "y", FORMULAS[formula](prepare(load(memory, "x")), load(memory, "w"), add))
@@ -98,6 +96,10 @@ TERMS = {
     "softplus(x) - x * w": lambda x, w: np.logaddexp(x, F(0)) - x * w,
     "0.5 - 0.5 * tanh(x)": lambda x, w: (1 - np.tanh(x)) / 2,
     "elu(x)": lambda x, w: np.where(x > 0, x, np.exp(x) - 1),
+    "relu(x)": lambda x, w: x.clip(0),
+    "minimum(x, 0) * w": lambda x, w: x.clip(None, 0) * w,
+    "square(x - 0.5)": lambda x, w: (x - F(0.5)) ** 2,
+    "log(x * x)": lambda x, w: np.log(x * x),
     "log1p(x * x)": lambda x, w: np.log(1 + x * x),
 }
 
@@ -115,6 +117,32 @@ def test_a_lost_term_shows_in_a_sum_of_any_function_that_can_be_0(term):
 
     assert first_problem(case, kernel(F(1))) is None
     assert first_problem(case, kernel(np.arange(65_536) != 30_001))
+
+
+SINGLE_RESULTS = {
+    "mean(x, -1)": lambda x, n: total(x, 64) / n,
+    "std(x, -1)": lambda x, n: np.sqrt(total((x - total(x, 64) / n) ** 2, 64) / n),
+    "rsqrt(mean(x * x, -1) + 1e-6)": lambda x, n: 1 / np.sqrt(total(x * x, 64) / n + F(1e-6)),
+    "mean(abs(x), -1)": lambda x, n: total(np.abs(x), 64) / n,
+    "logsumexp(x, -1)": lambda x, n: np.log(total(np.exp(x), 64)),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+@pytest.mark.parametrize("formula", SINGLE_RESULTS)
+def test_a_single_16_bit_result_shows_a_lost_term_and_n_minus_one(formula, dtype):
+    case = fused([80, 32_768], formula, {"dtype": dtype, "data": "sparse"}, x={})
+
+    def problem(n=32_768, lost=()):
+        def kernel(memory):
+            x = np.delete(load(memory, "x"), list(lost), 1)
+            store(memory, "y", SINGLE_RESULTS[formula](x, F(n)))
+
+        return first_problem(case, kernel)
+
+    assert problem() is None
+    assert problem(lost=[20_001])
+    assert problem(n=32_767) or "logsumexp" in formula
 
 
 def test_a_scan_that_skips_a_term_fails():
@@ -172,9 +200,10 @@ def test_welford_s_update_may_walk_from_the_right(lanes, cols, rounded):
     assert findings(cols / (cols - 1)).problems
 
 
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
 @pytest.mark.parametrize("rows", [60, 30, 13])
-def test_the_terms_of_a_stretch_cancel_in_any_lanes_as_the_bound_assumes(rows):
-    case = LayerNorm(shape=(rows, 8192), data="sparse")
+def test_the_terms_of_a_stretch_cancel_in_any_lanes_as_the_bound_assumes(rows, dtype):
+    case = LayerNorm(shape=(rows, 8192), dtype=dtype, affine=False, data="sparse")
     row = generate(case, "x", case.tensor_specs()["x"], 0)[12].astype(float)
     terms = row[row != 0]
     assert np.abs(terms.cumsum()).max() <= np.sqrt(terms @ terms)
@@ -294,8 +323,9 @@ def test_n_minus_one_shows_in_a_16_bit_norm_without_beta(cols, fields, dtype, pr
     stores = [store, store_toward_zero] if (promises, dtype) == (VULKAN, "f16") else [store]
     for each in stores:
         assert not examine(case, plain_norm(case, store=each), promises=promises).problems
-        wrong = plain_norm(case, cols / (cols - 1), store=each)
-        assert examine(case, wrong, promises=promises, runs=1).problems
+        # Truncating what is a little too large gives one of the right value's two neighbours.
+        for count in (cols - 1, cols + 1)[: 1 + (each is store)]:
+            assert first_problem(case, plain_norm(case, cols / count, store=each), promises)
 
 
 # Whether each goes to the f16 value farther from 0, given its share of the way there.

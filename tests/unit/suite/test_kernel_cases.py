@@ -143,6 +143,16 @@ def test_a_launch_past_the_grid_is_found_even_with_wide_rows():
     assert max(math.prod(case.shape) for case in cases_for(when)) <= kernel_shapes.MOST
 
 
+def test_a_grid_that_is_cut_off_at_65535_meets_more_rows_even_if_they_are_wide():
+    launch = [{"groups": ["min(rows, 65535)"], "local": [64]}]
+    assert max(sizes(cases_for(f"{RMS} and cols % 1024 == 0", launch=launch), "rows")) > 65535
+
+
+def test_a_kernel_with_barriers_has_one_wide_row_under_the_sanitizer():
+    cases = cases_for(RMS, source="{ barrier(CLK_LOCAL_MEM_FENCE); }")
+    assert [case.shape for case in cases if case.sanitize and case.shape[-1] > 8192] == [(1, 16392)]
+
+
 def test_each_leading_size_goes_past_the_grid_where_a_launch_tells_them_apart():
     launch = {"groups": ["[1, 1, shape][-2]", "[1, 1, 1, shape][-3]"], "local": [8]}
     shapes = {case.shape for case in cases_for(RMS, launch=[launch])}
