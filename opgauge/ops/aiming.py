@@ -4,7 +4,7 @@ Where a row gives few different results, none need lie next to a point where it 
 way. So the formulas are tried on many rows of two or three sizes, with their sums a little off.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -13,11 +13,12 @@ from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.estimate import Estimate
 from opgauge.formula.graph import NOT_ELEMENTWISE, SUMS, Node, reachable
 from opgauge.formula.reductions import sum_key
+from opgauge.ops.sparse_rows import Rows
 from opgauge.tensor.dtypes import TYPES, StorageType
 from opgauge.tensor.spec import Array
 
-Inputs = Mapping[str, Callable[[Array], Array]]
-"""What each input holds where a row has terms of these sizes."""
+Inputs = Mapping[str, Rows | float]
+"""The rows that each input holds, or its one value."""
 
 _TRIED = 1 << 14
 # The rest of an error is left to the kernel's own roundings.
@@ -35,11 +36,12 @@ def aimed(
 ) -> tuple[float, ...]:
     """A size for each count of terms, between those powers of two, at which sums that are off by
     this share move an output farthest. None, if the formulas need more than `inputs`."""
-    nodes = reachable(outputs)
-    ops = {x.op for x in nodes if x.op != "tensor" or x.detail not in inputs}
+    nodes = reachable(outputs, stop_at=frozenset(["gather"]))
+    ops = {x.op for x in nodes if _input_of(x) not in inputs}
     if ops & ({*NOT_ELEMENTWISE, "tensor", "index"} - {*SUMS, "max", "reshape"}):
         return ()
-    drawn = np.random.default_rng(0).uniform(*np.transpose(powers), (_TRIED, len(counts)))
+    low, high = np.transpose(powers)
+    drawn = np.random.default_rng(0).uniform(low, high, (_TRIED, len(counts)))
     sizes = np.exp2(drawn).astype(TYPES["bf16"].numpy).astype(float)
     weights = np.array(counts)
     right, wrong = (
@@ -54,6 +56,11 @@ def aimed(
     return tuple(sizes[steps.argmax()]) if steps.max() > 0.5 else ()
 
 
+def _input_of(node: Node) -> str:
+    read = node.operands[0] if node.op == "gather" else node
+    return read.detail if read.op == "tensor" else ""
+
+
 def _worked_out(
     nodes: list[Node], inputs: Inputs, sizes: Array, weights: Array, length: int
 ) -> dict[Node, Array]:
@@ -61,11 +68,15 @@ def _worked_out(
     centred = {sum_key(node) for node in nodes if node.op == "var"}
     known: dict[Node, Array] = {}
     for node in nodes:
-        operands = [known[x] for x in node.operands]
+        held = inputs.get(_input_of(node))
+        operands = [known[x] for x in node.operands if held is None]
         if node.op == "constant":
             value = node.detail.value
-        elif node.op == "tensor":
-            value = inputs[node.detail](sizes)
+        elif isinstance(held, Rows):
+            # An index hardly ever picks a term.
+            value = held.value_of(sizes) if node.op == "tensor" else np.array([held.silent])
+        elif held is not None:
+            value = np.array([held])
         elif node.op in ("reshape", "max"):
             value = operands[0].max(-1, keepdims=True) if node.axes else operands[0]
         elif node.op in SUMS:

@@ -141,7 +141,8 @@ class Data:
         return has_domain and name in _CONFINING and not self._is_named
 
     def has_denormals(self, tensor: str, name: str) -> bool:
-        return self._name_for(tensor, name) in (denormals.__name__, RARE, "mixed")
+        is_rare = self._name_for(tensor, name) in (denormals.__name__, RARE, "mixed")
+        return is_rare or name == denormals.__name__
 
     def holding(self, values: Values, name: str) -> set[str]:
         """The inputs that the pattern `name` fills with such values."""
@@ -164,6 +165,7 @@ class Data:
             name = normal.__name__
         elif name == magnitudes.__name__ and self._own.get(tensor) == positive.__name__:
             return lambda patch: abs(magnitudes(patch))
+        given, is_beside = name, tensor in self._beside(name)
         parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
             return partial(patterns.places_up_to, self._tops[tensor])
@@ -177,6 +179,8 @@ class Data:
         def fill(patch: Patch) -> Array:
             row = patch.row + patch.seed * rows % (1 << 32)
             values = pattern(replace(patch, row=row, gates=self._gates.get(tensor)))
+            if is_beside:
+                return traps.with_a_few(given, patch, values)
             if is_searched and -1 in self._signs:
                 return np.where(patch.row_random(5) < 0.5, -1, max(self._signs)) * values
             return values
@@ -200,6 +204,16 @@ class Data:
             return math.nan
         # A search may skip a NaN, but this wins.
         return math.inf if self._ranking.largest else -math.inf
+
+    def _beside(self, name: str) -> set[str]:
+        """The small inputs, such as a gamma or a bias, that get a few of this pattern's values too.
+        A NaN goes only where it stays in its own column."""
+        if name not in (denormals.__name__, stray_nans.__name__) or not self._is_named:
+            return set()
+        floats = {x for x in _tensors(self._outputs) - self._in_blocks if self._specs[x].is_float}
+        if name == stray_nans.__name__:
+            floats -= _tensors(x for x in self._nodes if x.axes or x.kind == "bool")
+        return floats - self._largest(floats | self._targets(denormals)) - self._tops.keys()
 
     def _name_for(self, tensor: str, name: str) -> str:
         usual = self._own.get(tensor, normal.__name__ if name in self._recipes else name)

@@ -20,7 +20,7 @@ from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array, Folded
 
 NAME = "sparse"
-ADDING = SUMS | {"cumsum", "matmul"}
+ADDING = SUMS | {"cumsum", "matmul", "prod"}
 
 _MOST_SEARCHED = 2000
 _LONGEST_FUNCTION = 16
@@ -69,6 +69,10 @@ class _Route:
 
 def _near_one(patch: Patch) -> Array:
     return patch.uniform(1, 1.25)
+
+
+def _one(patch: Patch) -> Array:
+    return np.ones(patch.shape)
 
 
 def _scattered(routes: list[_Route], patch: Patch) -> Array:
@@ -131,7 +135,9 @@ class SparsePlan:
             return partial(_in_turn, gather.operands[0].shape[gather.detail])
         if self._norm and tensor in self._unsummed:
             return partial(self._norm.affine, tensor in self._zeros)
-        return zeros if tensor in self._zeros else _near_one if tensor in self._factors else None
+        if tensor in self._factors - self._zeros:
+            return _one if any(self._aims) else _near_one
+        return zeros if tensor in self._zeros else None
 
     def folded(self, tensor: str, size: int) -> Folded | None:
         """The rows and columns that `pattern_for` needs this tensor to have."""
@@ -147,10 +153,12 @@ class SparsePlan:
         is_varied = rows.is_exponent and any(math.prod(x.shape) > rows.count for x in self._narrow)
         if is_varied or not self._narrow or any(x.period != rows.period for x in others):
             return (), ()
-        inputs: Inputs = dict.fromkeys(self._zeros, np.zeros_like)
-        inputs = {**inputs, **{name: each.value_of for name, each in self.carriers.items()}}
+        fixed = dict.fromkeys(self._factors, 1.0) | dict.fromkeys(self._zeros, 0.0)
+        inputs: Inputs = {**fixed, **self.carriers}
         aim = partial(aimed, self._narrow, inputs, rows.length)
-        stretch = aim((rows.stretch - 2, 2), ((0, 1), (1, 1.3)), -1 / rows.stretch)
+        stretch = aim(
+            (rows.stretch - 2, 2), ((0, 1), (1, 1.3 + rows.is_exponent / 2)), -1 / rows.stretch
+        )
         few = rows.has_mean and aim((2, 2, 2), ((3, 4), (-2, 3), (-8, -2)), 1 / rows.length)
         return stretch, few or ()
 
@@ -159,11 +167,18 @@ class SparsePlan:
             a, b = node.operands
             sides = [(a, _route(a, (-1,)), b), (b, _route(b, (-2,)), a)]
             for x, route, other in sorted(sides, key=lambda side: -side[1].rows.count):
-                if self._carry(x, route):
+                # A softmax's own sum has no zeros, and each term takes on its error.
+                is_weighed = any(map(shifted_exponent, reachable([other])))
+                rows = replace(route.rows, dense_sum=route.rows.length * is_weighed)
+                if self._carry(x, replace(route, rows=rows)):
                     self._scales_by(other)
                     return True
             return False
         route = _route(node.operands[0], node.axes)
+        if node.op == "prod":
+            # A stretch of factors this near to 1 stays in range, in any order.
+            factors = _Route(replace(route.rows, rest=1.0, gain=16.0), route.moves)
+            return node.operands[0].op == "tensor" and self._carry(node.operands[0], factors)
         has_mean, has_variance = node.op in ("mean", "var"), node.op == "var"
         spread_of = node.operands[0] if has_variance else squared(node.operands[0])
         is_spread = bool(has_mean and spread_of and addends(spread_of, ["stored"]))

@@ -79,11 +79,17 @@ class Rows:
     """It is the variance or the mean square of inputs as they are, which a norm divides by."""
     repeats: int = 1
     """How often the sum takes each element, as it may from a table."""
+    dense_sum: int = 0
+    """The length of an ordinary sum that the terms are divided by."""
     has_narrow_output: bool = False
     stretch_sizes: tuple[float, ...] = ()
     """Where they are aimed: of most of a stretch's terms, and of one pair."""
     few_sizes: tuple[float, ...] = ()
     """Likewise of the three pairs in the last of the first rows."""
+
+    @property
+    def silent(self) -> float:
+        return SILENT / self.gain if self.is_exponent else self.rest
 
     @property
     def columns(self) -> int:
@@ -103,6 +109,7 @@ class Rows:
         longest = _LONGEST_STRETCH >> (
             1 + has_room if self.has_variance else self.has_narrow_output
         )
+        longest = min(longest, _LONGEST_STRETCH**2 // max(self.dense_sum, 1))
         return min(1 << power, max(longest // self.repeats, 1))
 
     @property
@@ -161,12 +168,12 @@ class Rows:
     def value_of(self, terms: Array) -> Array:
         # Near 0, a 16-bit type has many more exponents, and so a softmax many more outputs.
         sizes = np.abs(terms) - self.is_exponent if self.is_exponent or self.is_one_sided else terms
-        gain = self.gain if self.is_exponent else math.copysign(1, self.gain)
-        return self.rest + sizes / gain
+        gain = self.gain if self.is_exponent or self.rest else math.copysign(1, self.gain)
+        values: Array = self.rest + sizes / gain
+        return values
 
     def _among_zeros(self, is_term: Array, terms: Array) -> Array:
-        silent = SILENT / self.gain if self.is_exponent else self.rest
-        values = np.full(is_term.shape, silent, np.float32)
+        values = np.full(is_term.shape, self.silent, np.float32)
         values[is_term] = self.value_of(terms)
         return values
 

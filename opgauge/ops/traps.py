@@ -215,6 +215,13 @@ def denormals(patch: Patch) -> Array:
     return patch.by_row(small, np.where(patch.uniform(0, 1) < 0.5, small, patch.normal()))
 
 
+def with_a_few(name: str, patch: Patch, values: Array) -> Array:
+    """A NaN in the middle of each row, or every fifth value made denormal in f16."""
+    if name == stray_nans.__name__:
+        return np.where((patch.col == patch.cols // 2) & (patch.cols > 2), np.nan, values)
+    return np.where((patch.col + patch.row) % 5 == 1, values * 2.0**-16, values)
+
+
 @holds("any size")
 def magnitudes(patch: Patch) -> Array:
     """Sizes from 1e-18 to 260,000, and odd multiples of 1/512 to 1, where a clamp, an eps or the

@@ -80,6 +80,8 @@ class Part:
     sizes: OpSizes
     long_axes: tuple[int, ...]
     """Those that are summed or searched, or else the last. The first of them is the width."""
+    taken: Region
+    """Also the sizes that are too large for most cases."""
     tiles: tuple[int, ...] = ()
     """The sizes of work groups, tunables and other pieces that the work is cut into."""
     branches: tuple[Clause, ...] = ()
@@ -177,7 +179,9 @@ class Domain:
         if (sizes := self._sizes.find(form, len(like))) is None:
             return None
         region = self._region(all_of([condition, sizes.region.condition]))
-        part = Part(form, name, region, sizes, _long_axes(form, sizes.base))
+        part = Part(
+            form, name, region, sizes, _long_axes(form, sizes.base), self._region(condition)
+        )
         return self._with_edges(part, names) if self._kernel else part
 
     def _with_edges(self, part: Part, names: Names) -> Part:

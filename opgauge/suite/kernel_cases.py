@@ -115,6 +115,7 @@ class _Builder:
         settings: Fields,
     ) -> None:
         self._domain, self._device, self._settings = domain, device, settings
+        self._backend = kernel.backend
         self._limits = LaunchLimits(domain, kernel, device)
         self.cases = {case.key(): case for case in taken}
         self._most = len(taken) + _MOST_ADDED
@@ -207,18 +208,28 @@ class _Builder:
             return turns[part.variant]
 
         widest = 0
+        # Once, and not on lavapipe, which ends a thread's nested loops early.
+        may_go_past = (self._backend, self._device.kind) != ("vulkan", "cpu")
         for part in sorted(parts, key=turn):
             members = self._members(part)
             had = {c.computation.data.longest_sum for c in members if c.data == sparse.NAME}
             sizes = (*SPARSE_WIDTHS, *[WIDEST_SPARSE][: widest < _WIDEST_SUMS])
             for axis, size in itertools.product(part.long_axes, sizes):
-                shape = kernel_shapes.for_long_sums(part, axis, size)
-                if (case := shape and case_of(part.form, shape)) and has_long_sums(case, 256):
-                    length = case.computation.data.longest_sum
-                    widest += 2 * length > WIDEST_SPARSE
-                    if length not in had:
-                        had.add(length)
-                        self._add(part.form, case.shape, data=sparse.NAME)
+                had |= self._add_sparse(part, kernel_shapes.for_long_sums(part, axis, size), had)
+            for axis in part.long_axes:
+                if may_go_past and max(had, default=WIDEST_SPARSE) < WIDEST_SPARSE:
+                    shape = kernel_shapes.for_the_longest_sum(part, axis, WIDEST_SPARSE)
+                    had |= self._add_sparse(part, shape, had)
+            may_go_past = False
+            widest += 2 * max(had, default=0) > WIDEST_SPARSE
+
+    def _add_sparse(self, part: Part, shape: Shape | None, had: set[int]) -> set[int]:
+        """Gives the length of the case's sum, if that is long."""
+        if not (shape and (case := case_of(part.form, shape)) and has_long_sums(case, 256)):
+            return set()
+        if (length := case.computation.data.longest_sum) not in had:
+            self._add(part.form, shape, data=sparse.NAME)
+        return {length}
 
     def _add_nearest(self, case: Case, parts: Sequence[Part]) -> None:
         """In place of a case of a rare form, which the kernel takes at other sizes."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, zip_longest
 
 from opgauge.formula.graph import Shape
-from opgauge.suite.domain import Part
+from opgauge.suite.domain import Part, case_of
 from opgauge.suite.region import DOWN, UP, Region, resized, turns
 
 # From BERT-base to Llama 405B, the most common first.
@@ -30,6 +30,7 @@ MOST = 5 << 23
 _ELEMENTS = 40_000
 _WATCHED_ELEMENTS = 20_000
 _SPARSE_ROWS = 16
+_LONGEST_SUM_ELEMENTS = 1 << 23
 _CROSSED = 24
 
 
@@ -108,6 +109,23 @@ def for_long_sums(part: Part, axis: int, size: int) -> Shape | None:
         return shape
     taller = resized(shape, rows, part.sizes.stretched(rows, _SPARSE_ROWS))
     return taller if taller in part.region and math.prod(taller) <= USUAL_MOST else shape
+
+
+def for_the_longest_sum(part: Part, axis: int, size: int) -> Shape | None:
+    """Past the usual limits of an op whose cases are costly, with little along the other axes.
+    An axis whose limit is low, as a head's is, is never long."""
+    usual = part.region.nearest(resized(part.base, axis, size), axis)
+    if usual is None or usual[axis] < 8192:
+        return None
+    others = part.steps[:-3] + part.base[-3:] if part.sizes.room > 1 else part.steps
+    for length in (size, size // 4, size // 8):
+        shape = part.taken.nearest(resized(others, axis, length), axis)
+        fits = shape and math.prod(shape) <= _LONGEST_SUM_ELEMENTS * part.sizes.room
+        if shape and fits and (case := case_of(part.form, shape)):
+            rows = case.computation.data.sparse.carriers.values()
+            if part.sizes.room == 1 or all(x.period * x.length <= MOST for x in rows):
+                return shape
+    return None
 
 
 def small_shapes(part: Part) -> Iterator[Shape]:

@@ -124,6 +124,7 @@ SINGLE_RESULTS = {
     "std(x, -1)": lambda x, n: np.sqrt(total((x - total(x, 64) / n) ** 2, 64) / n),
     "rsqrt(mean(x * x, -1) + 1e-6)": lambda x, n: 1 / np.sqrt(total(x * x, 64) / n + F(1e-6)),
     "mean(abs(x), -1)": lambda x, n: total(np.abs(x), 64) / n,
+    "sum(x * x * w, -1)": lambda x, n: total(x * x, 64),
     "logsumexp(x, -1)": lambda x, n: np.log(total(np.exp(x), 64)),
 }
 
@@ -131,7 +132,7 @@ SINGLE_RESULTS = {
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
 @pytest.mark.parametrize("formula", SINGLE_RESULTS)
 def test_a_single_16_bit_result_shows_a_lost_term_and_n_minus_one(formula, dtype):
-    case = fused([80, 32_768], formula, {"dtype": dtype, "data": "sparse"}, x={})
+    case = fused([80, 32_768], formula, {"dtype": dtype, "data": "sparse"}, x={}, w={})
 
     def problem(n=32_768, lost=()):
         def kernel(memory):
@@ -142,7 +143,27 @@ def test_a_single_16_bit_result_shows_a_lost_term_and_n_minus_one(formula, dtype
 
     assert problem() is None
     assert problem(lost=[20_001])
-    assert problem(n=32_767) or "logsumexp" in formula
+    assert problem(n=32_767) or "sum" in formula
+
+
+def test_a_product_that_skips_a_factor_fails():
+    case = fused([40, 30_000], "prod(x, -1)", {"data": "sparse"}, x={})
+
+    def kernel(order):
+        return lambda memory: store(memory, "y", order(load(memory, "x")).cumprod(-1, F)[:, -1])
+
+    assert first_problem(case, kernel(np.sort)) is None
+    assert first_problem(case, kernel(lambda x: np.delete(x, 5001, 1)))
+
+
+def test_attention_over_32768_keys_that_skips_a_value_fails():
+    case = parse_case({"op": "attention", "shape": [1, 1, 1, 32_768, 24], "data": "sparse"})
+
+    def kernel(kept):
+        return lambda memory: store(memory, "y", (load(memory, "v") * kept[:, None]).mean(-2))
+
+    assert first_problem(case, kernel(np.ones(32_768, F)), VULKAN) is None
+    assert first_problem(case, kernel(np.arange(32_768) != 20_000), VULKAN)
 
 
 def test_a_scan_that_skips_a_term_fails():

@@ -276,6 +276,18 @@ def test_a_nan_that_is_swallowed_only_in_the_second_factor_shows(transposed):
     assert is_blamed(fields | {"data": "lone_nans"}, product, clean=np.nan_to_num)
 
 
+@pytest.mark.parametrize(
+    ("data", "clean"), [("stray_nans", np.nan_to_num), ("denormals", lambda x: x * (abs(x) > 6e-5))]
+)
+def test_special_values_reach_a_norm_s_gamma(data, clean):
+    def norm(x, gamma, clean):
+        return x / np.sqrt(total(x * x) / 64 + F(1e-5)) * clean(gamma)
+
+    fields = {"op": "layernorm", "shape": [9, 64], "dtype": "f16", "rms": True, "beta": False}
+    assert not is_blamed(fields | {"data": data}, norm, clean=np.copy)
+    assert is_blamed(fields | {"data": data}, norm, clean=clean)
+
+
 def test_a_factor_that_a_kernel_may_skip_gets_no_nans():
     for op in (own("relu(x) @ w", w={"shape": ["cols", 3]}), {"op": "attention"}):
         case = parse_case(op | {"shape": [1, 2, 3, 4, 5]})

@@ -153,6 +153,14 @@ def test_a_kernel_with_barriers_has_one_wide_row_under_the_sanitizer():
     assert [case.shape for case in cases if case.sanitize and case.shape[-1] > 8192] == [(1, 16392)]
 
 
+@pytest.mark.parametrize(
+    ("op", "terms"), [("matmul", 262_144), ("groupnorm", 262_144), ("attention", 32_768)]
+)
+def test_an_op_whose_cases_are_costly_meets_one_long_sum_too(op, terms):
+    sparse = [case for case in cases_for("dtype == 'f32'", op=op) if case.data == "sparse"]
+    assert max(case.computation.data.longest_sum for case in sparse) == terms
+
+
 def test_each_leading_size_goes_past_the_grid_where_a_launch_tells_them_apart():
     launch = {"groups": ["[1, 1, shape][-2]", "[1, 1, 1, shape][-3]"], "local": [8]}
     shapes = {case.shape for case in cases_for(RMS, launch=[launch])}
