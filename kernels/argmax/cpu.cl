@@ -1,5 +1,4 @@
-// Each lane keeps its own best value, and where it saw that. A 16-bit value is put in the
-// upper half of a float, where it sorts as it should, so no type needs converting.
+// Each lane keeps its own best value, and where it saw that.
 #include "../prelude/cpu.h"
 
 #if ORDER & 1
@@ -26,15 +25,11 @@
 #define EACH_STREAM _Pragma("unroll") for (int stream = 0; stream < STREAMS; stream++)
 
 FUNCTION float16 keys_of(__global const Stored(X_TYPE)* from, int count) {
-    const int shift = 32 - 8 * BYTES(X_TYPE);
-    uint16 bits = LOAD_BITS(X_TYPE, from, count) << shift;
-    // A type with a shorter exponent than a float's has its NaNs elsewhere.
-    uint infinity = PASTE(narrow_, X_TYPE)((float16)INFINITY).x << shift;
-    if (infinity != as_uint(INFINITY)) bits = (bits & INT_MAX) > infinity ? (uint16)INT_MAX : bits;
-    return LANE_NUMBERS < count ? as_float16(bits) : WORST;
+    return LANE_NUMBERS < count ? LOAD(X_TYPE, from) : WORST;
 }
 
-FUNCTION void keep_better(float16 keys, int along, float16* best, int16* index) {
+// The next `best` does not wait for the comparison, so a row's chain is one instruction long.
+FUNCTION void keep_better(float16 keys, int16 along, float16* best, int16* index) {
 #if (ORDER & 2) && defined(LAST)
     int16 wins = TAKES_OVER(keys, *best) | keys != keys;
 #elif ORDER & 2
@@ -43,14 +38,16 @@ FUNCTION void keep_better(float16 keys, int along, float16* best, int16* index) 
     int16 wins = TAKES_OVER(keys, *best);
 #endif
     *index = wins ? along : *index;
-    *best = wins ? keys : *best;
+    *best = BETTER(keys, *best);
+    if (ORDER & 2) *best = keys != keys ? keys : *best;
 }
 
 // For a row in which nothing beat WORST. It may hold that very value, among some NaNs.
 static int find_number(__global const Stored(X_TYPE)* from, long dim, long stride) {
     for (long turn = 0; turn < dim; turn++) {
         long along = IN_TIE_ORDER(turn, dim);
-        if (!isnan(keys_of(from + along * stride, 1).x)) return along;
+        float key = keys_of(from + along * stride, 1).x;
+        if (key == key) return along;
     }
     return 0;
 }
@@ -63,7 +60,7 @@ FUNCTION int winner(float16 best, int16 index, __global const Stored(X_TYPE)* ro
 }
 
 // A work-item owns `share` whole rows. It reads STREAMS of them side by side, each from a stretch of
-// its own, which keeps more loads in flight than prefetching does.
+// its own, which keeps more loads in flight and hides the wait at a row's end.
 __kernel void argmax_cpu_rows(__global const Stored(X_TYPE)* restrict x, __global int* restrict y, long rows,
                               long dim, long share) {
     long first = get_global_id(0) * share, end = min(first + share, rows);
@@ -75,40 +72,46 @@ __kernel void argmax_cpu_rows(__global const Stored(X_TYPE)* restrict x, __globa
         // The last row may come again, and gives the same answer.
         EACH_STREAM row[stream] = LESSER(lead + stream * stretch, end - 1);
         EACH_STREAM best[stream] = WORST, index[stream] = 0;
+        int16 along = -16;
         EACH_VECTOR(at, dim,
+            // Counted in a vector, since a move from a single number is slow.
+            along = rest ? (int16)at : along + 16;
             EACH_STREAM {
                 PREFETCH(x + row[stream] * dim + at, AHEAD);
-                keep_better(keys_of(x + row[stream] * dim + at, count), at, best + stream, index + stream);
+                keep_better(keys_of(x + row[stream] * dim + at, count), along, best + stream, index + stream);
             })
         EACH_STREAM y[row[stream]] = winner(best[stream], index[stream], x + row[stream] * dim, dim);
     }
 }
 
-// A work-item owns a block of neighbouring columns, wide enough for each read to be a stream.
-__kernel void argmax_cpu_columns(__global const Stored(X_TYPE)* restrict x, __global int* restrict y, long dim,
-                                 long inner) {
-    long blocks = (inner - 1) / BLOCK + 1, outer = get_global_id(0) / blocks;
-    long first = get_global_id(0) % blocks * BLOCK, width = min(inner - first, (long)BLOCK);
-    x += outer * dim * inner + first;
-    y += outer * inner + first;
+// A work-item owns `share` blocks of neighbouring columns, each wide enough for a read to be a stream.
+__kernel void argmax_cpu_columns(__global const Stored(X_TYPE)* restrict x, __global uint* restrict y, long outer,
+                                 long dim, long inner, long share) {
+    long across = (inner - 1) / BLOCK + 1, first = get_global_id(0) * share;
     float16 best[BLOCK / 16];
     int16 index[BLOCK / 16];
-    for (long along = 0; along < dim; along += STREAMS) {
-        EACH_VECTOR(at, width,
-            float16 keys = along ? best[(at + 15) / 16] : WORST; int16 found = along ? index[(at + 15) / 16] : 0;
-            EACH_STREAM {
-                // The last line may come again, which changes nothing.
-                long place = LESSER(along + stream, dim - 1);
-                PREFETCH(x + place * inner + at, AHEAD);
-                keep_better(keys_of(x + place * inner + at, count), place, &keys, &found);
-            }
-            best[(at + 15) / 16] = keys; index[(at + 15) / 16] = found;
-            // Written while the loads still flow: a pass of its own would leave memory idle.
-            if (along + STREAMS >= dim) {
-                for (int lane = 0; lane < count; lane++) y[at + lane] = found[lane];
-                if (FOLDED(int, keys == WORST, LESSER))
-                    for (long column = at; column < at + count; column++)
-                        if (keys[column - at] == WORST) y[column] = find_number(x + column, dim, inner);
-            })
+    for (long block = first; block < LESSER(first + share, outer * across); block++) {
+        long left = block % across * BLOCK, width = LESSER(inner - left, BLOCK);
+        __global const Stored(X_TYPE)* from = x + block / across * dim * inner + left;
+        __global uint* to = y + block / across * inner + left;
+        for (long along = 0; along < dim; along += STREAMS) {
+            EACH_VECTOR(at, width,
+                long own = (at + 15) / 16;
+                float16 keys = along ? best[own] : WORST; int16 found = along ? index[own] : 0;
+                EACH_STREAM {
+                    // The last line may come again, which changes nothing.
+                    long place = LESSER(along + stream, dim - 1);
+                    PREFETCH(from + place * inner + at, AHEAD);
+                    keep_better(keys_of(from + place * inner + at, count), (int16)place, &keys, &found);
+                }
+                best[own] = keys; index[own] = found;
+                // Written while the loads still flow: a pass of its own would leave memory idle.
+                if (along + STREAMS >= dim) {
+                    STORE(i32, to + at, found);
+                    if (FOLDED(int, IS_NEW & keys == WORST, LESSER))
+                        for (int lane = 0; lane < count; lane++)
+                            if (keys[lane] == WORST) to[at + lane] = find_number(from + at + lane, dim, inner);
+                })
+        }
     }
 }

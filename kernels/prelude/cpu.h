@@ -10,6 +10,7 @@
 // Where either is a NaN, these give `b`.
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define PLUS(a, b) ((a) + (b))
 
 // The lanes of a vector, merged in pairs.
 #define FOLDED(type, lanes, merge) ({ \
@@ -53,6 +54,8 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
 #define LOAD(type, from) PASTE(widen_, type)(LOAD_BITS(type, from, count))
 #define GATHER(type, from, step) PASTE(widen_, type)(BY_SIZE(gather_bits, type)(from, step, count))
 #define STORE(type, to, values) BY_SIZE(store_bits, type)(to, PASTE(narrow_, type)(values), count, STREAMS_OUT && !rest)
+// One element, in every lane.
+#define BROADCAST(type, element) PASTE(widen_, type)((uint16)(element))
 
 #ifdef STREAM
 #define STREAMS_OUT true
@@ -60,9 +63,21 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
 #define STREAMS_OUT false
 #endif
 
+// The first `count` lanes alone. Without AVX-512's masks, they move one by one.
+#if defined(__AVX512BW__) && defined(__AVX512VL__)
+#define LOAD_PART(size, unit, Signed) \
+    __builtin_convertvector(as_u##Signed(__builtin_ia32_loaddqu##unit##_mask((void*)(size_t)from, (Signed)0, (1 << count) - 1)), uint16)
+#define STORE_PART(unit, Signed) __builtin_ia32_storedqu##unit##_mask((void*)(size_t)to, as_##Signed(bits), (1 << count) - 1)
+#else
+#define LOAD_PART(size, unit, Signed) gather_bits##size(from, 1, count)
+#define STORE_PART(unit, Signed) for (int lane = 0; lane < count; lane++) to[lane] = bits[lane]
+#endif
+
 // No library function gets or gives 64 bytes: on a Zen 4, a system's PoCL 3 may compile for AVX2 but
 // link its AVX-512 library, and the two pass such vectors differently.
-#define DEFINE_MOVES(size, Bits) \
+#define BY_HALVES(function, x) ((float16)(function(x.lo), function(x.hi)))
+
+#define DEFINE_MOVES(size, Bits, unit, Signed) \
     typedef Bits Stored##size; \
     typedef Bits##16 __attribute__((aligned(size))) Unaligned##size; \
     FUNCTION uint16 whole_bits##size(__global const Bits* from) { \
@@ -75,17 +90,17 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
         return __builtin_convertvector(*(Unaligned##size*)lanes, uint16); \
     } \
     FUNCTION uint16 load_bits##size(__global const Bits* from, int count) { \
-        return count == 16 ? whole_bits##size(from) : gather_bits##size(from, 1, count); \
+        return count == 16 ? whole_bits##size(from) : LOAD_PART(size, unit, Signed); \
     } \
     FUNCTION void store_bits##size(__global Bits* to, uint16 words, int count, bool streams) { \
         Bits##16 bits = __builtin_convertvector(words, Bits##16); \
         if (streams) STORE_STREAMING(bits, (__global Bits##16*)to); \
         else if (count == 16) *(__global Unaligned##size*)to = bits; \
-        else for (int lane = 0; lane < count; lane++) to[lane] = bits[lane]; \
+        else STORE_PART(unit, Signed); \
     }
-DEFINE_MOVES(4, uint)
-DEFINE_MOVES(2, ushort)
-DEFINE_MOVES(1, uchar)
+DEFINE_MOVES(4, uint, si512, int16)
+DEFINE_MOVES(2, ushort, hi256, short16)
+DEFINE_MOVES(1, uchar, qi128, char16)
 
 // portable.h's functions, on whole vectors.
 #undef fabs

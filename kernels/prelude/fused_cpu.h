@@ -16,10 +16,10 @@
 #define to_u8(value) widen_u8(narrow_u8(value))
 #define with_sign_of(size, x) as_float(as_uint(size) | (as_uint(x) & 0x80000000u))
 
-// The driver's functions take half a vector at a time; cpu.h says why.
-#define BY_HALVES(name) FUNCTION float16 wide_##name(float16 x) { return (float16)(name(x.lo), name(x.hi)); }
-BY_HALVES(sqrt) BY_HALVES(log) BY_HALVES(log2) BY_HALVES(sin) BY_HALVES(cos)
-BY_HALVES(atan) BY_HALVES(floor) BY_HALVES(ceil) BY_HALVES(trunc) BY_HALVES(rint)
+// The driver's own functions.
+#define WIDEN(name) FUNCTION float16 wide_##name(float16 x) { return BY_HALVES(name, x); }
+WIDEN(sqrt) WIDEN(log) WIDEN(log2) WIDEN(sin) WIDEN(cos)
+WIDEN(atan) WIDEN(floor) WIDEN(ceil) WIDEN(trunc) WIDEN(rint)
 #define sqrt wide_sqrt
 #define log wide_log
 #define log2 wide_log2
@@ -37,9 +37,6 @@ BY_HALVES(atan) BY_HALVES(floor) BY_HALVES(ceil) BY_HALVES(trunc) BY_HALVES(rint
 #define max GREATER
 #define fmax GREATER
 
-// Every lane gets the one element.
-#define BROADCAST(type, element) PASTE(widen_, type)((uint16)(element))
-
 // Within EACH_VECTOR, an element for each lane, with statements that find the first and the next.
 #define BY_LANES(type, find_first, element, find_next) ({ \
     uint16 lanes = 0; \
@@ -52,8 +49,7 @@ BY_HALVES(atan) BY_HALVES(floor) BY_HALVES(ceil) BY_HALVES(trunc) BY_HALVES(rint
 
 // What a stage has merged in each lane. An extreme notes its NaNs apart, which keeps its chain short.
 STRUCT(Tally, float16 merged; float16 nans;)
-#define TALLY(neutral) {neutral, -0.0f}
-#define PLUS(a, b) ((a) + (b))
+#define TALLY(neutral) {(float16)(neutral), (float16)-0.0f}
 #define TIMES(a, b) ((a) * (b))
 #define FOLD(merge, tally, term, neutral) { \
     float16 entrant = IS_NEW ? (term) : neutral; \
@@ -68,6 +64,7 @@ STRUCT(Tally, float16 merged; float16 nans;)
 #define KEEP(to, terms) store_bits4(to, as_uint16(terms), count, 0)
 
 #define true (-1)
+#define false 0
 #define float float16
 #define int int16
 #define uint uint16

@@ -159,7 +159,7 @@ def test_argmax_on_the_cpu_reads_rows_and_lines_that_its_streams_do_not_divide(
     forms = [{"shape": [rows, 37]}, {"shape": [2, 11, 37], "axis": 1}]
     kinds = [{"dtype": "f32"}, {"dtype": "f16", "mode": "min", "nan": "propagate"}]
     cases = [{"op": "argmax", "data": "mixed"} | form | kind for form in forms for kind in kinds]
-    choice = Choice(variant="cpu", config={"STREAMS": streams, "KIB": 256, "AHEAD": 32768})
+    choice = Choice(variant="cpu", config={"STREAMS": streams, "SHARES": 2, "AHEAD": 32768})
     tunings = {builtin_kernel(parse_case(cases[0]), "opencl").hash: choice}
     outcomes = run_cases(worker, opencl, cases, tunings=tunings, sanitize=True)
     assert failures(cases, outcomes) == []
