@@ -7,7 +7,6 @@
 #define PRECISE
 #endif
 
-#define REAL float
 #include "gelu.h"
 
 // As a function it works out both sides, where the operator would branch.

@@ -2,7 +2,6 @@
 // Only the vectors at a row's end, which may span two rows, gather their elements one by one.
 #include "../prelude/unaligned.h"
 #include "../prelude/divisor.h"
-#define REAL float
 #include "../prelude/gelu.h"
 
 // The manifest defines FORM as a number, or as `form`, the argument with which one program serves all four.
