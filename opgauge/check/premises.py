@@ -26,7 +26,7 @@ class Premise:
 
 _LARGEST_SCORE_CANCELS = Premise(
     lambda run: run("mirror") != "passes",
-    excuse="it overflows on scores far from 0 of either sign, as a scale folded into exp may",
+    excuse="it overflows on scores far from 0 of either sign, as f16 or a folded scale may",
     blame="it is right on scores as far above 0, so a finite number may stand for -inf",
 )
 _SHORT_RUNNING_MEAN = Premise(

@@ -58,7 +58,9 @@ class Arithmetic:
 
     @cached_property
     def largest(self) -> float:
-        return min(TYPES[each].largest for each in ("f32", *self.kept_in))
+        # Most kernels that round their weights to f16 keep their scores in f32.
+        kept_in = () if self.scores == "far" and self.has_premise else self.kept_in
+        return min(TYPES[each].largest for each in ("f32", *kept_in))
 
     def flushed_below(self, dtype: str) -> float:
         """The size under which a load or a store of this type may give 0. bf16's denormals are

@@ -147,8 +147,8 @@ class SparsePlan:
         return (1, size, 1) if routes or tensor in self._indices else None
 
     @cached_property
-    def _aims(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        """The sizes in a stretch that show one term less, and those of six that show n - 1."""
+    def _aims(self) -> tuple[tuple[float, ...], tuple[tuple[float, ...], ...]]:
+        """The sizes in a stretch that show one term less, and those of six that show n ± 1."""
         rows, *others = self.carriers.values()
         is_varied = rows.is_exponent and any(math.prod(x.shape) > rows.count for x in self._narrow)
         if is_varied or not self._narrow or any(x.period != rows.period for x in others):
@@ -159,8 +159,9 @@ class SparsePlan:
         stretch = aim(
             (rows.stretch - 2, 2), ((0, 1), (1, 1.3 + rows.is_exponent / 2)), -1 / rows.stretch
         )
-        few = rows.has_mean and aim((2, 2, 2), ((3, 4), (-2, 3), (-8, -2)), 1 / rows.length)
-        return stretch, few or ()
+        errors = (1 / rows.length, -1 / rows.length) * rows.has_mean
+        few = (aim((2, 2, 2), ((3, 4), (-2, 3), (-8, -2)), error) for error in errors)
+        return stretch, tuple(filter(None, few))
 
     def _serves(self, node: Node) -> bool:
         if node.op == "matmul":

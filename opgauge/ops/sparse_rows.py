@@ -17,20 +17,7 @@ from opgauge.tensor.spec import Array
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (
-    2,
-    LONGEST_TAIL,
-    1,
-    LONGEST_TAIL,
-    32,
-    LONGEST_TAIL,
-    3,
-    LONGEST_TAIL,
-    32,
-    LONGEST_TAIL,
-    32,
-    6,
-)
+_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 32, LONGEST_TAIL, 3, 6, 32, LONGEST_TAIL, 32, 6)
 # In a norm, the outputs of these lie just above and just below such points: by more than a right
 # kernel may err, and by less than the 128 ulp that n - 1 for n makes in a row of 32,768.
 _BESIDE, _TELLING_TERMS = {4: 108 * ULP, 10: -108 * ULP}, 32
@@ -84,8 +71,8 @@ class Rows:
     has_narrow_output: bool = False
     stretch_sizes: tuple[float, ...] = ()
     """Where they are aimed: of most of a stretch's terms, and of one pair."""
-    few_sizes: tuple[float, ...] = ()
-    """Likewise of the three pairs in the last of the first rows."""
+    few_sizes: tuple[tuple[float, ...], ...] = ()
+    """Likewise of the three pairs in each first row of six terms."""
 
     @property
     def silent(self) -> float:
@@ -213,9 +200,9 @@ class Rows:
             sizes *= np.where(is_few & (not self.is_exponent), 8, 1)
         if self.stretch_sizes:
             sizes = np.where(is_few, sizes, np.take(self.stretch_sizes, stretch_size))
-        if self.few_sizes:
-            is_aimed = turn == len(_FEW) - 1
-            sizes = np.where(is_aimed, np.take(self.few_sizes, few_size, mode="clip"), sizes)
+        for row, aimed in zip(np.flatnonzero(np.equal(_FEW, 6)), self.few_sizes, strict=False):
+            is_aimed = turn == row
+            sizes = np.where(is_aimed, np.take(aimed, few_size, mode="clip"), sizes)
             is_negative &= self.has_variance | ~is_aimed
         terms: Array = np.where(is_negative, -sizes, sizes)
         return terms

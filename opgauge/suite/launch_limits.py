@@ -23,8 +23,9 @@ _PAST_24_BITS = (4101, 4099)
 _SHARED_FROM = 1 << 20
 # A launch that is past the grid never runs, so its case may be larger than others.
 _MOST_PAST_THE_GRID = 5 << 25
-# So may one that is cut off there, whose groups may forget to go on to the next row.
-_MOST_CUT_OFF_BYTES = 5 << 27
+# So may one that is cut off there, whose groups may forget to go on to the next row, and one of
+# 2^23 rows.
+_MOST_BYTES = 5 << 27
 _WATCHED_WIDTH = 16_392
 _FEW_ROWS = 512
 _DOUBLING = tuple(1 << power for power in range(5, 18))
@@ -109,8 +110,8 @@ class LaunchLimits:
             busy = max(busy, math.prod(shape) // 4)
         fits = math.prod(shape) <= kernel_shapes.MOST
         is_cut_off = count < _SHARED_FROM and any(65_535 in step.grid.size for step in plan.steps)
-        if is_cut_off and (case := case_of(part.form, shape)):
-            fits |= sum(x.nbytes for x in case.tensor_specs().values()) <= _MOST_CUT_OFF_BYTES
+        if (is_cut_off or count > 1 << 23) and (case := case_of(part.form, shape)):
+            fits |= sum(x.nbytes for x in case.tensor_specs().values()) <= _MOST_BYTES
         if fits and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None

@@ -143,7 +143,7 @@ def test_a_single_16_bit_result_shows_a_lost_term_and_n_minus_one(formula, dtype
 
     assert problem() is None
     assert problem(lost=[20_001])
-    assert problem(n=32_767) or "sum" in formula
+    assert "sum" in formula or (problem(n=32_767) and problem(n=32_769))
 
 
 def test_a_product_that_skips_a_factor_fails():

@@ -108,7 +108,9 @@ def test_a_sentinel_shows_with_f16_keys(way, dim, keys, score, dtypes, use):
     fields = {"causal": True, "dtype": "f16", "dtypes": dtypes, "data": "farthest"}
     weigh = partial(online, terms=EXPONENTIALS[way])
     assert not attention_is_blamed(fields, weigh, dim, keys)
-    assert attention_is_blamed(fields, weigh, dim, keys, **{use: score * dim**0.5})
+    bug = {use: score * dim**0.5}
+    assert attention_is_blamed(fields, weigh, dim, keys, **bug)
+    assert attention_is_blamed(fields | {"arithmetic": "stored"}, weigh, dim, keys, **bug)
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ def test_a_scale_that_is_3_percent_off_shows_with_one_query(keys, dim):
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
-@pytest.mark.parametrize("data", ["exact_weights", "few_keys", "far_below"])
+@pytest.mark.parametrize("data", ["exact_weights", "few_keys", "far_below", "farthest"])
 def test_attention_that_rounds_at_every_step_is_not_blamed(data, dtype):
     def kernel(q, k, v, scale):
         def kept(x):

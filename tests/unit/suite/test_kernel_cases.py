@@ -117,6 +117,7 @@ def test_rows_go_past_23_bits_where_the_device_has_the_time():
 
     assert tallest(32, "cpu") == tallest(256, "gpu") > 2**23
     assert 2**20 < tallest(256, "cpu") < 2**23
+    assert max(sizes(cases_for(f"{RMS} and cols % 8 == 0"), "rows")) > 2**23
 
 
 @pytest.mark.parametrize(
