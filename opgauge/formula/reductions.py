@@ -184,6 +184,12 @@ def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic)
         carried += np.broadcast_to(a.error, a.value.shape) @ (b.size + b.error)
     if not b.is_exact:
         carried += a.size @ np.broadcast_to(b.error, b.value.shape)
+    if math.isnan(mass.max()):
+        # A kernel may skip a term whose weight is or may be 0, and so never meet its NaN.
+        is_nan = np.isnan(b.value)
+        met = (a.size > a.error) @ is_nan.astype(float) + np.isnan(a.value).any(-1, keepdims=True)
+        is_open = is_nan.any(-2, keepdims=True) & (met == 0)
+        mass, carried = (np.where(is_open, np.inf, each) for each in (mass, carried))
     return value, mass, carried, *sparse
 
 

@@ -238,8 +238,7 @@ class Data:
         """Kernels differ on whether a NaN under a mask, or one whose weight is 0, is met."""
         products = [node.operands for node in self._nodes if node.op == "matmul"]
         masked = _tensors(right for _, right in products)
-        weighted = (right for left, right in products if _may_be_cut_off(left))
-        factors = masked - _tensors(weighted) - self._in_blocks
+        factors = masked - self._in_blocks
         for use in (use for use in uses if use.function in traps.SOFTMAXES.functions):
             factors -= _tensors([use.operand])
             nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
@@ -293,12 +292,6 @@ class Data:
         gathers = (node for node in self._nodes if node.op == "gather")
         sizes = (n.operands[0].shape[n.detail] for n in gathers if tensor in addends(n.operands[1]))
         return min(sizes, default=None)
-
-
-def _may_be_cut_off(weights: Node) -> bool:
-    """By a mask, a relu or a softmax, after which a kernel may skip what they multiply."""
-    cuts = ("where", "maximum", "max")
-    return any(node.op in cuts or node.kind == "bool" for node in reachable([weights]))
 
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:

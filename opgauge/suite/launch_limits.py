@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from opgauge.base.errors import Unsupported
 from opgauge.formula.graph import Shape
@@ -50,6 +50,8 @@ class LaunchLimits:
         """Past one grid along each axis, and the tallest that can run. Forms that are launched
         alike share those that are large."""
         launched = set()
+        for part in {each.variant: each for each in parts[::-1]}.values():
+            yield from islice(self._just_past_the_grid(part), 1)
         for part in parts:
             ways = [(axis, [kernel_shapes.PAST_A_GRID]) for axis in kernel_shapes.short_axes(part)]
             ways += [
@@ -86,6 +88,15 @@ class LaunchLimits:
             wide = part.region.nearest(resized(part.steps, width, _WATCHED_WIDTH), width)
             if wide and _WATCHED_WIDTH // 2 < wide[width] == math.prod(wide) < 2 * _WATCHED_WIDTH:
                 yield part, wide
+
+    def _just_past_the_grid(self, part: Part) -> Iterator[tuple[Part, Shape]]:
+        """Where a group takes several rows, the tallest case may be too large for a buffer."""
+        for count in (kernel_shapes.PAST_A_GRID[0] << power for power in range(7)):
+            shape = kernel_shapes.tall(
+                part, kernel_shapes.row_axis(part), count, 8, kernel_shapes.MOST
+            )
+            if shape and (plan := self._plan(part, shape)) and self._is_past_the_grid(plan):
+                yield part, shape
 
     def _grids(self, part: Part, shape: Shape) -> list[Grid] | None:
         plan = self._plan(part, shape)

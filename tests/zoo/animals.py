@@ -57,6 +57,24 @@ CORRECT = [
         },
     ),
     Animal(
+        "upward_norm",
+        "truncating_norm",
+        {
+            "sum > 0 ? lost < 0 : sum < 0 && lost > 0": "lost > 0",
+            "(sum) - 1)": "(sum) + (sum > 0 ? 1u : ~0u))",
+        },
+    ),
+    Animal(
+        "running_rms_norm",
+        "truncating_norm",
+        {
+            "not (affine or rms or residual)": "rms and not (affine or residual)",
+            "mean = add(mean, X(c));": "squares = add(squares, (X(c) * X(c) - squares) / (c + 1));",
+            "for (uint c = 0; c < cols; c++) squares = add(squares, add(": "//",
+            "squares / cols": "squares",
+        },
+    ),
+    Animal(
         "native_norm",
         "serial_norm",
         {
@@ -173,6 +191,13 @@ BUGS = [
          "c < min(cols, 65536); c += 64) total", LARGE),
         ("group leaks into the next", "mismatch", "total += float(x[start + c])",
          "total += float(x[min(start + c + 1, rows * cols - 1)])"),
+    ),
+    Animal(
+        "truncating_norm: n - 1 at 8,192 in f16, with stores to nearest", "truncating_norm",
+        {"dtype != 'bf16'": "dtype == 'f16' and cols == 8192", "squares / cols": "squares / 8191",
+         "converted(add(X(c), -mean) * scale)": "add(X(c), -mean) * scale",
+         "[[variant]]": "set = { affine = false }\n[[variant]]"},
+        "mismatch", sparse=True,
     ),
     *_bugs(
         "spec_norm",

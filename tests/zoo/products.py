@@ -57,6 +57,7 @@ WRONG = [
     _bug("codes are unsigned", MATMUL, {"(char)block": "block"}, **Q8),
     _bug("the maximum begins at -inf", ATTENTION, {"-FLT_MAX / 2": "-INFINITY"}, mask=True),
     _bug("the maximum begins at 0", ATTENTION, {"-FLT_MAX / 2": "0"}),
+    _bug("the maximum begins at -1e9, in f16", ATTENTION, {"-FLT_MAX / 2": "-1e9f"}, dtype="f16"),
     _bug("the total is not rescaled", ATTENTION, {"total[part] * shrink": "total[part]"}),
     _bug("parts are merged unscaled", ATTENTION, {"exp(largest[1] - top)": "1"}),
     _bug("causal ignores the cache", ATTENTION, {"query + past + 1": "query + 1"}, causal=True),

@@ -288,7 +288,13 @@ def test_special_values_reach_a_norm_s_gamma(data, clean):
     assert is_blamed(fields | {"data": data}, norm, clean=clean)
 
 
-def test_a_factor_that_a_kernel_may_skip_gets_no_nans():
-    for op in (own("relu(x) @ w", w={"shape": ["cols", 3]}), {"op": "attention"}):
-        case = parse_case(op | {"shape": [1, 2, 3, 4, 5]})
-        assert traps.lone_nans not in case.computation.data.directed
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_nan_among_attention_s_values_shows_unless_its_key_is_hidden(skips):
+    def kernel(q, k, v, clean):
+        is_seen = np.tri(7, 19, 12, bool)
+        terms = softmax(np.where(is_seen, q @ k.mT / 4, -np.inf))[..., None] * clean(v)[:, :, None]
+        return terms.sum(-2, where=is_seen[..., None] | (not skips))
+
+    fields = {"op": "attention", "shape": [1, 2, 7, 19, 16], "causal": True, "data": "lone_nans"}
+    assert not is_blamed(fields, kernel, clean=np.copy)
+    assert is_blamed(fields, kernel, clean=np.nan_to_num)

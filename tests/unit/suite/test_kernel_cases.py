@@ -162,6 +162,11 @@ def test_an_op_whose_cases_are_costly_meets_one_long_sum_too(op, terms):
     assert max(case.computation.data.longest_sum for case in sparse) == terms
 
 
+def test_a_grid_of_several_rows_a_group_is_passed_by_little():
+    launch = [{"groups": [1, "cdiv(rows, 4)"], "local": [64]}]
+    assert 4 * 65_537 in sizes(cases_for(f"{RMS} and cols % 64 == 0", launch=launch), "rows")
+
+
 def test_each_leading_size_goes_past_the_grid_where_a_launch_tells_them_apart():
     launch = {"groups": ["[1, 1, shape][-2]", "[1, 1, 1, shape][-3]"], "local": [8]}
     shapes = {case.shape for case in cases_for(RMS, launch=[launch])}
