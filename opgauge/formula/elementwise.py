@@ -70,7 +70,9 @@ def _float(
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
         result.least = np.where(is_positive, least, -np.inf)
     result = settled(result, operands, op in _MIND_SIGNS)
-    if not arithmetic.functions_keep_nans and op not in _BASIC:
+    # A shader may square by `pow`.
+    is_function = op not in _BASIC or (op == "multiply" and operands[0] is operands[1])
+    if is_function and not arithmetic.functions_keep_nans:
         result.error = np.where(np.isnan(result.value), np.inf, result.error)
     if arithmetic.kept_in and op not in _LOSSLESS:
         return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))

@@ -7,6 +7,8 @@ from opgauge.kernel.spirv import instructions
 _EXTENSION, _ENTRY_POINT, _EXECUTION_MODE, _CAPABILITY, _DECORATE = 10, 15, 16, 17, 71
 _TYPE_FLOAT, _TYPE_VECTOR = 22, 23
 _RELAXED_PRECISION = 0
+_EXT_INST_IMPORT, _EXT_INST, _POW = 11, 12, 26
+_GLSL = struct.unpack("<4I", b"GLSL.std.450\0\0\0\0")
 _PRESERVE_CAPABILITY, _PRESERVE_MODE = 4466, 4461
 _EXTENSION_NAME = struct.unpack("<6I", b"SPV_KHR_float_controls\0\0")
 _HEADER_BYTES = 20
@@ -25,6 +27,13 @@ def is_relaxed(code: bytes) -> bool:
         elif len(operands) > 2 and operands[0] in floats and operands[1] in relaxed:
             return True
     return False
+
+
+def calls_pow(code: bytes) -> bool:
+    """Vulkan's promise about NaNs does not reach it, and lavapipe's gives 0 for one."""
+    found = list(instructions(code))
+    glsl = {x[0] for opcode, x in found if opcode == _EXT_INST_IMPORT and x[1:] == _GLSL}
+    return any(opcode == _EXT_INST and x[2] in glsl and x[3] == _POW for opcode, x in found)
 
 
 def preserving_nonfinite(code: bytes, widths: list[int]) -> bytes:

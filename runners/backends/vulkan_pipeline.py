@@ -49,6 +49,7 @@ class Pipeline(base.Kernel):
         values = spirv.reflect(code, entry).specialization(program.spec, local)
         self.shader = spirv.reflect(code, entry, values)
         super().__init__("", self.shader.fixed_size, is_relaxed=float_controls.is_relaxed(code))
+        self.may_lose_nans = float_controls.calls_pow(code)
         self.local = self.shader.local_size
         self.robust = program.robust
         physical.features.require(self.shader)
