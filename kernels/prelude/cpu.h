@@ -39,7 +39,9 @@ FUNCTION const void* line_ahead(size_t address, size_t lead) {
     return (const void*)(address + lead + (pages == 1 ? 0 : line % pages * 4096 + line / pages * 64 - within));
 }
 // Some processors need this, and on others it only upsets their own prefetcher: 0 turns it off.
-#define PREFETCH(address, bytes) if (bytes) __builtin_prefetch(line_ahead((size_t)(address), bytes), 0, 2)
+// A short lead goes into the first cache, which a long one would overflow.
+#define PREFETCH(address, bytes) \
+    if (bytes) __builtin_prefetch(line_ahead((size_t)(address), bytes), 0, (bytes) > 4096 ? 2 : 3)
 // Past the cache, which saves reading each line before it is overwritten.
 #define STORE_STREAMING(value, address) __builtin_nontemporal_store(value, address)
 #else
