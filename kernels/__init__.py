@@ -17,8 +17,8 @@ from opgauge.ops.computation import Computation
 from opgauge.ops.op_file import OpField, OpFile, Tensor
 
 _FOLDER = Path(__file__).parent
-# A folder's manifest.toml takes all of its op's cases. One named after a layout takes only those,
-# and one named portable takes all but those on a CPU's OpenCL. What none takes is generated.
+# A folder's manifest.toml takes all of its op's cases, and one named after a layout only those.
+# On a CPU's OpenCL, cpu.toml comes first and portable.toml is left out. The rest is generated.
 _MANIFESTS = {(path.parent.name, path.stem): path for path in _FOLDER.glob("*/*.toml")}
 
 Copy = case_model(
@@ -97,7 +97,7 @@ def _is_for_cpu(backend: Backend, kind: str) -> bool:
 
 
 def _written_for(case: Case, is_for_cpu: bool = False) -> Path | None:
-    general = ["manifest"] if is_for_cpu else ["manifest", "portable"]
+    general = ["cpu", "manifest"] if is_for_cpu else ["manifest", "portable"]
     names = [] if case.op_file else [*general, getattr(case, "layout", "")]
     return next(filter(None, (_MANIFESTS.get((case.op, name)) for name in names)), None)
 
