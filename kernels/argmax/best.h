@@ -1,9 +1,12 @@
+#include "words.h"
+
 // The order of the search. ORDER is 1 for a minimum, plus 2 where a NaN propagates. The manifest defines
 // it as a number, or as `order`, the argument with which one program serves all four.
+#define SEEKS_MINIMUM ((to_uint(ORDER) & 1u) != 0u)
 #define PROPAGATES ((to_uint(ORDER) & 2u) != 0u)
 
 // A minimum is the maximum of the negated values.
-#define SIGNED(value) ((to_uint(ORDER) & 1u) != 0u ? -(value) : (value))
+#define SIGNED(value) (SEEKS_MINIMUM ? -(value) : (value))
 
 #define NO_KEY (-0x7FFFFFFF - 1)
 #define SKIPPED_KEY (NO_KEY + 1)
@@ -31,22 +34,19 @@ FUNCTION float stronger(float a, float b) { return b > a || isnan(a) ? b : a; }
 
 // An integer that sorts as the value does. -0 and flushed denormals give 0.
 FUNCTION int key_of(float value, uint order) {
+#if CAPABILITY
+    // NVIDIA's sums have one zero, and one NaN, with every bit set but the sign.
+    uint bits = as_uint(value + 0.0f);
+    return !PROPAGATES && bits == 0x7FFFFFFFu ? NAN_KEY : to_int(to_int(bits) < 0 ? 0x80000000u - bits : bits);
+#else
     int magnitude = to_int(as_uint(value) & 0x7FFFFFFFu);
     int key = value > 0.0f ? magnitude : 0;
     key = value < 0.0f ? -magnitude : key;
     return isnan(value) ? NAN_KEY : key;
+#endif
 }
 
 FUNCTION float value_of(int key) { return as_float(key < 0 ? 0x80000000u - to_uint(key) : to_uint(key)); }
-
-#ifdef NO_WORDS  // Where lanes.h came first.
-FUNCTION int key_of_best(Lanes lanes, uint order) {
-    float best = SIGNED(lanes.at[0]), sizes = fabs(best);
-    EACH(lane, LANES - 1u) best = stronger(best, SIGNED(lanes.at[lane + 1u])), sizes += fabs(lanes.at[lane + 1u]);
-    // A sum finds a NaN for a third of what comparisons cost.
-    return key_of(PROPAGATES && isnan(sizes) ? sizes : best, order);
-}
-#endif
 
 STRUCT(Part, int key; uint index;)
 
@@ -56,7 +56,18 @@ FUNCTION Part part_of(int key, uint index) {
     return part;
 }
 
+#ifdef __CUDA_ARCH__
+// As one number, which takes two instructions.
+FUNCTION long long joined(Part part, uint index) {
+    return (long long)((unsigned long long)to_uint(part.key) << 32 | index);
+}
+
+FUNCTION bool is_ahead(Part a, Part b) {
+    return WINS_TIE(1, 0) ? joined(a, a.index) > joined(b, b.index) : joined(a, b.index) > joined(b, a.index);
+}
+#else
 FUNCTION bool is_ahead(Part a, Part b) { return a.key > b.key || (a.key == b.key && WINS_TIE(a.index, b.index)); }
+#endif
 
 FUNCTION Part merged(Part a, Part b) {
     bool takes_b = is_ahead(b, a);

@@ -1,26 +1,27 @@
 // A team searches one contiguous row, DEPTH vectors a thread at a time. A thread remembers only its
-// best vector, and finds the lane at the end, so an element costs little more than one max.
+// best vector, and finds the lane at the end, so a word costs little more than one max.
 // With SPLIT a team takes `span` vectors of a row, and merge.c picks among the parts,
 // unless they are GATHERED in the same launch.
+#include "../prelude/vectors.h"
 #include "lanes.h"
+#include "scan.h"
+#include "peak.h"
 #ifdef GATHERED
-#define TEAM_SLOTS 2
-#include "best.h"
 #include "gather.h"
-#else
-#define TEAM_SLOTS 1
-#include "best.h"
 #endif
 
-FUNCTION uint lane_with(int key, Lanes values, uint order) {
+FUNCTION uint lane_with(float best, Lanes values, uint order) {
     uint found = 0u;
-    // The lane that wins a tie is visited last.
     EACH(turn, LANES) {
         uint lane = WINS_TIE(1, 0) ? turn : LANES - 1u - turn;
         float value = SIGNED(values.at[lane]);
-        if (key == NAN_KEY ? isnan(value) : value == value_of(key)) found = lane;
+        if (value == best || (PROPAGATES && isnan(value))) found = lane;
     }
     return found;
+}
+
+FUNCTION Part part_at(Scan scan, uint column, uint order) {
+    return scan.turn == NOWHERE ? part_of(NO_KEY, 0u) : part_of(key_of(scan.best, order), column);
 }
 
 KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
@@ -33,26 +34,36 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     Index index = TEAM_ID;
     uint begin = 0u;
 #endif
-    Row row = cut_row(index * dim, to_index(index < rows ? dim : 0u));
-    uint end = min(begin + span, to_uint(row.vectors));
+    Row row = cut_row(min(index, to_index(rows - 1u)) * dim, dim);
+    uint end = min(begin + span, row.vectors);
 
-    Part best = part_of(NO_KEY, 0u);
-    Words4 kept = NO_WORDS;
-    for (uint own = begin + MEMBER; own < end; own += to_uint(TEAM * DEPTH)) {
-        // Past the end the last vector is read again, which changes nothing and needs no branch.
-#define VECTOR(k) min(own + (k) * to_uint(TEAM), end - 1u)
-        Words4 loaded[DEPTH];
-        EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(k));
+    // Past the end the last vector is read again, which changes nothing and needs no branch.
+#define TURN(k) min(own + (k) * to_uint(TEAM), end - 1u)
+#define VECTOR(turn) (WINS_TIE(1, 0) ? (turn) : begin + end - 1u - (turn))
+#define FETCH_ROUND if (own < end) EACH(k, DEPTH) loaded[k] = LOAD16(x, row.first + VECTOR(TURN(k)));
+    uint own = begin + MEMBER;
+    Words4 loaded[DEPTH], kept = NO_WORDS;
+    FETCH_ROUND
+    uint edges[EDGE_COUNT(TEAM)];
+    FETCH_EDGES(edges, MEMBER, TEAM)
+    Scan scan = new_scan();
+    ROLLED while (own < end) {
         EACH(k, DEPTH) {
-            int key = key_of_best(unpack(loaded[k]), order);
-            if (TAKES_OVER(key, best.key)) best = part_of(key, VECTOR(k)), kept = loaded[k];
+            float value = height(peak_of(loaded[k], order), order);
+            if (leads(value, scan, order)) scan.best = value, scan.turn = TURN(k), kept = loaded[k];
         }
+        own += to_uint(TEAM * DEPTH);
+#ifdef ONCE
+        break;
+#endif
+        FETCH_ROUND
     }
-    best.index = row.head + best.index * LANES + lane_with(best.key, unpack(kept), order);
-    for (uint edge = MEMBER; begin == 0u && edge < row.edges; edge += to_uint(TEAM)) {
-        Index column = edge_column(row, edge);
-        best = merged(best, part_of(key_of(SIGNED(GET(X_TYPE, x, row.start + column)), order), to_uint(column)));
-    }
+    Part best = part_at(scan, row.head + VECTOR(scan.turn) * LANES + lane_with(scan.best, unpack(kept), order), order);
+#ifndef ALIGNED
+    scan = new_scan();
+    EACH_EDGE(TEAM) scan = scanned(scan, DECODE(X_TYPE, edges[edge], 0u), EDGE_COLUMN(MEMBER, TEAM), order);
+    best = merged(best, part_at(scan, scan.turn, order));
+#endif
 
     best = TEAM_MERGE(best, 0u);
 #ifdef GATHERED

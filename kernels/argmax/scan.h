@@ -1,6 +1,10 @@
 // A search one element at a time. It visits the winner of a tie last, so that a step is one comparison,
 // which a skipped NaN fails, and which even -inf passes the first time.
+#ifdef GATHERED
+#define TEAM_SLOTS 2
+#else
 #define TEAM_SLOTS 1
+#endif
 #include "best.h"
 
 #define NOWHERE 0xFFFFFFFFu
@@ -14,8 +18,10 @@ FUNCTION Scan new_scan() {
     return scan;
 }
 
+FUNCTION bool leads(float value, Scan scan, uint order) { return value >= scan.best || (PROPAGATES && isnan(value)); }
+
 FUNCTION Scan scanned(Scan scan, float value, uint turn, uint order) {
-    if (SIGNED(value) >= scan.best || (PROPAGATES && isnan(value))) scan.best = SIGNED(value), scan.turn = turn;
+    if (leads(SIGNED(value), scan, order)) scan.best = SIGNED(value), scan.turn = turn;
     return scan;
 }
 

@@ -2,7 +2,9 @@
 // slabs into shared memory as they lie, in aligned vectors, and a team then searches each column there.
 // So no width wastes a lane of a load. It loads for several PASSES at once, where shared memory is short.
 #include "../prelude/unaligned.h"
+#include "lanes.h"
 #include "scan.h"
+#include "peak.h"
 
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.
 #ifdef VULKAN
@@ -62,11 +64,15 @@ KERNEL(argmax_slabs, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
             // the runs may leave out an element at either end.
             uint before = (WINS_TIE(1, 0) ? top : top + dim) % 2u, behind = (before + dim) % 2u, run[STEP / 2];
             Scan runs = new_scan(), scan = new_scan();
-            for (uint next = before + begin; next + behind < end; next += to_uint(TEAM * STEP)) {
-                uint turn = min(next, dim - behind - to_uint(STEP));
+            if (end != 0u) UNROLL for (uint next = 0u; next < dim - dim % 2u; next += to_uint(TEAM * STEP)) {
+                uint turn = min(before + begin + next, dim - behind - to_uint(STEP));
                 READ_RUN(turn, run)
+#if STEP == 8
+                float best = height(peak_of(words4(run[0], run[1], run[2], run[3]), order), order);
+#else
                 float best = SIGNED(LANE(X_TYPE, run, 0u));
                 EACH(lane, STEP - 1) best = stronger(best, SIGNED(LANE(X_TYPE, run, lane + 1u)));
+#endif
                 runs = scanned(runs, SIGNED(best), turn, order);
             }
             if (end != 0u) {

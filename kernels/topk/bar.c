@@ -1,41 +1,87 @@
-// A work group reads its row in rounds of DEPTH vectors a thread. Those at one place in all the rounds
-// are a cell, of which a thread keeps only the best value. The group is SLOTS teams, and the k-th best of
-// their winners is a bar that at least k elements pass, and usually few more. The cells that hold those
-// are read again, and they go to a list, where a team ranks each by counting the ones ahead of it.
+// A crew of threads reads its row in rounds of DEPTH vectors each. Those at one place in all the rounds
+// are a cell, of which a thread keeps only the peak. The threads share SLOTS slots, and the k-th best
+// of the slots' winners is a bar that at least k elements pass, and usually few more. The cells that hold
+// those are read again, and they go to a list, where each is ranked by counting the ones ahead of it.
 //
-// With SPLIT a group takes one of a row's `parts`, and leaves its k best in an order that keeps their
+// With SPLIT a crew takes one of a row's `parts`, and leaves its k best in an order that keeps their
 // ties. A second launch takes those as its row, and finds what `columns` they came from.
+#include "../prelude/vectors.h"
 #include "../argmax/lanes.h"
-
-// Teams only add up counts, in `index`, and find the best key.
-#define TEAM_SLOTS 3
-#define MERGED(a, b, slot) part_of(max(a.key, b.key), a.index + b.index)
+#define TEAM 1
+#define TEAM_SLOTS 1
 #include "order.h"
+#include "../argmax/peak.h"
 
-#define LOCAL to_uint(LOCAL_SIZE)
-#define ROUND (LOCAL * to_uint(DEPTH))
-#define SLOTS to_uint(LOCAL_SIZE / TEAM)
-#define SLOT (LOCAL_ID / to_uint(TEAM))
-#define ROOM (4u * SLOTS)
-
-// OpenCL wants local memory declared in the kernel, and GLSL outside it.
-#define MEMORY \
-    SHARED Part list[ROOM]; SHARED Part bar; SHARED uint passing[ROOM]; SHARED uint passers; SHARED uint listed;
-#ifdef VULKAN
-MEMORY
+#define CREWS (LOCAL_SIZE / CREW)
+#define MATE (LOCAL_ID % to_uint(CREW))
+#define ROUND to_uint(CREW * DEPTH)
+#define ROOM to_uint(LIST_SIZE)
+#ifdef ONCE
+#define ROUNDS 1u
+#else
+#define ROUNDS ((vectors - 1u) / ROUND + 1u)
 #endif
 
-// The part's rank among the list's first `count`, and their best key. Every thread must call it.
-#define RANK(standing, part, count, slot) \
-    Part standing = part_of(NO_KEY, 0u); \
-    for (uint other = MEMBER; other < count; other += to_uint(TEAM)) \
-        standing = MERGED(standing, part_of(list[other].key, is_ahead(list[other], part) ? 1u : 0u), slot); \
-    standing = TEAM_MERGE(standing, slot);
+// Neighbours in a wave count together. They must all make as many turns, so a wave must have one row.
+#if WAVE > 1 && CREW >= WAVE
+#define COUNTERS min(to_uint(CREW / SLOTS), min(to_uint(WAVE), to_uint(SLOTS / 4)))
+#define ADD_UP(count) UNROLL for (uint mask = 1u; mask < to_uint(WAVE); mask *= 2u) \
+    if (mask < COUNTERS) count += shuffle_xor(count, mask);
+#else
+#define COUNTERS 1u
+#define ADD_UP(count)
+#endif
+
+// What a crew shares. Vectors, so that a count takes few loads.
+STRUCT(Desk, Words4 winners[SLOTS / 4]; Words2 list[ROOM]; uint passing[ROOM]; Part bar; uint passers; uint listed;)
+#define DESK desks[CREWS > 1 ? LOCAL_ID / to_uint(CREW) : 0u]
+#define LISTED(at) part_of(to_int(DESK.list[at].y), DESK.list[at].x)
+
+// OpenCL wants local memory declared in the kernel, and GLSL outside it.
+#define MEMORY SHARED Desk desks[CREWS]; SHARED uint tries;
+#ifdef VULKAN
+MEMORY
+#define WINNER(slot) DESK.winners[(slot) / 4u][(slot) % 4u]
+#else
+#define WINNER(slot) ((SHARED_POINTER uint*)DESK.winners)[slot]
+#endif
+
+#if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
+#define RAISE(most, key) atomic_max(&(most), key)
+#define COUNT_ON(counter, count) atomic_add(&(counter), count)
+#define bit_count popcount
+#elif defined(VULKAN)
+#define RAISE(most, key) atomicMax(most, key)
+#define COUNT_ON atomicAdd
+#define bit_count(bits) uint(bitCount(bits))
+#else
+#define RAISE(most, key) atomicMax(&(most), key)
+#define COUNT_ON(counter, count) atomicAdd(&(counter), count)
+#define bit_count __popc
+#endif
 
 #define OFFER(part) if (!is_ahead(least, part)) { \
-    entry = COUNT_UP(listed); \
-    if (entry < ROOM) list[entry] = part; \
+    entry = COUNT_UP(DESK.listed); \
+    if (entry < ROOM) DESK.list[entry] = words2(part.index, to_uint(part.key)); \
 }
+
+// Ranks are counted four entries at a time, so the empty ones must lose to all.
+#define CLEAR_LIST EACH(turn, (LIST_SIZE - 1) / CREW + 1) \
+    if (MATE + turn * to_uint(CREW) < ROOM) DESK.list[MATE + turn * to_uint(CREW)] = words2(0u, to_uint(NO_KEY));
+
+// A key in 31 bits, so that a difference has the right sign. Its lowest bits are left for the slot, so that no two
+// are equal. A best of -inf may be that of no element.
+FUNCTION uint standing_of(float best) {
+    return best == -F32_INF ? 0u : (to_uint(key_of(best, ORDER)) + 0x80000000u) / to_uint(2 * SLOTS) * to_uint(SLOTS);
+}
+
+FUNCTION int key_under(uint standing) {
+    return max(to_int(standing / to_uint(SLOTS) * to_uint(2 * SLOTS) - 0x80000000u), SKIPPED_KEY);
+}
+
+// An edge that no whole vector holds.
+#define IS_LOOSE (INWARD(MATE, CREW) < (IS_HEAD(CREW) ? row.head : row.tail))
+#define EDGE SIGNED(DECODE(X_TYPE, edges[edge], 0u))
 
 #define MAY_PASS(value, key) (!((value) < value_of(key)))
 
@@ -72,96 +118,130 @@ FUNCTION float lane_of(Words4 words, uint lane) {
 
 KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VALUE_TYPE) OUTPUT(3, indices, i32),
        VALUE(uint, rows) AND VALUE(uint, cols) AND VALUE(uint, k) AND VALUE(uint, parts) AND VALUE(uint, span)) {
-    TEAM_MEMORY
 #ifndef VULKAN
     MEMORY
 #endif
-    if (GROUP_ID >= rows * parts) return;
+    Index task = GROUP_ID * to_uint(CREWS) + LOCAL_ID / to_uint(CREW);
+    // A crew past the last stays for the barriers, and writes nothing.
+    bool is_busy = task < rows * parts;
+    task = min(task, to_index(rows * parts - 1u));
 #ifdef SPLIT
-    uint piece = to_uint(GROUP_ID) % parts, begin = piece * span;
-    Row row = cut_row(GROUP_ID / parts * cols + begin, piece + 1u < parts ? span : cols - begin);
+    uint piece = to_uint(task) % parts, begin = piece * span;
+    Row row = cut_row(task / parts * cols + begin, piece + 1u < parts ? span : cols - begin);
 #else
     uint begin = 0u;
-    Row row = cut_row(GROUP_ID * cols, cols);
+    Row row = cut_row(task * cols, cols);
 #endif
-    Part edge = part_of(NO_KEY, 0u);
-    if (row.edges != 0u) edge = ELEMENT(row.start, edge_column(row, min(LOCAL_ID, row.edges - 1u)));
 
-    // A vector that is past the end gives way to one of the thread's own, and needs no branch.
-#define VECTOR(cell) (own + (cell) * LOCAL < vectors ? own + (cell) * LOCAL : own)
-#define FETCH_ROUND if (own < vectors) EACH(cell, DEPTH) loaded[cell] = LOAD16(x, row.first + VECTOR(cell));
-    uint vectors = to_uint(row.vectors), own = LOCAL_ID;
-    float most[DEPTH], sizes = 0.0f;
-    EACH(cell, DEPTH) most[cell] = -F32_INF;
-    // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
+    // Only the last round may be short, and it is read first. In a branch of their own, the loads stay together.
+    uint vectors = row.vectors, rounds = ROUNDS;
+    int left = to_int(vectors - (rounds - 1u) * ROUND - MATE);
+    Index next = row.first + MATE, last = next + (rounds - 1u) * ROUND;
     Words4 loaded[DEPTH];
+    uint edges[EDGE_COUNT(CREW)];
+    if (left > 0 || MATE < LANES) {
+        EACH(cell, DEPTH) loaded[cell] = LOAD16(x, min(last + cell * to_uint(CREW), row.first + vectors - 1u));
+        FETCH_EDGES(edges, MATE, CREW)
+    }
+    if (MATE == 0u) DESK.passers = 0u, DESK.listed = 0u;
+    if (LOCAL_ID == 0u) tries = 1u;
+    CLEAR_LIST
+    if (CREW > SLOTS && MATE < to_uint(SLOTS)) WINNER(MATE) = 0u;
+    BARRIER();
+    uint peaks[DEPTH];
+    EACH(cell, DEPTH) peaks[cell] = LOWEST_PEAK;
+    EACH(cell, DEPTH) if (to_int(cell) * CREW < left) peaks[cell] = peak_of(loaded[cell], ORDER);
+    // Loads that cross the loop's edge stay together. Within a round, ptxas spreads them to save registers.
+#define FETCH_ROUND if (next < last) EACH(cell, DEPTH) loaded[cell] = LOAD16(x, to_offset(next) + cell * to_uint(CREW));
     FETCH_ROUND
-    ROLLED while (own < vectors) {
-        EACH(cell, DEPTH) {
-            Lanes lanes = unpack(loaded[cell]);
-            float size = fabs(lanes.at[0]);
-            EACH(lane, LANES) most[cell] = stronger(most[cell], SIGNED(lanes.at[lane]));
-            EACH(lane, LANES - 1u) size += fabs(lanes.at[lane + 1u]);
-            sizes += size;
-        }
-        own += ROUND;
+    ROLLED while (next < last) {
+        EACH(cell, DEPTH) peaks[cell] = better_peak(peak_of(loaded[cell], ORDER), peaks[cell], ORDER);
+        next += ROUND;
         FETCH_ROUND
     }
 
-    // A sum finds a NaN for a third of what comparisons cost. A best of -inf may be that of no element.
-    bool has_nan = PROPAGATES && isnan(sizes);
-    float best = most[0];
-    EACH(cell, DEPTH - 1) best = fmax(best, most[cell + 1u]);
-    int key = has_nan ? NAN_KEY : best == -F32_INF ? SKIPPED_KEY : key_of(best, ORDER);
-    Part winner = part_of(TEAM_MERGE(part_of(key, 0u), 0u).key, SLOT);
-    if (MEMBER == 0u) list[SLOT] = winner;
-    if (LOCAL_ID == 0u) passers = 0u, listed = 0u;
+    uint peak = peaks[0];
+    EACH(cell, DEPTH - 1) peak = better_peak(peak, peaks[cell + 1u], ORDER);
+    float best = height(peak, ORDER);
+    EACH_EDGE(CREW) if (IS_LOOSE && EDGE > best) best = EDGE;
+    uint slot = MATE % to_uint(SLOTS), winner = standing_of(best) + slot;
+#if CREW > SLOTS
+    RAISE(WINNER(slot), winner);
+#else
+    WINNER(slot) = winner;
+#endif
     BARRIER();
-    RANK(among_winners, winner, SLOTS, 1u)
-    // The bar loses every tie. One comparison, since PoCL miscompiles a branch on MEMBER behind a merge.
-    if (among_winners.index + MEMBER * SLOTS == k - 1u) bar = part_of(winner.key, WINS_TIE(1, 0) ? 0u : 0xFFFFFFFFu);
+    uint counter = MATE % COUNTERS, place = MATE / COUNTERS;
+    if (place < to_uint(SLOTS) || (COUNTERS > 1u && MATE < to_uint(WAVE))) {
+        uint ahead = 0u;
+        winner = WINNER(place % to_uint(SLOTS));
+        EACH(turn, to_uint(SLOTS / 4) / COUNTERS) {
+            Words4 others = DESK.winners[turn * COUNTERS + counter];
+            ahead += (winner - others.x) >> 31;
+            ahead += (winner - others.y) >> 31;
+            ahead += (winner - others.z) >> 31;
+            ahead += (winner - others.w) >> 31;
+        }
+        ADD_UP(ahead)
+        // The bar loses every tie.
+        if (ahead + (counter + place / to_uint(SLOTS)) * k == k - 1u)
+            DESK.bar = part_of(key_under(winner), WINS_TIE(1, 0) ? 0u : 0xFFFFFFFFu);
+    }
     BARRIER();
 
+    Part least = DESK.bar;
     uint cells = 0u;
-    EACH(cell, DEPTH)
-        if (LOCAL_ID + cell * LOCAL < vectors && (has_nan || MAY_PASS(most[cell], bar.key))) cells |= 1u << cell;
-    EACH_BIT(cell, cells) {
-        uint passer = COUNT_UP(passers);
-        if (passer < ROOM) passing[passer] = LOCAL_ID + cell * LOCAL;
+    EACH(cell, DEPTH) cells |= MAY_PASS(height(peaks[cell], ORDER), least.key) ? 1u << cell : 0u;
+    if (cells != 0u) {
+        uint passer = COUNT_ON(DESK.passers, bit_count(cells));
+        if (passer + bit_count(cells) <= ROOM)
+            EACH_BIT(cell, cells) DESK.passing[passer++] = MATE + cell * to_uint(CREW);
     }
-    uint found, rounds = (vectors + ROUND - 1u) / ROUND;
-    do {
+    ROLLED for (uint tried = 1u;; tried++) {
         BARRIER();
-        Part least = bar;
-        uint entry = 0u, across = passers <= ROOM ? passers : ROUND;
-        if (LOCAL_ID < row.edges) OFFER(edge)
-        // The group rereads those cells, or all if they are many. The rounds that win a tie come first.
-        for (uint job = LOCAL_ID; job < across * rounds && entry < ROOM; job += LOCAL) {
-            uint turn = job / across, cell = job - turn * across;
-            if (passers <= ROOM) cell = passing[cell];
+        // The crew rereads those cells, or all if they are many. The rounds that win a tie come first.
+        uint entry = 0u, passers = DESK.passers, across = passers <= ROOM ? passers : ROUND;
+        ROLLED for (uint job = MATE; job < across * rounds && entry < ROOM; job += to_uint(CREW)) {
+            uint turn = rounds > 1u ? job / across : 0u, cell = job - turn * across;
+            if (passers <= ROOM) cell = DESK.passing[cell];
             uint vector = (WINS_TIE(1, 0) ? rounds - 1u - turn : turn) * ROUND + cell;
             Words4 words = LOAD16(x, row.first + min(vector, vectors - 1u));
             EACH_BIT(lane, vector < vectors ? lanes_near(words, least.key) : 0u) {
-                Part next = part_of(key_of(SIGNED(lane_of(words, lane)), ORDER), row.head + vector * LANES + lane);
-                OFFER(next)
+                Part part = part_of(key_of(SIGNED(lane_of(words, lane)), ORDER), row.head + vector * LANES + lane);
+                OFFER(part)
             }
         }
+        EACH_EDGE(CREW) if (IS_LOOSE && MAY_PASS(EDGE, least.key)) {
+            Part part = part_of(key_of(EDGE, ORDER), EDGE_COLUMN(MATE, CREW));
+            OFFER(part)
+        }
+        if (entry >= ROOM) RAISE(tries, tried + 1u);
         BARRIER();
 
         // Where the list has overflowed, its k-th best is a higher bar to try again with.
-        found = listed;
-        uint count = min(found, ROOM);
-        for (uint done = 0u; done < count; done += SLOTS) {
-            Part part = list[min(done + SLOT, count - 1u)];
-            uint others = done + SLOT < count ? count : 0u;
-            RANK(standing, part, others, 2u)
-            uint rank = MEMBER == 0u && others != 0u ? standing.index : k;
-            if (found > ROOM && rank == k - 1u) bar = part;
-            if (found <= ROOM && rank < k)
-                GIVE(GROUP_ID * k + GIVEN_AT(rank), row.start, part,
-                     place_given(COLUMN_OF(part.index), rank, standing.key))
-            BARRIER();
+        uint found = DESK.listed, count = min(found, ROOM);
+        uint first = COUNTERS > 1u ? MATE / to_uint(WAVE) * to_uint(WAVE) / COUNTERS : place;
+        ROLLED for (uint done = 0u; done + first < count; done += to_uint(CREW) / COUNTERS) {
+            Part part = LISTED(min(done + place, count - 1u));
+            uint rank = 0u;
+            ROLLED for (uint others = 4u * counter; others < count; others += 4u * COUNTERS)
+                EACH(other, 4) rank += is_ahead(LISTED(others + other), part) ? 1u : 0u;
+            ADD_UP(rank)
+            if (counter != 0u || done + place >= count) rank = k;
+            if (found > ROOM && rank == k - 1u) DESK.bar = part;
+            if (found <= ROOM && rank < k && is_busy) {
+                int best_key = part.key;
+#if defined(LAST) && !defined(SPLIT)
+                if (best_key == SKIPPED_KEY) ROLLED for (uint other = 0u; other < count; other++)
+                    best_key = max(best_key, LISTED(other).key);
+#endif
+                GIVE(task * k + GIVEN_AT(rank), row.start, part, place_given(COLUMN_OF(part.index), rank, best_key))
+            }
         }
-        if (LOCAL_ID == 0u) listed = 0u;
-    } while (found > ROOM);
+        if (tries == tried) break;
+        BARRIER();
+        least = DESK.bar;
+        if (MATE == 0u) DESK.listed = 0u;
+        CLEAR_LIST
+    }
 }

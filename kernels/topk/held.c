@@ -8,19 +8,20 @@
 #include "order.h"
 
 #define ROWS to_uint(LOCAL_SIZE / TEAM)
-#define COLUMN(turn) ((MEMBER + (turn) / LANES * to_uint(TEAM)) * LANES + (turn) % LANES)
+// Past the end the row's last vector is held again, with its own columns, so it is taken out twice at once.
+#define VECTOR(held) min(MEMBER + (held) * to_uint(TEAM), cols / LANES - 1u)
+#define COLUMN(turn) (VECTOR((turn) / LANES) * LANES + (turn) % LANES)
 
-// A 16-bit value's key has bits to spare, so it is PACKED with its column, and no two are equal.
-#define SPARE 1023
-#define TIE_BITS(column) (WINS_TIE(1, 0) ? (column) : to_uint(SPARE) - (column))
-
-FUNCTION Part unpacked(int both) {
-    int key = both & ~SPARE;
-    return part_of(key == (NAN_KEY & ~SPARE) ? NAN_KEY : key, TIE_BITS(to_uint(both & SPARE)));
-}
+#ifdef PACKED
+#include "packed.h"
+#define Result int
+#else
+#define Result Part
+#define unpacked(part) part
+#endif
 
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.
-#define MEMORY SHARED Part results[ROWS * MOST];
+#define MEMORY SHARED Result results[ROWS * MOST];
 #ifdef VULKAN
 MEMORY
 #endif
@@ -34,24 +35,22 @@ KERNEL(topk_held, INPUT(0, x, X_TYPE) OUTPUT(1, values, VALUE_TYPE) OUTPUT(2, in
     Index first = GROUP_ID * ROWS, row = min(TEAM_ID, to_index(rows - 1u));
     uint words[HELD / LANE_COUNT][WORDS(X_TYPE)];
     EACH(vector, HELD / LANE_COUNT)
-        READ(X_TYPE, x, row * (cols / LANES) + min(COLUMN(vector * LANES), cols - 1u) / LANES, words[vector])
-    int keys[HELD], best_key = NO_KEY;
-    EACH(turn, HELD) {
-        int key = key_of(SIGNED(LANE(X_TYPE, words[turn / LANES], turn % LANES)), ORDER);
+        READ(X_TYPE, x, row * (cols / LANES) + VECTOR(vector), words[vector])
+    int keys[HELD];
 #ifdef PACKED
-        key = (key & ~SPARE) | to_int(TIE_BITS(COLUMN(turn)));
+    EACH(turn, HELD) keys[turn] = packed(words[turn / LANES][turn % LANES / 2u], turn % LANES % 2u, COLUMN(turn));
+#else
+    EACH(turn, HELD) keys[turn] = key_of(SIGNED(LANE(X_TYPE, words[turn / LANES], turn % LANES)), ORDER);
 #endif
-        keys[turn] = COLUMN(turn / LANES * LANES) < cols ? key : NO_KEY;
-    }
 
     uint ceiling = 0x7FFFFFFFu;
-    for (uint rank = 0u; rank < k; rank++) {
+    ROLLED for (uint rank = 0u; rank < k; rank++) {
 #ifdef PACKED
         // The keys that are taken lie above the ceiling, so their gaps wrap around.
         uint gap = 0xFFFFFFFFu;
         EACH(turn, HELD) gap = min(gap, ceiling - to_uint(keys[turn]));
         gap = TEAM_MERGE(part_of(0, gap), rank % 2u).index;
-        Part best = unpacked(to_int(ceiling - gap));
+        int best = to_int(ceiling - gap);
         ceiling -= gap + 1u;
 #else
         Part best = part_of(keys[0], COLUMN(0u));
@@ -59,14 +58,13 @@ KERNEL(topk_held, INPUT(0, x, X_TYPE) OUTPUT(1, values, VALUE_TYPE) OUTPUT(2, in
         best = TEAM_MERGE(best, rank % 2u);
         EACH(turn, HELD) if (COLUMN(turn) == best.index) keys[turn] = NO_KEY;
 #endif
-        best_key = max(best_key, best.key);
-        if (MEMBER == 0u)
-            results[LOCAL_ID / to_uint(TEAM) * k + rank] = part_of(best.key, place_given(best.index, rank, best_key));
+        if (MEMBER == 0u) results[LOCAL_ID / to_uint(TEAM) * k + rank] = best;
     }
     BARRIER();
     uint count = first < rows ? min(rows - to_uint(first), ROWS) * k : 0u;
-    for (uint place = LOCAL_ID; place < count; place += to_uint(LOCAL_SIZE)) {
-        Part result = results[place];
-        GIVE(first * k + place, (first + place / k) * cols, result, result.index)
+    ROLLED for (uint place = LOCAL_ID; place < count; place += to_uint(LOCAL_SIZE)) {
+        Part result = unpacked(results[place]);
+        GIVE(first * k + place, (first + place / k) * cols, result,
+             place_given(result.index, place % k, unpacked(results[place - place % k]).key))
     }
 }

@@ -33,9 +33,10 @@ PATHS = [
     path("splitgelu", [7, 74], *unaligned(8), dtype="f16", gelu="tanh"),
     path("argmax", [13, 1027], "rows", {"TEAM": 64, "LOCAL": 128, "DEPTH": 2}, dtype="f16"),
     path("argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4}, mode="min"),
+    path("argmax", [3, 33, 24], *columns(8, 16), axis=1, dtype="bf16", nan="propagate"),
     # Both tensors end inside a vector.
-    path("argmax", [3, 33, 11], *columns(8, 16), axis=1, dtype="bf16", nan="propagate"),
-    path("argmax", [23, 91], "slabs", SLABS | {"STEP": 4, "PASSES": 2}, dtype="f16"),
+    path("argmax", [3, 11, 67], "skewed", {"SLICES": 2, "DEPTH": 4}, axis=1, dtype="f16"),
+    path("argmax", [47, 45], "slabs", SLABS | {"STEP": 4, "PASSES": 2}, dtype="f16"),
     path("argmax", [4099, 3], "short", {"LANES": 4, "LOCAL": 128}, dtype="bf16"),
     path("argmax", [5, 3, 12], *columns(4, 1), axis=1, dtype="bf16"),
     path("argmax", [2, 21, 3, 3], *columns(1, 1), axis=1, layout="nc4hw4"),
@@ -63,6 +64,8 @@ FORM_PATHS = [
         "argmax", [2, 8301], "split", {"LOCAL": 128, "DEPTH": 2, "STEPS": 4},
         ties="last", mode="min",
     ),
+    path("argmax", [3, 3, 66], "skewed", {"SLICES": 1, "DEPTH": 4}, axis=1, ties="last"),
+    path("argmax", [43, 91], "rows", {"TEAM": 4, "LOCAL": 128, "DEPTH": 4}, dtype="bf16"),
     path("argmax", [3, 130, 8], *columns(4, 2, 8), axis=1, dtypes={"x": "f16"}, ties="last"),
     path(
         "argmax", [71, 5, 3], "slabs", SLABS | {"STEP": 1, "PASSES": 1},

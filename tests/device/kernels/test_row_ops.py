@@ -32,7 +32,7 @@ MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "l
 BAND = {"LOCAL": 128, "HELD": 4, "WIDTH": 8}
 LAST = {"layout": "nhwc", "dtype": "f16"}
 PAIRS = "pairs", {"LANES": 4, "HEADS": 2, "LOCAL": 128}
-BAR = "bar", {"LOCAL": 32, "DEPTH": 4, "PARTS": 1}
+BAR = "bar", {"CREW": 32, "DEPTH": 4, "PARTS": 1}
 
 PATHS = [
     # Rows that end inside a vector, in a tensor that does too.

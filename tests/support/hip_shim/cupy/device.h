@@ -97,6 +97,12 @@ template <class T> static T __shfl_xor(T value, int mask) { return shim::exchang
 template <class T> static T __shfl_down(T value, int by) { return shim::exchange(value, shim::current % warpSize + by); }
 template <class T> static T min(T a, T b) { return b < a ? b : a; }
 template <class T> static T max(T a, T b) { return b > a ? b : a; }
+static unsigned __popc(unsigned bits) { return __builtin_popcount(bits); }
+static unsigned atomicMax(unsigned* most, unsigned value) {
+    unsigned before = *most;
+    *most = value > before ? value : before;
+    return before;
+}
 static unsigned atomicAdd(unsigned* counter, unsigned step) { return (*counter += step) - step; }
 static float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
