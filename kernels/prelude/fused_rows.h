@@ -37,7 +37,7 @@ FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as
 // the team has those from `begin` to `end`.
 STRUCT(Share, Task task; Index row; Index first; uint head; uint vectors; uint part; uint begin; uint end; uint edges;)
 
-FUNCTION Share share_of(Index team, Index rows, uint cols, uint parts, uint span, uint lag) {
+FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint parts, uint span, uint lag) {
 #ifndef PARTS
     parts = 1u;
 #endif
@@ -47,6 +47,10 @@ FUNCTION Share share_of(Index team, Index rows, uint cols, uint parts, uint span
     own.task = task_of(team, rows * takers, lag);
     own.task.measures = own.task.measures || parts == 1u;
     own.row = own.task.part / takers;
+#ifdef ACROSS
+    // Rows that are a `period` apart share a row of a mask. Taken together, they find it in the cache.
+    own.row = own.row % (rows / period) * period + own.row / (rows / period);
+#endif
     own.part = to_uint(own.task.part % takers);
     own.begin = own.part * span;
 #ifdef ALIGNED
@@ -152,6 +156,11 @@ STRUCT(Found, float of[STAGES + 1];)
 FUNCTION float squared(float x) { return x * x; }
 FUNCTION float mean_of(float total, float count) { return total * fast_reciprocal(fmax(count, 1.0f)); }
 FUNCTION float weighted_square(float x, float weight) { return x * weight * x; }
+
+// A running shift begins here rather than at -inf, so that hidden terms add nothing. A row that is
+// hidden whole then sums to 0, where the formula has no value.
+#define LEAST_SHIFT -3.4028234e38f
+#define SHIFTED_SUM(sum) where_f32(sum == 0.0f, F32_NAN, sum)
 
 // A sum of exp(x - its own maximum), for a wider maximum. What is hidden adds nothing.
 FUNCTION float rescaled(float sum, float own_maximum, float maximum) {

@@ -80,8 +80,16 @@ FUNCTION uint16 narrow_f16(float16 values) {
 #define BYTES_bf16 2
 #define DECODE_bf16(word, place) as_float((place) == 0u ? (word) << 16 : (word) & 0xFFFF0000u)
 #ifndef ENCODE_bf16
-#define ENCODE_bf16(a, b) ((rounded_to_bf16(a) >> 16) | (rounded_to_bf16(b) & 0xFFFF0000u))
+#define ENCODE_bf16(a, b) UPPER_HALVES(rounded_to_bf16(a), rounded_to_bf16(b))
+#define ENCODE_inexact_bf16(a, b) UPPER_HALVES(rounded_away(a), rounded_away(b))
+#else
+#define ENCODE_inexact_bf16 ENCODE_bf16
 #endif
+#define UPPER_HALVES(a, b) ((a) >> 16 | ((b) & 0xFFFF0000u))
+
+// A value that has an error of its own may break a tie either way, which takes a third of the instructions.
+#define BYTES_inexact_bf16 2
+FUNCTION uint rounded_away(float value) { return as_uint(as_float(as_uint(value) & 0xFF800000u) * 0.00390625f + value); }
 
 // To nearest even, in the upper half of the word. Rounding up would turn some NaNs into zero.
 FUNCTION uint rounded_to_bf16(float value) {

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from opgauge.formula.formulas import Formula
-from opgauge.formula.graph import Node
+from opgauge.formula.graph import SUMS, Node, reachable
 from opgauge.formula.rows import needed
 from opgauge.formula.statements import C_TYPES, statements
 from opgauge.formula.traversal import Traversal
@@ -127,6 +127,12 @@ class Output:
     dtype: str
     comment: str
     function: Function
+    is_inexact: bool
+    """It depends on a sum, whose order is open."""
+
+    @property
+    def stored_as(self) -> str:
+        return "inexact_bf16" if self.is_inexact and self.dtype == "bf16" else self.dtype
 
 
 def function_of(name: str, root: Node, given: Mapping[Node, Operand | Value]) -> Function:
@@ -139,7 +145,9 @@ def output_of(formula: Formula, given: Mapping[Node, Operand | Value]) -> Output
     # A generated kernel needs no permission for custom code, so no text may leave its comment.
     words = re.findall(r"[\w()\[\]+\-*/%<>=!&|^~,.]+", formula.text, re.ASCII)
     function = function_of(f"compute_{formula.name}", formula.node, given)
-    return Output(formula.name, formula.dtype, " ".join([formula.name, "=", *words]), function)
+    comment = " ".join([formula.name, "=", *words])
+    is_inexact = any(x.op in SUMS for x in reachable([formula.node]))
+    return Output(formula.name, formula.dtype, comment, function, is_inexact)
 
 
 class Operands:

@@ -52,6 +52,20 @@ def sources(root: Node) -> list[Node]:
     return [x for x in nodes if is_leaf(x) or x.op in NOT_ELEMENTWISE]
 
 
+def is_undefined(node: Node) -> bool:
+    """Whether it is a constant for which any value is right, such as `i32(nan)`."""
+    return node.op == "constant" and node.detail.error == math.inf
+
+
+def scores_in(total: Node) -> Node | None:
+    """`x`, if this is `sum(exp(x - max(x)))`."""
+    match total.operands if total.op == "sum" else ():
+        case [Node(op="exp", operands=(Node(op="add", operands=(x, Node(op="negative") as less)),))]:
+            if (less.operands[0].op, less.operands[0].operands) == ("max", (x,)):
+                return x
+    return None
+
+
 def rows_of(formulas: Sequence[Formula]) -> RowReductions | None:
     """None for element-wise references. Raises BadInput where no kernel can be generated."""
     for formula in formulas:

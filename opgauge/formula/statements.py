@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opgauge.formula.graph import Node, reachable
-from opgauge.formula.rows import needed
+from opgauge.formula.rows import is_undefined, needed, scores_in
 
 C_TYPES = {"f32": "float", "i32": "int", "u32": "uint", "bool": "bool"}
 
@@ -84,10 +84,15 @@ def _form(node: Node) -> str:
     if node.op == "cast":
         whole = "{0}" if first.kind == node.kind else _conversion(first.kind, node.kind)
         return f"to_{node.detail}({whole})" if node.detail else whole
+    if node.op == "where" and is_undefined(node.operands[1]):
+        return "{2}"
     if (node.op, node.kind) == ("where", "f32") and any(map(_orders_floats, reachable([first]))):
         return "where_ordered_f32({0}, {1}, {2})"
     if node.op == "divide" and _is_number(first, 1):
         return "fast_reciprocal({1})"
+    if node.op == "divide" and scores_in(last):
+        # Such a sum lies between 1 and the number of its terms.
+        return "{0} * fast_reciprocal({1})"
     if node.op == "pow" and _is_number(last, 3):
         return "cube_f32({0})"
     if node.op == "pow" and _is_number(last, -0.5):
