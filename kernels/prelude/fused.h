@@ -34,6 +34,13 @@
 }
 #endif
 
+// The same for 16-bit elements, from loads of 4 bytes. Two more elements must follow them.
+#define READ_WORDS(type, tensor, at, words) { \
+    uint raw[WORDS(type) + 1u]; \
+    EACH(word, WORDS(type) + 1u) raw[word] = LOAD4(tensor, to_offset((at) / 2u) + word); \
+    EACH(word, WORDS(type)) words[word] = funnel(raw[word], raw[word + 1u], to_uint(at) % 2u * 16u); \
+}
+
 // One element into lane k of such words. The lanes must come in order.
 #define SET_LANE(type, words, k, element) { \
     uint word = (k) * BYTES(type) / 4u, bits = (k) * BYTES(type) % 4u * 8u; \

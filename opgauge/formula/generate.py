@@ -103,16 +103,21 @@ def _by_rows(
     )
     more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}
     source = _source("rows", traversal, operands, outputs, **more)
-    read = sum(
-        x.words for x in leaves if x.access in ("vector", "pairs", "shifted") and x not in late
-    )
+    read = sum(x.words for x in leaves if x.is_packed and x not in late)
     shifts = sum(x.access == "shifted" for x in late)
+    repeated = [
+        operands.leaves[leaf]
+        for leaf, axes in traversal.axes.items()
+        if traversal.outer == 2 and axes == tuple(range(1, len(traversal.sizes)))
+    ]
     facts = {
         "_lanes": operands.lanes,
         "_stages": len(stages),
         "_sweeps": stages[-1].sweep + 1,
         # Of weights and the like, which only the outputs need.
         "_late_words": f"{sum(map(_words_of, late))} + {2 * shifts} * (not is_aligned)",
+        # Of masks and the like, which each item of a batch reads whole.
+        "_repeated_words": sum(x.words for x in repeated if x.tensor),
         "_can_slab": can_slab,
         "_can_stage": can_stage,
         "_writes_rows": len(per_row) < len(outputs),

@@ -14,10 +14,11 @@ from opgauge.formula.traversal import Traversal
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import TensorSpec
 
-Access = Literal["vector", "pairs", "shifted", "shared", "straddled", "lanes", "row"]
+Access = Literal["vector", "pairs", "shifted", "words", "shared", "straddled", "lanes", "row"]
 """A vector takes 16-byte loads from an operand; or, of two such vectors, every other element or a
-stretch that starts in the first. Or it takes one element for all its lanes, one for those on each
-side of the last axis's end, one for each lane, or the one that serves the whole row."""
+stretch that starts in the first; or the words that its 16-bit elements lie in. Or it takes one
+element for all its lanes, one for those on each side of the last axis's end, one for each lane, or
+the one that serves the whole row."""
 
 # In vectors. A row's last two are read lane by lane anyway, and their neighbours wait for that.
 _LEAST_SHIFTED = 96
@@ -43,6 +44,11 @@ class Operand:
         return self.access == "vector" and self.offset == "element"
 
     @property
+    def is_packed(self) -> bool:
+        """A vector's elements stay in their words until they are used."""
+        return self.access in ("vector", "pairs", "shifted", "words")
+
+    @property
     def element(self) -> str:
         if self.tensor is None:
             return f"to_int({self.offset})"
@@ -66,6 +72,7 @@ class Operand:
             "vector": f"LANE({self.dtype}, {got}[v], k)",
             "pairs": f"OF_PAIRS({self.dtype}, {got}[v], 2u * k + {int(self.is_odd)}u)",
             "shifted": f"LANE({self.dtype}, {got}[v], k)",
+            "words": f"LANE({self.dtype}, {got}[v], k)",
             "shared": f"{got}[v]",
             "straddled": f"{got}[v][k]",
             "lanes": f"{got}[v][k]",
@@ -202,6 +209,9 @@ class Operands:
             size = self._specs[tensor].size
             if step == 2 and size % 2 == 0 and math.gcd(start // 2 * 2, *strides) % self.lanes == 0:
                 return "pairs"
+        is_plain = leaf not in traversal.views and axes[-1:] == (traversal.outer,)
+        if traversal.rows and tensor and is_plain and runs_along_rows and self.lanes == 8:
+            return "words" if self._specs[tensor].numpy_type.itemsize == 2 else "lanes"
         is_long = traversal.sizes[-1] > self.lanes
         if traversal.rows and self.is_ragged and is_long and not runs_along_rows:
             return "straddled"
