@@ -110,6 +110,21 @@ FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint pa
 #define FETCH_AHEAD(type, tensor)
 #endif
 
+// Groups that fill a multiprocessor and start together all read first and write later, and writing alone
+// is slow. So each of the first STAGGERED groups idles for IDLE_CYCLES more than the one before, in steps
+// of some 30. The result must go into an UNSEEN_ZERO.
+FUNCTION uint staggered() {
+    uint idled = 0u;
+#ifdef STAGGERED
+    if (GROUP_ID < to_uint(STAGGERED)) {
+        if (LOCAL_ID < to_uint(WAVE))
+            ROLLED for (uint left = to_uint(GROUP_ID) * to_uint(IDLE_CYCLES) / 30u; left > 0u; left--) idled = idled * idled + left;
+        BARRIER();
+    }
+#endif
+    return idled;
+}
+
 // Weights are needed last. Asked for only then, and cold, they queue behind all the rows that the
 // device has begun. So a thread reads its own EARLY, or else the first threads each read a little of
 // them. Compilers would put such loads off, unless what they give goes into an UNSEEN_ZERO.
@@ -171,4 +186,7 @@ FUNCTION float rescaled(float sum, float own_maximum, float maximum) {
 
 #ifdef ROUNDS
 #include "slab.h"
+#endif
+#ifdef SHELF
+#include "shelf.h"
 #endif

@@ -60,7 +60,9 @@ def is_undefined(node: Node) -> bool:
 def scores_in(total: Node) -> Node | None:
     """`x`, if this is `sum(exp(x - max(x)))`."""
     match total.operands if total.op == "sum" else ():
-        case [Node(op="exp", operands=(Node(op="add", operands=(x, Node(op="negative") as less)),))]:
+        case [
+            Node(op="exp", operands=(Node(op="add", operands=(x, Node(op="negative") as less)),))
+        ]:
             if (less.operands[0].op, less.operands[0].operands) == ("max", (x,)):
                 return x
     return None

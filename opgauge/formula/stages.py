@@ -5,7 +5,15 @@ from dataclasses import dataclass, field
 
 from opgauge.formula.graph import Node, reachable
 from opgauge.formula.operands import Function, Operand, Value, function_of
-from opgauge.formula.rows import ALONG_ROWS, VIEWS, is_leaf, is_undefined, needed, scores_in, sources
+from opgauge.formula.rows import (
+    ALONG_ROWS,
+    VIEWS,
+    is_leaf,
+    is_undefined,
+    needed,
+    scores_in,
+    sources,
+)
 
 # How two terms are merged, and the term that changes nothing.
 _SUM = ("{0} + {1}", "0.0f")

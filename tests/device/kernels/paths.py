@@ -75,10 +75,13 @@ FORM_PATHS = [
 
 GATHER_PATH = path("argmax", [3, 8301], "gather", {"LOCAL": 128, "DEPTH": 2, "STEPS": 1})
 
+SHELVED_SUM = {"dtype": "f16", "residual": True, "affine": False}
 CLUSTER_PATHS = [
     path("layernorm", [3, 20001], "cluster", {"CLUSTER": 8, "LOCAL": 128}, dtype="f16", rms=True),
     path("layernorm", [2, 16384], "cluster", {"CLUSTER": 4, "LOCAL": 256}, residual=True),
     path("softmax", [5, 50257], "cluster", {"CLUSTER": 2, "LOCAL": 512}, dtype="bf16"),
+    path("softmax", [21, 100001], "shelved", {"LOCAL": 256}),
+    path("layernorm", [21, 100000], "shelved", {"LOCAL": 256}, **SHELVED_SUM),
 ]
 
 

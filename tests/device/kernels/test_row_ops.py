@@ -47,6 +47,8 @@ PATHS = [
 
 FURTHER_PATHS = [
     path("softmax", [9, 1000], *held(128), dtype="bf16", scale=0.3, causal=True),
+    # Staggered, where the device is taken for NVIDIA's.
+    path("softmax", [3, 9001], "packed", {"TEAM": 1024}, dtype="bf16"),
     path("groupnorm", [2, 6, 23, 31], "packed", {"TEAM": 128}, groups=2),
     path("groupnorm", [2, 24, 5, 7], "whole", BAND, groups=4, **LAST, dtypes={"gamma": "f32"}),
     # Rows of channels that no vector divides, in a band that is wider than a work group.
@@ -97,6 +99,25 @@ def test_every_path_is_right_on_hip(hip_shim):
 
 def test_the_programs_that_small_cases_share(worker, vulkan):
     run_paths(worker, vulkan, SHARED_PATHS)
+
+
+@pytest.mark.parametrize("choice", [held(128), ("packed", {"TEAM": 128}), SPLIT])
+@pytest.mark.parametrize("formula", ["logsumexp(x, -1)", "max(x, axis=-1)"])
+def test_a_softmax_of_hidden_terms_and_nans(worker, device, choice, formula):
+    """Its maximum may pass over a NaN only where no output shows that."""
+    x = np.full((6, 2101), -np.inf)
+    x[1, 1500], x[2, 700], x[3, 9], x[4, 2000] = np.nan, -3e38, np.inf, 1
+    x[5], x[5, 1234] = 1, np.nan
+    formulas = {"y": "softmax(x)", "z": formula}
+    fields = {"reference": formulas, "tensors": {"x": {}}, "inputs": {"x": x.tolist()}}
+    run_paths(worker, device, [path("extra-fuse", x.shape, *choice, **fields)])
+
+
+def test_the_items_of_a_batch_take_turns_at_a_large_mask(worker, vulkan):
+    case, choice = path("softmax", [3, 1601, 1000], *held(128), mask=True, data="normal")
+    planner = Planner(as_on_a_gpu(builtin_kernel(case, "vulkan")), case, vulkan)
+    assert "ACROSS" in dict(planner.plan(planner.find(choice)).steps[0].program.defines)
+    run_paths(worker, vulkan, [(case, choice)])
 
 
 @pytest.mark.parametrize("lag", ["0", "parts + 1"])
