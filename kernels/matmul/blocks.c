@@ -1,21 +1,27 @@
-// One row of a against ROWS rows of q8_0 or q4_0 blocks, for a group. A thread owns the same block of
-// each row, so its 32 values of a stay in registers, and it has DEPTH rows' loads in flight.
+// One row of a against rows of q8_0 or q4_0 blocks. A group is `width` blocks wide, and its `slices`
+// take the rows in turn, `span` of them each. A thread owns the same block of each of its rows, so its
+// 32 values of a stay in registers, and it has DEPTH rows' loads in flight.
 //
-// A block lies on a boundary of two bytes, so a thread loads the words that hold it. Its neighbours
-// take the rest of each line from the cache, which is faster than wider loads or shared memory.
-#define LANE_COUNT 8
+// A block lies on a boundary of two bytes. A thread loads the aligned units of UNIT words that hold it,
+// and folds the last onto the first. That leaves the codes rotated, so it rotates its values of a too.
+#define LANE_COUNT UNIT
 #include "../prelude/unaligned.h"
 #include "../prelude/blocks.h"
+#include "../prelude/divisor.h"
 #include "../prelude/functions.h"
 #include "form.h"
 
-// A block takes a word more than its codes, half of it for the scale.
 #define BLOCK_HALVES (2u * to_uint(CODE_BITS) + 1u)
-#define BLOCK_WORDS (CODE_BITS + 1)
-#define FETCH_BLOCK(row, words) \
-    if ((row) < rows) EACH(word, BLOCK_WORDS) words[word] = LOAD4(b, top + (row) * stride + word);
+#define UNIT_HALVES (2u * to_uint(UNIT))
+// Past the group's last row, that one is read again.
+#define FETCH_ROWS EACH(turn, DEPTH) { \
+    EACH(unit, CODE_BITS / UNIT + 1) READ_INTO(u32, b, to_offset(next) + unit, held[turn], unit) \
+    next = min(next + slices.size * stride, last); \
+}
 
-#define PARTS SHARED float parts[ROWS][LOCAL_SIZE + 1];
+// A TEAM of neighbours adds up its sums, and leaves one for each row in shared memory.
+#define TEAMS to_uint(LOCAL_SIZE / TEAM + 1)
+#define PARTS SHARED float parts[ROWS * TEAMS];
 #ifdef VULKAN
 PARTS
 #endif
@@ -32,52 +38,89 @@ FUNCTION float code_at(uint bits, uint shift, uint magic) {
 }
 
 #define HALF(words, at) (words[(at) / 2u] >> (at) % 2u * 16u)
+// The codes' bytes hold one run of terms, or two. Each run is rotated by itself.
+#define RUN (4u * to_uint(CODE_BITS))
+#define BEFORE(term, by) ((term) / RUN * RUN + ((term) - (by)) % RUN)
+#define A_VECTORS (2u * BYTES(A_TYPE))
+#define OVER(number, divisor) to_uint(quotient(number, divisor))
 
-KERNEL(matmul_blocks, TENSORS, SIZES AND VALUE(uint, magic)) {
+KERNEL(matmul_blocks, TENSORS,
+       SIZES AND VALUE(Divisor, sharers) AND VALUE(Divisor, bands) AND VALUE(Divisor, width) AND VALUE(Divisor, slices) AND
+       VALUE(uint, span) AND VALUE(uint, magic)) {
 #ifndef VULKAN
     PARTS
 #endif
-    uint place = to_uint(GROUP_ID), sharers = group * m, groups_across = (n + to_uint(ROWS) - 1u) / to_uint(ROWS);
-    uint left = place / sharers % groups_across * to_uint(ROWS), blocks = k / 32u;
-    Index matrix = place / sharers / groups_across, a_row = matrix * sharers + place % sharers;
-    // A group past the end stays, with nothing to sum. PoCL miscompiles a return before these barriers.
-    bool is_busy = a_row < to_index(batch) * m;
+    uint place = to_uint(GROUP_ID), band = OVER(place, sharers);
+    Index matrix = OVER(band, bands), a_row = matrix * sharers.size + (place - band * sharers.size);
+    uint left = (band - to_uint(matrix) * bands.size) * slices.size * span, right = min(left + slices.size * span, n);
+    // A group past the end stays, with nothing to sum. PoCL miscompiles a return before the barrier.
+    uint blocks = a_row < to_index(batch) * m ? k / 32u : 0u, slice = OVER(LOCAL_ID, width);
+    Index stride = blocks * BLOCK_HALVES / UNIT_HALVES;
 
-    uint stride = blocks * BLOCK_HALVES / 2u;
-    EACH(row, ROWS) parts[row][LOCAL_ID] = 0.0f;
-    for (uint stretch = 0u; stretch < (is_busy ? blocks : 0u); stretch += to_uint(LOCAL_SIZE)) {
-        uint block = min(stretch + LOCAL_ID, blocks - 1u);
-        uint rows = stretch + LOCAL_ID < blocks ? min(n - left, to_uint(ROWS)) : 0u;
-        Index top = (matrix * n + left) * stride + block * BLOCK_HALVES / 2u;
-        uint skew = block % 2u * 16u, held[DEPTH][BLOCK_WORDS];
-        EACH(turn, DEPTH) FETCH_BLOCK(turn, held[turn])
-        float factors[4][8];
-        EACH(run, 4) READ_VALUES(A_TYPE, a, (a_row * blocks + block) * 4u + run, factors[run])
-        ROLLED for (uint done = 0u; done < rows; done += to_uint(DEPTH)) EACH(turn, DEPTH) {
-            // The scale is either half of the first word, and the codes follow it.
-            uint row = done + turn, words[CODE_BITS];
-            float scale = low_f16(held[turn][0] >> skew), sum = 0.0f;
-            EACH(word, CODE_BITS) words[word] = word_from(held[turn][word], held[turn][word + 1u], skew + 16u);
-            FETCH_BLOCK(row + to_uint(DEPTH), held[turn])
-            // The branch also keeps a compiler from putting those loads off.
-            if (row >= rows) break;
-            EACH(index, 32) {
-                uint bit = index * to_uint(CODE_BITS), term = bit / 8u + bit % 8u * 4u;
-                sum += code_at(HALF(words, bit / 16u), bit % 16u, magic) * factors[term / 8u][term % 8u];
+    for (uint stretch = 0u; stretch < blocks; stretch += width.size) {
+        uint own = stretch + LOCAL_ID - slice * width.size, block = min(own, blocks - 1u), skew = block % UNIT_HALVES;
+        uint rows = own < blocks && slice < slices.size ? span : 0u;
+        Index top = matrix * n * stride + block * BLOCK_HALVES / UNIT_HALVES;
+        Index last = top + (right - 1u) * stride, next = min(top + (left + slice) * stride, last);
+        uint held[DEPTH][CODE_BITS + UNIT], encoded[4u * A_VECTORS];
+        FETCH_ROWS
+        EACH(vector, A_VECTORS) {
+            Words4 moved = LOAD16(a, to_offset((a_row * blocks + block) * A_VECTORS) + vector);
+            encoded[4u * vector] = moved.x, encoded[4u * vector + 1u] = moved.y;
+            encoded[4u * vector + 2u] = moved.z, encoded[4u * vector + 3u] = moved.w;
+        }
+        // The scale is half number `skew`. Each half up to there gives way to two of the last terms.
+        float factors[32], turned[32];
+        EACH(term, 32) factors[term] = LANE(A_TYPE, encoded, BEFORE(term, 2u));
+        EACH(stage, UNIT) {
+            EACH(term, 32) turned[term] = factors[BEFORE(term, 2u << stage)];
+            EACH(term, 32) factors[term] = where_f32((skew & 1u << stage) != 0u, turned[term], factors[term]);
+        }
+        uint folds[UNIT];
+        EACH(word, UNIT) folds[word] = skew > 2u * word ? 0xFFFFFFFFu : skew == 2u * word ? 0xFFFFu : 0u;
+
+        ROLLED for (uint done = 0u; done < span; done += to_uint(DEPTH)) {
+            uint codes[DEPTH][CODE_BITS];
+            float sums[DEPTH];
+            EACH(turn, DEPTH) {
+                EACH(word, CODE_BITS) codes[turn][word] = held[turn][word];
+                EACH(word, UNIT) codes[turn][word] ^= (held[turn][word] ^ held[turn][to_uint(CODE_BITS) + word]) & folds[word];
+                sums[turn] = low_f16(either(skew >= 2u, held[turn][1], held[turn][0]) >> skew % 2u * 16u);
             }
-            parts[row][LOCAL_ID] += scale * sum;
+            if (done + to_uint(DEPTH) < span) FETCH_ROWS
+            // The branch also keeps a compiler from putting those loads off.
+            if (done < rows) EACH(turn, DEPTH) {
+                float sum = 0.0f;
+                EACH(index, 32) {
+                    uint bit = index * to_uint(CODE_BITS), term = bit / 8u + bit % 8u * 4u;
+                    sum += code_at(HALF(codes[turn], bit / 16u), bit % 16u, magic) * factors[term];
+                }
+                sums[turn] *= sum;
+            }
+#if TEAM > 1
+            // At each step a thread gives away half of its rows, until one is left.
+            UNROLL for (uint mask = 1u; mask < to_uint(TEAM); mask *= 2u) {
+                bool is_odd = (LOCAL_ID & mask) != 0u;
+                if (mask >= to_uint(DEPTH)) sums[0] += as_float(shuffle_xor(as_uint(sums[0]), mask));
+                else EACH(pair, DEPTH / 2) if (pair * mask < to_uint(DEPTH / 2)) {
+                    float even = sums[2u * pair], odd = sums[2u * pair + 1u];
+                    sums[pair] = (is_odd ? odd : even) + as_float(shuffle_xor(as_uint(is_odd ? even : odd), mask));
+                }
+            }
+#endif
+            EACH(kept, (DEPTH + TEAM - 1) / TEAM) {
+                uint row = kept * to_uint(TEAM) + LOCAL_ID % to_uint(TEAM), at = (done + row) * TEAMS + LOCAL_ID / to_uint(TEAM);
+                if (row < to_uint(DEPTH) && rows != 0u) parts[at] = stretch == 0u ? sums[kept] : sums[kept] + parts[at];
+            }
         }
     }
     BARRIER();
 
-    // Each thread adds ROWS parts of one row, and the first ROWS threads add those sums.
-    uint row = LOCAL_ID % to_uint(ROWS), first = LOCAL_ID - row;
-    float sum = 0.0f;
-    EACH(other, ROWS) sum += parts[row][first + other];
-    parts[row][first] = sum;
-    BARRIER();
-    if (is_busy && first == 0u && left + row < n) {
-        EACH(other, LOCAL_SIZE / ROWS - 1) sum += parts[row][(other + 1u) * to_uint(ROWS)];
+    uint teams = width.size / to_uint(TEAM);
+    if (blocks != 0u) for (uint row = LOCAL_ID; left + row < right; row += to_uint(LOCAL_SIZE)) {
+        uint turn = OVER(row, slices), first = turn * TEAMS + (row - turn * slices.size) * teams;
+        float sum = 0.0f;
+        for (uint team = first; team < first + teams; team++) sum += parts[to_offset(team)];
         FINISH(a_row, left + row, sum);
     }
 }

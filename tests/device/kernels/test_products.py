@@ -16,16 +16,16 @@ SMALL = 100_000
 
 SHARED = {"batch": 4, "b_batch": 2, "bias": True}
 Q8, Q4 = ({"transpose_b": True, "dtypes": {"b": blocks}} for blocks in ("q8_0", "q4_0"))
-BLOCKS = "blocks", {"LOCAL": 32, "ROWS": 8, "DEPTH": 2}
+BLOCKS = "blocks", {"LOCAL": 32, "DEPTH": 2, "ROUNDS": 1}
 COLUMNS = {"LOCAL": 64, "WIDTH": 8, "DEPTH": 4}
 TILES = {"SIDE": 8, "HELD": 2, "SLICES": 2}
 DECODE = {"LOCAL": 64, "ROWS": 2, "HELD": 2, "DEPTH": 2, "GROUPS": 256}
 
 PATHS = [
     # Rows of blocks that take several stretches, and rows that begin and end inside a vector.
-    path("matmul", [1, 4, 2112], *BLOCKS, **Q4),
+    path("matmul", [1, 5, 2176], *BLOCKS, **Q4),
     path("matmul", [1, 37, 523], "rows", {"TEAM": 64, "ROWS": 4}, dtype="f16", transpose_b=True),
-    path("matmul", [2, 13, 137], "columns", COLUMNS | {"PARTS": 4}, **SHARED),
+    path("matmul", [2, 13, 137], "columns", COLUMNS | {"GROUPS": 2}, **SHARED),
     # A window in two parts, for heads that fill neither their teams nor their last group.
     path(
         "attention", [1, 3, 1, 170, 24], "decode", DECODE, dtype="f16", kv_heads=1, v_dim=40,
@@ -35,11 +35,14 @@ PATHS = [
 
 FURTHER_PATHS = [
     path("matmul", [2, 6, 192], *BLOCKS, **Q4, **SHARED),
+    # Slices that take several turns, with no thread left over and with two.
+    path("matmul", [1, 3001, 256], "blocks", BLOCKS[1] | {"DEPTH": 4}, dtype="f16", **Q8),
+    path("matmul", [1, 2003, 320], *BLOCKS, **Q4),
     path(
-        "matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "ROWS": 32, "DEPTH": 4},
+        "matmul", [1, 36, 8256], "blocks", {"LOCAL": 128, "DEPTH": 4, "ROUNDS": 2},
         dtype="bf16", **Q8,
     ),
-    path("matmul", [1, 24, 37], "columns", COLUMNS | {"PARTS": 1}, dtype="f16"),
+    path("matmul", [1, 24, 37], "columns", COLUMNS | {"GROUPS": 0}, dtype="f16"),
     path("matmul", [35, 37, 19], "tiled", {"SIDE": 8, "HELD": 4}, transpose_a=True, **SHARED),
     path("matmul", [5, 9, 96], "tiled", {"SIDE": 8, "HELD": 4}, **Q4),
     path(
