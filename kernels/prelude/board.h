@@ -2,8 +2,9 @@
 // part and posts its results on a board of floats. Later another reads all the posts, and applies them.
 //
 // That takes two launches, or one in which the groups RELAY: those that apply follow `lag` parts behind
-// those that measure, so they find their data in the cache. blank.c must have run before. No device
-// promises an order, so the wait for a post is bounded, and a kernel works out what has not come.
+// those that measure, so they find their data in the cache. Or they MEET: each team measures its part, waits
+// for the others, and applies. Both need blank.c to have run before. No device promises an order, so the
+// wait for a post is bounded, and a kernel works out what has not come.
 #ifndef PARTS
 #define BOARD(place)
 #elif defined(VULKAN)
@@ -24,7 +25,7 @@ FUNCTION Task task_of(Index team, Index parts, uint lag) {
     task.applies = is_last || (team >= lag && (team - lag) % 2u == 0u);
     task.measures = !task.applies;
     task.part = team < lag ? team : is_last ? team - parts : (team - lag) / 2u + (task.applies ? 0u : lag);
-#elif defined(PARTS)
+#elif defined(PARTS) && !defined(MEET)
     task.is_busy = team < parts, task.measures = lag == 0u, task.applies = lag != 0u;
     task.part = task.applies ? parts - 1u - team : team;  // What was measured last is still in the cache.
 #else
@@ -35,7 +36,7 @@ FUNCTION Task task_of(Index team, Index parts, uint lag) {
 }
 
 // How often a thread looks for a post.
-#ifdef RELAY
+#if defined(RELAY) || defined(MEET)
 #define PATIENCE 4096
 #else
 #define PATIENCE 1

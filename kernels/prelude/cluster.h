@@ -2,36 +2,22 @@
 // time and can write one another's shared memory, so a long row gets several multiprocessors in one
 // launch. A Part is a float.
 //
-// Each wave posts its part to every group's mailbox, whose barrier counts the bytes that arrive. A
-// barrier over the cluster would need a memory fence, which costs more than the cluster gains.
+// Each wave posts its part to every group's mailbox.
+#include "mailbox.h"
+
 #define MEMBER (to_uint(GROUP_ID % CLUSTER) * to_uint(LOCAL_SIZE) + LOCAL_ID)
 #define TEAM_ID (GROUP_ID / CLUSTER)
 #define TEAM_WAVES (TEAM / WAVE)
 
-struct Mailbox { unsigned long long barrier; Part parts[TEAM_WAVES]; };
+struct Mailbox { Barrier barrier; Part parts[TEAM_WAVES]; };
 
 #define TEAM_MEMORY SHARED Mailbox mailboxes[TEAM_SLOTS]; open_mailboxes(mailboxes);
 #define TEAM_MERGE(part, slot) team_merge(part, slot, mailboxes + (slot))
 
-FUNCTION uint address_of(const void* shared) { return __cvta_generic_to_shared(shared); }
-
-FUNCTION uint address_in(uint group, const void* shared) {
-    uint address;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(address_of(shared)), "r"(group));
-    return address;
-}
-
 FUNCTION void open_mailboxes(Mailbox* boxes) {
-    if (LOCAL_ID < TEAM_SLOTS)
-        asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.mbarrier_init.release.cluster;"
-                     :: "r"(address_of(&boxes[LOCAL_ID].barrier)) : "memory");
+    if (LOCAL_ID < TEAM_SLOTS) open_barrier(&boxes[LOCAL_ID].barrier);
     __syncwarp();
     __cluster_barrier_arrive_relaxed();
-}
-
-FUNCTION void expect_parts(Mailbox* box) {
-    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
-                 :: "r"(address_of(&box->barrier)), "n"(sizeof box->parts) : "memory");
 }
 
 FUNCTION void post(Part part, uint group, Mailbox* box) {
@@ -40,22 +26,15 @@ FUNCTION void post(Part part, uint group, Mailbox* box) {
                     "r"(address_in(group, &box->barrier)) : "memory");
 }
 
-FUNCTION bool is_full(Mailbox* box) {
-    uint full;
-    asm volatile("{.reg .pred p; mbarrier.try_wait.parity.acquire.cluster.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p;}"
-                 : "=r"(full) : "r"(address_of(&box->barrier)) : "memory");
-    return full;
-}
-
 FUNCTION Part team_merge(Part part, uint slot, Mailbox* box) {
     uint lane = LOCAL_ID % WAVE;
     part = wave_merge(part, WAVE, slot);
     // Every mailbox is open once this returns. Arriving again lets the next merge wait too.
     __cluster_barrier_wait();
-    if (LOCAL_ID == 0u) expect_parts(box);
+    if (LOCAL_ID == 0u) expect_bytes(&box->barrier, sizeof box->parts);
     if (lane < CLUSTER) post(part, lane, box);
     __cluster_barrier_arrive_relaxed();
-    while (!is_full(box)) {}
+    while (!is_full(&box->barrier)) {}
     part = box->parts[lane];
     UNROLL for (uint at = WAVE; at < TEAM_WAVES; at += WAVE) part = MERGED(part, box->parts[at + lane], slot);
     return wave_merge(part, WAVE, slot);

@@ -52,7 +52,7 @@ FURTHER_PATHS = [
     path("groupnorm", [2, 6, 23, 31], "packed", {"TEAM": 128}, groups=2),
     path("groupnorm", [2, 24, 5, 7], "whole", BAND, groups=4, **LAST, dtypes={"gamma": "f32"}),
     # Rows of channels that no vector divides, in a band that is wider than a work group.
-    path("groupnorm", [2, 262, 3, 3], "split", BAND | {"CHUNKS": 1}, groups=2, **LAST),
+    path("groupnorm", [2, 262, 3, 3], "split", BAND | {"TURNS": 8}, groups=2, **LAST),
     fused(
         [7, 2100], "streamed", {"TEAM": 128}, {"y": "softmax(x[:, ::2] / std(x[:, 1::2], 1, True))"}
     ),
@@ -75,7 +75,7 @@ RELAY = {"LOCAL": 128, "MIB": 8}
 RELAY_PATHS = [
     path("softmax", [3, 9001], "relay", RELAY, data="large_rows"),
     path("layernorm", [3, 17000], "relay", RELAY, dtype="f16", residual=True),
-    path("groupnorm", [2, 40, 19, 23], "relay", BAND | RELAY | {"CHUNKS": 1}, groups=4, **LAST),
+    path("groupnorm", [2, 40, 19, 23], "relay", BAND | RELAY | {"TURNS": 8}, groups=4, **LAST),
 ]
 
 
@@ -136,6 +136,35 @@ def test_a_relay_is_right_whether_or_not_the_posts_come(worker, vulkan, lag):
 def test_the_further_paths_on_a_gpu(worker, backend):
     device = find_device(worker, backend, "gpu")
     run_paths(worker, device, FURTHER_PATHS + SHARED_PATHS + RELAY_PATHS)
+
+
+# Threads that keep vectors in shared memory, and ones that read some again.
+HOLDING = {"LOCAL": 256, "HELD": 8, "WIDTH": 8, "TURNS": 16}
+MEET_PATH = path("groupnorm", [2, 80, 29, 31], "meet", HOLDING, groups=8, silu=True, **LAST)
+KEPT_PATH = path("groupnorm", [2, 40, 23, 17], "whole", BAND, groups=4, **LAST)
+PEERS_PATH = path("groupnorm", [2, 160, 67, 61], "cluster", HOLDING, groups=16, **LAST)
+
+
+def run_as_if_large(worker, device, case, choice):
+    text = as_on_a_gpu(builtin_kernel(case, device.backend)).model_dump_json()
+    text = re.sub('"can_keep":"[^"]+"', '"can_keep":"True"', text)
+    kernel = Manifest.model_validate_json(text)
+    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
+    assert (outcome.variant, outcome.verdict) == (choice.variant, "pass")
+
+
+def test_a_band_is_right_in_shared_memory_and_where_its_parts_never_meet(hip_shim):
+    """The shim runs one group after the other, so the first ones wait in vain."""
+    run_as_if_large(*hip_shim, *KEPT_PATH)
+    run_as_if_large(*hip_shim, *MEET_PATH)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["opencl", "hip"])
+def test_a_band_stays_on_chip_on_a_gpu(worker, backend):
+    device = find_device(worker, backend, "gpu")
+    for each in [KEPT_PATH, MEET_PATH] + [PEERS_PATH] * ("clusters" in device.features):
+        run_as_if_large(worker, device, *each)
 
 
 def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):
