@@ -78,7 +78,8 @@ def executor_for(device):
 
 
 def timer_for(device):
-    return Timer(executor_for(device), device, "cold", TIMEOUT_SECONDS)
+    (executor := executor_for(device)).use_for_timing()
+    return Timer(executor, device, "cold", TIMEOUT_SECONDS)
 
 
 def alone_on(device):

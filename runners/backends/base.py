@@ -104,6 +104,8 @@ class Context(ABC):
     """How many other processes may fill the driver's cache, where only one thread may compile."""
     alignment: int
     """What a region's offset must be a multiple of."""
+    is_steady = True
+    """False while its timings may differ from those of another process."""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Region:
@@ -137,6 +139,9 @@ class Context(ABC):
     def run(self, batches: Sequence[Any]) -> list[float]:
         """Run the batches in order, and give the seconds that each took by the device's clock,
         or NaN where that clock cannot tell."""
+
+    def steady(self) -> None:  # noqa: B027
+        """Comes before any other call, if it comes at all."""
 
     def read_all(self, regions: Sequence[Region], out: Bytes) -> None:
         """They follow each other in `out`."""

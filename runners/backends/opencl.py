@@ -20,6 +20,7 @@ from opgauge.runners.backends import (
     images,
     intel_cpu,
     opencl_calls,
+    opencl_contexts,
     opencl_functions,
     opencl_images,
     pocl,
@@ -160,10 +161,8 @@ class OpenCL(base.Context):
         self._native = native
         self._device = device
         self._limits = device.limits
-        self._context = cl.Context([native])
-        profiling = cl.command_queue_properties.PROFILING_ENABLE
-        self._queue = cl.CommandQueue(self._context, properties=profiling)
-        self._images = opencl_images.Images(native, self._context, self._queue)
+        self._use(cl.Context([native]))
+        self.is_steady = not opencl_contexts.differ_on(native)
         self.alignment = native.mem_base_addr_align // 8
         # Its compiler crashes when two threads use it.
         if native.platform.name == "Oclgrind":
@@ -172,6 +171,17 @@ class OpenCL(base.Context):
             # Each opens the device, and so takes some hundred megabytes of its memory.
             room = device.limits.memory // _MEMORY_FOR_AN_ASSISTANT
             self.compilers, self.assistants = 1, min(base.Context.compilers // 2, room)
+
+    def steady(self) -> None:
+        if not self.is_steady:
+            self._use(opencl_contexts.quickest(self._native, self._context))
+            self.is_steady = True
+
+    def _use(self, context: Any) -> None:
+        self._context = context
+        profiling = cl.command_queue_properties.PROFILING_ENABLE
+        self._queue = cl.CommandQueue(context, properties=profiling)
+        self._images = opencl_images.Images(self._native, context, self._queue)
 
     def allocate(self, nbytes: int) -> base.Region:
         try:

@@ -46,7 +46,7 @@ class Executor:
         self._backend = backend
         self._wrapping = wrapping or Wrapping()
         self._process: Process | None = None
-        self._is_open = False
+        self._is_open = self._is_for_timing = self._is_steady = False
         self._posted: list[Call] = []
         self._window_used = 0
 
@@ -66,6 +66,12 @@ class Executor:
             return [Device.model_validate(fields) for fields in self._request("devices", ())]
         except HostFault as error:
             raise Unavailable(str(error)) from error
+
+    def use_for_timing(self) -> None:
+        """From now on. A child that is unfit for that is replaced."""
+        self._is_for_timing = True
+        if self._is_open and not self._is_steady:
+            self.close()
 
     def call(self, method: str, *arguments: object, timeout_s: float = _PATIENCE_SECONDS) -> Any:
         self._open()
@@ -135,7 +141,7 @@ class Executor:
         if self._is_open:
             return
         try:
-            self._request("open", (self.device_id,))
+            self._is_steady = self._request("open", (self.device_id, self._is_for_timing))
         except (Unavailable, Crash, Timeout) as error:
             self.close()
             where = " in the sandbox" if isinstance(self.settings, SandboxSettings) else ""

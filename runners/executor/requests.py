@@ -31,14 +31,17 @@ class Requests:
     def devices(self) -> list[dict[str, Any]]:
         return [adapter.device.model_dump(mode="json") for adapter in self._adapters]
 
-    def open(self, device_id: str | None) -> None:
-        """None takes the first device, which under a simulator is the only one."""
+    def open(self, device_id: str | None, is_for_timing: bool) -> bool:
+        """None takes the first device, which under a simulator is the only one. True if it is fit
+        for timing."""
         for adapter in self._adapters:
             if device_id in (None, adapter.device.id):
                 self._context = adapter.open(self._cache_dir)
+                if is_for_timing:
+                    self._context.steady()
                 self._features = adapter.device.features
                 self._programs = Programs(self._context, self._cache_dir)
-                return
+                return self._context.is_steady
         raise Unavailable("the driver no longer lists this device")
 
     def create(

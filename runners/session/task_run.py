@@ -55,6 +55,9 @@ class TaskRun:
         self._executor = session.executor
         self._task = task
         self._options = task.options
+        self._is_timed = (
+            bool(task.options.bench or task.options.against) or task.options.tune != "none"
+        )
         self._read_blob = read_blob
         self._ahead = ahead
         self._kept = kept
@@ -62,6 +65,8 @@ class TaskRun:
 
     def outcomes(self) -> Iterator[tuple[int, Outcome]]:
         cases = self._task.cases
+        if self._is_timed:
+            self._executor.use_for_timing()
         for start in range(0, len(cases), _COMPILED_TOGETHER):
             chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
             planned = self._prepared(chunk)
@@ -73,12 +78,11 @@ class TaskRun:
         """Planned and compiled."""
         planned: list[Planned | KernelResult] = []
         options, device = self._options, self._session.device
-        only_checks = not (options.bench or options.against) and options.tune == "none"
         for place, item in enumerate(chunk):
             if place % _PLANNED_TOGETHER == 0:
                 begin_compiling(self._executor, _plans_of(planned[-_PLANNED_TOGETHER:]))
             planned.append(kernel := self._plan(item, options.kernel))
-            if isinstance(kernel, Planned) and only_checks:
+            if isinstance(kernel, Planned) and not self._is_timed:
                 steps = kernel.preferred[1].steps
                 self._ahead.expect(item.case, promises_of(device.backend, device.features, steps))
         compile_ahead(self._executor, _plans_of(planned))
