@@ -71,13 +71,15 @@ class Worker:
             self._for_task(own, task) as session,
         ):
             strayed, ahead = False, WorkAhead(self._calculators)
-            run = TaskRun(session, task, link.blob, ahead, self._kept_for(task, own.device))
+            kept = self._kept_for(task, own.device)
+            outcomes = TaskRun(session, task, link.blob, ahead, kept).outcomes()
             try:
-                for index, outcome in run.outcomes():
+                for index, outcome in outcomes:
                     strayed |= any(each.kind == "out_of_bounds" for each in outcome.problems)
                     if session.executor.interrupted.is_set() or not link.report(index, outcome):
                         break
             finally:
+                outcomes.close()
                 ahead.stop()
                 # A write that reached the guard bands may have gone past them too.
                 if strayed:

@@ -1,7 +1,7 @@
 """The child's compiled programs. A failure is remembered too, so a suite meets it only once."""
 
-from collections.abc import Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 
 from opgauge.kernel.plan import Extent, Plan, Program
@@ -33,11 +33,15 @@ class Programs:
         self.compile([plan])
         return [future.result() for future in self._futures(plan)]
 
-    def waiting_among(self, plans: Iterable[Plan]) -> list[int]:
-        """For each program that is not ready, the place of the first plan that needs it."""
-        known, places = {key for key, future in self._kept.items() if future.done()}, []
+    def compile_within(self, plans: Sequence[Plan], seconds: float | None) -> list[int]:
+        """Begins no program after that time. For each that is left, gives the place of the first
+        plan that needs it."""
+        wait(self.begin(plans), seconds)
+        self._kept = {key: future for key, future in self._kept.items() if not future.cancel()}
+        wait(self._kept.values())
+        known, places = set(self._kept), []
         for place, plan in enumerate(plans):
-            if not (plan.is_python or known.issuperset(keys := self._keys(plan))):
+            if not known.issuperset(keys := self._keys(plan)):
                 known.update(keys)
                 places.append(place)
         return places

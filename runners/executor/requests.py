@@ -18,6 +18,8 @@ from opgauge.runners.executor.programs import Programs
 from opgauge.runners.executor.protocol import Series, Stretch
 
 _BATCHES_KEPT = 32
+# By then, programs that are in the driver's cache have been loaded.
+_CACHED_SECONDS = 0.05
 
 
 class Requests:
@@ -86,9 +88,10 @@ class Requests:
     def compile(self, plans: Sequence[Plan]) -> None:
         self._programs.compile(plans)
 
-    def help_wanted(self, plans: Sequence[Plan]) -> tuple[int, list[int]]:
-        """How many assistants could help, and the places of the plans that wait for a program."""
-        return self._context.assistants, self._programs.waiting_among(plans)
+    def compile_or_leave(self, plans: Sequence[Plan]) -> tuple[int, list[int]]:
+        """How many assistants could help, and the places of the plans that are left to them."""
+        most = self._context.assistants
+        return most, self._programs.compile_within(plans, _CACHED_SECONDS if most else None)
 
     def prepare(self, workspace: str, plan: Plan) -> dict[str, Any]:
         """All that comes before a launch, which has a time limit of its own."""

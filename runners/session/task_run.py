@@ -3,7 +3,7 @@ sanitize, shrink, result."""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,7 +17,7 @@ from opgauge.kernel.plan import Plan
 from opgauge.kernel.promises import promises_of
 from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
-from opgauge.runners.launch.compiling import begin_compiling, compile_ahead
+from opgauge.runners.launch.compiling import begin_compiling, compile_ahead, compiling
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import host_check, kernel_steps
@@ -63,19 +63,22 @@ class TaskRun:
         self._kept = kept
         self._shrunk = set(task.shrunk_faults)
 
-    def outcomes(self) -> Iterator[tuple[int, Outcome]]:
+    def outcomes(self) -> Generator[tuple[int, Outcome]]:
         cases = self._task.cases
         if self._is_timed:
             self._executor.use_for_timing()
         for start in range(0, len(cases), _COMPILED_TOGETHER):
             chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
-            planned = self._prepared(chunk)
-            share_s = (time.monotonic() - started) / len(chunk)
-            for item, kernel in zip(chunk, planned, strict=True):
-                yield item.index, self._outcome(item, kernel, time.monotonic() - share_s)
+            plans = _plans_of(planned := self._planned(chunk))
+            if self._is_timed:
+                compile_ahead(self._executor, plans)
+            with compiling(self._executor, [] if self._is_timed else plans):
+                share_s = (time.monotonic() - started) / len(chunk)
+                for item, kernel in zip(chunk, planned, strict=True):
+                    yield item.index, self._outcome(item, kernel, time.monotonic() - share_s)
 
-    def _prepared(self, chunk: list[TaskCase]) -> list[Planned | KernelResult]:
-        """Planned and compiled."""
+    def _planned(self, chunk: list[TaskCase]) -> list[Planned | KernelResult]:
+        """The compilers and the references have been set going."""
         planned: list[Planned | KernelResult] = []
         options, device = self._options, self._session.device
         for place, item in enumerate(chunk):
@@ -85,7 +88,6 @@ class TaskRun:
             if isinstance(kernel, Planned) and not self._is_timed:
                 steps = kernel.preferred[1].steps
                 self._ahead.expect(item.case, promises_of(device.backend, device.features, steps))
-        compile_ahead(self._executor, _plans_of(planned))
         return planned
 
     @cached_property

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections import deque, namedtuple
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -11,6 +13,7 @@ import pytest
 from opgauge.ops import parse_case
 from opgauge.runners.executor import assistants, memory_file
 from opgauge.runners.executor.handle import Executor
+from opgauge.runners.executor.programs import Programs
 from opgauge.runners.executor.protocol import WINDOW_BYTES
 from opgauge.runners.executor.workspace import Workspace
 from opgauge.runners.launch import compiling
@@ -50,7 +53,6 @@ def test_a_read_may_be_longer_than_the_window(executor):
 
 
 def test_a_compilers_assistants_end_once_they_are_idle(device, executor, monkeypatch):
-    monkeypatch.setattr(compiling, "_HEAD_START_SECONDS", 0)
     monkeypatch.setattr(assistants, "_IDLE_SECONDS", 0.2)
     case, plans = parse_case(CASE), []
     for number in range(8):
@@ -59,7 +61,7 @@ def test_a_compilers_assistants_end_once_they_are_idle(device, executor, monkeyp
         plans.append(planner.plan(planner.default()))
     executor.call("release", [])
     before = set(psutil.Process().children())
-    with compiling._assisted(executor, 2, list(plans)):
+    with compiling._assisted(executor, 2, deque(plans)):
         executor.call("compile", plans)
         while len(started := set(psutil.Process().children()) - before) < 2:
             time.sleep(0.01)
@@ -74,3 +76,21 @@ def test_a_window_is_sealed_also_by_a_python_that_lacks_memfd_create(monkeypatch
         for size in (0, 8192):
             with pytest.raises(PermissionError):
                 window.truncate(size)
+
+
+def test_programs_that_were_not_begun_in_time_are_left_and_compile_later(tmp_path):
+    class Slow:
+        compilers, compiles_local_size = 1, False
+
+        def compile(self, folder, program, local):
+            time.sleep(0.2)
+            return program.entry
+
+    def plan(entry):
+        step = SimpleNamespace(program=namedtuple("Program", "entry python")(entry, None))
+        return SimpleNamespace(kernel_hash="0", steps=[step])
+
+    programs, plans = Programs(Slow(), tmp_path), list(map(plan, "aabcb"))
+    assert programs.compile_within(plans, 0.05) == [2, 3]
+    assert programs.kernels(plans[3]) == ["c"]
+    assert programs.compile_within(plans, None) == []
