@@ -11,6 +11,8 @@ class Gate:
     def __init__(self, context: Any) -> None:
         self._context = context
         self._event: Any = None
+        self._spent: list[Any] = []
+        """A driver's own thread may still be using them."""
         self._lock = threading.Lock()
         self._opened = time.perf_counter()
         self._earlier_seconds = 0.0
@@ -38,4 +40,5 @@ class Gate:
             if self._event is not None:
                 self._opened = time.perf_counter()
                 self._event.set_status(cl.command_execution_status.COMPLETE)
+                self._spent.append(self._event)
                 self._event = None
