@@ -19,10 +19,10 @@ from opgauge.runners.executor import cache
 from opgauge.wire.device import Device, Limits
 
 _MAX_THREADS_ATTRIBUTE = 0
+_STATIC_SHARED_ATTRIBUTE = 1
 _DYNAMIC_SHARED_ATTRIBUTE = 8
 _CLUSTER_LAUNCH = 120
 _MOST_THREADS_ON_ROCM = (1 << 32) - 1
-_PLAIN_SHARED_BYTES = 48 << 10
 _POINTER, _FLOAT, _INTEGER = 1 << 31, 1 << 30, 1 << 29
 
 
@@ -245,9 +245,15 @@ class Hip(base.Context):
         base.require_threads(local, most, kernel.entry)
         dispatch.grid.require_room(local, self._device.limits)
         shared = sum(argument.nbytes for argument in dispatch.arguments)
-        if shared > (room := self._device.limits.local_memory):
-            raise Unsupported(f"{shared} bytes of shared memory are past the device's {room}")
-        if shared > _PLAIN_SHARED_BYTES and not runtime.is_hip:
+        whole = shared + driver.funcGetAttribute(_STATIC_SHARED_ATTRIBUTE, kernel.function)
+        if whole > (room := self._device.limits.local_memory):
+            raise Unsupported(f"{whole} bytes of shared memory are past the device's {room}")
+        # CUDA's own limit is 48 KiB, less what the kernel declares.
+        if (
+            shared
+            and not runtime.is_hip
+            and shared > driver.funcGetAttribute(_DYNAMIC_SHARED_ATTRIBUTE, kernel.function)
+        ):
             driver.funcSetAttribute(kernel.function, _DYNAMIC_SHARED_ATTRIBUTE, shared)
         pairs = zip(dispatch.arguments, dispatch.regions, strict=True)
         passed = [(argument, region) for argument, region in pairs if argument.kind != "local"]

@@ -183,3 +183,14 @@ def test_the_sanitizer_gives_the_line_of_a_fault_with_no_effect(worker, sanitize
 def test_the_validation_layer_sees_a_stray_read(worker, vulkan):
     body = "if (i < n) y[i] = x[i + 1] == 12345 ? 0 : x[i] + 1;"
     assert kinds(outcome_of(worker, vulkan, body, sanitize=True)) == {"out_of_bounds"}
+
+
+@pytest.mark.gpu
+def test_dynamic_shared_memory_may_fill_what_a_kernel_leaves(worker):
+    gpu = find_device(worker, "hip", "gpu")
+    body = f"tile[own] = 1; __syncthreads(); {RIGHT.replace('+ 1', '+ tile[own]')}"
+    room = gpu.limits.local_memory - 1024
+    for nbytes, verdict in ((48 << 10, "pass"), (room, "pass"), (room + 16, "unsupported")):
+        args = ["x", "y", "i32(shape[0])", f"local_memory({nbytes})"]
+        (found,) = run_cases(worker, gpu, [CASE], kernel=increment("hip", body, {"args": args}))
+        assert found.verdict == verdict, found.reason

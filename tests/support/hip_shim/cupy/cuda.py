@@ -142,7 +142,7 @@ driver = SimpleNamespace(
     moduleUnload=lambda module: None,
     moduleGetFunction=getattr,
     moduleGetGlobal=lambda module, name: ctypes.addressof(ctypes.c_uint.in_dll(module, name)),
-    funcGetAttribute=lambda attribute, function: 1024,
+    funcGetAttribute=lambda attribute, function: 1024 * (attribute == 0),
     launchKernel=launch,
 )
 runtime = SimpleNamespace(
