@@ -1,16 +1,19 @@
-"""On NVIDIA's Hopper, each new context gets one of two gaps between launches, 0.1 microseconds
-apart, and keeps it. That is 5% of a small kernel's time, so timings always take the shorter one."""
+"""On NVIDIA's Hopper, each new context gets a gap between launches of its own, and keeps it. The
+gaps differ by up to 6% of a small kernel's time, so timings take a context with a short one."""
 
 from contextlib import suppress
+from statistics import median
 from typing import Any
 
 import pyopencl as cl
 
 from opgauge.runners.backends import opencl_calls
+from opgauge.runners.backends.opencl_gate import Gate
 
 _MOST_TRIED = 8
-_OTHER_GAP = 1.035
-_LAUNCHES, _SAMPLES = 128, 3
+# A gap that is this far below another is among the shortest.
+_OTHER_GAP = 1.055
+_LAUNCHES, _SAMPLES = 256, 3
 # It lasts some milliseconds, in which the host sends all the launches.
 _SOURCE = """
 __kernel void wait(__global volatile int *word, int rounds) {
@@ -24,30 +27,38 @@ def differ_on(native: Any) -> bool:
     return is_nvidia and native.compute_capability_major_nv == 9
 
 
-def quickest(native: Any, first: Any) -> Any:
+def new_queue(native: Any) -> Any:
+    """In a context of its own."""
+    profiling = cl.command_queue_properties.PROFILING_ENABLE
+    return cl.CommandQueue(cl.Context([native]), properties=profiling)
+
+
+def quickest(first: Any) -> Any:
     """All are kept meanwhile, or the next would take the place and the gap of the last."""
-    gaps = {first: _gap(native, first)}
+    gaps = {first: _gap(first)}
     # Other programs may have left no room for another.
     with suppress(cl.Error):
         while len(gaps) < _MOST_TRIED and max(gaps.values()) < _OTHER_GAP * min(gaps.values()):
-            context = cl.Context([native])
-            gaps[context] = _gap(native, context)
+            queue = new_queue(first.device)
+            gaps[queue] = _gap(queue)
     return min(gaps, key=gaps.__getitem__)
 
 
-def _gap(native: Any, context: Any) -> float:
-    queue = cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-    program = cl._cl._Program(context, _SOURCE)
-    program._build(options=b"", devices=[native])
-    kernel, word = cl.Kernel(program, "wait"), cl.Buffer(context, cl.mem_flags.READ_WRITE, 4)
+def _gap(queue: Any) -> float:
+    program = cl._cl._Program(queue.context, _SOURCE)
+    program._build(options=b"", devices=[queue.device])
+    kernel, word = cl.Kernel(program, "wait"), cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
     kernel.set_arg(0, word)
     spans = []
     for _ in range(_SAMPLES):
+        gate = Gate(queue.context)
         kernel.set_arg(1, _LEAD_IN_ROUNDS.to_bytes(4, "little"))
-        lead_in = cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+        lead_in = cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,), wait_for=gate.close())
         kernel.set_arg(1, bytes(4))
         for _ in range(_LAUNCHES):
-            opencl_calls.launch(queue, kernel, (1,), (1,))
-        (last := cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))).wait()
+            opencl_calls.launch(queue, kernel, (1024,), (256,))
+        last = cl.enqueue_nd_range_kernel(queue, kernel, (1,), (1,))
+        gate.open()
+        queue.finish()
         spans.append(last.profile.end - lead_in.profile.end)
-    return float(min(spans))
+    return float(median(spans))

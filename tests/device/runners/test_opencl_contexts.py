@@ -10,8 +10,8 @@ from opgauge.runners.backends import opencl_contexts
     ("gaps", "tried", "chosen"),
     [([2.01, 2.03, 1.87, 1.0], 3, 2), ([1.87, 2.01, 1.0], 2, 0), ([1.88, 1.87] + [1.89] * 9, 8, 1)],
 )
-def test_contexts_are_opened_until_both_gaps_were_seen(monkeypatch, gaps, tried, chosen):
+def test_contexts_are_opened_until_one_has_a_short_gap(monkeypatch, gaps, tried, chosen):
     native, seen = cl.get_platforms()[0].get_devices()[0], []
-    monkeypatch.setattr(opencl_contexts, "_gap", lambda _, x: seen.append(x) or gaps[len(seen) - 1])
-    assert opencl_contexts.quickest(native, cl.Context([native])) is seen[chosen]
+    monkeypatch.setattr(opencl_contexts, "_gap", lambda x: seen.append(x) or gaps[len(seen) - 1])
+    assert opencl_contexts.quickest(opencl_contexts.new_queue(native)) is seen[chosen]
     assert len(seen) == tried
