@@ -8,18 +8,27 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from opgauge.base.limits import MIB
 from opgauge.runners.backends.base import Context, Region
 from opgauge.runners.executor.protocol import Series
 
 # What a framework's allocator gives, whatever less the device would accept.
 _USUAL_ALIGNMENT = 256
 _SCRATCH_POISON = 0x7FDB7FDB
-# All scratch buffers of all plans share one pool, under a name that no tensor can have.
-_SCRATCH_POOL = ""
+# The scratch pools of other plans are kept while they are this small, as those take turns.
+_SPARE_SCRATCH_BYTES = 128 * MIB
+
+_Pool = str | tuple[tuple[str, int], ...]
+"""A tensor's name, or the names and sizes of a plan's scratch buffers. Plans with other sizes must
+not share a pool: NVIDIA's OpenCL crashes on releasing sub-buffers that straddle one another."""
 
 
 def rounded_up(nbytes: int, step: int) -> int:
     return nbytes + -nbytes % step
+
+
+def _is_scratch(pool: _Pool) -> bool:
+    return isinstance(pool, tuple)
 
 
 class Buffers:
@@ -39,8 +48,8 @@ class Buffers:
         self._stand_ins = {home: output for output, home in in_place.items()}
         """An input that a kernel overwrites is kept whole, and it gets the output's buffer."""
         self._originals: dict[str, Region] = {}
-        self._pools: dict[str, Region] = {}
-        self._copied: set[str] = set()
+        self._pools: dict[_Pool, Region] = {}
+        self._copied: set[_Pool] = set()
         """The inputs whose pools hold what their originals do."""
         self._scratch: dict[tuple[str, int], Region] = {}
         self._constants: dict[bytes, Region] = {}
@@ -79,7 +88,7 @@ class Buffers:
             return self._inside(self._original_scratch(name, scratch[name]), 0, scratch[name])
         strides = [self._stride(nbytes) for nbytes in scratch.values()]
         start = (copy - 1) * sum(strides) + sum(strides[: list(scratch).index(name)])
-        return self._inside(self._pools[_SCRATCH_POOL], start, scratch[name])
+        return self._inside(self._pools[series.plan.scratch], start, scratch[name])
 
     def constant(self, data: bytes) -> Region:
         if data not in self._constants:
@@ -89,7 +98,7 @@ class Buffers:
             self._context.write(self._constants[data], np.frombuffer(padded, np.uint8))
         return self._constants[data]
 
-    def lacking(self, series: Series) -> dict[str, int]:
+    def lacking(self, series: Series) -> dict[_Pool, int]:
         """The pools that are too small for a series, with the bytes that it needs."""
         return {
             name: nbytes
@@ -97,21 +106,28 @@ class Buffers:
             if name not in self._pools or self._pools[name].nbytes < nbytes
         }
 
-    def grow(self, pools: Mapping[str, int]) -> None:
+    def grow(self, pools: Mapping[_Pool, int]) -> None:
+        replaced = self._pools.keys() & pools
+        if any(map(_is_scratch, pools)):
+            spare = set(filter(_is_scratch, self._pools))
+            if sum(self._pools[name].nbytes for name in spare) > _SPARE_SCRATCH_BYTES:
+                replaced |= spare
+        for name in replaced:
+            self._context.release(self._pools.pop(name))
         for name, nbytes in pools.items():
-            if name in self._pools:
-                self._context.release(self._pools.pop(name))
             self._copied.discard(name)
             self._pools[name] = self._context.allocate(nbytes)
 
     def reset(self, series: Series) -> None:
         """Make every copy that the series uses what a checked run finds."""
-        words = {**self._poison, _SCRATCH_POOL: _SCRATCH_POISON}
         for name, nbytes in self._pool_sizes(series).items():
-            if name in self._in_place:
-                self._spread(self._in_place[name], self._pools[name].part(0, nbytes))
-            elif name in words:
-                self._context.fill(self._pools[name].part(0, nbytes), words[name])
+            used = self._pools[name].part(0, nbytes)
+            if not isinstance(name, str):
+                self._context.fill(used, _SCRATCH_POISON)
+            elif name in self._in_place:
+                self._spread(self._in_place[name], used)
+            elif name in self._poison:
+                self._context.fill(used, self._poison[name])
             elif name not in self._copied:
                 self._spread(name, self._pools[name])
                 self._copied.add(name)
@@ -142,14 +158,14 @@ class Buffers:
                 return True
         return False
 
-    def _pool_sizes(self, series: Series) -> dict[str, int]:
+    def _pool_sizes(self, series: Series) -> dict[_Pool, int]:
         inputs, outputs = series.inputs - 1, series.outputs[-1]
-        sizes = {
+        sizes: dict[_Pool, int] = {
             name: self._stride(nbytes) * (outputs if name in self._poison else inputs)
             for name, nbytes in self._sizes.items()
             if name not in self._stand_ins
         }
-        sizes[_SCRATCH_POOL] = outputs * sum(self._stride(n) for _, n in series.plan.scratch)
+        sizes[series.plan.scratch] = outputs * sum(self._stride(n) for _, n in series.plan.scratch)
         return {name: nbytes + self._guard for name, nbytes in sizes.items() if nbytes}
 
     def _original_scratch(self, name: str, nbytes: int) -> Region:

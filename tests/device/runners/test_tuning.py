@@ -1,5 +1,6 @@
 import pytest
 
+from opgauge.kernel.manifest import Manifest
 from opgauge.wire.timing import Choice
 from tests.device.runners.increment import CASE, ENDLESS, RIGHT, SEGFAULT, increment, sized, slowed
 from tests.support.devices import run_cases
@@ -109,3 +110,16 @@ def test_a_required_group_size_cannot_be_tuned(worker, opencl):
     outcome = tuned(worker, opencl, kernel)
     assert (outcome.verdict, outcome.config, outcome.tuning) == ("pass", {}, None)
     assert "fixed local size of 32x1x1" in outcome.notes[0]
+
+
+def test_candidates_take_turns_with_scratch_of_other_sizes(worker, device):
+    tune = {"K": [4, 3, 2, 1, 8, 6, 5, 16, 12, 7]}
+    fields = increment(device.backend, tune=tune, scratch={"kept": "20000 * K"}).model_dump()
+    (variant,) = fields["variant"]
+    (launch,) = variant["launch"]
+    pairs = [("x", "kept"), ("kept", "y")]
+    variant["launch"] = [launch | {"args": [*pair, "i32(shape[0])"]} for pair in pairs]
+    case = CASE | {"reference": {"y": "x + 1 + 1"}}
+    outcome = tuned(worker, device, Manifest.model_validate(fields), case=case, cache="hot")
+    assert outcome.verdict == "pass", outcome.reason
+    assert [each.verdict for each in outcome.tuning.landscape] == ["pass"] * len(tune["K"])
