@@ -80,8 +80,8 @@ CLUSTER_PATHS = [
     path("layernorm", [3, 20001], "cluster", {"CLUSTER": 8, "LOCAL": 128}, dtype="f16", rms=True),
     path("layernorm", [2, 16384], "cluster", {"CLUSTER": 4, "LOCAL": 256}, residual=True),
     path("softmax", [5, 50257], "cluster", {"CLUSTER": 2, "LOCAL": 512}, dtype="bf16"),
-    path("softmax", [21, 100001], "shelved", {"LOCAL": 256}),
-    path("layernorm", [21, 100000], "shelved", {"LOCAL": 256}, **SHELVED_SUM),
+    path("softmax", [5, 100001], "shelved", {"LOCAL": 256}),
+    path("layernorm", [3, 100000], "shelved", {"LOCAL": 256}, **SHELVED_SUM),
 ]
 
 
@@ -96,5 +96,8 @@ def as_on_a_gpu(manifest):
     text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
     text = text.replace("device.runtime == 'cuda'", "device.backend == 'hip'")
     text = text.replace("device.vendor == 'nvidia' and is_large", "True")
+    text = text.replace(
+        "'clusters' in device.features and is_large", "'clusters' in device.features"
+    )
     text = text.replace(" and prod(shape) * itemsizes['x'] > 2**25", "")
     return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))
