@@ -157,10 +157,11 @@ def lowest_keys(patch: Patch) -> Array:
 
 
 def largest_queries(patch: Patch) -> Array:
-    """2^96 (f16: 32,768), or a 4,096th of that, in as many columns as make a power of two."""
+    """2^96 (f16: 32,768) or 8, in as many columns as make a power of two."""
     top = 2.0**96 if patch.type.largest > 1e38 else 2.0**15
     is_filled = patch.col < 1 << patch.cols.bit_length() - 1
-    values: Array = is_filled * patch.by_row(top, top, top / 4096)
+    # The rows of 8 keep a bound for a kernel that is excused for overflowing in the others.
+    values: Array = is_filled * patch.by_row(top, top, 8)
     return values
 
 

@@ -298,3 +298,16 @@ def test_a_nan_among_attention_s_values_shows_unless_its_key_is_hidden(skips):
     fields = {"op": "attention", "shape": [1, 2, 7, 19, 16], "causal": True, "data": "lone_nans"}
     assert not is_blamed(fields, kernel, clean=np.copy)
     assert is_blamed(fields, kernel, clean=np.nan_to_num)
+
+
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+def test_attention_that_may_overflow_on_the_farthest_scores_still_has_rows_to_compare(dtype):
+    def fuses_its_scale(memory):
+        scores = (load(memory, "q") @ load(memory, "k").mT).astype(float) * (LOG2_E / F(24**0.5))
+        with np.errstate(all="ignore"):
+            weights = np.exp2(nearest(scores - nearest(largest(scores))))
+            store(memory, "y", weights / total(weights) @ load(memory, "v"))
+
+    fields = {"op": "attention", "shape": [2, 3, 7, 8200, 24], "dtype": dtype, "data": "farthest"}
+    findings = examine(parse_case(fields), fuses_its_scale, runs=1)
+    assert (findings.problems, findings.is_vacuous) == ([], False)
