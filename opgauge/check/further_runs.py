@@ -23,13 +23,15 @@ def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
     if case.inputs or case.expected:
         return []
     if case.data == sparse.NAME:
-        return _runs(case, sparse.NAME, _sparse_runs(case))[1:]
+        return _sparse_cases(case)[1:]
+    if plan := data.plan_of(case.data):
+        return _runs(case, case.data, plan.runs)[1:]
     if not is_own or data.is_confined_to(case.data):
         return []
     cases = []
     # A tolerance was chosen for the case's own values.
     if data.longest_sum >= _LONG_SUM and case.tolerance is None:
-        cases += _runs(case, sparse.NAME, _sparse_runs(case))
+        cases += _sparse_cases(case)
     if not case.definition.axes and case.nonfinite == "propagate" and data.rare:
         cases += _runs(case, RARE, math.ceil(_ROWS_OF_A_KIND * len(data.rare) / data.fewest_rows))
         for pattern in data.unmixed:
@@ -39,7 +41,7 @@ def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
 
 def shortfall(case: Case) -> list[str]:
     """A note on the sparse runs of a row that is too long for them."""
-    runs = _sparse_runs(case)
+    runs = case.computation.data.sparse.runs
     if case.data != sparse.NAME or runs <= _affordable(case):
         return []
     return [
@@ -48,9 +50,13 @@ def shortfall(case: Case) -> list[str]:
     ]
 
 
-def _sparse_runs(case: Case) -> int:
-    carriers = case.computation.data.sparse.carriers.values()
-    return max((math.ceil(rows.period / rows.count) for rows in carriers), default=0)
+def _sparse_cases(case: SomeCase) -> list[SomeCase]:
+    data = case.computation.data
+    cases = _runs(case, sparse.NAME, data.sparse.runs)
+    # Narrower arithmetic may cost a quotient more than one term does.
+    if case.arithmetic == "f32" and data.divisors:
+        cases += _runs(case, sparse.DIVISORS, data.divisors.runs)
+    return cases
 
 
 def _affordable(case: Case) -> int:

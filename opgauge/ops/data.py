@@ -16,6 +16,7 @@ from opgauge.formula.parser import Use
 from opgauge.ops import patterns, sparse, traps
 from opgauge.ops.patterns import HOLDS, PLAIN, Patch, Pattern, Values, mixture, normal, positive
 from opgauge.ops.sparse import SparsePlan, addends, length_of
+from opgauge.ops.sparse_weights import SparseWeights, sparse_weights
 from opgauge.ops.traps import FAMILIES, denormals, far_below, lone_nans, magnitudes, stray_nans
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
@@ -35,7 +36,7 @@ _UNMIXED = (far_below, lone_nans, magnitudes)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
-    if name not in (known := (*own, *PATTERNS, sparse.NAME, RARE, "mixed")):
+    if name not in (known := (*own, *PATTERNS, sparse.NAME, sparse.DIVISORS, RARE, "mixed")):
         raise ValueError(f"{name!r} is none of {', '.join(known)}")
     return name
 
@@ -130,10 +131,30 @@ class Data:
 
     @cached_property
     def sparse(self) -> SparsePlan:
+        return SparsePlan(self._output_types, *self._float_inputs())
+
+    @cached_property
+    def divisors(self) -> SparsePlan | SparseWeights | None:
+        """None where `sparse` leaves no sum dense that other data would not."""
+        floats, free, above_0 = self._float_inputs()
+        if weights := sparse_weights(self._outputs, free):
+            return weights
+        plan = SparsePlan(self._output_types, floats, free, above_0, uses_factors=True)
+        # The bound of a mean relies on terms that cancel, as products of like inputs do not.
+        has_mean = any(rows.has_mean for rows in plan.carriers.values())
+        return plan if plan.sums > self.sparse.sums and not has_mean else None
+
+    def plan_of(self, name: str) -> SparsePlan | SparseWeights | None:
+        """If this is a sparse pattern."""
+        if name == sparse.DIVISORS:
+            return self.divisors
+        return self.sparse if name == sparse.NAME else None
+
+    def _float_inputs(self) -> tuple[set[str], set[str], set[str]]:
+        """All, those that may take any values, and those that may take any above 0."""
         floats = {name for name in _tensors(self._outputs) if self._specs[name].is_float}
-        free = floats - self._own.keys() - self._in_blocks
         above_0 = {name for name in floats if self._own.get(name) == positive.__name__}
-        return SparsePlan(self._output_types, floats, free, above_0)
+        return floats, floats - self._own.keys() - self._in_blocks, above_0
 
     def is_confined_to(self, name: str) -> bool:
         """Whether a case may have chosen this pattern to keep a root or a logarithm defined."""
@@ -159,8 +180,9 @@ class Data:
         return max(map(length_of, sums), default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
-        if name == sparse.NAME:
-            return self.sparse.pattern_for(tensor) or self.pattern_for(tensor, normal.__name__)
+        if name in (sparse.NAME, sparse.DIVISORS):
+            own = plan.pattern_for(tensor) if (plan := self.plan_of(name)) else None
+            return own or self.pattern_for(tensor, normal.__name__)
         if name == magnitudes.__name__ and tensor not in self._targets(magnitudes):
             name = normal.__name__
         elif name == magnitudes.__name__ and self._own.get(tensor) == positive.__name__:
@@ -187,10 +209,10 @@ class Data:
 
         return fill
 
-    def folded(self, tensor: str, name: str | None = None) -> Folded:
+    def folded(self, tensor: str, name: str = "") -> Folded:
         """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
         view = self._views[tensor]
-        if name == sparse.NAME and (own := self.sparse.folded(tensor, math.prod(view))):
+        if (plan := self.plan_of(name)) and (own := plan.folded(tensor, math.prod(view))):
             return own
         along = (n.axes for n in self._nodes if _is_a_run(n.axes) and n.operands[0].shape == view)
         axes = (-1,) if tensor in self._reduced else next(along, (-1,))
@@ -226,7 +248,8 @@ class Data:
 
     def _mixed_in(self, name: str) -> list[Pattern]:
         if name != "mixed":
-            return self.rare if name == RARE else [] if name == sparse.NAME else [PATTERNS[name]]
+            is_sparse = name in (sparse.NAME, sparse.DIVISORS)
+            return self.rare if name == RARE else [] if is_sparse else [PATTERNS[name]]
         # Where a sum runs across rows, one row's NaN would hide what the others show.
         lengths = {self.folded(tensor)[1] for tensor in self._aimed_at.get(stray_nans, ())}
         stays = all({length_of(node)} == lengths for node in self._nodes if node.axes)

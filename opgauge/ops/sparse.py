@@ -20,6 +20,8 @@ from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array, Folded
 
 NAME = "sparse"
+DIVISORS = "sparse_divisors"
+"""For the sums that `sparse` leaves dense: the weights of attention, or a cosine's other norm."""
 ADDING = SUMS | {"cumsum", "matmul", "prod"}
 
 _MOST_SEARCHED = 2000
@@ -95,7 +97,8 @@ def _in_turn(below: int, patch: Patch) -> Array:
 
 class SparsePlan:
     """What each input holds, so that the op's sums get such rows. `floats` are the float
-    inputs, `free` those of them that may take any values, and `positive` any above 0."""
+    inputs, `free` those of them that may take any values, and `positive` any above 0. With
+    `uses_factors`, an input that multiplies the terms of one sum may hold those of another."""
 
     def __init__(
         self,
@@ -103,8 +106,9 @@ class SparsePlan:
         floats: Collection[str],
         free: Collection[str],
         positive: Collection[str],
+        uses_factors: bool = False,
     ) -> None:
-        self._free, self._positive = free, positive
+        self._free, self._positive, self._uses_factors = free, positive, uses_factors
         self._narrow = {x: t for x, t in outputs.items() if t.is_float and t.numpy.itemsize == 2}
         self._routes: dict[str, list[_Route]] = {}
         self._indices: dict[str, Node] = {}
@@ -124,6 +128,11 @@ class SparsePlan:
         """The inputs that hold the terms."""
         norms = (rows for rows in self.carriers.values() if rows.has_variance or rows.is_spread)
         self._norm = next(norms, None)
+
+    @property
+    def runs(self) -> int:
+        """With consecutive seeds, to give every column a term."""
+        return max((math.ceil(x.period / x.count) for x in self.carriers.values()), default=0)
 
     def pattern_for(self, tensor: str) -> Pattern | None:
         if routes := self._routes.get(tensor):
@@ -186,7 +195,7 @@ class SparsePlan:
         rows = replace(
             route.rows, has_mean=has_mean, has_variance=has_variance, is_spread=is_spread
         )
-        rows = replace(rows, has_narrow_output=bool(self._narrow))
+        rows = replace(rows, needs_margin=bool(self._narrow) or self._uses_factors)
         return self._carry(node.operands[0], replace(route, rows=rows))
 
     def _carry(self, node: Node, route: _Route) -> bool:
@@ -226,7 +235,7 @@ class SparsePlan:
         return any(found)
 
     def _holds(self, tensor: str, route: _Route) -> bool:
-        if tensor in self._factors - self._routes.keys():
+        if tensor in self._factors - self._routes.keys() and not self._uses_factors:
             return False
         known = self._routes.setdefault(tensor, [route])
         if known[0].moves and route.moves:

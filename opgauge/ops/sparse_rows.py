@@ -68,7 +68,8 @@ class Rows:
     """How often the sum takes each element, as it may from a table."""
     dense_sum: int = 0
     """The length of an ordinary sum that the terms are divided by."""
-    has_narrow_output: bool = False
+    needs_margin: bool = False
+    """The output has 16 bits, or takes on the errors of several sums."""
     stretch_sizes: tuple[float, ...] = ()
     """Where they are aimed: of most of a stretch's terms, and of one pair."""
     few_sizes: tuple[tuple[float, ...], ...] = ()
@@ -91,11 +92,9 @@ class Rows:
         # The bound of a mean tells a stretch from a first row by its length.
         needed = max(needed, 2 * LONGEST_TAIL * self.has_mean)
         power = min(math.ceil(math.log2(needed)), self.columns.bit_length() - 1)
-        # A 16-bit output needs some margin, which is cheap in all but the longest rows.
-        has_room = self.length <= (1 << 17 if self.has_narrow_output else 1 << 14)
-        longest = _LONGEST_STRETCH >> (
-            1 + has_room if self.has_variance else self.has_narrow_output
-        )
+        # A margin is cheap in all but the longest rows.
+        has_room = self.length <= (1 << 17 if self.needs_margin else 1 << 14)
+        longest = _LONGEST_STRETCH >> (1 + has_room if self.has_variance else self.needs_margin)
         longest = min(longest, _LONGEST_STRETCH**2 // max(self.dense_sum, 1))
         return min(1 << power, max(longest // self.repeats, 1))
 

@@ -1,7 +1,7 @@
 """On sparse data, one lost term shows in any long sum, and no way to add is blamed."""
 
 import itertools
-from functools import cache
+from functools import cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -156,14 +156,18 @@ def test_a_product_that_skips_a_factor_fails():
     assert first_problem(case, kernel(lambda x: np.delete(x, 5001, 1)))
 
 
+def attention(memory, summed=1, weighed=1, add=exact):
+    q, k, v = (load(memory, name) for name in "qkv")
+    scores = q @ k.mT / F(np.sqrt(q.shape[-1]))
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    totals = add((weights * summed).reshape(-1, weights.shape[-1]))
+    store(memory, "y", weights * weighed @ v / totals.reshape(*weights.shape[:-1], 1))
+
+
 def test_attention_over_32768_keys_that_skips_a_value_fails():
     case = parse_case({"op": "attention", "shape": [1, 1, 1, 32_768, 24], "data": "sparse"})
-
-    def kernel(kept):
-        return lambda memory: store(memory, "y", (load(memory, "v") * kept[:, None]).mean(-2))
-
-    assert first_problem(case, kernel(np.ones(32_768, F)), VULKAN) is None
-    assert first_problem(case, kernel(np.arange(32_768) != 20_000), VULKAN)
+    assert first_problem(case, attention, VULKAN) is None
+    assert first_problem(case, partial(attention, weighed=np.arange(32_768) != 20_000), VULKAN)
 
 
 def test_a_scan_that_skips_a_term_fails():
@@ -442,3 +446,60 @@ def test_a_matrix_product_in_bf16_or_short_of_a_term_fails(transposed):
     assert first_problem(case, kernel(lambda b: b)) is None
     assert first_problem(case, kernel(lambda b: b.astype(ml_dtypes.bfloat16).astype(F)))
     assert first_problem(case, kernel(lambda b: b * (np.arange(20_000) != 7777)[:, None]))
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "lost", "dtype", "promises"),
+    [
+        (1, 8200, 6000, "bf16", IEEE),
+        (4, 8200, 6000, "f16", VULKAN),
+        (9, 8200, 3, "f32", VULKAN),
+        (1, 32_768, 31_000, "f32", IEEE),
+    ],
+)
+def test_a_weight_that_only_attention_s_divisor_lacks_shows(queries, keys, lost, dtype, promises):
+    fields = {"shape": [1, 1, queries, keys, 32], "dtype": dtype, "data": "sparse_divisors"}
+    case = parse_case({"op": "attention", **fields})
+    assert first_problem(case, attention, promises) is None
+    assert first_problem(case, partial(attention, summed=np.arange(keys) != lost), promises)
+
+
+@pytest.mark.parametrize("rounded", [toward_zero, upward])
+def test_attention_s_divisor_may_round_either_way(rounded):
+    case = parse_case({"op": "attention", "shape": [1, 2, 3, 4100, 64], "data": "sparse"})
+    assert further_cases(case, is_own=False)[-1].data == "sparse_divisors"
+    kernel = partial(attention, add=lambda x: total(x, 2, rounded))
+    assert first_problem(case, kernel, VULKAN) is None
+
+
+@pytest.mark.parametrize("rounded", [nearest, toward_zero])
+def test_attention_may_divide_its_result_anew_at_every_key(rounded):
+    def kernel(memory):
+        q, k, v = (load(memory, name)[0, 0] for name in "qkv")
+        scores = np.where(np.tri(4, 2048, 2044, bool), q @ k.T / F(4), -np.inf)
+        weights = F(0.3) * np.exp(scores - scores.max(-1, keepdims=True))
+        y, so_far = np.zeros((4, 16)), np.full((4, 1), 1e-30)
+        for weight, value in zip(weights.T[..., None], v, strict=True):
+            y = rounded(rounded(y * so_far) + weight * value.astype(float))
+            so_far = rounded(so_far + weight).astype(float)
+            y = rounded(y * rounded(1 / so_far).astype(float)).astype(float)
+        store(memory, "y", y)
+
+    fields = {"shape": [1, 1, 4, 2048, 16], "causal": True, "data": "sparse_divisors"}
+    promises = IEEE if rounded is nearest else VULKAN
+    assert first_problem(parse_case({"op": "attention", **fields}), kernel, promises) is None
+
+
+@pytest.mark.parametrize("lost_from", [(), (0,), (1,), (2,), (0, 1, 2)])
+def test_a_term_that_any_of_a_cosine_s_sums_lack_shows(lost_from):
+    formula = "sum(x * w, -1) / (sqrt(sum(x * x, -1)) * sqrt(sum(w * w, -1)) + 1e-8)"
+    case = fused([24, 65_536], formula, {"data": "sparse"}, x={}, w={})
+
+    def kernel(memory):
+        x, w = load(memory, "x"), load(memory, "w")
+        terms = np.stack([x * w, x * x, w * w])
+        terms[list(lost_from), :, 20_001] = 0
+        dot, xx, ww = terms.cumsum(-1, F)[..., -1]
+        store(memory, "y", dot / (np.sqrt(xx) * np.sqrt(ww) + F(1e-8)))
+
+    assert bool(first_problem(case, kernel, VULKAN)) == bool(lost_from)
