@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from opgauge.ops import parse_case, traps
+from opgauge.suite import suites
 from opgauge.suite.domain import patterns_of
 from tests.support.host_memory import examine
 from tests.support.long_sums import nearest, welford
@@ -311,3 +312,15 @@ def test_attention_that_may_overflow_on_the_farthest_scores_still_has_rows_to_co
     fields = {"op": "attention", "shape": [2, 3, 7, 8200, 24], "dtype": dtype, "data": "farthest"}
     findings = examine(parse_case(fields), fuses_its_scale, runs=1)
     assert (findings.problems, findings.is_vacuous) == ([], False)
+
+
+@pytest.mark.parametrize("rows", [1, 32])
+def test_a_product_that_is_clamped_below_the_top_of_f16_fails_the_suite(rows):
+    cases = suites.expand("conformance", "matmul", {"dtype": "f16"}, builtin=False)
+    fields = [x.brief() for x in cases if x.data == "large_sums" and x.shape[:2] == (rows, 64)]
+
+    def product(a, b, top):
+        return (a @ b).clip(-top, top)
+
+    assert not any(is_blamed(each, product, top=65_504) for each in fields)
+    assert any(is_blamed(each, product, top=30_000) for each in fields)
