@@ -120,8 +120,7 @@ class SparsePlan:
         self.sums: set[object] = set()
         nodes = [node for node in reachable(outputs) if node.op in ADDING and node.kind == "f32"]
         self._unsummed = set(floats) - {x.detail for x in reachable(nodes) if x.op == "tensor"}
-        # The most demanding go first, since an element can serve only one layout of rows.
-        for node in sorted(nodes, key=lambda n: (-length_of(n), n.op != "var", n.op != "mean")):
+        for node in sorted(nodes, key=_urgency):
             if self._serves(node):
                 self.sums |= {sum_key(node), *[variance_key(node)][: node.op == "var"]}
         self.carriers = {name: routes[0].rows for name, routes in self._routes.items()}
@@ -256,6 +255,14 @@ class SparsePlan:
 
     def _free_among(self, nodes: list[Node]) -> set[str]:
         return {node.detail for node in nodes if node.op == "tensor" and node.detail in self._free}
+
+
+def _urgency(node: Node) -> tuple[int, ...]:
+    """The most demanding go first, since an element can serve only one layout of rows. A dot
+    product goes before its norms, or both inputs would hold the same terms and its cosine be 1."""
+    terms = node.operands[0]
+    is_dot = (node.op, terms.op) == ("sum", "multiply") and len(set(terms.operands)) == 2
+    return -length_of(node), node.op != "var", node.op != "mean", not is_dot
 
 
 def _silenced_at(rows: Rows, rest: float, side: int) -> Rows:

@@ -491,9 +491,10 @@ def test_attention_may_divide_its_result_anew_at_every_key(rounded):
 
 
 @pytest.mark.parametrize("lost_from", [(), (0,), (1,), (2,), (0, 1, 2)])
-def test_a_term_that_any_of_a_cosine_s_sums_lack_shows(lost_from):
-    formula = "sum(x * w, -1) / (sqrt(sum(x * x, -1)) * sqrt(sum(w * w, -1)) + 1e-8)"
-    case = fused([24, 65_536], formula, {"data": "sparse"}, x={}, w={})
+@pytest.mark.parametrize("order", ["{dot} / ({norms} + 1e-8)", "1 / ({norms} + 1e-8) * {dot}"])
+def test_a_term_that_any_of_a_cosine_s_sums_lack_shows(order, lost_from):
+    formula = order.format(dot="sum(x * w, -1)", norms="sqrt(sum(x * x, -1) * sum(w * w, -1))")
+    case = fused([24, 32_768], formula, {"data": "sparse"}, x={}, w={})
 
     def kernel(memory):
         x, w = load(memory, "x"), load(memory, "w")
