@@ -161,7 +161,7 @@ class OpenCL(base.Context):
         self._native = native
         self._device = device
         self._limits = device.limits
-        self._use(opencl_contexts.new_queue(native))
+        self._use(context := cl.Context([native]), opencl_contexts.new_queue(context))
         self.is_steady = not opencl_contexts.differ_on(native)
         self.alignment = native.mem_base_addr_align // 8
         # Its compiler crashes when two threads use it.
@@ -174,11 +174,11 @@ class OpenCL(base.Context):
 
     def steady(self) -> None:
         if not self.is_steady:
-            self._use(opencl_contexts.quickest(self._queue))
+            self._use(*opencl_contexts.quickest(self._context, self._queue))
             self.is_steady = True
 
-    def _use(self, queue: Any) -> None:
-        self._context, self._queue = queue.context, queue
+    def _use(self, context: Any, queue: Any) -> None:
+        self._context, self._queue = context, queue
         self._images = opencl_images.Images(self._native, self._context, queue)
 
     def allocate(self, nbytes: int) -> base.Region:

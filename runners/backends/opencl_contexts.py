@@ -27,20 +27,19 @@ def differ_on(native: Any) -> bool:
     return is_nvidia and native.compute_capability_major_nv == 9
 
 
-def new_queue(native: Any) -> Any:
-    """In a context of its own."""
-    profiling = cl.command_queue_properties.PROFILING_ENABLE
-    return cl.CommandQueue(cl.Context([native]), properties=profiling)
+def new_queue(context: Any) -> Any:
+    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
 
 
-def quickest(first: Any) -> Any:
-    """All are kept meanwhile, or the next would take the place and the gap of the last."""
-    gaps = {first: _gap(first)}
+def quickest(context: Any, queue: Any) -> tuple[Any, Any]:
+    """These, or another context and its queue. All are kept meanwhile, or the next would take the
+    place and the gap of the last."""
+    gaps = {(context, queue): _gap(queue)}
     # Other programs may have left no room for another.
     with suppress(cl.Error):
         while len(gaps) < _MOST_TRIED and max(gaps.values()) < _OTHER_GAP * min(gaps.values()):
-            queue = new_queue(first.device)
-            gaps[queue] = _gap(queue)
+            queue = new_queue(context := cl.Context([queue.device]))
+            gaps[context, queue] = _gap(queue)
     return min(gaps, key=gaps.__getitem__)
 
 

@@ -13,5 +13,7 @@ from opgauge.runners.backends import opencl_contexts
 def test_contexts_are_opened_until_one_has_a_short_gap(monkeypatch, gaps, tried, chosen):
     native, seen = cl.get_platforms()[0].get_devices()[0], []
     monkeypatch.setattr(opencl_contexts, "_gap", lambda x: seen.append(x) or gaps[len(seen) - 1])
-    assert opencl_contexts.quickest(opencl_contexts.new_queue(native)) is seen[chosen]
+    first = cl.Context([native])
+    context, queue = opencl_contexts.quickest(first, opencl_contexts.new_queue(first))
+    assert (queue, queue.context) == (seen[chosen], context)
     assert len(seen) == tried
