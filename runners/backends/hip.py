@@ -3,8 +3,9 @@
 import ctypes
 import io
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cupy.cuda import compiler, driver, runtime
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
 from opgauge.runners.backends import base, hip_arrays, hip_functions, hip_source, python_function
+from opgauge.runners.backends.hip_gate import Gate
 from opgauge.runners.executor import cache
 from opgauge.wire.device import Device, Limits
 
@@ -97,6 +99,14 @@ class _Kernel(base.Kernel):
     module: int
     function: int
     parameters: list[base.Parameter]
+
+    @cached_property
+    def most_threads(self) -> int:
+        return int(driver.funcGetAttribute(_MAX_THREADS_ATTRIBUTE, self.function))
+
+    @cached_property
+    def static_shared(self) -> int:
+        return int(driver.funcGetAttribute(_STATIC_SHARED_ATTRIBUTE, self.function))
 
     def __del__(self) -> None:
         driver.moduleUnload(self.module)
@@ -214,20 +224,28 @@ class Hip(base.Context):
 
     def run(self, batches: Sequence[_Batch | hip_functions.Calls]) -> list[float]:
         marks = [cupy.cuda.Event() for _ in range(len(batches) + 1)]
-        marks[0].record(self._stream)
-        for batch, mark in zip(batches, marks[1:], strict=True):
-            if isinstance(batch, hip_functions.Calls):
-                batch.launch()
-            elif batch.graph is None:
-                self._launch(batch)
-            else:
-                batch.graph.launch(self._stream)
-            mark.record(self._stream)
+        # A batch that runs alone may be a Python function that waits for the device.
+        with self._gate.closed() if len(batches) > 1 else nullcontext():
+            marks[0].record(self._stream)
+            for batch, mark in zip(batches, marks[1:], strict=True):
+                if isinstance(batch, hip_functions.Calls):
+                    batch.launch()
+                elif batch.graph is None:
+                    self._launch(batch)
+                else:
+                    batch.graph.launch(self._stream)
+                mark.record(self._stream)
+        # Work that is sent while a batch runs competes with its launches for the bus.
+        self._stream.synchronize()
         for batch in batches:
             if isinstance(batch, hip_functions.Calls):
                 batch.collect()
         self._stream.synchronize()
         return [cupy.cuda.get_elapsed_time(*marks[n : n + 2]) * 1e-3 for n in range(len(batches))]
+
+    @cached_property
+    def _gate(self) -> Gate:
+        return Gate(self._stream)
 
     def _arrays_of(self, program: Program) -> hip_arrays.CupyArrays:
         kind = hip_arrays.TorchArrays if program.python == "torch" else hip_arrays.CupyArrays
@@ -241,11 +259,10 @@ class Hip(base.Context):
     def _call(self, dispatch: base.Dispatch) -> _Call:
         kernel: _Kernel = dispatch.kernel
         local = dispatch.grid.local or (1, 1, 1)
-        most = driver.funcGetAttribute(_MAX_THREADS_ATTRIBUTE, kernel.function)
-        base.require_threads(local, most, kernel.entry)
+        base.require_threads(local, kernel.most_threads, kernel.entry)
         dispatch.grid.require_room(local, self._device.limits)
         shared = sum(argument.nbytes for argument in dispatch.arguments)
-        whole = shared + driver.funcGetAttribute(_STATIC_SHARED_ATTRIBUTE, kernel.function)
+        whole = shared + kernel.static_shared
         if whole > (room := self._device.limits.local_memory):
             raise Unsupported(f"{whole} bytes of shared memory are past the device's {room}")
         # CUDA's own limit is 48 KiB, less what the kernel declares.

@@ -1,5 +1,6 @@
 """Kernels that are Python functions, on HIP: over the host's stand-in for CuPy, and on a GPU."""
 
+import time
 from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -77,7 +78,7 @@ def test_a_batch_holds_all_the_work_or_is_refused(hip_shim, code, args, refusal)
                 executor.call("time", [series])
             assert not executor.workspaces
         else:
-            executor.call("time", [series])
+            executor.call("time", [Series("case", plan), series])
             assert tensors.inspect(tensors.workspace.as_left_by(series, 2)) == []
     finally:
         executor.close()
@@ -120,6 +121,22 @@ def test_an_unrelated_stream_is_checked_but_not_timed(gpu, ending):
     assert outcome(gpu, kernel).verdict == "pass"
     refused = outcome(gpu, kernel, bench=True)
     assert (refused.verdict, "side stream" in refused.reason) == ("unsupported", True)
+
+
+@pytest.mark.gpu
+def test_a_slow_host_is_not_in_the_devices_time(gpu, tmp_path):
+    from opgauge.runners.backends import hip, hip_functions
+
+    class SlowToSend(hip_functions.Calls):
+        def __init__(self):
+            self._graph = None
+
+        def launch(self):
+            time.sleep(0.002)
+
+    context = hip.adapters()[0].open(tmp_path)
+    assert context.run([SlowToSend()])[0] > 0.001
+    assert min(context.run([SlowToSend(), SlowToSend()])[1] for _ in range(5)) < 0.001
 
 
 @pytest.mark.gpu

@@ -116,7 +116,8 @@ def compile_with_gcc(source, options, name_expressions, log_stream, cache_in_mem
         if done.returncode:
             Path(binary.name).touch()
             raise CompileException(done.stderr)
-        log_stream.write(done.stderr)
+        if log_stream:
+            log_stream.write(done.stderr)
         return Path(binary.name).read_bytes(), {entry: "shim_launch"}
 
 
@@ -155,6 +156,7 @@ runtime = SimpleNamespace(
     setDevice=lambda ordinal: None,
     deviceSynchronize=lambda: None,
     malloc=lambda nbytes: libc.aligned_alloc(256, nbytes + -nbytes % 256),
+    hostAlloc=lambda nbytes, flags: libc.aligned_alloc(nbytes, nbytes),
     free=libc.free,
     memcpy=copy,
     memcpyAsync=copy,
