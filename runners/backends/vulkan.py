@@ -58,7 +58,7 @@ class Vulkan(base.Context):
     def __init__(self, physical: Physical, cache_dir: Path) -> None:
         self.device = physical.device
         self._physical = physical
-        self._limits = physical.properties.limits
+        self._limits = physical.limits
         self._cache_dir = cache_dir
         queue = vk.VkDeviceQueueCreateInfo(queueFamilyIndex=physical.family, pQueuePriorities=[1.0])
         create = vk.VkDeviceCreateInfo(

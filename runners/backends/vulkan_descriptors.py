@@ -38,9 +38,8 @@ class Descriptors:
                 for binding, index in interface.bindings.items()
                 if dispatch.regions[index]
             )
-        self._create_pool(distinct)
-        for dispatch, interface in pairs:
-            descriptors = self._written_set(dispatch, interface.bindings)
+        for (dispatch, interface), descriptors in zip(pairs, self._sets(distinct), strict=True):
+            self._write(descriptors, dispatch, interface.bindings)
             self.bound[id(dispatch)] = (descriptors, interface.push_constants)
 
     def release(self) -> None:
@@ -49,7 +48,7 @@ class Descriptors:
             vk.vkDestroyBufferView(self._handle, view, None)
         self.images = {}
 
-    def _create_pool(self, dispatches: Sequence[base.Dispatch]) -> None:
+    def _sets(self, dispatches: Sequence[base.Dispatch]) -> list[Any]:
         slots = (slot for dispatch in dispatches for slot in dispatch.kernel.shader.slots.values())
         # A pool may not be empty.
         counts = Counter([vk.VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, *map(descriptor_type, slots)])
@@ -58,13 +57,12 @@ class Descriptors:
         ]
         create = vk.VkDescriptorPoolCreateInfo(maxSets=len(dispatches), pPoolSizes=sizes)
         self._pool = vk.vkCreateDescriptorPool(self._handle, create, None)
+        layouts = [dispatch.kernel.set_layout for dispatch in dispatches]
+        request = vk.VkDescriptorSetAllocateInfo(descriptorPool=self._pool, pSetLayouts=layouts)
+        return list(vk.vkAllocateDescriptorSets(self._handle, request))
 
-    def _written_set(self, dispatch: base.Dispatch, bindings: dict[int, int]) -> Any:
+    def _write(self, descriptors: Any, dispatch: base.Dispatch, bindings: dict[int, int]) -> None:
         pipeline: Pipeline = dispatch.kernel
-        request = vk.VkDescriptorSetAllocateInfo(
-            descriptorPool=self._pool, pSetLayouts=[pipeline.set_layout]
-        )
-        (descriptors,) = vk.vkAllocateDescriptorSets(self._handle, request)
         # Filled in by field: the package's constructors take most of the time of a large batch.
         writes = vk.ffi.new("VkWriteDescriptorSet[]", len(bindings))
         contents = [self._content(dispatch, *pair) for pair in bindings.items()]
@@ -77,7 +75,6 @@ class Descriptors:
                 "descriptorType": descriptor_type(pipeline.shader.slots[binding]),
             }
         vk.vkUpdateDescriptorSets(self._handle, len(writes), writes, 0, None)
-        return descriptors
 
     def _content(self, dispatch: base.Dispatch, binding: int, index: int) -> dict[str, Any]:
         slot: Slot = dispatch.kernel.shader.slots[binding]
@@ -101,7 +98,7 @@ class Descriptors:
         """Drivers drop a write past the bound range, so the range takes in the guard band,
         unless the shader counts on where it ends."""
         pipeline: Pipeline = dispatch.kernel
-        limits = self._physical.properties.limits
+        limits = self._physical.limits
         uniform = pipeline.shader.slots[binding].kind == "uniform buffer"
         most = limits.maxUniformBufferRange if uniform else limits.maxStorageBufferRange
         if region.nbytes > most:

@@ -5,6 +5,7 @@ that holds a pointer is kept in a variable until the call has returned.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import vulkan as vk
@@ -26,6 +27,11 @@ class Physical:
     most_sized_subgroups: int
     """How many subgroups a work group may have if it states their size; 0 where it cannot."""
     device: Device
+
+    @cached_property
+    def limits(self) -> Any:
+        """The package wraps a nested struct anew each time, which is slow."""
+        return self.properties.limits
 
 
 def physical_devices() -> list[Physical]:

@@ -98,7 +98,7 @@ class Images(images.StandIns[OwnImage]):
         self._samplers: dict[tuple[Sampler, bool], Any] = {}
 
     def largest(self, kind: ImageKind) -> images.Size:
-        limits = self._physical.properties.limits
+        limits = self._physical.limits
         if kind == "buffer":
             return (limits.maxTexelBufferElements,)
         return (getattr(limits, f"maxImageDimension{kind}"),) * int(kind[0])

@@ -69,7 +69,7 @@ class Pipeline(base.Kernel):
         if min(self.local) < 1:
             raise InterfaceMismatch(f"the shader's local size comes to {list(self.local)}")
         Grid((1, 1, 1), "groups", None, 1).require_room(self.local, physical.device.limits)
-        limits = physical.properties.limits
+        limits = physical.limits
         bindings = (
             (
                 what,
