@@ -15,8 +15,8 @@ from opgauge.ops import sparse
 from opgauge.ops.case import Case
 from opgauge.ops.computation import Computation
 
-_LEAST_TENSOR = 1 << 24
-_LEAST_STRETCH_ELEMENTS = 1 << 21
+_LEAST_TENSOR = 1 << 23
+_LEAST_STRETCH_ELEMENTS = 1 << 19
 _LEAST_STRETCH = 17
 
 
