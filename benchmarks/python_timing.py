@@ -15,7 +15,7 @@ from opgauge.files import load_manifest
 from opgauge.runners.timing.timer import METHODS
 
 EXAMPLES = Path(__file__).parents[1] / "examples/python"
-SHAPES = [(2048, 2048), (4096, 4096), (16384, 1000)]
+SHAPES = [(256, 1024), (2048, 2048), (4096, 4096), (16384, 1000)]
 SAMPLE_SECONDS = 0.02
 WITHIN = 0.03
 
