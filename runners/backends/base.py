@@ -70,7 +70,6 @@ class Region:
 class Kernel:
     log: str
     fixed_size: FixedSize
-    may_lose_nans: bool = field(default=False, kw_only=True)
     is_relaxed: bool = field(default=False, kw_only=True)
     """It lets the driver compute in f16."""
 

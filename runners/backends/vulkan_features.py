@@ -158,8 +158,11 @@ class Features:
                 self._present.add(f"subgroup_{name}")
         # lavapipe checks every access, whether it is asked to or not.
         driver = properties.get("DriverProperties")
-        if driver and driver.driverID == vk.VK_DRIVER_ID_MESA_LLVMPIPE:
+        is_lavapipe = bool(driver and driver.driverID == vk.VK_DRIVER_ID_MESA_LLVMPIPE)
+        if is_lavapipe:
             self._present.add("pipelineRobustness")
+        self.pow_loses_nans = is_lavapipe
+        """It takes a NaN for 0, which is no fault of the shader."""
         self.drops_stray_writes = "VK_EXT_robustness2" in offered and bool(
             _query(handle, ["Robustness2FeaturesEXT"])["Robustness2FeaturesEXT"].robustBufferAccess2
         )

@@ -49,7 +49,6 @@ class Pipeline(base.Kernel):
         values = spirv.reflect(code, entry).specialization(program.spec, local)
         self.shader = spirv.reflect(code, entry, values)
         super().__init__("", self.shader.fixed_size, is_relaxed=float_controls.is_relaxed(code))
-        self.may_lose_nans = float_controls.calls_pow(code)
         self.local = self.shader.local_size
         self.robust = program.robust
         physical.features.require(self.shader)
@@ -58,6 +57,8 @@ class Pipeline(base.Kernel):
         self._require_room(physical)
         self._create_layouts()
         code = float_controls.preserving_nonfinite(code, physical.features.preserved_widths)
+        if physical.features.pow_loses_nans:
+            code = float_controls.with_nans_through_pow(code)
         self._create_pipeline(physical, code, entry, values)
 
     def __del__(self) -> None:

@@ -99,11 +99,10 @@ class Requests:
         self._batch(Series(workspace, plan))
         log = "\n".join(dict.fromkeys(kernel.log for kernel in kernels if kernel.log))
         is_relaxed = any(kernel.is_relaxed for kernel in kernels)
-        features = [*self._features, *("functions_lose_nans" for x in kernels if x.may_lose_nans)]
         return {
             "log": log[: limits.LOG_CHARS],
             "fixed_sizes": [kernel.fixed_size for kernel in kernels],
-            "promises": asdict(promises_of(self._backend, features, plan.steps, is_relaxed)),
+            "promises": asdict(promises_of(self._backend, self._features, plan.steps, is_relaxed)),
         }
 
     def launch(self, workspace: str, plan: Plan, then_read: Sequence[Stretch]) -> list[str]:

@@ -55,6 +55,19 @@ def test_a_shader_must_keep_nans_unless_it_relaxes_its_precision(
     assert note in outcome.notes[-1]
 
 
+@pytest.mark.parametrize(("relu", "verdict"), [("v < 0 ? 0 : v", "pass"), ("max(v, 0)", "fail")])
+@pytest.mark.parametrize("power", ["pow(v, 1.5)", "pow(vec2(v, x[0]), vec2(1.5, x[1])).x"])
+def test_a_shader_that_calls_pow_must_keep_nans_too(worker, vulkan, relu, power, verdict):
+    body = (
+        f"float v = x[gl_LocalInvocationIndex]; v = {relu}; y[gl_LocalInvocationIndex] = {power};"
+    )
+    glsl = f"{RELU.partition('void main')[0]}void main() {{ {body} }}"
+    program = {"glsl": glsl, "bindings": BINDINGS, "group_count": [1]}
+    case = fused([8, 8], "relu(x) ** 1.5", {"data": "stray_nans", "program": program}, x={})
+    (outcome,) = run_cases(worker, vulkan, [case])
+    assert outcome.verdict == verdict
+
+
 def test_a_case_in_which_nothing_can_be_compared_is_no_pass(worker, opencl):
     case = {"op": "layernorm", "shape": [2], "inputs": {"x": [1e30, -1e30]}}
     (outcome,) = run_cases(worker, opencl, [case])
