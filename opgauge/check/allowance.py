@@ -5,6 +5,7 @@ from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
 from opgauge.formula.reductions import subtracted_maximum
 from opgauge.kernel.promises import Promises
+from opgauge.ops import sparse
 from opgauge.ops.case import Case
 from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 
@@ -37,7 +38,7 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         functions_keep_nans=promises.functions_keep_nans,
         keeps_f16_denormals=binds and promises.keeps_f16_denormals,
         open_infinities=data.open_infinities,
-        sparse_sums=frozenset(plan.sums if (plan := data.plan_of(case.data)) else ()),
+        sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",
         has_premise=bool(premises_of(case)),
     )

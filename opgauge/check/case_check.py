@@ -20,7 +20,7 @@ from opgauge.kernel.promises import IEEE, Promises
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Image
 from opgauge.tensor.given import ReadBlob
-from opgauge.tensor.spec import Array
+from opgauge.tensor.spec import Array, total_size
 from opgauge.wire.verdict import Problem
 
 Launch = Callable[[], object]
@@ -101,6 +101,12 @@ class CaseCheck:
         findings = self._examine(memory, launch, runs)
         self._holds_right_outputs = not findings.problems
         return findings
+
+    def output_size(self, memory: Memory, launch: Launch) -> float:
+        """Run the kernel, and add up the sizes of its outputs. That needs no reference."""
+        self._launch(memory, launch)
+        self._download(memory)
+        return sum(total_size(output.values) for output in self._outputs.values())
 
     def inspect(self, memory: Memory) -> list[Problem]:
         """All that a run has left behind, where another launched it on poisoned outputs."""

@@ -3,7 +3,7 @@
 import math
 from typing import TypeVar
 
-from opgauge.ops import sparse
+from opgauge.ops import sparse, stretches
 from opgauge.ops.case import Case
 from opgauge.ops.data import RARE
 
@@ -20,18 +20,11 @@ _ROWS_OF_A_KIND = 5
 def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
     """`is_own` is for a case that a job names itself. A suite has cases of its own for these."""
     data = case.computation.data
-    if case.inputs or case.expected:
-        return []
+    cases = _runs(case, sparse.NAME, data.sparse.runs) if tries_long_sums(case, is_own) else []
     if case.data == sparse.NAME:
-        return _sparse_cases(case)[1:]
-    if plan := data.plan_of(case.data):
-        return _runs(case, case.data, plan.runs)[1:]
-    if not is_own or data.is_confined_to(case.data):
+        return cases[1:]
+    if not _takes_other_data(case, is_own):
         return []
-    cases = []
-    # A tolerance was chosen for the case's own values.
-    if data.longest_sum >= _LONG_SUM and case.tolerance is None:
-        cases += _sparse_cases(case)
     if not case.definition.axes and case.nonfinite == "propagate" and data.rare:
         cases += _runs(case, RARE, math.ceil(_ROWS_OF_A_KIND * len(data.rare) / data.fewest_rows))
         for pattern in data.unmixed:
@@ -39,33 +32,37 @@ def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
     return cases
 
 
+def tries_long_sums(case: Case, is_own: bool) -> bool:
+    if case.data == sparse.NAME:
+        return not (case.inputs or case.expected)
+    # A tolerance was chosen for the case's own values.
+    is_long = case.computation.data.longest_sum >= _LONG_SUM and case.tolerance is None
+    return is_long and _takes_other_data(case, is_own)
+
+
+def _takes_other_data(case: Case, is_own: bool) -> bool:
+    is_pinned = case.inputs or case.expected or case.data == stretches.NAME
+    return is_own and not (is_pinned or case.computation.data.is_confined_to(case.data))
+
+
 def shortfall(case: Case) -> list[str]:
     """A note on the sparse runs of a row that is too long for them."""
     runs = case.computation.data.sparse.runs
-    if case.data != sparse.NAME or runs <= _affordable(case):
+    if case.data != sparse.NAME or runs <= affordable_runs(case):
         return []
     return [
-        f"the runs on sparse data put terms in about {_affordable(case) / runs:.0%} of a row's "
+        f"the runs on sparse data put terms in about {affordable_runs(case) / runs:.0%} of a row's "
         f"{case.computation.data.longest_sum:,} places, from its end; check a shorter row too"
     ]
 
 
-def _sparse_cases(case: SomeCase) -> list[SomeCase]:
-    data = case.computation.data
-    cases = _runs(case, sparse.NAME, data.sparse.runs)
-    # Narrower arithmetic may cost a quotient more than one term does.
-    if case.arithmetic == "f32" and data.divisors:
-        cases += _runs(case, sparse.DIVISORS, data.divisors.runs)
-    return cases
-
-
-def _affordable(case: Case) -> int:
+def affordable_runs(case: Case) -> int:
     elements = max(spec.size for spec in case.tensor_specs().values())
     return min(_MOST_RUNS, max(_MOST_ELEMENTS // elements, 1))
 
 
 def _runs(case: SomeCase, data: str, count: int) -> list[SomeCase]:
     # The first rows hold the terms at the end, where most faults lie.
-    first = case.seed if case.data == data or count <= _affordable(case) else 0
-    seeds = range(first, first + min(count, _affordable(case)))
+    first = case.seed if case.data == data or count <= affordable_runs(case) else 0
+    seeds = range(first, first + min(count, affordable_runs(case)))
     return [case.model_copy(update={"data": data, "seed": seed % (1 << 63)}) for seed in seeds]

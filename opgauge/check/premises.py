@@ -51,6 +51,4 @@ def premises_of(case: Case) -> list[Premise]:
     if case.data == sparse.NAME:
         has_mean = any(rows.has_mean for rows in data.sparse.carriers.values())
         return [_SHORT_RUNNING_MEAN] * has_mean + [_ZEROS_ARE_FREE]
-    if data.plan_of(case.data):
-        return [_ZEROS_ARE_FREE]
     return [_LARGEST_SCORE_CANCELS] if data.holding("far", case.data) else []

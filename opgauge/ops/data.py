@@ -13,11 +13,23 @@ from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
 from opgauge.formula.parser import Use
-from opgauge.ops import patterns, sparse, traps
-from opgauge.ops.patterns import HOLDS, PLAIN, Patch, Pattern, Values, mixture, normal, positive
+from opgauge.formula.reductions import sum_key
+from opgauge.ops import patterns, sparse, stretches, traps
+from opgauge.ops.patterns import (
+    HOLDS,
+    PLAIN,
+    Patch,
+    Pattern,
+    Values,
+    level,
+    mixture,
+    normal,
+    positive,
+)
 from opgauge.ops.sparse import SparsePlan, addends, length_of
-from opgauge.ops.sparse_weights import SparseWeights, sparse_weights
+from opgauge.ops.stretches import StretchPlan
 from opgauge.ops.traps import FAMILIES, denormals, far_below, lone_nans, magnitudes, stray_nans
+from opgauge.ops.weight_stretches import WeightStretches, weight_stretches
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 _EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes)
@@ -36,7 +48,7 @@ _UNMIXED = (far_below, lone_nans, magnitudes)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
-    if name not in (known := (*own, *PATTERNS, sparse.NAME, sparse.DIVISORS, RARE, "mixed")):
+    if name not in (known := (*own, *PATTERNS, sparse.NAME, stretches.NAME, RARE, "mixed")):
         raise ValueError(f"{name!r} is none of {', '.join(known)}")
     return name
 
@@ -134,20 +146,20 @@ class Data:
         return SparsePlan(self._output_types, *self._float_inputs())
 
     @cached_property
-    def divisors(self) -> SparsePlan | SparseWeights | None:
-        """None where `sparse` leaves no sum dense that other data would not."""
+    def stretches(self) -> StretchPlan | WeightStretches:
         floats, free, above_0 = self._float_inputs()
-        if weights := sparse_weights(self._outputs, free):
-            return weights
-        plan = SparsePlan(self._output_types, floats, free, above_0, uses_factors=True)
-        # The bound of a mean relies on terms that cancel, as products of like inputs do not.
-        has_mean = any(rows.has_mean for rows in plan.carriers.values())
-        return plan if plan.sums > self.sparse.sums and not has_mean else None
+        weights = weight_stretches(self._outputs, free | self._in_blocks)
+        return weights or StretchPlan(self._output_types, floats, free, above_0)
 
-    def plan_of(self, name: str) -> SparsePlan | SparseWeights | None:
-        """If this is a sparse pattern."""
-        if name == sparse.DIVISORS:
-            return self.divisors
+    @property
+    def is_beyond_sparse(self) -> bool:
+        """Whether a lost term may pass on `sparse`, which serves one sum whose terms vanish."""
+        sums = {sum_key(node) for node in self._nodes if node.op in sparse.ADDING}
+        return len(sums) > 1 or (isinstance(plan := self.stretches, StretchPlan) and plan.has_floor)
+
+    def _plan_of(self, name: str) -> SparsePlan | WeightStretches | None:
+        if name == stretches.NAME:
+            return self.stretches
         return self.sparse if name == sparse.NAME else None
 
     def _float_inputs(self) -> tuple[set[str], set[str], set[str]]:
@@ -180,9 +192,9 @@ class Data:
         return max(map(length_of, sums), default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
-        if name in (sparse.NAME, sparse.DIVISORS):
-            own = plan.pattern_for(tensor) if (plan := self.plan_of(name)) else None
-            return own or self.pattern_for(tensor, normal.__name__)
+        if plan := self._plan_of(name):
+            usual = self.pattern_for(tensor, normal.__name__)
+            return plan.pattern_for(tensor) or (usual if name == sparse.NAME else level(usual))
         if name == magnitudes.__name__ and tensor not in self._targets(magnitudes):
             name = normal.__name__
         elif name == magnitudes.__name__ and self._own.get(tensor) == positive.__name__:
@@ -212,7 +224,7 @@ class Data:
     def folded(self, tensor: str, name: str = "") -> Folded:
         """What the rows and columns of a tensor are, to the pattern `name` and in reports."""
         view = self._views[tensor]
-        if (plan := self.plan_of(name)) and (own := plan.folded(tensor, math.prod(view))):
+        if (plan := self._plan_of(name)) and (own := plan.folded(tensor, math.prod(view))):
             return own
         along = (n.axes for n in self._nodes if _is_a_run(n.axes) and n.operands[0].shape == view)
         axes = (-1,) if tensor in self._reduced else next(along, (-1,))
@@ -248,7 +260,7 @@ class Data:
 
     def _mixed_in(self, name: str) -> list[Pattern]:
         if name != "mixed":
-            is_sparse = name in (sparse.NAME, sparse.DIVISORS)
+            is_sparse = name in (sparse.NAME, stretches.NAME)
             return self.rare if name == RARE else [] if is_sparse else [PATTERNS[name]]
         # Where a sum runs across rows, one row's NaN would hide what the others show.
         lengths = {self.folded(tensor)[1] for tensor in self._aimed_at.get(stray_nans, ())}

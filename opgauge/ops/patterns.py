@@ -105,6 +105,17 @@ def mixture(*parts: Pattern) -> Pattern:
     return mixed
 
 
+def level(pattern: Pattern) -> Pattern:
+    """One of a pattern's larger values throughout, whatever the seed."""
+
+    def levelled(patch: Patch) -> Array:
+        row, rng = np.zeros((1, 1, 1), int), np.random.default_rng(0)
+        sample = pattern(Patch(row, slice(0, 8), 8, patch.type, 0, rng))
+        return np.full(patch.shape, sample.max())
+
+    return levelled
+
+
 def normal(patch: Patch) -> Array:
     """Standard normal values."""
     return patch.normal()

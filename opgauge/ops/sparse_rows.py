@@ -69,7 +69,7 @@ class Rows:
     dense_sum: int = 0
     """The length of an ordinary sum that the terms are divided by."""
     needs_margin: bool = False
-    """The output has 16 bits, or takes on the errors of several sums."""
+    """The output has 16 bits."""
     stretch_sizes: tuple[float, ...] = ()
     """Where they are aimed: of most of a stretch's terms, and of one pair."""
     few_sizes: tuple[tuple[float, ...], ...] = ()

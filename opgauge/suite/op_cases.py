@@ -203,8 +203,9 @@ class OpCases:
 
 def has_long_sums(case: Case, about: int) -> bool:
     """Whether sparse data can aim at a sum of about this many terms, or more."""
-    carriers = case.computation.data.sparse.carriers.values()
-    return any(2 * rows.length >= about for rows in carriers)
+    data = case.computation.data
+    lengths = [rows.length for rows in data.sparse.carriers.values()] or [data.stretches.length]
+    return 2 * max(lengths) >= about
 
 
 def _named(pattern: Pattern) -> Fields:

@@ -111,6 +111,11 @@ def is_reshape(given: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
     return math.prod(given) == math.prod(wanted) and (cuts <= other or other <= cuts)
 
 
+def total_size(stored: Array) -> float:
+    flat = stored.reshape(-1)
+    return math.fsum(np.abs(widen(flat[tile])).sum() for tile in tiles(flat.shape))
+
+
 def widen(stored: Array) -> Array:
     """A new float64 array of the same values."""
     return stored.astype(np.float64)

@@ -122,6 +122,11 @@ class LoadedCase:
         passed = {argument.name for step in plan.steps for argument in step.arguments}
         return Evidence(notes=tuple(self.tensors_for(plan).check.hints(passed)))
 
+    def output_size(self, plan: Plan) -> float:
+        self._prepare(plan)
+        tensors = self.tensors_for(plan)
+        return tensors.check.output_size(tensors.workspace, partial(self._launch, plan))
+
     def run_unchecked(self, plan: Plan) -> None:
         self._prepare(plan)
         tensors = self.tensors_for(plan)

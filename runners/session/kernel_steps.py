@@ -7,8 +7,9 @@ from itertools import chain
 from typing import Literal
 
 from opgauge.base.errors import BadInput, Unsupported
-from opgauge.check.further_runs import shortfall
+from opgauge.check.further_runs import further_cases, shortfall
 from opgauge.check.hints import rough_functions
+from opgauge.check.lost_terms import suspects
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan, Step, resized
 from opgauge.kernel.planner import Candidate, Planner
@@ -170,20 +171,27 @@ def check_again(loaded: LoadedCase, result: KernelResult) -> KernelResult:
 
 
 def check_further(
-    result: KernelResult, cases: Sequence[Case], load: Callable[[Case], LoadedCase]
+    executor: Executor,
+    result: KernelResult,
+    case: Case,
+    is_own: bool,
+    load: Callable[[Case], LoadedCase],
 ) -> KernelResult:
-    """One run on each of `cases`, which differ from the checked one only in their data."""
-    for case in cases:
-        if (plan := result.passing_plan) is None:
-            break
-        evidence = (loaded := load(case)).check(plan, runs=1)
-        if evidence.is_wrong:
-            where = f"data = {case.data}, seed = {case.seed}"
-            evidence = (
-                noted(f"it passed on the case's own data, and failed with {where}") + evidence
-            )
-            return replace(result.adding(evidence + loaded.hints(plan, evidence)), failed_on=case)
-    return result.adding(Evidence(notes=tuple(shortfall(cases[0]) if cases else ())))
+    """One run on each of the cases that differ from the checked one only in their data."""
+    if (plan := result.passing_plan) is None:
+        return result
+    further = further_cases(case, is_own)
+    try:
+        for each in chain(further, suspects(case, is_own, lambda x: load(x).output_size(plan))):
+            evidence = (loaded := load(each)).check(plan, runs=1)
+            if evidence.is_wrong:
+                where = f"data = {each.data}, seed = {each.seed}"
+                note = noted(f"it passed on the case's own data, and failed with {where}")
+                evidence = note + evidence + loaded.hints(plan, evidence)
+                return replace(result.adding(evidence), failed_on=each)
+    except FAULTS as fault:
+        return result.adding(evidence_of(fault, executor))
+    return result.adding(Evidence(notes=tuple(shortfall(further[0]) if further else ())))
 
 
 def _stored_winner(

@@ -10,7 +10,6 @@ from functools import cached_property, partial
 
 from opgauge.check import fault_signature, reproduce_command, shrink
 from opgauge.check.faults import few_inputs
-from opgauge.check.further_runs import further_cases
 from opgauge.check.shared import Shared, SharedFor
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan
@@ -165,8 +164,10 @@ class TaskRun:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
         del loaded  # Its tensors would stay in memory beside the next ones.
-        further = further_cases(item.case, item.is_own)
-        return [kernel_steps.check_further(each, further, self._load) for each in results]
+        return [
+            kernel_steps.check_further(self._executor, each, item.case, item.is_own, self._load)
+            for each in results
+        ]
 
     def _load(self, case: AnyCase, **how: bool) -> LoadedCase:
         timeout_s = self._options.timeout_s

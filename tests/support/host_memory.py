@@ -62,6 +62,13 @@ def examine(case, kernel, read_blob=no_blobs, promises=IEEE, **options):
         return case_check.examine(memory, lambda: kernel(memory), **options)
 
 
+def output_size(case, kernel):
+    memory, case_check = HostMemory(case), CaseCheck(case, no_blobs)
+    case_check.load(memory)
+    with np.errstate(all="ignore"):
+        return case_check.output_size(memory, lambda: kernel(memory))
+
+
 def uncaught(cases, bugs):
     """The names of those `bugs`, each a `kernel(case, memory)`, that pass every case."""
     left = dict(bugs)

@@ -1,10 +1,14 @@
 """Ways to sum and to take moments in f32 NumPy, with additions that round or truncate."""
 
+from functools import partial
+from itertools import chain
+
 import numpy as np
 
 from opgauge.check.further_runs import further_cases
+from opgauge.check.lost_terms import suspects
 from opgauge.kernel.promises import IEEE
-from tests.support.host_memory import examine
+from tests.support.host_memory import examine, output_size
 
 F = np.float32
 
@@ -79,7 +83,8 @@ def running_mean(x, lanes, rounded):
 
 def first_problem(case, kernel, promises=IEEE):
     """On the case's own data, and then on all that a job's own case is run on besides."""
-    for each in (case, *further_cases(case, is_own=True)):
+    searched = suspects(case, True, partial(output_size, kernel=kernel))
+    for each in chain([case], further_cases(case, is_own=True), searched):
         if problems := examine(each, kernel, promises=promises, runs=1).problems:
             return f"{each.title()}: {problems[0].message}"
     return None

@@ -458,7 +458,7 @@ def test_a_matrix_product_in_bf16_or_short_of_a_term_fails(transposed):
     ],
 )
 def test_a_weight_that_only_attention_s_divisor_lacks_shows(queries, keys, lost, dtype, promises):
-    fields = {"shape": [1, 1, queries, keys, 32], "dtype": dtype, "data": "sparse_divisors"}
+    fields = {"shape": [1, 1, queries, keys, 32], "dtype": dtype, "data": "sparse"}
     case = parse_case({"op": "attention", **fields})
     assert first_problem(case, attention, promises) is None
     assert first_problem(case, partial(attention, summed=np.arange(keys) != lost), promises)
@@ -467,7 +467,6 @@ def test_a_weight_that_only_attention_s_divisor_lacks_shows(queries, keys, lost,
 @pytest.mark.parametrize("rounded", [toward_zero, upward])
 def test_attention_s_divisor_may_round_either_way(rounded):
     case = parse_case({"op": "attention", "shape": [1, 2, 3, 4100, 64], "data": "sparse"})
-    assert further_cases(case, is_own=False)[-1].data == "sparse_divisors"
     kernel = partial(attention, add=lambda x: total(x, 2, rounded))
     assert first_problem(case, kernel, VULKAN) is None
 
@@ -485,7 +484,7 @@ def test_attention_may_divide_its_result_anew_at_every_key(rounded):
             y = rounded(y * rounded(1 / so_far).astype(float)).astype(float)
         store(memory, "y", y)
 
-    fields = {"shape": [1, 1, 4, 2048, 16], "causal": True, "data": "sparse_divisors"}
+    fields = {"shape": [1, 1, 4, 2048, 16], "causal": True, "data": "sparse"}
     promises = IEEE if rounded is nearest else VULKAN
     assert first_problem(parse_case({"op": "attention", **fields}), kernel, promises) is None
 

@@ -1,4 +1,4 @@
-"""Attention in which a query weighs one stretch of keys alike, and the others with exactly 0."""
+"""`stretches` in attention: a query weighs one stretch of keys alike, and the others with 0."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -8,19 +8,18 @@ from functools import partial
 import numpy as np
 
 from opgauge.formula.graph import Node, reachable
-from opgauge.formula.reductions import shifted_exponent, sum_key
+from opgauge.formula.reductions import shifted_exponent
 from opgauge.ops.patterns import Patch, Pattern, zeros
 from opgauge.ops.sparse import addends, length_of
+from opgauge.ops.stretches import starts, stretch_of
 from opgauge.tensor.spec import Array, Folded
 
-# Fewer terms would leave no room for the roundings of a kernel that merges splits of the keys.
-_SHORTEST_STRETCH = 512
 # Their product's exponential is 0 in f32 at any scale down to 1/32.
 _QUERY, _SILENT_KEY = 16, -256
 
 
 @dataclass(frozen=True)
-class SparseWeights:
+class WeightStretches:
     """Each query picks a column of the keys, which holds a stretch of zeros."""
 
     length: int
@@ -31,11 +30,9 @@ class SparseWeights:
     folds: dict[str, Folded]
     """Of the queries, the keys and the values, in that order."""
     masks: list[str]
-    sums: set[object]
 
-    @property
-    def runs(self) -> int:
-        return math.ceil(self._period / (self.heads * self.picked))
+    def stretch(self, seed: int) -> int:
+        return stretch_of(self.length, self.heads * self.picked, seed)
 
     def pattern_for(self, tensor: str) -> Pattern | None:
         fills: list[Pattern] = [partial(_queries, self.picked), self._keys, _values]
@@ -45,26 +42,12 @@ class SparseWeights:
     def folded(self, tensor: str, size: int) -> Folded | None:
         return self.folds.get(tensor)
 
-    @property
-    def _stretch(self) -> int:
-        needed = max(self.length / (self.heads * self.picked), _SHORTEST_STRETCH)
-        return min(1 << math.ceil(math.log2(needed)), 1024 if self.length <= 16_384 else 2048)
-
-    @property
-    def _period(self) -> int:
-        return math.ceil(self.length / self._stretch)
-
     def _keys(self, patch: Patch) -> Array:
         head, column = np.divmod(patch.row, self.dim)
-        before_end = self.length - 1 - patch.col
-        if patch.image in ("start", "end"):
-            # To lose one of these few is a gross error. An odd count is inexact to divide by.
-            place = patch.col if patch.image == "start" else before_end
-            return np.where((place >= 2) & (place < 5 + 2 * (column % 8)), 0, _SILENT_KEY)
-        first = patch.seed * self.heads * self.picked % self._period
-        turn = (first + head * self.picked + column) % self._period
-        place = before_end - np.minimum(turn * self._stretch, self.length - self._stretch)
-        return np.where((place >= 0) & (place < self._stretch), 0, _SILENT_KEY)
+        rows = self.heads * self.picked
+        last = self.length - 1 - starts(self.length, rows, patch.seed, head * self.picked + column)
+        is_seen = (patch.col <= last) & (patch.col > last - self.stretch(patch.seed))
+        return np.where(is_seen, np.float32(0), np.float32(_SILENT_KEY))
 
 
 def _queries(picked: int, patch: Patch) -> Array:
@@ -72,18 +55,18 @@ def _queries(picked: int, patch: Patch) -> Array:
 
 
 def _values(patch: Patch) -> Array:
-    """Each column has its own size, so that some 16-bit outputs lie next to a midpoint."""
-    values: Array = patch.uniform(1 / 16, 1 / 8) * (1 + patch.row_random(0))
-    return values
+    """Every other one is small, so that a key which both sums lack shows too. Each column has its
+    own sizes, so that some 16-bit outputs lie next to a point where they round the other way."""
+    return np.where(patch.col % 2, 1 + patch.row * 0.618 % 1, (1 + patch.row * 0.414 % 1) / 16)
 
 
-def sparse_weights(outputs: Iterable[Node], free: Collection[str]) -> SparseWeights | None:
-    """For formulas with a long `softmax(q @ k.T) @ v` of three inputs that may take any values."""
+def weight_stretches(outputs: Iterable[Node], free: Collection[str]) -> WeightStretches | None:
+    """For formulas with a `softmax(q @ k.T) @ v` of three inputs that may take any values."""
     for weighed in _products(outputs):
         weights, values = weighed.operands
         for total in reachable([weights]):
             scores, length = shifted_exponent(total), length_of(weighed)
-            if not scores or length < 2 * _SHORTEST_STRETCH or len(_products([scores])) != 1:
+            if not scores or len(_products([scores])) != 1:
                 continue
             (product,) = _products([scores])
             dim = length_of(product)
@@ -93,8 +76,7 @@ def sparse_weights(outputs: Iterable[Node], free: Collection[str]) -> SparseWeig
                 heads = math.prod(product.operands[1].shape[:-2])
                 picked = min(math.prod(product.shape[:-1]) // heads, dim)
                 masks = [name for name in addends(scores, ["where"]) if name in free]
-                sums = {sum_key(total), sum_key(weighed)}
-                return SparseWeights(length, heads, dim, picked, folds, masks, sums)
+                return WeightStretches(length, heads, dim, picked, folds, masks)
     return None
 
 
