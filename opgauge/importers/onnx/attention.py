@@ -1,5 +1,9 @@
 """Attention."""
 
+from itertools import permutations
+
+import numpy as np
+
 from opgauge.importers import forms
 from opgauge.importers.draft import Fields, Skip
 from opgauge.importers.onnx.graph import Match, Node, Value
@@ -10,6 +14,9 @@ _CORE = (
     "an attention case has whole tensors with the heads second, and an additive mask with a row "
     "for each query; splitting heads, adding biases and joining a cache are not part of it"
 )
+_MOST_MASKINGS = 4
+# A Where that puts this or less in place of a score takes all of its weight.
+_MASKED_SCORE = -1e4
 
 
 def _length(cache: Value | None, axis: int = 2) -> int:
@@ -122,33 +129,73 @@ def grouped_attention(node: Node) -> list[Match]:
 
 def spelled_out_attention(node: Node) -> Match | None:
     """The attention around a Softmax, for engines that fuse it. Its parts keep their own cases."""
-    scores, weights, mask = node.x, node.y, None
-    if len(scores.shape) != 4 or node.get("axis", -1 if node.opset >= 13 else 1) not in (-1, 3):
+    if len(node.x.shape) != 4 or node.get("axis", -1 if node.opset >= 13 else 1) not in (-1, 3):
         return None
-    while cast := weights.only_reader("Cast", "Identity"):
-        weights = cast.y
-    if cast := scores.only_from("Cast"):
-        scores = cast.x
-    if plus := scores.only_from("Add"):
-        scores, mask = sorted(plus.operands, key=lambda value: not _is_product(value))
-    scores, scale, _ = unscaled(scores)
-    first, second = scores.producer, weights.only_reader("MatMul")
-    if not first or first.op != "MatMul" or not second or second.x is not weights:
+    found, second = _unmasked(node.x), _weighing(node.y)
+    if not found or not second:
+        return None
+    capped, masks = found
+    scores, scale, softcap = _uncapped(capped)
+    first = scores.only_from("MatMul")
+    if not first or scores.shape != node.x.shape:
         return None
     (q, q_scale, _), (k, k_scale, _), v = (
         unscaled(first.x),
         unscaled(first.input(1)),
         second.input(1),
     )
-    if len(scores.readers) > 1 or scores.shape != node.x.shape:
-        return None
     if any(len(x.shape) != 4 or x.shape[:2] != scores.shape[:2] for x in (q, k, v)):
         return None
     case = forms.attention(q.shape, v.shape[1], v.shape[2], v.shape[3], scale * q_scale * k_scale)
-    tensors = {"q": q, "k": k, "v": v, "y": second.y} | ({"mask": mask} if mask else {})
-    return Match([first, node, second], case | _mask(mask.shape if mask else None), tensors, _CORE)
+    case |= {"softcap": forms.short(softcap)}
+    tensors = {"q": q, "k": k, "v": v, "y": second.y}
+    if masks:
+        case |= _mask(np.broadcast_shapes(*(mask.shape for mask in masks)))
+        tensors["mask"] = masks[0]
+    return Match([first, node, second], case, tensors, _CORE)
 
 
-def _is_product(value: Value) -> bool:
-    maker = unscaled(value)[0].producer
-    return maker is not None and maker.op == "MatMul"
+def _weighing(weights: Value) -> Node | None:
+    """The product with the values."""
+    while True:
+        if cast := weights.only_reader("Cast", "Identity"):
+            weights = cast.y
+        elif cleaned := _without_nans(weights):
+            weights = cleaned
+        else:
+            product = weights.only_reader("MatMul")
+            return product if product and product.x is weights else None
+
+
+def _without_nans(weights: Value) -> Value | None:
+    """PyTorch gives 0 to a query that sees no key, where the op allows any value."""
+    if weights.is_output or [node.op for node in weights.readers] != ["IsNaN", "Where"]:
+        return None
+    test, choice = weights.readers
+    is_cleaned = choice.x is test.y and choice.input(1).scalar == 0
+    return choice.y if is_cleaned else None
+
+
+def _unmasked(value: Value, depth: int = _MOST_MASKINGS) -> tuple[Value, list[Value]] | None:
+    """The scores before their masks, and those masks, the last first."""
+    if _uncapped(value)[0].only_from("MatMul"):
+        return value, []
+    node = value.only_from("Cast", "Add", "Where")
+    if not node or not depth:
+        return None
+    if node.op == "Cast":
+        return _unmasked(node.x, depth - 1)
+    for scores, other in permutations(node.operands[-2:]):
+        is_masked = node.op == "Add" or (other.scalar or 0) <= _MASKED_SCORE
+        if is_masked and (found := _unmasked(scores, depth - 1)):
+            return found[0], [other if node.op == "Add" else node.x, *found[1]]
+    return None
+
+
+def _uncapped(value: Value) -> tuple[Value, float, float]:
+    """The product behind some scores, with the op's `scale` and `softcap`."""
+    value, outer, _ = unscaled(value)
+    if not (cap := value.only_from("Tanh")):
+        return value, outer, 0
+    value, inner, _ = unscaled(cap.x)
+    return value, inner * outer, outer

@@ -80,6 +80,57 @@ def test_attention_of_separate_nodes():
     assert compared("attention", text, inputs | {"Half": 0.5, "Root": 4.0}, inputs).scale == 0.125
 
 
+SCORES = "t = Transpose<perm=[0, 1, 3, 2]>(k) p = MatMul(q, t) s = Div(p, Root) "
+SEEN = np.tri(3, 5, 2, bool)
+HIDDEN = np.where(SEEN, 0, -np.inf).astype(np.float32)
+BIAS = random(4, 3, 5)
+
+
+@pytest.mark.parametrize(
+    ("text", "mask", "fields"),
+    [
+        (
+            "a = Add(s, mask) n = Softmax(a) bad = IsNaN(n) w = Where(bad, Zero, n)",
+            MASK,
+            {"mask_per": "batch"},
+        ),
+        ("a = Where(Seen, s, Low) w = Softmax(a)", HIDDEN, {}),
+        (
+            "hidden = Not(Seen) b = Where(hidden, Low, s) a = Add(b, mask) w = Softmax(a)",
+            HIDDEN + MASK,
+            {"mask_per": "batch"},
+        ),
+        ("b = Add(s, Bias) a = Add(b, mask) w = Softmax(a)", BIAS + MASK, {"mask_per": "head"}),
+        (
+            "d = Div(s, Cap) h = Tanh(d) c = Mul(h, Cap) a = Add(c, mask) w = Softmax(a)",
+            MASK,
+            {"mask_per": "batch", "softcap": 3.0},
+        ),
+    ],
+    ids=["pytorch", "filled", "filled and added", "bias and mask", "capped"],
+)
+def test_the_ways_in_which_scores_are_masked(text, mask, fields):
+    inputs = {"q": Q, "k": K, "v": V}
+    feeds = inputs | {"mask": MASK, "Seen": SEEN, "Bias": BIAS}
+    feeds |= {"Root": 4.0, "Zero": 0.0, "Low": -3e38, "Cap": 3.0}
+    case = compared("attention", f"{SCORES}{text} y = MatMul(w, v)", feeds, inputs | {"mask": mask})
+    assert case.brief() == {"op": "attention", "shape": [2, 4, 3, 5, 16], "mask": True} | fields
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a = Where(Seen, s, Root) w = Softmax(a)",
+        "n = Softmax(s) w = Where(Seen, Zero, n)",
+        "n = Softmax(s) bad = IsNaN(n) w = Where(bad, n, Zero)",
+    ],
+)
+def test_a_choice_that_is_no_mask_gives_no_attention(text):
+    feeds = {"q": Q, "k": K, "v": V, "Seen": SEEN, "Root": 4.0, "Zero": 0.0}
+    matches, _ = matches_of(model_of(f"{SCORES}{text} y = MatMul(w, v)", **feeds)[0])
+    assert {match.case["op"] for match in matches} == {"matmul", "softmax"}
+
+
 def tokens_first(x):
     return x.swapaxes(1, 2)
 
