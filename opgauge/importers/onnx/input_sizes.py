@@ -6,14 +6,17 @@ from onnx import GraphProto, ValueInfoProto
 
 from opgauge.importers.draft import JobDraft
 
-_LENGTH = 128
+LENGTHS = (128, 64, 16000)
+"""The defaults to try: a text, one for a model with few positions, and a second of sound."""
 _BY_NAME = (("batch|^[nb]$", 1), ("channel", 3), ("height|width|^[hw]$", 224))
 _PAST, _NEW = "past_sequence_length", "sequence_length"
 # Optimum writes "+ 1" however many tokens are new.
 _TOTAL = ("total_sequence_length", f"{_PAST} + 1")
 
 
-def input_shapes(graph: GraphProto, draft: JobDraft) -> tuple[dict[str, list[int]], dict[str, int]]:
+def input_shapes(
+    graph: GraphProto, draft: JobDraft, length: int
+) -> tuple[dict[str, list[int]], dict[str, int]]:
     """The shape of each input that has a rank, and the value of each named size."""
     weights = {weight.name for weight in graph.initializer}
     inputs = [value for value in graph.input if value.name not in weights]
@@ -33,7 +36,7 @@ def input_shapes(graph: GraphProto, draft: JobDraft) -> tuple[dict[str, list[int
             if len(terms) > 1:
                 named[size] = sum(number(int(x) if x.isdecimal() else x) for x in terms)
             else:
-                default = _default(size, is_first, has_cache)
+                default = _default(size, is_first, has_cache, length)
                 named[size] = draft.size(size, default, f"the size {size}")
         return named[size]
 
@@ -56,11 +59,11 @@ def declared_sizes(value: ValueInfoProto) -> list[int | str]:
     ]
 
 
-def _default(name: str, is_first: bool, has_cache: bool) -> int:
+def _default(name: str, is_first: bool, has_cache: bool, length: int) -> int:
     """A model with a cache gets one step of decoding."""
     if has_cache and name in (_PAST, _NEW):
-        return _LENGTH - 1 if name == _PAST else 1
+        return length - 1 if name == _PAST else 1
     for pattern, size in _BY_NAME:
         if re.search(pattern, name.lower()):
             return size
-    return 1 if is_first else _LENGTH
+    return 1 if is_first else length

@@ -12,9 +12,9 @@ import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from opgauge.importers.draft import JobDraft, require_known
+from opgauge.importers.draft import JobDraft, Skip, require_known
 from opgauge.importers.onnx.graph import DTYPES, Node, Value
-from opgauge.importers.onnx.input_sizes import declared_sizes, input_shapes
+from opgauge.importers.onnx.input_sizes import LENGTHS, declared_sizes, input_shapes
 from opgauge.importers.onnx.runtime_shapes import SHAPES
 
 _SMALL = 1024
@@ -30,23 +30,35 @@ _DEEPEST_ASSUMPTION = 32
 
 def trace(model: ModelProto, draft: JobDraft) -> list[Node]:
     """The nodes that work on the model's data, in order."""
-    tracer = _Tracer(model, draft)
-    with warnings.catch_warnings(action="ignore"):
-        tracer.follow(model.graph)
+    tracer = min(_attempts(model, draft), key=_Tracer.lost)
+    draft.notes, draft.skipped = tracer.draft.notes, tracer.draft.skipped
+    draft.open_sizes = tracer.draft.open_sizes
     for output in model.graph.output:
         tracer.value(output.name).is_output = True
     require_known(list(draft.choices.shapes), list(tracer.values), "--shape")
     return tracer.nodes
 
 
+def _attempts(model: ModelProto, draft: JobDraft) -> Iterator["_Tracer"]:
+    """A model does not say which lengths it takes, so defaults are tried until one fits."""
+    before = None
+    for length in LENGTHS:
+        tracer = _Tracer(model, JobDraft(draft.choices), length)
+        if before and (not before.lost() or before.given == tracer.given):
+            return
+        with warnings.catch_warnings(action="ignore"):
+            tracer.follow(model.graph)
+        yield (before := tracer)
+
+
 class _Tracer:
-    def __init__(self, model: ModelProto, draft: JobDraft) -> None:
+    def __init__(self, model: ModelProto, draft: JobDraft, length: int) -> None:
         self.nodes: list[Node] = []
         self.values: dict[str, Value] = {}
-        self._draft = draft
+        self.draft = draft
         self._opsets = {_domain(item.domain): item.version for item in model.opset_import}
         self._opset_imports = [helper.make_opsetid(*item) for item in self._opsets.items()]
-        self._given, self._named = input_shapes(model.graph, draft)
+        self.given, self._named = input_shapes(model.graph, draft, length)
         self._declared: dict[str, tuple[int, list[int | str] | None]] = {}
         self._assumed = 0
 
@@ -56,12 +68,16 @@ class _Tracer:
             self._settle(self.values[name], f"the model gives {name} no shape")
         return self.values[name]
 
+    def lost(self) -> int:
+        """How many nodes have an input whose shape is unknown."""
+        return sum(any(x.sizes is None for x in node.operands) for node in self.nodes)
+
     def follow(self, graph: GraphProto) -> None:
         for item in (*graph.input, *graph.value_info, *graph.output):
             kind = item.type.tensor_type
             sizes = declared_sizes(item) if kind.HasField("shape") else None
             self._declared[item.name] = kind.elem_type, sizes
-            self._draft.open_sizes |= {size: None for size in sizes or () if isinstance(size, str)}
+            self.draft.open_sizes |= {size: None for size in sizes or () if isinstance(size, str)}
         for weight in graph.initializer:
             self.values[weight.name] = _weight(weight.name, weight)
         for item in graph.input:
@@ -75,7 +91,7 @@ class _Tracer:
     def _branch(self, proto: NodeProto) -> None:
         condition = self.value(proto.input[0]).array
         if condition is None:
-            self._draft.note("an If depends on the data: its then-branch is taken")
+            self.draft.note("an If depends on the data: its then-branch is taken")
         taken = "then_branch" if condition is None or condition.all() else "else_branch"
         for branch in proto.attribute:
             if branch.name == taken:
@@ -87,7 +103,7 @@ class _Tracer:
 
     def _leave_out(self, graph: GraphProto, reason: str) -> None:
         for inner in _all_nodes(graph):
-            self._draft.skipped[f"{inner.op_type}: {reason}"] += 1
+            self.draft.skipped[f"{inner.op_type}: {reason}"] += 1
             for name in self.values.keys() & set(inner.input):
                 self.values[name].is_output = True
 
@@ -130,11 +146,14 @@ class _Tracer:
             elif all(value.sizes is not None for value in node.operands):
                 for value in filter(None, map(node.optional, _SIZING.get(node.op, ()))):
                     self._assume(value, node)
+                _require_room(node)
                 self._infer(node)
                 self._fold(node)
         # ONNX's inference and evaluator raise whatever a faulty node leads them to.
         except Exception as error:
-            return f"shapes end at {node.name}: {' '.join(str(error).split())[:200]}"
+            shapes = ", ".join("x".join(map(str, x.sizes or [1])) for x in node.operands[:3])
+            cause = " ".join(str(error).rpartition("InferenceError]")[2].split())
+            return f"shapes end at {node.name}, which is given {shapes or 'nothing'}: {cause[:200]}"
         return f"shapes end at {node.name}"
 
     def _alone(self, node: Node) -> ModelProto:
@@ -164,11 +183,11 @@ class _Tracer:
     def _selected(self, node: Node) -> int:
         count = node.x.count if node.op == "NonZero" else min(node.x.count, _FROM_DATA)
         name = node.op.lower()
-        self._draft.open_sizes[name] = None
-        if name not in self._draft.choices.dims:
+        self.draft.open_sizes[name] = None
+        if name not in self.draft.choices.dims:
             chosen = "every element" if node.op == "NonZero" else f"up to {_FROM_DATA} elements"
-            self._draft.note(f"{node.op} is taken to select {chosen}; --dim {name}=N sets how many")
-        return self._draft.choices.dims.get(name, count)
+            self.draft.note(f"{node.op} is taken to select {chosen}; --dim {name}=N sets how many")
+        return self.draft.choices.dims.get(name, count)
 
     def _fold(self, node: Node) -> None:
         outputs = [value for value in node.outputs if value]
@@ -204,7 +223,7 @@ class _Tracer:
             return
         self._assumed += 1
         meaning = f"{value.name} comes from the data and sizes the node {user.name}; it"
-        size = self._draft.size(f"data{self._assumed}", _FROM_DATA, meaning)
+        size = self.draft.size(f"data{self._assumed}", _FROM_DATA, meaning)
         value.array = np.full(value.shape, size, helper.tensor_dtype_to_np_dtype(value.element))
 
     def _settle(self, value: Value, cause: str, maker: Node | None = None) -> None:
@@ -212,8 +231,8 @@ class _Tracer:
         element, declared = self._declared.get(value.name, (0, None))
         inputs = maker.operands if maker else []
         value.element = value.element or element
-        if value.name in self._given:
-            value.sizes = tuple(self._given[value.name])
+        if value.name in self.given:
+            value.sizes = tuple(self.given[value.name])
         elif value.sizes is None and declared is not None:
             with suppress(KeyError):
                 value.sizes = tuple(self._named[x] if isinstance(x, str) else x for x in declared)
@@ -221,8 +240,19 @@ class _Tracer:
             advice = f"{cause}; --shape can give that of {value.name}"
             value.why_unknown = next((x.why_unknown for x in inputs if x.sizes is None), advice)
         elif not value.element:
-            self._draft.note("where inference found no element type, f32 is assumed")
+            self.draft.note("where inference found no element type, f32 is assumed")
             value.element = TensorProto.FLOAT
+
+
+def _require_room(node: Node) -> None:
+    """ONNX's inference gives a size of 1 or 0 where the model could not run."""
+    if node.op != "Conv" or node.get("auto_pad", b"").startswith(b"SAME"):
+        return
+    area, window = node.x.shape[2:], node.input(1).shape[2:]
+    pads, steps = node.get("pads", [0, 0] * len(area)), node.get("dilations", [1] * len(area))
+    for axis, size in enumerate(area):
+        if size + sum(pads[axis :: len(area)]) <= (window[axis] - 1) * steps[axis]:
+            raise Skip("its input is smaller than its window")
 
 
 def _by_rule(node: Node) -> None:

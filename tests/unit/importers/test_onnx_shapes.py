@@ -61,6 +61,33 @@ def test_a_size_that_is_left_gets_a_default_that_is_reported():
     assert cases()[1]["shape"] == [2, 128, 96]
 
 
+def with_open_length(text, **tensors):
+    proto = model_of(text, **tensors)[0]
+    proto.graph.input[0].type.tensor_type.shape.dim[-1].dim_param = "length"
+    return proto
+
+
+def test_the_default_length_fits_a_model_with_few_positions():
+    text = (
+        "n = Shape<start=1>(x) places = Slice(Table, Zero, n) both = Add(x, places) y = Relu(both)"
+    )
+    proto = with_open_length(text, x=(1, 5), Table=(77,), Zero=[0])
+    assert "the size length is taken as 64;" in imported(proto).out
+    assert cases()[0]["shape"] == [1, 64]
+    assert "shapes end at both, which is given 1x99, 77: Incompatible dimensions" in (
+        imported(proto, "--dim", "length=99").out
+    )
+
+
+def test_the_default_length_fills_the_windows_of_a_model_for_sound():
+    text = "frames = Conv<strides=[320], pads=[100, 100]>(x, Window) y = Relu(frames)"
+    proto = with_open_length(text, x=(1, 1, 400), Window=(2, 1, 400))
+    assert "the size length is taken as 16000;" in imported(proto).out
+    assert cases()[0]["shape"] == [1, 2, 50]
+    assert "smaller than its window" in imported(proto, "--dim", "length=199").out
+    assert imported(proto, "--dim", "length=200").status == 0
+
+
 def test_a_model_with_a_cache_gets_one_step_of_decoding():
     proto = model([node("Relu", ["x"], ["y"]), node("Tanh", ["mask"], ["z"])])
     del proto.graph.input[:]
