@@ -76,13 +76,19 @@ def import_model(
 
 
 def _summary(draft: "JobDraft") -> list[str]:
+    from opgauge.ops import parse_case
+
     lines = []
     for index, entry in enumerate(draft.entries):
         case, names = entry.case, entry.ops
         others = len(names) - _OPS_NAMED
         ops = ", ".join(names[:_OPS_NAMED]) + (f" and {others} more" if others > 0 else "")
-        words = [case["op"], "x".join(map(str, case["shape"])), case["dtype"]]
-        words += filter(None, case.get("reference", {}).values())
+        if "reference" in case:
+            # Its formulas may be the user's to supply, and it is no valid case until then.
+            words = [case["op"], "x".join(map(str, case["shape"])), case["dtype"]]
+            words += filter(None, case["reference"].values())
+        else:
+            words = [parse_case(case).title()]
         lines.append(f"cases.{index}: {' '.join(words)}, from {ops}")
         lines += [f"  yours to supply: {item}" for item in entry.to_supply]
     skipped = [f"{count} x {what}" for what, count in draft.skipped.most_common()]
