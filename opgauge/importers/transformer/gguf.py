@@ -21,8 +21,11 @@ from opgauge.tensor.quantized import BLOCK_TYPES
 
 _Size = Annotated[int, Field(ge=1)]
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_LAYER_WEIGHTS = re.compile(r"blk\.\d+\.(.+)\.weight")
+# Those that are known to multiply each token's vector.
 _PROJECTION = re.compile(
-    r"blk\.\d+\.(attn_(q|k|v|qkv|output)|ffn_(gate|up|down)(_exps|_shexp)?|ffn_gate_inp)\.weight"
+    r"attn_(q|k|v|qkv|output|gate|q_a|q_b|kv_a_mqa|kv_b)|ffn_gate_inp(_shexp)?"
+    r"|ffn_(gate|up|gate_up|down)(_exps|_shexp)?|ssm_(in|x|dt|out)|shortconv\.(in|out)_proj"
 )
 _PART = re.compile(r"(.*-)\d{5}(-of-(\d{5})\.gguf)", re.IGNORECASE)
 
@@ -86,7 +89,7 @@ def read_gguf(path: Path, draft: JobDraft) -> None:
     own = {key.removeprefix(f"{name}."): value for key, value in header.settings.items()}
     routing = validate(_Routing, own)
     is_decoder = routing.is_causal and name != "bert"
-    layers, experts = [], routing.expert_count
+    layers = []
     if name in _ARCHITECTURES:
         layers = list(_layers(name, validate(_Settings, own), tensors))
         draft.note("activations are f32 and the cache is f16, as in llama.cpp")
@@ -95,10 +98,11 @@ def read_gguf(path: Path, draft: JobDraft) -> None:
         draft.skipped[f"all but matmul: the architecture {name} is none of {known}"] += 1
     projections = [
         _projection(found[1], found[0], tensors)
-        for found in filter(None, map(_PROJECTION.fullmatch, tensors))
+        for found in filter(None, map(_LAYER_WEIGHTS.fullmatch, tensors))
+        if _PROJECTION.fullmatch(found[1]) or len(tensors[found[0]].sizes) > 1
     ]
     if not projections:
-        raise BadInput("holds no layer's weights")
+        raise BadInput("holds no weights that are named as a layer's, such as blk.0.attn_q.weight")
     logits = [key for key in ("output.weight", "token_embd.weight") if key in tensors]
     model = Transformer(
         dtype="f32",
@@ -107,7 +111,7 @@ def read_gguf(path: Path, draft: JobDraft) -> None:
         projections=list({repr(each): each for each in projections}.values()),
         layers=layers,
         logits=_projection("output", logits[0], tensors) if logits and is_decoder else None,
-        experts=experts,
+        experts=routing.expert_count,
         experts_used=routing.expert_used_count,
     )
     add_steps(model, draft)
@@ -137,6 +141,8 @@ def _projection(name: str, key: str, tensors: dict[str, GgufTensor]) -> Projecti
     inputs, outputs, *_ = *weights.sizes, 1, 1
     dtypes = {"b": weights.type} | ({"bias": bias.type} if bias else {})
     found = Projection(name, outputs, inputs, bool(bias), _other_than_f32(dtypes))
+    if name != "output" and not _PROJECTION.fullmatch(name):
+        return replace(found, why_skipped="it is not known what the model does with these weights")
     if weights.type not in (*FLOAT_TYPES, *BLOCK_TYPES):
         known = " and ".join(BLOCK_TYPES)
         return replace(found, why_skipped=f"its weights are {weights.type}, and matmul has {known}")
@@ -157,6 +163,7 @@ def _layers(name: str, settings: _Settings, tensors: dict[str, GgufTensor]) -> I
         raise BadInput("is required", "attention.layer_norm_rms_epsilon")
     is_rms, plain_size = bool(settings.rms_eps), settings.embedding_length // settings.heads or 1
     has_gate = any(".ffn_gate" in key for key in tensors)
+    is_joined = name == "phi3" or any(".ffn_gate_up" in key for key in tensors)
     layer = Layer(
         width=settings.embedding_length,
         heads=settings.heads,
@@ -166,7 +173,7 @@ def _layers(name: str, settings: _Settings, tensors: dict[str, GgufTensor]) -> I
         norm={"rms": is_rms, "beta": not is_rms, "eps": short(eps)},
         activation=kind.activation,
         inner_sizes=inner_sizes(r"ffn_down(_shexp)?\.weight"),
-        split="separate" if has_gate else "halves" if name == "phi3" else None,
+        split="halves" if is_joined else "separate" if has_gate else None,
         expert_size=max(inner_sizes(r"ffn_down_exps\.weight"), default=0),
         scale=plain_size**-0.5 if settings.block_count == kind.largest else None,
         attention={"softcap": settings.attn_logit_softcapping, "dtypes": {"k": "f16", "v": "f16"}},

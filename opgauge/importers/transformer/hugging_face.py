@@ -223,6 +223,8 @@ def _projections(family: Family, config: _Config, layer: Layer) -> Iterator[Proj
     if layer.expert_size:
         inner.append(("expert's ", layer.expert_size, "expert"))
         yield Projection("router", config.num_experts, width)
+        if config.shared_expert_intermediate_size:
+            yield Projection("shared_expert_gate", 1, width)
     for owner, size, part in inner:
         ups = {"separate": {"gate": size, "up": size}, "halves": {"gate_up": 2 * size}}
         for name, outputs in ups.get(family.split or "", {"up": size}).items():

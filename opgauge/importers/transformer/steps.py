@@ -112,7 +112,8 @@ class _Step:
         for weights in model.projections:
             rows = self.expert_rows if weights.is_expert else self.rows
             yield weights.name, _product(weights, rows)
-        if model.experts:
+        # Architectures that are not known route in other ways, as by a sigmoid.
+        if model.experts and model.layers:
             scores = {"shape": [self.rows, model.experts], "dtype": "f32"}
             yield "routing", {"op": "softmax"} | scores
             yield "routing", {"op": "topk", "k": model.experts_used} | scores

@@ -43,6 +43,7 @@ def test_a_llama_decodes_and_prefills():
     assert "attention 1x4x20x20x16 bf16 kv_heads=2 causal=true" in titles
     assert "matmul 20x96x64 bf16 transpose_b=true" in titles
     assert "note:" not in ran.out
+    assert f"cases.3: {titles[3]}, from decode attention" in ran.out
 
 
 def test_default_lengths_are_reported_and_fit_the_model():
@@ -59,6 +60,7 @@ def test_default_lengths_are_reported_and_fit_the_model():
         ("mistral", {"sliding_window": 32}, ["1x4x1x50x16 causal=true window=32"]),
         ("mixtral", {"num_local_experts": 8}, ["topk 20x8 k=2", "matmul 5x96x64", "glu 5x96"]),
         ("qwen2", {}, ["matmul 1x32x64 bias=true"]),
+        ("qwen2_moe", {"num_experts": 8, "shared_expert_intermediate_size": 32}, ["20x1x64"]),
         ("qwen3", {"head_dim": 32}, ["layernorm 1x2x32", "matmul 1x64x128"]),
         ("gemma", {"hidden_act": "gelu"}, ["one_plus_gamma=true", "activation=gelu_tanh"]),
         ("gemma2", {"query_pre_attn_scalar": 16}, ["1x4x1x50x256 scale=0.25 softcap=50.0"]),
@@ -153,9 +155,20 @@ def test_another_float_type_leaves_the_blocks():
 
 
 def test_an_unknown_architecture_gives_its_products():
-    ran, titles = imported(write_gguf("olmo"))
+    more = {"attn_q_a": (24, 256), "attn_k_b": (4, 32, 64), "attn_q_a_norm": (24,)}
+    ran, titles = imported(write_gguf("deepseek2", more, experts=8))
     assert {title.split()[0] for title in titles} == {"matmul", "argmax"}
-    assert "the architecture olmo" in ran.out
+    assert holds(titles, "1x24x256")
+    assert "the architecture deepseek2" in ran.out
+    assert "attn_k_b: it is not known what the model does" in ran.out
+    assert "attn_q_a_norm" not in ran.out
+
+
+def test_experts_whose_gate_and_value_are_one_product():
+    more = {"ffn_gate_up_exps": (8, 64, 256), "ffn_down_exps": (8, 256, 32)}
+    titles = imported(write_gguf("qwen3moe", more, experts=8), *LENGTHS)[1]
+    wanted = {"matmul 5x64x256 f32 transpose_b=true", "glu 5x64 f32", "topk 20x8 f32 k=2"}
+    assert wanted <= set(titles)
 
 
 def test_the_header_is_enough():
