@@ -178,7 +178,8 @@ def watch_pyopencl() -> None:
     """Before a function's module is imported, since it may take these by name."""
     for name, native in list(vars(cl._cl).items()):
         if name.lstrip("_").startswith("enqueue_") or name == "wait_for_events":
-            watched = _waiting(native) if name == "wait_for_events" else _enqueueing(native, name)
+            command = _launching(native) if name == "enqueue_nd_range_kernel" else native
+            watched = _waiting(native) if name == "wait_for_events" else _enqueueing(command, name)
             for module in (cl._cl, cl):
                 if getattr(module, name, None) is native:
                     setattr(module, name, watched)
@@ -193,6 +194,36 @@ def watch_pyopencl() -> None:
         return handle.__get__(self)
 
     queue.int_ptr = property(int_ptr)
+
+
+def _launching(native: Any) -> Any:
+    """A group that is too large for the device is no bug of the function's. The driver gives the
+    same error for one that does not divide the grid, which is."""
+
+    @wraps(native)
+    def launch(
+        queue: Any,
+        kernel: Any,
+        global_work_size: Any,
+        local_work_size: Any,
+        *values: Any,
+        **keywords: Any,
+    ) -> Any:
+        try:
+            return native(queue, kernel, global_work_size, local_work_size, *values, **keywords)
+        except cl.Error:
+            if _running and local_work_size:
+                size = cl.kernel_work_group_info.WORK_GROUP_SIZE
+                most = kernel.get_work_group_info(size, queue.device)
+                if (threads := math.prod(local_work_size)) > most:
+                    # Not GroupTooLarge, which rules out other candidates by their planned groups.
+                    raise Unsupported(
+                        f"{kernel.function_name} allows {most} threads a group on this device, "
+                        f"not {threads}"
+                    ) from None
+            raise
+
+    return launch
 
 
 def _enqueueing(native: Any, name: str) -> Any:

@@ -90,6 +90,14 @@ def test_tunables_arrive_by_name(run):
     assert [each.config for each in outcome.wrong_candidates] == [{"extra": 1}]
 
 
+def test_a_group_that_is_too_large_is_passed_over_but_not_one_that_misfits(run):
+    code = "build(queue.context)(queue, (n + -n % 64,), (extra,), x, y, np.int32(n))"
+    outcome = run(function(code, tune={"extra": [1 << 20, 64]}), sized(64))
+    assert (outcome.verdict, outcome.config) == ("pass", {"extra": 64})
+    outcome = run(function(code, tune={"extra": [48, 64]}), sized(64))
+    assert (outcome.verdict, "INVALID_WORK_GROUP_SIZE" in outcome.reason) == ("crash", True)
+
+
 def test_the_device_is_timed_and_python_is_not(run, request):
     waits = "launch().wait(); time.sleep(0.1); cl.enqueue_copy(queue, np.empty(1, 'f'), y)"
     aside = "launch(cl.CommandQueue(queue.context)); time.sleep(0.1)"
