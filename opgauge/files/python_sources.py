@@ -5,13 +5,17 @@ import glob
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
 from pathlib import Path
 
+from opgauge.files.root import may_be_sent
 from opgauge.files.sources import SourceTree, locate, read_source
 
 # Its name has a suffix, and no part of it is hidden.
 _RELATIVE_FILE = re.compile(r"((?:\.\.?/)*)((?:[\w*][\w .+@*-]*/)*[\w*][\w .+@*-]*\.\w+)")
+_RELATIVE_FOLDER = re.compile(r"(\.\.?/)*(\w[\w .+@-]*/)*\w[\w .+@-]*/?")
+_FIELD = re.compile(r"%[sd]|\{\w*\}")
 # A name with a gap fits files that the function never reads, so it stands only for sources.
 _SOURCES = (".cl", ".cu", ".cuh", ".hip", ".c", ".cpp", ".h", ".hpp", ".inc", ".ptx")
 _LONGEST_PATH = 200
@@ -25,6 +29,8 @@ def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str
     tree.keep_folder(top)
     waiting = [path, *_modules(top, path.parent.relative_to(top).parts)]
     seen: set[Path] = set()
+    folders: set[Path] = set()
+    sources: set[str] = set()
     while waiting:
         if (file := waiting.pop()) in seen:
             continue
@@ -32,12 +38,21 @@ def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str
         tree.add(file, field)
         if file.suffix != ".py":
             continue
-        for node in _nodes(read_source(file, field)):
+        nodes, homes = _nodes(read_source(file, field)), {file.parent, path.parent}
+        for node in nodes:
             for root, parts in _imports(node, file, [top, *include]):
                 if found := list(_modules(root, parts)):
                     tree.keep_folder(root)
                     waiting += found
-            waiting += _named_files(node, {file.parent, path.parent})
+        # A field at the start mostly holds the module's own folder.
+        names = {name.removeprefix("*/") for name in map(_path_in, nodes)}
+        names = {name for name in names if len(name) <= _LONGEST_PATH}
+        waiting += _files(names, homes)
+        sources |= {name for name in names if name.endswith(_SOURCES) and "../" not in name}
+        folders |= {*homes, *_folders(names, homes)}
+    # A loader mostly names the folder, and its caller the source.
+    for file in filter(may_be_sent, _files(sources, folders)):
+        tree.add(file, field)
 
 
 def _nodes(text: str) -> list[ast.AST]:
@@ -66,30 +81,37 @@ def _modules(root: Path, parts: Sequence[str]) -> Iterator[Path]:
         yield from filter(os.path.isfile, files)
 
 
-def _named_files(node: ast.AST, folders: set[Path]) -> Iterator[Path]:
-    # A field at the start mostly holds the module's own folder.
-    path = _path_in(node).removeprefix("*/")
-    if len(path) > _LONGEST_PATH or not (found := _RELATIVE_FILE.fullmatch(path)):
-        return
-    above, pattern = found.groups()
-    if "*" not in pattern or pattern.endswith(_SOURCES):
-        for start in (locate(folder, above or ".") for folder in folders):
-            names = glob.glob(pattern, root_dir=start)  # noqa: PTH207
-            yield from filter(_is_text, (locate(start, name) for name in names))
+def _files(names: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
+    for found in filter(None, map(_RELATIVE_FILE.fullmatch, sorted(names))):
+        above, pattern = found.groups()
+        if "*" not in pattern or pattern.endswith(_SOURCES):
+            for start in (locate(folder, above or ".") for folder in sorted(folders)):
+                matches = glob.glob(pattern, root_dir=start)  # noqa: PTH207
+                yield from filter(_is_text, (locate(start, name) for name in matches))
+
+
+def _folders(names: Iterable[str], homes: Iterable[Path]) -> Iterator[Path]:
+    """A name may follow a folder above the module's, as `HERE.parent / "cl"` does."""
+    ways = product(homes, ("", "../", "../../"), filter(_RELATIVE_FOLDER.fullmatch, names))
+    # Not by `locate`, since a service would make a folder of every word.
+    paths = (Path(os.path.normpath(home / above / name)) for home, above, name in ways)
+    return filter(may_be_sent, filter(os.path.isdir, paths))
 
 
 def _path_in(node: ast.AST, depth: int = _MOST_PARTS) -> str:
-    """What an expression spells of a path, with a star for each field of an f-string."""
+    """What an expression spells of a path, with a star for each part that it computes."""
     match node:
         case ast.Constant(str(text)):
-            return "" if "*" in text else text
+            return _FIELD.sub("*", text) if len(text) <= _LONGEST_PATH else ""
         case ast.JoinedStr(parts):
             pieces = (_path_in(p) if isinstance(p, ast.Constant) else "*" for p in parts)
             return "".join(pieces)
-        case ast.BinOp(left, ast.Div() | ast.Add() as operator, right) if depth:
-            between = "/" if isinstance(operator, ast.Div) else ""
-            before, after = (_path_in(side, depth - 1) for side in (left, right))
-            return f"{before}{between}{after}".lstrip("/")
+        case ast.BinOp(left, ast.Div(), right) if depth:
+            return "/".join(_path_in(side, depth - 1) for side in (left, right)).lstrip("/")
+        case ast.BinOp(left, ast.Add(), right) if depth:
+            return "".join(_path_in(side, depth - 1) or "*" for side in (left, right))
+        case ast.Call(ast.Attribute(attr="with_suffix"), [suffix]):
+            return f"*{_path_in(suffix)}"
         case ast.Call(ast.Attribute(attr="join" | "joinpath" | "Path") | ast.Name("Path"), parts):
             return "/".join(filter(None, map(_path_in, parts)))
     return ""

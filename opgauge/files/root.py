@@ -89,6 +89,14 @@ def require_inside(path: Path, field: str, *, is_a_manifest: bool = False) -> No
     )
 
 
+def may_be_sent(path: Path) -> bool:
+    try:
+        require_inside(path, "")
+    except BadInput:
+        return False
+    return True
+
+
 def _shows(folder: Path, path: Path) -> bool:
     if not path.is_relative_to(folder):
         return False

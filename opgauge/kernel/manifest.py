@@ -28,7 +28,7 @@ _NOT_EXPRESSIONS = ("files", "source", "spirv", "preamble", "op_file")
 
 
 def _names_a_function(text: str) -> str:
-    if not re.fullmatch(r".+\.py:[A-Za-z_]\w*", text, re.ASCII):
+    if not re.fullmatch(r".+\.py:[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", text, re.ASCII):
         raise ValueError(f"{text!r} must name a file and a function, as in 'kernel.py:run'")
     return text
 

@@ -24,6 +24,10 @@ Call = Callable[[], Any]
 # By the names of their classes, since the libraries that raise them need not be installed.
 _COMPILER_ERRORS = {"CompilationError", "CompileException"}
 _NO_ROOM = {"OutOfResources", "OutOfMemoryError"}
+_NOT_SENT: dict[type, str] = {
+    ModuleNotFoundError: "; install it on the worker, or add its folder to the manifest's include",
+    FileNotFoundError: "; a file is sent only if the code names it, so write its path in a string",
+}
 _OWN_FOLDER = str(Path(__file__).parent)
 
 
@@ -141,7 +145,10 @@ def load(folder: Path, program: Program) -> Function:
             module = sources.module()
         except BaseException as error:
             raise CompileError(_report(error)) from None
-    if not callable(target := getattr(module, program.entry, None)):
+    target: object = module
+    for name in program.entry.split("."):
+        target = getattr(target, name, None)
+    if not callable(target):
         own = (n for n, x in vars(module).items() if inspect.isfunction(x))
         raise InterfaceMismatch(
             f"{program.source} has no function {program.entry!r}; it has: "
@@ -177,4 +184,5 @@ def _report(error: BaseException) -> str:
     report.stack[:] = [
         frame for frame in report.stack if not frame.filename.startswith((_OWN_FOLDER, "<frozen"))
     ]
-    return f"{_summary(error)}\n{''.join(report.format())}"
+    advice = _NOT_SENT.get(type(error), "")
+    return f"{_summary(error)}{advice}\n{''.join(report.format())}"

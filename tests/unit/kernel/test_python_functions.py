@@ -1,5 +1,7 @@
 """What a manifest sends for a Python function, and what the function is called with."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -52,6 +54,27 @@ def run(kind):
     assert (kernel.variant[0].python, kernel.include) == ("pkg/k.py:run", ["lib"])
 
 
+@pytest.mark.parametrize(
+    ("folder", "name", "sent"),
+    [
+        ('os.path.join(os.path.dirname(__file__), "cl")', '"rows.cl"', ["pkg/cl/rows.cl"]),
+        ('HERE.parent / "kernels"', '"sum.cl"', ["kernels/sum.cl"]),
+        ('HERE + "/cl/"', '"r" + kind + ".cl"', ["pkg/cl/rows.cl"]),
+        ('HERE / "cl"', '"%s.cl" % kind', ["pkg/cl/rows.cl", "pkg/cl/wide.cl"]),
+        ('HERE / "cl"', '"w{}.cl".format(kind)', ["pkg/cl/wide.cl"]),
+        ('HERE / "cl"', 'Path(kind).with_suffix(".cl")', ["pkg/cl/rows.cl", "pkg/cl/wide.cl"]),
+        ('HERE / "cl"', '"notes.txt"', []),
+        ('"../../outside"', '"rows.cl"', []),
+    ],
+)
+def test_a_loader_names_the_folder_and_its_caller_the_source(tmp_path, folder, name, sent):
+    code = {"pkg/loader.py": f"FOLDER = {folder}", "pkg/k.py": f"import loader\nload({name})"}
+    others = ("pkg/cl/rows.cl", "pkg/cl/wide.cl", "pkg/cl/notes.txt", "kernels/sum.cl")
+    write(tmp_path / "own", code | dict.fromkeys((*others, "../outside/rows.cl"), ""))
+    kernel = manifest(tmp_path / "own", 'python = "pkg/k.py:run"')
+    assert {Path(file).name for file in kernel.files} == {Path(x).name for x in (*code, *sent)}
+
+
 def test_a_file_outside_the_root_is_not_sent(tmp_path):
     write(tmp_path, {"own/k.py": "open('../private.txt')", "private.txt": ""})
     with pytest.raises(BadInput, match="lies outside"):
@@ -83,9 +106,9 @@ def test_the_suite_follows_its_manifest(tmp_path):
     assert len({case.shape[-1] for case in cases if case.shape[-1] % 96 == 5}) > 3
 
 
-def call(folder, files, arguments=(), source="k.py", library="cupy"):
+def call(folder, files, arguments=(), source="k.py", library="cupy", entry="run"):
     write(folder, files)
-    function = python_function.load(folder, Program(source, "run", python=library))
+    function = python_function.load(folder, Program(source, entry, python=library))
     with function.sources.in_use():
         return function.bound(Dispatch(function, None, arguments, [None] * len(arguments)), None)()
 
@@ -99,6 +122,14 @@ def test_values_and_tunables_arrive(tmp_path):
     assert type(call(tmp_path, files, arguments, library="torch")[0]) is int
 
 
+def test_the_function_may_belong_to_a_class(tmp_path):
+    files = {"k.py": "class Op:\n @classmethod\n def apply(cls): return 7"}
+    assert call(tmp_path, files, entry="Op.apply") == 7
+    assert manifest(tmp_path, 'python = "k.py:Op.apply"').variant[0].python == "k.py:Op.apply"
+    with pytest.raises(InterfaceMismatch, match=r"no function 'Gone\.apply'"):
+        call(tmp_path, files, entry="Gone.apply")
+
+
 def test_a_package_imports_its_own_modules(tmp_path):
     for value in (1, 2):
         files = {"p/__init__.py": "", "p/v.py": f"V = {value}"}
@@ -110,7 +141,8 @@ def test_a_package_imports_its_own_modules(tmp_path):
     ("code", "kind", "words"),
     [
         ("def run(:", CompileError, "^SyntaxError"),
-        ("import not_installed", CompileError, "^ModuleNotFoundError"),
+        ("import not_installed", CompileError, "^ModuleNotFoundError.*manifest's include"),
+        ("def run(): open('gone.cl')", FunctionError, "^FileNotFoundError.*sent only if"),
         ("def walk(): pass", InterfaceMismatch, "no function 'run'; it has: walk"),
         ("def run(x): pass", InterfaceMismatch, "missing a required argument: 'x'"),
         ("def run(): raise SystemExit(0)", FunctionError, "^SystemExit"),
