@@ -26,6 +26,7 @@ _MATCHERS: dict[str, Callable[[Node], list[Match]]] = {
     **dict.fromkeys(("ArgMax", "ArgMin"), rows.argmax),
     "TopK": rows.topk,
     **dict.fromkeys(("MatMul", "Gemm", MS + "FusedMatMul"), products.matmul),
+    "Einsum": products.einsum,
     **dict.fromkeys(("MatMulInteger", "QLinearMatMul"), products.quantised),
     **dict.fromkeys((MS + op for op in _QUANTISED), products.quantised),
     "Attention": attention.attention,

@@ -1,5 +1,7 @@
 """Matrix products."""
 
+import math
+
 from opgauge.importers import forms
 from opgauge.importers.draft import Skip
 from opgauge.importers.onnx.graph import Match, Node, Value
@@ -30,6 +32,26 @@ def matmul(node: Node) -> list[Match]:
         Match(nodes, case, {"a": a, "b": b, "y": product}, note),
         Match([node], rest, {"x": product, **terms, "y": y}),
     ]
+
+
+def einsum(node: Node) -> list[Match]:
+    """Those whose axes lie as a matmul's: the batch, then the kept and the summed ones."""
+    operands, _, y = str(node.get("equation", b""), "ascii").replace(" ", "").partition("->")
+    if len(node.inputs) != 2 or not y or "." in operands:
+        raise Skip("its equation does not name the axes of two operands and their product")
+    (a, b), sizes = operands.split(","), node.x.shape + node.input(1).shape
+    lengths = dict(zip(a + b, sizes, strict=True))
+    batch = "".join(axis for axis in y if axis in a and axis in b)
+    m, n = ("".join(axis for axis in y if axis not in other) for other in (b, a))
+    k = "".join(axis for axis in a if axis not in y)
+    is_plain = len(set(y + k)) == len(y + k) and sizes == tuple(map(lengths.get, a + b))
+    orders = (batch + m + k, batch + k + m), (batch + k + n, batch + n + k)
+    if not (k and is_plain and y == batch + m + n and a in orders[0] and b in orders[1]):
+        raise Skip("its axes do not lie as those of a matrix product")
+    count, *shape = (math.prod(lengths[axis] for axis in axes) for axes in (batch, m, n, k))
+    case = {"op": "matmul", "shape": shape, "batch": count}
+    case |= {"transpose_a": a != orders[0][0], "transpose_b": b != orders[1][0]}
+    return [Match([node], case, {"a": node.x, "b": node.input(1), "y": node.y})]
 
 
 def quantised(node: Node) -> list[Match]:

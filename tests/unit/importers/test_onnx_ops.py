@@ -304,3 +304,25 @@ def test_another_problem_is_skipped_with_the_reason(text, words):
     matches, draft = matches_of(model)
     assert matches == []
     assert words in " ".join(draft.skipped)
+
+
+@pytest.mark.parametrize(
+    ("equation", "a", "b", "fields"),
+    [
+        ("b i d, b j d -> b i j", (2, 3, 4), (2, 5, 4), {"transpose_b": True, "batch": 2}),
+        ("bqc,bchw->bqhw", (2, 3, 4), (2, 4, 5, 1), {"batch": 2}),
+        ("hdi,hdj->ij", (2, 2, 3), (2, 2, 5), {"transpose_a": True}),
+    ],
+)
+def test_an_einsum_that_is_a_matrix_product(equation, a, b, fields):
+    cases = proven_cases(f'y = Einsum<equation="{equation}">(a, b)', a=a, b=b)
+    assert cases == [{"op": "matmul", "shape": [3, 5, 4]} | fields]
+
+
+@pytest.mark.parametrize(
+    "equation", ["ihd,jhd->hij", "bid,bjd->bji", "bij,bij->bij", "bii,bij->bj", "...ij,...jk"]
+)
+def test_any_other_einsum_is_skipped_with_the_reason(equation):
+    model, _ = model_of(f'y = Einsum<equation="{equation}">(a, b)', a=(3, 3, 3), b=(3, 3, 3))
+    matches, draft = matches_of(model)
+    assert (matches, [reason[:11] for reason in draft.skipped]) == ([], ["Einsum: its"])
