@@ -9,11 +9,13 @@ from opgauge.importers.draft import Fields, Skip
 from opgauge.importers.onnx.graph import Match, Node, Value
 from opgauge.importers.onnx.rope import ROPE_NOTE, by_heads, rope_case
 from opgauge.importers.onnx.rows import unscaled
+from opgauge.importers.onnx.runtime_shapes import MS
 
 _CORE = (
     "an attention case has whole tensors with the heads second, and an additive mask with a row "
     "for each query; splitting heads, adding biases and joining a cache are not part of it"
 )
+_PRODUCTS = ("MatMul", MS + "FusedMatMul")
 _MOST_MASKINGS = 4
 # A Where that puts this or less in place of a score takes all of its weight.
 _MASKED_SCORE = -1e4
@@ -136,9 +138,10 @@ def spelled_out_attention(node: Node) -> Match | None:
         return None
     capped, masks = found
     scores, scale, softcap = _uncapped(capped)
-    first = scores.only_from("MatMul")
-    if not first or scores.shape != node.x.shape:
+    first = scores.only_from(*_PRODUCTS)
+    if not first or first.get("transA") or scores.shape != node.x.shape:
         return None
+    scale *= first.get("alpha", 1)
     (q, q_scale, _), (k, k_scale, _), v = (
         unscaled(first.x),
         unscaled(first.input(1)),
@@ -178,7 +181,7 @@ def _without_nans(weights: Value) -> Value | None:
 
 def _unmasked(value: Value, depth: int = _MOST_MASKINGS) -> tuple[Value, list[Value]] | None:
     """The scores before their masks, and those masks, the last first."""
-    if _uncapped(value)[0].only_from("MatMul"):
+    if _uncapped(value)[0].only_from(*_PRODUCTS):
         return value, []
     node = value.only_from("Cast", "Add", "Where")
     if not node or not depth:

@@ -52,6 +52,24 @@ def _grouped_attention(node: Node) -> Shapes:
     ]
 
 
+def _convolution(node: Node) -> Shapes:
+    """For ONNX's own too, whose inference gives a size of 1 where the model could not run."""
+    is_nhwc = node.op == MS + "NhwcConv"
+    x, weights = node.x.shape, node.input(1).shape
+    area, window = (shape[1:-1] if is_nhwc else shape[2:] for shape in (x, weights))
+    ones, pads = [1] * len(area), node.get("pads", [0])
+    steps = zip(area, window, node.get("dilations", ones), node.get("strides", ones), strict=True)
+    sizes = []
+    for axis, (size, taps, dilation, stride) in enumerate(steps):
+        room = size - 1
+        if not node.get("auto_pad", b"").startswith(b"SAME"):
+            room += sum(pads[axis :: len(area)]) - (taps - 1) * dilation
+        if room < 0:
+            raise Skip("its input is smaller than its window")
+        sizes.append(room // stride + 1)
+    return [(x[0], *sizes, weights[0]) if is_nhwc else (x[0], weights[0], *sizes)]
+
+
 def _spectrum(node: Node) -> Shapes:
     """PyTorch exports a signal of rank 2, which ONNX Runtime takes and ONNX refuses."""
     (batch, samples, *_), window = node.x.shape, node.optional(2)
@@ -66,6 +84,7 @@ _NORMS = ("LayerNormalization", "SimplifiedLayerNormalization", "GroupNormalizat
 
 SHAPES: dict[str, Callable[[Node], Shapes]] = {
     **dict.fromkeys([*_NORMS, *(MS + op for op in (*_KEEPING, "BiasSoftmax"))], _as_input),
+    **dict.fromkeys(("Conv", MS + "FusedConv", MS + "NhwcConv"), _convolution),
     "STFT": _spectrum,
     MS + "SkipLayerNormalization": _skip_norm,
     MS + "SkipSimplifiedLayerNormalization": _skip_norm,
@@ -73,6 +92,7 @@ SHAPES: dict[str, Callable[[Node], Shapes]] = {
     MS + "EmbedLayerNormalization": _embedding,
     MS + "BiasSplitGelu": lambda node: [(*node.x.shape[:-1], node.x.shape[-1] // 2)],
     MS + "FusedMatMul": _fused_product,
+    MS + "FusedGemm": _fused_product,
     MS + "MatMulNBits": lambda node: [(*node.x.shape[:-1], node.get("N"))],
     MS + "MatMulIntegerToFloat": _fused_product,
     MS + "DynamicQuantizeMatMul": _fused_product,

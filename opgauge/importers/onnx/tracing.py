@@ -2,17 +2,19 @@
 
 ONNX infers each node. Small tensors are also worked out, since shapes are computed from them."""
 
+import heapq
 import math
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from graphlib import TopologicalSorter
 
 import numpy as np
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from opgauge.importers.draft import JobDraft, Skip, require_known
+from opgauge.importers.draft import JobDraft, require_known
 from opgauge.importers.onnx.graph import DTYPES, Node, Value
 from opgauge.importers.onnx.input_sizes import LENGTHS, declared_sizes, input_shapes
 from opgauge.importers.onnx.runtime_shapes import SHAPES
@@ -82,7 +84,7 @@ class _Tracer:
             self.values[weight.name] = _weight(weight.name, weight)
         for item in graph.input:
             self.value(item.name)
-        for proto in graph.node:
+        for proto in _in_order(graph):
             if proto.op_type == "If" and proto.input:
                 self._branch(proto)
             else:
@@ -146,7 +148,6 @@ class _Tracer:
             elif all(value.sizes is not None for value in node.operands):
                 for value in filter(None, map(node.optional, _SIZING.get(node.op, ()))):
                     self._assume(value, node)
-                _require_room(node)
                 self._infer(node)
                 self._fold(node)
         # ONNX's inference and evaluator raise whatever a faulty node leads them to.
@@ -244,17 +245,6 @@ class _Tracer:
             value.element = TensorProto.FLOAT
 
 
-def _require_room(node: Node) -> None:
-    """ONNX's inference gives a size of 1 or 0 where the model could not run."""
-    if node.op != "Conv" or node.get("auto_pad", b"").startswith(b"SAME"):
-        return
-    area, window = node.x.shape[2:], node.input(1).shape[2:]
-    pads, steps = node.get("pads", [0, 0] * len(area)), node.get("dilations", [1] * len(area))
-    for axis, size in enumerate(area):
-        if size + sum(pads[axis :: len(area)]) <= (window[axis] - 1) * steps[axis]:
-            raise Skip("its input is smaller than its window")
-
-
 def _by_rule(node: Node) -> None:
     if all(value.sizes is not None for value in node.operands[:3]):
         element = next((x.element for x in node.operands if x.element in DTYPES), node.x.element)
@@ -276,6 +266,23 @@ def _domain(name: str) -> str:
 
 def _is_random(node: Node) -> bool:
     return node.op.startswith(("Random", "Bernoulli", "Multinomial"))
+
+
+def _in_order(graph: GraphProto) -> Iterator[NodeProto]:
+    """Each after the nodes that it reads. ONNX Runtime's converter to f16 puts its casts last."""
+    makers = {name: place for place, node in enumerate(graph.node) for name in node.output if name}
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for place, node in enumerate(graph.node):
+        inner = (each for attribute in node.attribute for each in _all_nodes(attribute.g))
+        names = {name for each in (node, *inner) for name in each.input}
+        sorter.add(place, *(makers[name] for name in names if name in makers))
+    sorter.prepare()
+    ready: list[int] = []
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heapq.heappush(ready, place)
+        yield graph.node[place := heapq.heappop(ready)]
+        sorter.done(place)
 
 
 def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:

@@ -80,6 +80,14 @@ def test_attention_of_separate_nodes():
     assert compared("attention", text, inputs | {"Half": 0.5, "Root": 4.0}, inputs).scale == 0.125
 
 
+def test_attention_whose_scale_is_in_its_product():
+    text = (
+        "s = com.microsoft.FusedMatMul<alpha=0.1, transB=1>(q, k) w = Softmax(s) y = MatMul(w, v)"
+    )
+    inputs = {"q": Q, "k": K, "v": V}
+    assert compared("attention", text, inputs, inputs).scale == 0.1
+
+
 SCORES = "t = Transpose<perm=[0, 1, 3, 2]>(k) p = MatMul(q, t) s = Div(p, Root) "
 SEEN = np.tri(3, 5, 2, bool)
 HIDDEN = np.where(SEEN, 0, -np.inf).astype(np.float32)

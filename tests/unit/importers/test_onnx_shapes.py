@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from opgauge.files import load_job
 from tests.support.commands import opgauge
-from tests.support.onnx_models import model_of
+from tests.support.onnx_models import matches_of, model_of, values_of
 
 node = helper.make_node
 WEIGHTS = {"w": np.ones((64, 96), np.float32), "g": np.ones(96, np.float32), "flat": [-1, 96]}
@@ -86,6 +86,37 @@ def test_the_default_length_fills_the_windows_of_a_model_for_sound():
     assert cases()[0]["shape"] == [1, 2, 50]
     assert "smaller than its window" in imported(proto, "--dim", "length=199").out
     assert imported(proto, "--dim", "length=200").status == 0
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "group=1",
+        "pads=[0, 1, 2, 4], strides=[2, 3], dilations=[2, 1]",
+        'auto_pad="SAME_UPPER", strides=[2, 3]',
+        'auto_pad="VALID", strides=[3, 1]',
+    ],
+)
+def test_shapes_follow_each_kind_of_convolution(options):
+    def shape_after(op, x, window):
+        proto, feeds = model_of(f"c = {op}<{options}>(x, W) y = Relu(c)", x=x, W=window)
+        return proto, feeds, tuple(matches_of(proto)[0][0].case["shape"])
+
+    proto, feeds, found = shape_after("Conv", (2, 4, 11, 13), (6, 4, 3, 2))
+    batch, channels, *area = values_of(proto, feeds)["y"].shape
+    assert found == (batch, channels, *area)
+    assert shape_after("com.microsoft.FusedConv", (2, 4, 11, 13), (6, 4, 3, 2))[2] == found
+    last = shape_after("com.microsoft.NhwcConv", (2, 11, 13, 4), (6, 3, 2, 4))[2]
+    assert last == (batch, *area, channels)
+
+
+def test_nodes_may_stand_in_any_order():
+    imported(model(ENCODER))
+    in_order = cases()
+    imported(model([*ENCODER[2:4], *ENCODER[1::-1], ENCODER[4]]))
+    assert cases() == in_order
+    ran = imported(model([node("Relu", ["b"], ["a"]), node("Relu", ["a"], ["b"])]))
+    assert (ran.status, "cycle" in ran.err) == (2, True)
 
 
 def test_a_model_with_a_cache_gets_one_step_of_decoding():
