@@ -89,7 +89,8 @@ def declined(gaps: Iterable[Declined]) -> Iterator[str]:
         if gap.unmet_variants:
             yield (
                 f"No case on {device} goes to {_listed(gap.unmet_variants, 'variant')}. "
-                "--tune also checks those that an earlier variant hides."
+                "The manifest's set asks for other forms of the op. "
+                "--tune also checks a variant that an earlier one hides."
             )
         if gap.is_cut_short:
             yield f"The suite on {device} follows only a part of this manifest, which is too large."
