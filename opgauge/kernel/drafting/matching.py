@@ -14,6 +14,12 @@ _TENSOR_NAMES = {
     "bias": r"b",
     "r": r"res|residual|skip",
 }
+_VALUE_NAMES = {
+    "dim": r"head|d_head|d_k",
+    "queries": r"q_len|seq_?len_q",
+    "keys": r"kv?_len|seq_?len_kv?",
+    "theta": r"(freq_|rope_)?base|rope_theta",
+}
 _ROWS = r"rows?|m|outer|outside|batch|tokens|height|h|ne01"
 _COLS = r"cols?|columns|width|w|d|dim|hidden|inside|features|channels|c|len|length|half|ne00"
 _ELEMENTS = r"size|total|count|numel|elements|elems|ne"
@@ -85,7 +91,8 @@ def match_values(
 def by_name(name: str, op: Vocabulary) -> str | None:
     plain = plain_name(name).replace("epsilon", "eps")
     for key, value in op.defaults.items():
-        if isinstance(value, int | float) and plain in (key.lower(), plain_name(key)):
+        is_alias = key in _VALUE_NAMES and re.fullmatch(_VALUE_NAMES[key], plain)
+        if isinstance(value, int | float) and (is_alias or plain in (key.lower(), plain_name(key))):
             return key
     for key, values in op.forms.items():
         if plain in values:

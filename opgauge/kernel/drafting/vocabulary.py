@@ -1,8 +1,9 @@
 """What an op offers to a manifest, learnt from some of its cases."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, Self
+from typing import Protocol, Self, cast
 
 # What every case has, and no kernel's parameter or form follows from.
 _UNINFORMATIVE = {"op", "data", "seed", "dtype"}
@@ -17,6 +18,8 @@ class Tensor(Protocol):
 
 
 class Case(Protocol):
+    def brief(self) -> Mapping[str, object]: ...
+
     def names(self) -> Mapping[str, object]: ...
 
     def variables(self) -> Mapping[str, object]: ...
@@ -48,10 +51,12 @@ class Vocabulary:
         roles = {name: spec.role for each in specs for name, spec in each.items()}
         hidden = {*_UNINFORMATIVE, *roles}
         defaults = {k: v for k, v in names[0].items() if k not in hidden}
+        # A number that no case states follows from the shape, as attention's scale does.
+        stated = {key for case in cases for key in case.brief()}
         forms = {
             key: values
             for key, value in defaults.items()
-            if isinstance(value, bool | str | float)
+            if isinstance(value, bool | str) or (isinstance(value, float) and key in stated)
             if len(values := list(dict.fromkeys(each.get(key) for each in names))) > 1
         }
         flags = {
@@ -81,6 +86,9 @@ def _rows_and_cols(cases: Sequence[Case], output: str) -> tuple[str, str]:
         for back in range(min(map(len, shapes)), 0, -1)
         for name in [n for n in sizes if values[n] == [shape[-back] for shape in shapes]][:1]
     ]
-    if not axes or (len(axes) == 1 and axes[0] != sizes[0]):
+    # The first axis may stand for several of the shape's.
+    counts = [math.prod(cast(int, c.variables()[n]) for n in sizes[:1] + axes) for c in cases]
+    lacks_first = len(axes) < 2 or counts == list(map(math.prod, shapes))
+    if lacks_first and axes[:1] != sizes[:1]:
         axes = [*sizes[:1], *axes]
     return " * ".join(axes[:-1]) or "1", axes[-1] if axes else "1"

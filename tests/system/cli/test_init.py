@@ -147,3 +147,30 @@ def test_bad_input_loses_nothing(words, message, tmp_path, monkeypatch):
     ran = opgauge("init", *words)
     assert (ran.status, (tmp_path / "k.toml").read_text()) == (2, "mine")
     assert message in ran.err
+
+
+@pytest.mark.parametrize(
+    ("op", "parameters", "values", "grid"),
+    [
+        (
+            "rope",
+            "global int *pos, global float *out, int head_dim, float freq_base",
+            ["i32(dim)", "f32(theta)"],
+            "tokens * heads * dim",
+        ),
+        (
+            "attention",
+            "global float *k, global float *v, global float *out, int q_len, int kv_len",
+            ["i32(queries)", "i32(keys)"],
+            "batch * heads * queries * dim",
+        ),
+    ],
+)
+def test_a_number_that_follows_from_the_shape_is_no_condition(
+    op, parameters, values, grid, tmp_path
+):
+    (tmp_path / "k.cl").write_text(f"kernel void k(global const float *in, {parameters}) {{}}")
+    (variant,) = tomllib.loads(opgauge("init", tmp_path / "k.cl", "--op", op).out)["variant"]
+    (launch,) = variant["launch"]
+    assert variant["when"] == "dtype == 'f32'"
+    assert (launch["args"][-2:], launch["global"]) == (values, [grid])
