@@ -1,9 +1,11 @@
 """A first manifest for a kernel on disk."""
 
 import base64
+import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from opgauge.base.errors import BadInput, InterfaceMismatch
 from opgauge.files.ops import with_op_file
@@ -30,11 +32,13 @@ def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> st
         raise BadInput(f"{kernel} has no kernel {entry!r}; it has: {', '.join(names)}", "--entry")
     likely = (name for name in names if definition.name in plain_name(name).replace("_", ""))
     signature = found[names.index(entry or next(likely, names[0]))]
-    draft = Draft(signature, _vocabulary(definition, signature), backend, kernel.stem)
+    settings = _settings(definition, signature)
+    draft = Draft(signature, _vocabulary(definition, signature, settings), backend, kernel.stem)
     lines = [
         f"name = {quoted(kernel.stem)}",
         f"op = {quoted(os.path.relpath(op, folder) if 'op_file' in named else definition.name)}",
         f"backend = {quoted(backend)}",
+        *(f"set.{name} = {json.dumps(value)}" for name, value in settings.items()),
         *draft.lines(os.path.relpath(kernel, folder)),
     ]
     if others := [name for name in names if name != signature.entry]:
@@ -63,11 +67,29 @@ def _signatures(path: Path, entry: str | None) -> tuple[str, list[Signature]]:
     return backend, [replace(each, switches=tuple(source.switches)) for each in found]
 
 
-def _vocabulary(op: OpFile, signature: Signature) -> Vocabulary:
+def _settings(op: OpFile, signature: Signature) -> dict[str, Any]:
+    """The fields that add a tensor which the kernel names, and which no suite has unasked."""
+    if not op.reference:
+        return {}
+    suite = suites.expand("conformance", op, builtin=False)
+    buffers = (each.name for each in signature.parameters if each.kind == "buffer")
+    wanted = {word for name in buffers for word in (name, *plain_name(name).split("_"))}
+    wanted -= {name for case in suite for name in case.tensor_specs()}
+    settings = {}
+    for name, field in op.fields.items():
+        for value in (True, False) if isinstance(field.default, bool) else field.values:
+            changed = suite[0].variations([{name: value}])
+            if added := wanted & {tensor for case in changed for tensor in case.tensor_specs()}:
+                settings[name] = value
+                wanted -= added
+    return settings
+
+
+def _vocabulary(op: OpFile, signature: Signature, settings: dict[str, Any]) -> Vocabulary:
     if not op.reference:
         # Its cases name their own tensors, so the kernel's names will do.
         buffers = [each for each in signature.parameters if each.kind == "buffer"]
         inputs = [each.name for each in buffers if each.is_readonly]
         return Vocabulary(inputs, [b.name for b in buffers if not b.is_readonly], "rows", "cols")
-    suite = suites.expand("conformance", op, builtin=False)
+    suite = suites.expand("conformance", op, settings, builtin=False)
     return Vocabulary.of(parse_case(suite[0].work()), suite)

@@ -32,7 +32,7 @@ class Draft:
             for value in each.members or [each]
             if value.kind in ("value", "spec")
         ]
-        self._values = match_values(values, op, signature.work == "element")
+        self._values = match_values(values, op, signature)
         self._defines = dict(self._macros())
         passed = " ".join(filter(None, (*self._values.values(), *self._defines.values())))
         self._passed = set(re.findall(r"\w+", passed))

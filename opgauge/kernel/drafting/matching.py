@@ -64,9 +64,10 @@ def _is_written(buffer: Parameter, code: str) -> bool:
 
 
 def match_values(
-    values: Sequence[Parameter], op: Vocabulary, per_element: bool
+    values: Sequence[Parameter], op: Vocabulary, signature: Signature
 ) -> dict[Parameter, str]:
     """An expression for each that can be guessed."""
+    per_element = signature.work == "element"
     found = {each: text for each in values if (text := by_name(each.name, op))}
     vague = [
         each
@@ -80,12 +81,20 @@ def match_values(
     wanted = [count] * (not has_count) + [op.cols] * (op.cols not in found.values())
     if per_element and op.cols not in op.defaults.keys() & found.values() and len(vague) > 1:
         wanted = [op.rows if text == count else text for text in wanted]
+    if per_element and len(vague) == 1 and _is_only_a_limit(vague[0], signature.code):
+        wanted = [count]
     found |= zip(vague, wanted[-len(vague) :], strict=False)
     floats = [each for each in values if each not in found and each.type.startswith("f")]
     fields = [k for k, v in op.defaults.items() if isinstance(v, float) and k not in found.values()]
     if len(floats) == len(fields) == 1:
         found[floats[0]] = fields[0]
     return found
+
+
+def _is_only_a_limit(value: Parameter, code: str) -> bool:
+    """Its declaration aside, it is only compared, so it counts the threads."""
+    compared = re.findall(rf"[<>]=?\s*(?:\w+\.)?{value.name}\s*\)", code)
+    return len(re.findall(rf"\b{value.name}\b", code)) - 1 == len(compared) > 0
 
 
 def by_name(name: str, op: Vocabulary) -> str | None:

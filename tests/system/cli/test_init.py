@@ -81,6 +81,23 @@ KERNELS = {
     out[i * cols + j] = in[2 * i * cols + j] * gate * 0.5f * erfc(-gate * M_SQRT1_2_F);
 }""",
     ),
+    "swiglu.cl": (
+        "glu",
+        """kernel void k(global const float *gate, global const float *up, global float *y, int n) {
+    int i = get_global_id(0);
+    if (i < n) y[i] = gate[i] / (1 + exp(-gate[i])) * up[i];
+}""",
+    ),
+    "linear.cl": (
+        "matmul",
+        """kernel void k(global const float *A, global const float *B, global const float *bias,
+            global float *C, int N, int K) {
+    int row = get_global_id(0), col = get_global_id(1);
+    float sum = bias[col];
+    for (int i = 0; i < K; i++) sum += A[row * K + i] * B[i * N + col];
+    C[row * N + col] = sum;
+}""",
+    ),
     "argmin.cl": (
         "argmax",
         """__kernel void argmin(__global const float *x, __global int *y, int n) {
