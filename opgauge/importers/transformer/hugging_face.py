@@ -92,7 +92,13 @@ class _Config(Answer):
     num_experts_per_tok: _Size = 2
     moe_intermediate_size: _Size | None = None
     shared_expert_intermediate_size: _Size | None = None
+    mlp_only_layers: list[int] | None = None
+    decoder_sparse_step: _Size = 1
     quantization_config: dict[str, Any] | None = None
+
+    @property
+    def has_dense_layers(self) -> bool:
+        return not self.num_experts or bool(self.mlp_only_layers) or self.decoder_sparse_step > 1
 
 
 def read_config(document: Fields, draft: JobDraft) -> None:
@@ -168,7 +174,7 @@ def _layers(family: Family, config: _Config) -> Iterator[Layer]:
     if activation not in _ACTIVATIONS:
         raise BadInput(f"{activation!r} is none of {', '.join(_ACTIVATIONS)}", "hidden_act")
     inner = config.intermediate_size or 4 * config.hidden_size
-    dense = config.shared_expert_intermediate_size if config.num_experts else inner
+    shared = config.shared_expert_intermediate_size if config.num_experts else None
     norm = {"rms": family.rms, "beta": not family.rms, "one_plus_gamma": family.one_plus_gamma}
     divisor = config.query_pre_attn_scalar if config.scale_attn_weights else 1
     layer = Layer(
@@ -178,7 +184,7 @@ def _layers(family: Family, config: _Config) -> Iterator[Layer]:
         head_size=config.head_dim or config.hidden_size // config.num_attention_heads,
         norm=norm | {"eps": config.rms_norm_eps if family.rms else config.layer_norm_eps},
         activation=_ACTIVATIONS[activation],
-        inner_sizes=[dense] if dense else [],
+        inner_sizes=[size for size in (config.has_dense_layers * inner, shared) if size],
         split=family.split,
         expert_size=(config.moe_intermediate_size or inner) if config.num_experts else 0,
         scale=divisor**-0.5 if divisor else None,

@@ -11,6 +11,7 @@ from tests.support.commands import opgauge
 from tests.support.gguf_files import write_gguf
 
 SIZES = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "vocab_size": 320}
+EXPERTS = {"num_experts": 8, "moe_intermediate_size": 32}
 LLAMA = SIZES | {"model_type": "llama", "num_key_value_heads": 2, "torch_dtype": "bfloat16"}
 LENGTHS = ["--dim", "batch=1", "--dim", "tokens=20", "--dim", "context=50"]
 
@@ -61,6 +62,8 @@ def test_default_lengths_are_reported_and_fit_the_model():
         ("mixtral", {"num_local_experts": 8}, ["topk 20x8 k=2", "matmul 5x96x64", "glu 5x96"]),
         ("qwen2", {}, ["matmul 1x32x64 bias=true"]),
         ("qwen2_moe", {"num_experts": 8, "shared_expert_intermediate_size": 32}, ["20x1x64"]),
+        ("qwen3_moe", EXPERTS | {"mlp_only_layers": [0]}, ["glu 20x96", "glu 5x32"]),
+        ("qwen3_moe", EXPERTS | {"decoder_sparse_step": 2}, ["matmul 20x64x96", "matmul 5x64x32"]),
         ("qwen3", {"head_dim": 32}, ["layernorm 1x2x32", "matmul 1x64x128"]),
         ("gemma", {"hidden_act": "gelu"}, ["one_plus_gamma=true", "activation=gelu_tanh"]),
         ("gemma2", {"query_pre_attn_scalar": 16}, ["1x4x1x50x256 scale=0.25 softcap=50.0"]),
