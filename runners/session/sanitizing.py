@@ -1,7 +1,7 @@
 """Runs a case once more, in executors that a sanitizer watches."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -13,11 +13,12 @@ from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of, noted, readable
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session.leftovers import stale_reads
+from opgauge.runners.session.one_group import PlanFor, in_one_group
 from opgauge.runners.session.sanitizers import SANITIZERS, Sanitizer
 from opgauge.tensor.given import ReadBlob
 from opgauge.wire.device import Device
 from opgauge.wire.result import NotSanitized
-from opgauge.wire.verdict import Problem
+from opgauge.wire.verdict import Problem, ProblemKind
 
 _PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
 # How far past a tool's usual size a case may be, where the kernel takes none that is smaller.
@@ -28,8 +29,6 @@ _UNCONFINED = (
     "{tool} would give submitted code a way out of the sandbox; sanitize with `opgauge run` "
     "without --server, or on a worker for trusted code that was started with --no-sandbox"
 )
-
-PlanFor = Callable[[AnyCase], Plan | None]
 
 
 @dataclass(frozen=True)
@@ -96,15 +95,36 @@ class Sanitizing:
         found = Sanitized()
         if small != case:
             found = Sanitized(noted(f"{tool.name} ran it at {'x'.join(map(str, small.shape))}"))
+        patience = _PATIENCE_SECONDS if required else _SHORT_PATIENCE_SECONDS
         for executor in executors:
             # With no guard bands, the tool sees an access that is just outside a tensor.
-            patience = _PATIENCE_SECONDS if required else _SHORT_PATIENCE_SECONDS
             loaded = LoadedCase(executor, small, read_blob, patience, guard=0)
             try:
                 found += _watch(tool, loaded, plan, required)
+                if tool.is_simulator and case.sanitize and found.tool and found.evidence.passes:
+                    found += Sanitized(self._simulate_further(tool, small, plan_for, read_blob))
             except DeviceLost as error:
                 found += _skipped(f"under {tool.name}, {error}", tool_missing=True)
         return found
+
+    def _simulate_further(
+        self, tool: Sanitizer, case: AnyCase, plan_for: PlanFor, read_blob: ReadBlob
+    ) -> Evidence:
+        """Two more runs of a case that has passed, each for one kind of problem."""
+
+        def seen(kind: ProblemKind, tool: Sanitizer, case: AnyCase, plan: Plan) -> Evidence:
+            loaded = LoadedCase(self._whole[0], case, read_blob, _SHORT_PATIENCE_SECONDS, guard=0)
+            problems = _watch(tool, loaded, plan, required=False).evidence.problems
+            return Evidence(problems=tuple(each for each in problems if each.kind == kind))
+
+        alone = in_one_group(case, plan_for, tool.most_elements)
+        if alone and (found := seen("race", tool, *alone)).problems:
+            return found + noted("that shows where a work group takes a second row of a tall case")
+        # An optimiser drops a stray read whose value is not used. A run without one is slow.
+        for axis in range(len(case.shape) - 1):
+            case = next((each for each in case.smaller(axis) if plan_for(each)), case)
+        plan, as_written = plan_for(case), replace(tool, flags=tool.flags[-1:])
+        return seen("out_of_bounds", as_written, case, plan) if plan else Evidence()
 
     def close(self) -> None:
         for executor in self.executors:

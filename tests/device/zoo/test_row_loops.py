@@ -1,4 +1,4 @@
-"""A work group that takes several rows in turn needs a barrier between them."""
+"""Faults of a loop over rows that change no output on a CPU, and that a sanitizer must see."""
 
 import pytest
 
@@ -19,6 +19,19 @@ __kernel void run(__global const float* x, __global float* y, int rows, int cols
     }
 }
 """
+GROUPS = "get_num_groups(0)"
+PREFETCHING = """
+__kernel void run(__global const float* x, __global float* y, int rows, int cols) {
+    for (int row = get_global_id(0); row < rows; row += get_global_size(0)) {
+        float total = 0, next = x[row * cols];
+        for (int col = 0; col < cols; col++) {
+            total += next;
+            if (GUARD) next = x[row * cols + col + 1];
+        }
+        y[row] = total;
+    }
+}
+"""
 OP = {
     "name": "total",
     "axes": ["rows", "cols"],
@@ -27,15 +40,32 @@ OP = {
 }
 
 
-@pytest.mark.parametrize(("waits", "problems"), [(1, set()), (0, {"race"})])
-def test_the_suite_watches_a_second_row_of_a_capped_grid(waits, problems, worker, opencl):
+def problems_of(source, when, worker, device):
+    """On the cases of the suite that a sanitizer watches."""
     require("oclgrind")
     launch = {"entry": "run", "args": ["x", "y", "i32(rows)", "i32(cols)"]}
     launch |= {"groups": ["min(rows, 65535)"], "local": [4]}
-    variant = {"source": "total.cl", "when": "dtype == 'f32'", "launch": [launch]}
+    variant = {"source": "total.cl", "when": f"dtype == 'f32' and {when}", "launch": [launch]}
     kernel = {"name": "total", "op": "total", "op_file": OP, "backend": "opencl"}
-    kernel |= {"variant": [variant], "files": {"total.cl": f"#define WAITS {waits}\n{SOURCE}"}}
+    kernel |= {"variant": [variant], "files": {"total.cl": source}}
     job = make_job({"kernel": kernel, "suite": "conformance"})
-    (case,) = (x for x in job.followed_suite(opencl).cases if x.sanitize and x.shape[0] > 65535)
-    (outcome,) = run_cases(worker, opencl, [case], kernel=job.kernel, shrink=False)
-    assert (outcome.sanitizer, {each.kind for each in outcome.problems}) == ("Oclgrind", problems)
+    cases = [x for x in job.followed_suite(device).cases if x.sanitize]
+    outcomes = run_cases(worker, device, cases, kernel=job.kernel, shrink=False)
+    assert {each.sanitizer for each in outcomes} == {"Oclgrind"}
+    return {problem.kind for each in outcomes for problem in each.problems}
+
+
+@pytest.mark.parametrize(("waits", "problems"), [(1, set()), (0, {"race"})])
+@pytest.mark.parametrize(("stride", "when"), [("65535", "cols < 9"), (GROUPS, "cols == 128")])
+def test_a_second_row_of_a_capped_grid_is_watched(stride, when, waits, problems, worker, opencl):
+    source = f"#define WAITS {waits}\n{SOURCE.replace(GROUPS, stride)}"
+    assert problems_of(source, when, worker, opencl) == problems
+
+
+@pytest.mark.parametrize(
+    ("guard", "problems"), [("col + 1 < cols", set()), ("1", {"out_of_bounds"})]
+)
+def test_a_prefetch_past_the_end_fails_though_it_is_not_used(guard, problems, worker, opencl):
+    assert (
+        problems_of(PREFETCHING.replace("GUARD", guard), "cols == 64", worker, opencl) == problems
+    )

@@ -1,0 +1,42 @@
+"""Makes one work group take several rows of a small case, as it would in a very tall one.
+
+A barrier that is missing between two rows shows only then, and a tall case of wide rows is too
+large for a sanitizer.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from opgauge.kernel.plan import Plan
+from opgauge.ops import AnyCase
+
+PlanFor = Callable[[AnyCase], Plan | None]
+
+_ROWS = 17
+_TALL = (1 << 20, 1 << 18, 1 << 16)
+
+
+def in_one_group(case: AnyCase, plan_for: PlanFor, most: int) -> tuple[AnyCase, Plan] | None:
+    """For a kernel of one launch whose grid grows with the rows, and then stops. `most` is the
+    number of elements that the case may have."""
+
+    def with_rows(rows: int) -> tuple[AnyCase, Plan] | None:
+        other = next(iter(case.variations([{"shape": (rows, *case.shape[1:])}])), None)
+        plan = plan_for(other) if other else None
+        return (other, plan) if other and plan and len(plan.steps) == 1 else None
+
+    if math.prod(case.shape) > most:
+        return None
+    if not (few := with_rows(min(most // math.prod(case.shape[1:]), _ROWS))):
+        return None
+    (step,) = few[1].steps
+    pairs = ((with_rows(rows), with_rows(2 * rows)) for rows in _TALL)
+    tall = next(((a[1].steps[0], b[1].steps[0]) for a, b in pairs if a and b), None)
+    if not tall or tall[0].grid != tall[1].grid or tall[0].program != step.program:
+        return None
+    if (grid := step.grid).size == tall[0].grid.size or grid.local != tall[0].grid.local:
+        return None
+    one = grid.local if grid.local and grid.unit == "threads" else (1, 1, 1)
+    x, y, z = (one[a] if n < tall[0].grid.size[a] else n for a, n in enumerate(grid.size))
+    return few[0], replace(few[1], steps=(replace(step, grid=replace(grid, size=(x, y, z))),))
