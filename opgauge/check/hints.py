@@ -10,6 +10,7 @@ import numpy as np
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.ops.case import Case
 from opgauge.tensor.spec import Array
+from opgauge.wire.verdict import Problem
 
 # The bound of a longer sum in f16 has room for a lost term.
 _LONGEST_NARROW_SUM = 32
@@ -88,6 +89,12 @@ def hints(case: Case, passed: Collection[str], passes: Callable[[Case], bool]) -
         others = ((field, x) for field, value in changes for x in case.variations([{field: value}]))
         found += islice(filter(None, starmap(hint, others)), 1)
     return found
+
+
+def never_passed(problems: Iterable[Problem], passed: Collection[str]) -> list[str]:
+    """For the unwritten outputs that the kernel was not given."""
+    names = (each.tensor for each in problems if each.tensor not in passed)
+    return [f"`{name}` is never passed: add it to args" for name in dict.fromkeys(names)]
 
 
 def rough_functions(opencl_sources: Iterable[str]) -> list[str]:

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from opgauge.check import CaseCheck, Memory
+from opgauge.check.hints import never_passed
 from opgauge.check.shared import SharedFor, shared_if_small
 from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
 from opgauge.kernel.promises import Promises
@@ -117,9 +118,11 @@ class LoadedCase:
     def hints(self, plan: Plan, evidence: Evidence) -> Evidence:
         """What might explain the wrong values that the last check, of this plan, found."""
         kinds = {problem.kind for problem in evidence.problems}
+        passed = {argument.name for step in plan.steps for argument in step.arguments}
+        if self._explains and kinds == {"unwritten"}:
+            return Evidence(notes=tuple(never_passed(evidence.problems, passed)))
         if not (self._explains and kinds and kinds <= {"mismatch", "nonfinite"}):
             return Evidence()
-        passed = {argument.name for step in plan.steps for argument in step.arguments}
         return Evidence(notes=tuple(self.tensors_for(plan).check.hints(passed)))
 
     def output_size(self, plan: Plan) -> float:

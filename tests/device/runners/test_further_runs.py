@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from opgauge import make_job
 from tests.support.commands import opgauge
 from tests.support.devices import run_cases
 from tests.support.fused import fused
@@ -66,6 +67,18 @@ def test_a_shader_that_calls_pow_must_keep_nans_too(worker, vulkan, relu, power,
     case = fused([8, 8], "relu(x) ** 1.5", {"data": "stray_nans", "program": program}, x={})
     (outcome,) = run_cases(worker, vulkan, [case])
     assert outcome.verdict == verdict
+
+
+def test_an_output_that_is_not_among_the_args_gets_a_hint(worker, opencl):
+    launch = {"entry": "idle", "args": ["x"], "global": [1]}
+    kernel = {"name": "idle", "op": "glu", "backend": "opencl"}
+    kernel |= {"variant": [{"source": "idle.cl", "launch": [launch]}]}
+    kernel |= {"files": {"idle.cl": "__kernel void idle(__global float *x) {}"}}
+    case = {"op": "glu", "shape": [2, 8]}
+    (outcome,) = run_cases(
+        worker, opencl, [case], kernel=make_job({"kernel": kernel, "cases": [case]}).kernel
+    )
+    assert list(outcome.notes) == ["`y` is never passed: add it to args"]
 
 
 def test_a_case_in_which_nothing_can_be_compared_is_no_pass(worker, opencl):
