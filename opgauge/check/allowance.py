@@ -3,7 +3,7 @@
 from opgauge.check.premises import premises_of
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
-from opgauge.formula.reductions import subtracted_maximum
+from opgauge.formula.reductions import counts_among, subtracted_maximum
 from opgauge.kernel.promises import Promises
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
@@ -39,7 +39,9 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         keeps_f16_denormals=binds and promises.keeps_f16_denormals,
         open_infinities=data.open_infinities,
         sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
+        exact_sums=counts_among(formula.node for formula in case.computation.formulas.outputs),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",
+        is_near_the_top=bool(data.holding("near the top", case.data)),
         has_premise=bool(premises_of(case)),
     )
 

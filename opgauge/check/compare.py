@@ -119,6 +119,8 @@ def _is_forced(
     flushed = (np.abs(got) < 2 * F32.tiny) & (size - bound < arithmetic.flushed_below(spec.dtype))
     at_the_top = (np.abs(got) >= storage.largest) & np.isfinite(wanted)
     overflowed = at_the_top & (np.sign(got) * wanted + bound > storage.largest)
+    if arithmetic.is_near_the_top and not arithmetic.keeps_nonfinite:
+        overflowed = size + bound > storage.largest
     nearest = got == widen(wanted.astype(spec.numpy_type))
     forced: Array = flushed | overflowed | nearest
     return forced

@@ -6,6 +6,7 @@ from typing import TypeVar
 from opgauge.ops import sparse, stretches
 from opgauge.ops.case import Case
 from opgauge.ops.data import RARE
+from opgauge.ops.traps import diagonal
 
 SomeCase = TypeVar("SomeCase", bound=Case)
 
@@ -13,6 +14,8 @@ SomeCase = TypeVar("SomeCase", bound=Case)
 _LONG_SUM = 256
 # Enough to give a term to each column of one row of 262,144.
 _MOST_RUNS, _MOST_ELEMENTS = 280, 75_000_000
+# Enough for one row of 2,048.
+_MOST_SEARCHES = 2048
 # Each kind of rare value takes up to five rows to show its forms.
 _ROWS_OF_A_KIND = 5
 
@@ -23,6 +26,8 @@ def further_cases(case: SomeCase, is_own: bool) -> list[SomeCase]:
     cases = _runs(case, sparse.NAME, data.sparse.runs) if tries_long_sums(case, is_own) else []
     if case.data == sparse.NAME:
         return cases[1:]
+    if case.data == diagonal.__name__:
+        return _diagonal_runs(case)[1:]
     if not _takes_other_data(case, is_own):
         return []
     if not case.definition.axes and case.nonfinite == "propagate" and data.rare:
@@ -56,9 +61,18 @@ def shortfall(case: Case) -> list[str]:
     ]
 
 
-def affordable_runs(case: Case) -> int:
+def _diagonal_runs(case: SomeCase) -> list[SomeCase]:
+    """That let every column win. None where the row is too wide for that."""
+    rows, cols = case.computation.data.searched
+    seeds = range(case.seed, case.seed + cols, rows)
+    if case.inputs or case.expected or len(seeds) > affordable_runs(case, _MOST_SEARCHES):
+        return []
+    return [case.model_copy(update={"seed": seed % (1 << 63)}) for seed in seeds]
+
+
+def affordable_runs(case: Case, most: int = _MOST_RUNS) -> int:
     elements = max(spec.size for spec in case.tensor_specs().values())
-    return min(_MOST_RUNS, max(_MOST_ELEMENTS // elements, 1))
+    return min(most, max(_MOST_ELEMENTS // elements, 1))
 
 
 def _runs(case: SomeCase, data: str, count: int) -> list[SomeCase]:

@@ -40,7 +40,8 @@ def suspects(case: SomeCase, is_own: bool, size_of: Callable[[Case], float]) -> 
         return {gap: found[gap] for gap in sorted(found, key=abs, reverse=True)}
 
     parts = _parts(case)
-    first = oddest(range(parts, parts + min(parts, affordable_runs(case))), statistics.median)
+    # These runs need no reference, so twice as many are affordable.
+    first = oddest(range(parts, parts + min(parts, 2 * affordable_runs(case))), statistics.median)
     # Where no part differs, all may lose a term, as from each of the kernel's tiles.
     for gap in [gap for gap in first if gap][:_FOLLOWED] or first:
         seed = first[gap]
@@ -52,11 +53,11 @@ def suspects(case: SomeCase, is_own: bool, size_of: Callable[[Case], float]) -> 
 
 
 def _is_needed(case: Case) -> bool:
-    """Sums in f16 may lose terms by right."""
+    """Sums in f16 may lose terms by right. In a large case, most rows are copies of others."""
     data = case.computation.data
-    if case.arithmetic == "f16" or case.tolerance or not data.stretches.length:
+    if case.arithmetic == "f16" or case.tolerance or affordable_runs(case) <= _BRANCHES:
         return False
-    return case.arithmetic != "f32" or data.is_beyond_sparse
+    return bool(data.stretches.length) and (case.arithmetic != "f32" or data.is_beyond_sparse)
 
 
 def _parts(case: Case) -> int:

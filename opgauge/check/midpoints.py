@@ -25,7 +25,9 @@ def pushed_across(got: Array, wanted: Array, error: Array | float, storage: Stor
     kind = 2 * (wanted > 0) + (past > 0)
     could_be = np.isin(kind, kind[is_far]) & (size > storage.tiny)
     could_be &= (np.abs(past) > error) & (np.abs(past) < step / 2 - error)
-    every, far = (np.unique(np.abs(past[x]) / size[x]) for x in (could_be, could_be & is_far))
+    # Values with the same digits are stored alike, and count once.
+    digits = (np.unique((size / step)[x]) for x in (could_be, could_be & is_far))
+    every, far = (np.abs(each % 1 - 0.5) / each for each in digits)
     as_near = np.count_nonzero(every <= far.max(initial=0))
     # Of as many elements drawn from them all, that each is as near to its midpoint.
     chance = math.prod((as_near - n) / (len(every) - n) for n in range(len(far)))

@@ -33,8 +33,12 @@ class Arithmetic:
     """The inputs in which an infinity may lead to anything."""
     sparse_sums: frozenset[object] = frozenset()
     """The `sum_key` of each sum that the data were made for. Only its terms other than 0 count."""
+    exact_sums: frozenset[object] = frozenset()
+    """The `sum_key` of each count, whose terms are all 0 or 1."""
     scores: Literal["any", "far", "exact"] = "any"
     """What the data make of a softmax's: far below 0, or one power of two each before the scale."""
+    is_near_the_top: bool = False
+    """The data may overflow f16 in one order of the operations, and not in another."""
     has_premise: bool = False
     """Running means go from the left, in few lanes, and the largest score less the maximum is 0."""
 
@@ -60,6 +64,8 @@ class Arithmetic:
     def largest(self) -> float:
         # Most kernels that round their weights to f16 keep their scores in f32.
         kept_in = () if self.scores == "far" and self.has_premise else self.kept_in
+        if self.is_near_the_top and "f16" in kept_in:
+            return 0.0
         return min(TYPES[each].largest for each in ("f32", *kept_in))
 
     def flushed_below(self, dtype: str) -> float:

@@ -86,8 +86,11 @@ class Ranking:
         if count == 1:
             best = order.argmax(axis, keepdims=True)
         else:
-            best = np.argsort(-order, axis, kind="stable")
-            best = np.take(best, range(min(count, keys.shape[axis])), axis)
+            count = min(count, keys.shape[axis])
+            least = np.take(np.partition(order, -count, axis), [-count], axis)
+            # Equal values sort fast.
+            best = np.argsort(np.where(order < least, np.inf, -order), axis, kind="stable")
+            best = np.take(best, range(count), axis)
         return keys.shape[axis] - 1 - best if self.ties == "last" else best
 
     def _are_right(self, got: Array, x: Estimate, axis: int) -> Array:

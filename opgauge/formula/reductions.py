@@ -5,6 +5,7 @@ blocks, and `result` reads the last. docs/bounds.md derives the rules.
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 
 from opgauge.formula.arithmetic import TINY, ULP, Arithmetic
 from opgauge.formula.estimate import Estimate, Kind, Terms, distance, wrapped
-from opgauge.formula.graph import SUMS, Node
+from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, SUMS, Node, reachable
 from opgauge.tensor.dtypes import F32
 from opgauge.tensor.spec import Array
 
 Totals = tuple[Array, ...]
 
 _COMBINE: dict[str, np.ufunc] = {"prod": np.multiply, "max": np.maximum, "min": np.minimum}
+_SCALED_OPERANDS = {"multiply": 2, "divide": 1}
 # Roundings in a mean or a variance besides those of its sum: a division at 2.5 ulp, the
 # subtraction and the square, Welford's update, the mean folded into a later bias.
 _BESIDES_THE_SUM = 20
@@ -48,6 +50,16 @@ def sum_key(node: Node) -> object:
 def variance_key(node: Node) -> object:
     """The same for a variance and the mean that Welford's update would take with it."""
     return "var", sum_key(node)
+
+
+def counts_among(roots: Iterable[Node]) -> frozenset[object]:
+    """The `sum_key` of each sum of truth values. Not of one that is then scaled, since a kernel
+    may scale each term instead."""
+    nodes = reachable(roots)
+    scaled = [x for node in nodes for x in node.operands[: _SCALED_OPERANDS.get(node.op, 0)]]
+    sums = (x for x in nodes if x.op == "sum" and x.operands[0].op == "cast")
+    counts = {x for x in sums if x.operands[0].operands[0].kind == "bool"}
+    return frozenset(map(sum_key, counts - set(reachable(scaled, stop_at=NOT_ELEMENTWISE - MOVES))))
 
 
 def shifted_exponent(total: Node) -> Node | None:
@@ -131,6 +143,9 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
     count = math.prod(node.operands[0].shape[axis] for axis in node.axes)
     if node.op == "sum":
         terms = np.minimum(found[6] + _BESIDES_THE_SUM, count)
+        if sum_key(node) in arithmetic.exact_sums and count * arithmetic.adding <= 1:
+            total = _sum(node.kind, 1, found[0], found[3], found[4], arithmetic)
+            return _open_to_a_start(node, total, terms * arithmetic.adding)
         total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
         # However far a softmax's scores are off, the largest gives its sum a term of about 1.
         total.least = 0.5 if shifted_exponent(node) else None

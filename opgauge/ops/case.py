@@ -14,6 +14,7 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.ops.computation import Computation, computation_of
 from opgauge.ops.data import PatternName
 from opgauge.ops.op_file import Name, OpFile
+from opgauge.ops.traps import large_results
 from opgauge.tensor.dtypes import TYPES, ElementType, FloatType
 from opgauge.tensor.given import BlobRef, ReadBlob, TensorValue, read_tensor
 from opgauge.tensor.spec import Array, TensorSpec
@@ -134,6 +135,12 @@ class Case(Request):
         fields = [(name, getattr(self, name)) for name in ("dtype", *self.definition.fields)]
         dtypes = tuple(self.dtypes.items())
         return computation_of(op_text, self.shape, (*fields, ("dtypes", dtypes)), stated)
+
+    def directed_patterns(self) -> list[str]:
+        """Those that are aimed at its op, and that its arithmetic and tolerance have room for."""
+        has_room = self.arithmetic not in ("stored", "f16") and self.tolerance is None
+        aimed = (x for x in self.computation.data.directed if has_room or x is not large_results)
+        return [*(each.__name__ for each in aimed), *self.definition.patterns]
 
     def tensor_specs(self) -> dict[str, TensorSpec]:
         """The tensors that this case has, inputs first."""

@@ -13,6 +13,7 @@ from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
 from opgauge.formula.parser import Use
+from opgauge.formula.proportion import scaling_inputs
 from opgauge.formula.reductions import sum_key
 from opgauge.ops import patterns, sparse, stretches, traps
 from opgauge.ops.patterns import (
@@ -32,7 +33,8 @@ from opgauge.ops.traps import FAMILIES, denormals, far_below, lone_nans, magnitu
 from opgauge.ops.weight_stretches import WeightStretches, weight_stretches
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
-_EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes)
+_RESULTS = (traps.tiny_results, traps.large_results)
+_EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes, *_RESULTS)
 _AIMED = [pattern for family in FAMILIES for pattern in (*family.patterns, family.narrow)]
 PATTERNS = {pattern.__name__: pattern for pattern in (*PLAIN, *_AIMED, *_EVERYWHERE)}
 RARE = "rare_values"
@@ -44,7 +46,7 @@ _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
-_UNMIXED = (far_below, lone_nans, magnitudes)
+_UNMIXED = (far_below, lone_nans, magnitudes, *_RESULTS)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -113,6 +115,7 @@ class Data:
         is_tame = not any(use.function in _ONLY_NEAR_ONE for use in formulas.uses)
         if is_tame and (unreached := self._unreached() - own.keys()):
             self._aimed_at[magnitudes] = unreached
+        self._aim_at_results()
         selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
         uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
         selected = _tensors(use.operand for use in uses)
@@ -140,6 +143,13 @@ class Data:
         """Of the tensors that get rare values."""
         folds = (self.folded(name) for part in self.rare for name in self._aimed_at[part])
         return min(outer * inner for outer, _, inner in folds)
+
+    @property
+    def searched(self) -> tuple[int, int]:
+        """The rows and the columns that `diagonal` is aimed at. A single element if none."""
+        folds = map(self.folded, sorted(self._aimed_at.get(traps.diagonal, ())))
+        outer, cols, inner = next(folds, (1, 1, 1))
+        return outer * inner, cols
 
     @cached_property
     def sparse(self) -> SparsePlan:
@@ -250,6 +260,8 @@ class Data:
         return floats - self._largest(floats | self._targets(denormals)) - self._tops.keys()
 
     def _name_for(self, tensor: str, name: str) -> str:
+        if PATTERNS.get(name) in _RESULTS and tensor in self._targets(PATTERNS[name]):
+            return name
         usual = self._own.get(tensor, normal.__name__ if name in self._recipes else name)
         return self._recipes.get(name, {}).get(tensor, usual)
 
@@ -284,6 +296,14 @@ class Data:
         nans = {stray_nans: largest - masked, lone_nans: self._largest(factors)}
         aims = {denormals: largest} | (nans if self._ranking is None else {})
         self._aimed_at |= {pattern: tensors for pattern, tensors in aims.items() if tensors}
+
+    def _aim_at_results(self) -> None:
+        """A pattern that an input declares may be the kernel's limit, unless it is a norm's."""
+        floats, free, _ = self._float_inputs()
+        affine = {x for x in floats if self._own.get(x) in ("weights", "offsets")}
+        scaled = scaling_inputs(self._outputs, [x for x in self._specs if x in free | affine])
+        has_room = all(self._specs[name].dtype != "f16" for name in scaled)
+        self._aimed_at |= dict.fromkeys(_RESULTS[not has_room :] if scaled else (), scaled)
 
     def _unreached(self) -> set[str]:
         """The inputs that may be far from 1, and that no function's own patterns take there."""

@@ -82,8 +82,9 @@ class Patch:
 
 Pattern = Callable[[Patch], Array]
 """Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""
-Values = Literal["powers", "one power", "far", "any size"]
-"""Zeros and powers of two: any, one in a row, or far below 0. Or values that may overflow f32."""
+Values = Literal["powers", "one power", "far", "any size", "near the top"]
+"""Zeros and powers of two: any, one in a row, or far below 0. Or values that may overflow f32,
+or that nearly overflow f16."""
 HOLDS: dict[Pattern, Values] = {}
 
 
@@ -176,6 +177,12 @@ def largest_queries(patch: Patch) -> Array:
     return values
 
 
+@holds("near the top")
+def one_eight(patch: Patch) -> Array:
+    """One element a row is 8, and the rest 0."""
+    return np.where(patch.col == patch.row % patch.cols, 8, 0)
+
+
 def off_centre(patch: Patch) -> Array:
     """Standard normal values around 30 in some rows, around -30 in others, and around 0."""
     values: Array = patch.normal() + patch.by_row(30, -30, 0)
@@ -266,6 +273,7 @@ PLAIN = (
     comb,
     lowest_keys,
     largest_queries,
+    one_eight,
     off_centre,
 )
 """Those that fill every input alike."""

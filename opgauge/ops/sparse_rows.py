@@ -13,16 +13,19 @@ import numpy as np
 from opgauge.formula.arithmetic import ULP
 from opgauge.formula.reductions import LONGEST_TAIL
 from opgauge.ops.patterns import Patch
+from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array
 
 # The first rows have this many terms each. Fewest show n - 1 and lost bits best in f32, but a
 # 16-bit output needs many different values, of which some lie near a point where it rounds.
-_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 32, LONGEST_TAIL, 3, 6, 32, LONGEST_TAIL, 32, 6)
+_FEW = (2, LONGEST_TAIL, 1, LONGEST_TAIL, 48, LONGEST_TAIL, 3, 6, 32, LONGEST_TAIL, 48, 6)
 # In a norm, the outputs of these lie just above and just below such points: by more than a right
 # kernel may err, and by less than the 128 ulp that n - 1 for n makes in a row of 32,768.
-_BESIDE, _TELLING_TERMS = {4: 108 * ULP, 10: -108 * ULP}, 32
-# Times 17/16, these are a value of bf16, a midpoint of bf16 and a value of f16, and its midpoints.
-_TELLING = 1 + np.array([0, 8, *range(1, 20, 2)]) / 128
+_BESIDE, _TELLING_TERMS = {4: 108 * ULP, 10: -108 * ULP}, 48
+# Times 17/16, these are a value of bf16, and a midpoint of bf16 that is a value of f16.
+_OF_BF16 = np.array([128, 128, 136, 136]) / 128
+# Likewise these are midpoints of f16. With 1/256 more or less, they are a quarter step from one.
+_OF_F16 = np.arange(129, 169, 2) / 128
 # In a norm, this one has 8 terms near the row's mean, where its error shows, and 24 equal ones.
 _PROBING = 8
 # One of this many terms still outweighs their roundings, even where additions truncate. One of
@@ -135,7 +138,8 @@ class Rows:
         probing = np.where(place < 8, 24 / self.length * (1 + place / 512), 1)
         found = np.where(self.has_variance & (turn == _PROBING), 8 * probing, found)
         for row, offset in _BESIDE.items() if self.is_spread and self.length > 64 else ():
-            found = np.where(turn == row, np.take(self._beside(offset), place, mode="clip"), found)
+            if (is_aimed := turn == row).any():
+                found[is_aimed] = self._beside(offset, patch.type)[place[is_aimed]]
         values = self._among_zeros(is_term, found)
         # Welford's update is exact on a row of one value, however many lanes it merges.
         level = (1 + patch.row_random(2)) / 64
@@ -170,17 +174,22 @@ class Rows:
         place = col[is_term] - 2
         return self._among_zeros(is_term, np.where(place < 2, 8, 2.0**-14) * (-1) ** place)
 
-    def _beside(self, offset: float) -> Array:
-        """Pairs that cancel. The last four bring the squares to the sum at which a norm multiplies
-        by about 17/128. So large a variance makes nothing of eps."""
-        left = self.length / 2 / (17 / 128 * (1 + offset)) ** 2
-        sizes = list(_TELLING * 2 ** math.floor(math.log2(left / 32) / 2))
-        left -= np.square(sizes).sum()
-        while 2 * len(sizes) < _TELLING_TERMS:
-            fraction, power = math.frexp(math.sqrt(left))
-            sizes.append(math.ldexp(math.floor(fraction * 256), power - 8))
-            left -= sizes[-1] ** 2
-        return np.outer(sizes, [1, -1]).ravel()
+    def _beside(self, offset: float, storage: StorageType) -> Array:
+        """Pairs that cancel, or nearly. The last four bring the squares to the sum at which a norm
+        multiplies by about 17/128. So large a variance makes nothing of eps."""
+        left = self.length / (17 / 128 * (1 + offset)) ** 2
+        # A store that truncates sends these the far way too, where a small error does not.
+        farther = (_OF_F16[:16] + math.copysign(1 / 256, offset)).astype(storage.numpy)
+        pairs = (np.r_[_OF_BF16, _OF_F16, farther].reshape(-1, 4) * [1, -1, -1, 1]).reshape(-1, 2)
+        # In no order that a kernel's vectors or its tail could follow.
+        pairs = pairs[np.arange(len(pairs)) * 7 % len(pairs)]
+        terms = list(pairs.ravel() * 2 ** math.floor(math.log2(left / 80) / 2))
+        left -= np.square(terms).sum()
+        while len(terms) < _TELLING_TERMS:
+            fraction, power = math.frexp(math.sqrt(left / 2))
+            size = math.ldexp(math.floor(fraction * 256), power - 8)
+            terms, left = [*terms, size, -size], left - 2 * size**2
+        return np.array(terms)
 
     def _terms(self, place: Array, turn: Array, shift: Array, seed: int) -> Array:
         """Those of a mean cancel: in the first rows each with its neighbour, and in a stretch

@@ -96,8 +96,10 @@ def planted(patch: Patch) -> Array:
 
 
 def diagonal(patch: Patch) -> Array:
-    """The winner moves one column to the left with each row, so no column can be left out."""
-    return np.where(patch.col == (-1 - patch.row) % patch.cols, 10, patch.normal())
+    """The winner moves one column to the left with each row and each seed, so all get to win."""
+    return np.where(
+        patch.col == (-1 - patch.seed % patch.cols - patch.row) % patch.cols, 10, patch.normal()
+    )
 
 
 def negative(patch: Patch) -> Array:
@@ -232,6 +234,18 @@ def magnitudes(patch: Patch) -> Array:
     signs = patch.by_row(patch.signs(), 1, patch.signs(), -1, patch.signs())
     values: Array = signs * np.choose(patch.rng.integers(0, 3, patch.shape), sizes)
     return values
+
+
+def tiny_results(patch: Patch) -> Array:
+    """Values near 1e-30 in the inputs that the result is in proportion to."""
+    values: Array = patch.signs() * patch.uniform(0.5, 1) * 2.0**-100
+    return values
+
+
+@holds("near the top")
+def large_results(patch: Patch) -> Array:
+    """Values of 30,000 to 60,000 in those inputs, or 16 times that where the type has room."""
+    return patch.uniform(30_000, 60_000) * (16 if patch.type.largest > 1e38 else 1)
 
 
 @dataclass(frozen=True)

@@ -49,9 +49,9 @@ def form_of(case: Case) -> Fields:
 
 def patterns_of(case: Case) -> list[str]:
     """Those that are aimed at its op, then those that suit any."""
-    directed = [each.__name__ for each in case.computation.data.directed]
-    directed += case.definition.patterns
-    return list(dict.fromkeys([*directed, "mixed", "normal", "uniform", "integers"]))
+    return list(
+        dict.fromkeys([*case.directed_patterns(), "mixed", "normal", "uniform", "integers"])
+    )
 
 
 def elements_of(case: Case) -> int:

@@ -14,6 +14,7 @@ from opgauge.kernel.planner import Device
 from opgauge.ops import op_of, sparse
 from opgauge.ops.case import Case
 from opgauge.ops.op_file import Fields
+from opgauge.ops.traps import diagonal
 from opgauge.suite import kernel_shapes
 from opgauge.suite.conditions import OverBudget
 from opgauge.suite.domain import Domain, Part, case_of, form_of, is_outsized, patterns_of
@@ -33,6 +34,7 @@ _MOST_ADDED = limits.CASES_PER_JOB // 4
 _MOST_PROGRAMS = 24
 _WIDEST_SUMS = 4
 _WATCHED_ELEMENTS = 5000
+_WIDE_SEARCH = 131_080
 
 
 @dataclass
@@ -115,7 +117,6 @@ class _Builder:
         settings: Fields,
     ) -> None:
         self._domain, self._device, self._settings = domain, device, settings
-        self._backend = kernel.backend
         self._limits = LaunchLimits(domain, kernel, device)
         self.cases = {case.key(): case for case in taken}
         self._most = len(taken) + _MOST_ADDED
@@ -144,6 +145,8 @@ class _Builder:
         for part, shape in self._limits.second_rounds(parts):
             self._add(part.form, shape, data="uniform", sanitize=True)
         self._add_long_sums(parts)
+        for part in {each.variant: each for each in parts[::-1]}.values():
+            self._add_winners(part)
         for part in parts:
             self._add_widths(part)
             self._add_other_ranks(part)
@@ -208,8 +211,7 @@ class _Builder:
             return turns[part.variant]
 
         widest = 0
-        # Once, and not on lavapipe, which ends a thread's nested loops early.
-        may_go_past = (self._backend, self._device.kind) != ("vulkan", "cpu")
+        may_go_past = True
         for part in sorted(parts, key=turn):
             members = self._members(part)
             had = {c.computation.data.longest_sum for c in members if c.data == sparse.NAME}
@@ -219,9 +221,26 @@ class _Builder:
             for axis in part.long_axes:
                 if may_go_past and max(had, default=WIDEST_SPARSE) < WIDEST_SPARSE:
                     shape = kernel_shapes.for_the_longest_sum(part, axis, WIDEST_SPARSE)
-                    had |= self._add_sparse(part, shape, had)
+                    if shape and self._limits.can_loop(part, axis, shape):
+                        had |= self._add_sparse(part, shape, had)
             may_go_past = False
             widest += 2 * max(had, default=0) > WIDEST_SPARSE
+
+    def _add_winners(self, part: Part) -> None:
+        """For a search. A row has one winner, so a wide one gets it only beside a few seams."""
+        narrow, width = kernel_shapes.for_every_winner(part), part.long_axes[0]
+        wide = kernel_shapes.fitted(part, width, _WIDE_SEARCH)
+        case = wide and case_of(part.form, wide)
+        if not (wide and case) or (searched := case.computation.data.searched) == (1, 1):
+            return
+        if narrow:
+            self._add(part.form, narrow, data=diagonal.__name__)
+        rows, cols = searched
+        is_partial = not narrow or wide[width] > narrow[width] or rows == 1
+        # The first row's winner lies `seed` columns from the end, and the next ones before it.
+        for seam in kernel_shapes.seams(part, cols) if is_partial else ():
+            for col in (seam, seam - 1)[: 1 + (rows == 1)]:
+                self._add(part.form, wide, data=diagonal.__name__, seed=cols - 1 - col)
 
     def _add_sparse(self, part: Part, shape: Shape | None, had: set[int]) -> set[int]:
         """Gives the length of the case's sum, if that is long."""

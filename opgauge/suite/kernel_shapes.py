@@ -32,6 +32,7 @@ _WATCHED_ELEMENTS = 20_000
 _SPARSE_ROWS = 16
 _LONGEST_SUM_ELEMENTS = 1 << 23
 _CROSSED = 24
+_WIDEST_SEARCHED, _SEARCHED_ELEMENTS = 8200, 1 << 20
 
 
 def edges(part: Part) -> Iterator[Shape]:
@@ -126,6 +127,23 @@ def for_the_longest_sum(part: Part, axis: int, size: int) -> Shape | None:
             if part.sizes.room == 1 or all(x.period * x.length <= MOST for x in rows):
                 return shape
     return None
+
+
+def for_every_winner(part: Part) -> Shape | None:
+    """The widest row in which each column can win a search, with many rows at a time."""
+    width, rows = part.long_axes[0], row_axis(part)
+    shape = part.region.nearest(resized(part.steps, width, _WIDEST_SEARCHED), width, DOWN)
+    if shape is None or shape[width] > _WIDEST_SEARCHED or rows == width:
+        return None
+    wish = min(shape[width], _SEARCHED_ELEMENTS // math.prod(resized(shape, rows, 1)))
+    return part.region.nearest(resized(shape, rows, max(wish, 1)), width, DOWN) or shape
+
+
+def seams(part: Part, cols: int) -> list[int]:
+    """The columns of a wide row at which a kernel's first and last whole tiles end."""
+    sizes = (*part.tiles, *(1 << power for power in range(8, cols.bit_length())))
+    ends = (end for size in sizes if 1 < size < cols for end in (size, (cols - 1) // size * size))
+    return sorted(set(ends))
 
 
 def small_shapes(part: Part) -> Iterator[Shape]:

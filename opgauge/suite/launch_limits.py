@@ -34,7 +34,7 @@ _BARRIER = re.compile(r"barrier|__syncthreads")
 # A CPU runs threads one after another, and must not be kept past the kernel's time limit.
 _MOST_CPU_THREADS, _MOST_LAVAPIPE_THREADS = 5 << 26, 5 << 24
 # lavapipe ends a thread's loops after 65,535 rounds in all, which is no fault of the kernel.
-_MOST_LAVAPIPE_ROWS_A_THREAD = 1100
+_MOST_LAVAPIPE_ROWS_A_THREAD, _MOST_LAVAPIPE_ROUNDS = 1100, 16_384
 _ASSUMED_GROUP = 512
 # Starting a work group costs lavapipe about as much as this many threads do.
 _LEAST_VULKAN_GROUP = 64
@@ -89,6 +89,23 @@ class LaunchLimits:
             if wide and _WATCHED_WIDTH // 2 < wide[width] == math.prod(wide) < 2 * _WATCHED_WIDTH:
                 yield part, wide
 
+    def can_loop(self, part: Part, axis: int, shape: Shape) -> bool:
+        """Whether lavapipe would let the threads end their loops over this long axis. Some threads
+        of a small case may be idle, so those count that doubling another axis adds."""
+        if (self._kernel.backend, self._device.kind) != ("vulkan", "cpu"):
+            return True
+        doubled = (resized(shape, a, 2 * shape[a]) for a in kernel_shapes.short_axes(part))
+        plans = [self._plan(part, x) for x in (shape, *doubled) if x in part.taken]
+        threads = [self._fewest_threads(plan) for plan in plans if plan]
+        added = min((each - threads[0] for each in threads[1:]), default=0)
+        return all(plans) and math.prod(shape) <= _MOST_LAVAPIPE_ROUNDS * added
+
+    def _fewest_threads(self, plan: Plan) -> int:
+        return min(
+            math.prod(x.grid.size) * (self._group(x, unknown=1) if x.grid.unit == "groups" else 1)
+            for x in plan.steps
+        )
+
     def _just_past_the_grid(self, part: Part) -> Iterator[tuple[Part, Shape]]:
         """Where a group takes several rows, the tallest case may be too large for a buffer."""
         for count in (kernel_shapes.PAST_A_GRID[0] << power for power in range(7)):
@@ -142,7 +159,7 @@ class LaunchLimits:
             for step in plan.steps
         )
 
-    def _group(self, step: Step) -> int:
+    def _group(self, step: Step, unknown: int = _ASSUMED_GROUP) -> int:
         """A shader that fixes its own size mostly says so in plain numbers."""
         if step.grid.local:
             return math.prod(step.grid.local)
@@ -151,7 +168,7 @@ class LaunchLimits:
         numbers = [re.fullmatch(r"local_size_.\s*=\s*(\d{1,4})", each) for each in sizes]
         if numbers and all(numbers):
             return math.prod(int(each[1]) for each in numbers if each)
-        return _ASSUMED_GROUP
+        return unknown
 
     def _plan(self, part: Part, shape: Shape) -> Plan | None:
         with suppress(Unsupported):

@@ -78,7 +78,7 @@ class OpCases:
         else:
             raise errors[0]
         probe = self._make(self._sizes.base, {})
-        self._data = probe.computation.data
+        self._data, self._directed = probe.computation.data, probe.directed_patterns()
         # An axis that is summed or searched needs every width, as the last one does.
         reduced = self._data.reduced_sizes
         self._long = [axis for axis in range(rank - 1) if probe.shape[axis] in reduced]
@@ -126,8 +126,7 @@ class OpCases:
                 pattern = narrow if size <= (1025 if narrow is diagonal else 2048) else wide
                 rows = size + 9 if pattern is diagonal else None
                 yield self._matrix(size, axis, rows), fields | _named(pattern)
-            directed = [_named(each) for each in self._data.directed if each is not narrow]
-            directed += [{"data": name} for name in self._op.patterns]
+            directed = [{"data": name} for name in self._directed if name != narrow.__name__]
             for size, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, 3):
                 yield self._matrix(size, axis), fields
             for size, fields in cover((1024, 4096, 4099), [{"data": "mixed"}]):

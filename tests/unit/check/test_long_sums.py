@@ -146,6 +146,18 @@ def test_a_single_16_bit_result_shows_a_lost_term_and_n_minus_one(formula, dtype
     assert "sum" in formula or (problem(n=32_767) and problem(n=32_769))
 
 
+def test_a_count_must_be_exact_unless_it_is_scaled():
+    def is_blamed(formula, count):
+        case = fused([3, 50_000], formula, {"data": "normal"}, x={})
+        return examine(
+            case, lambda memory: store(memory, "y", count(load(memory, "x") > 0))
+        ).problems
+
+    assert not is_blamed("1 / sum(f32(x > 0), -1)", lambda x: 1 / x.cumsum(-1, F)[:, -1])
+    assert is_blamed("1 / sum(f32(x > 0), -1)", lambda x: 1 / (x.sum(-1, F) - 1))
+    assert not is_blamed("sum(f32(x > 0), -1) * 0.1", lambda x: (x * F(0.1)).cumsum(-1, F)[:, -1])
+
+
 def test_a_product_that_skips_a_factor_fails():
     case = fused([40, 30_000], "prod(x, -1)", {"data": "sparse"}, x={})
 
@@ -351,6 +363,16 @@ def test_n_minus_one_shows_in_a_16_bit_norm_without_beta(cols, fields, dtype, pr
         # Truncating what is a little too large gives one of the right value's two neighbours.
         for count in (cols - 1, cols + 1)[: 1 + (each is store)]:
             assert first_problem(case, plain_norm(case, cols / count, store=each), promises)
+
+
+@pytest.mark.parametrize("fields", [{"rms": True, "beta": False}, {"affine": False}])
+@pytest.mark.parametrize("cols", [14_336, 32_768])
+def test_n_minus_one_shows_in_a_shader_for_one_f16_row(cols, fields):
+    case = LayerNorm(shape=(1, cols), dtype="f16", data="sparse", **fields)
+    for each in (store, store_toward_zero):
+        assert first_problem(case, plain_norm(case, store=each), VULKAN) is None
+    for count in (cols - 1, cols + 1):
+        assert first_problem(case, plain_norm(case, cols / count), VULKAN)
 
 
 # Whether each goes to the f16 value farther from 0, given its share of the way there.

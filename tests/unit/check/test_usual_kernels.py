@@ -250,7 +250,9 @@ def test_a_scale_that_is_3_percent_off_shows_with_one_query(keys, dim):
 
 
 @pytest.mark.parametrize("dtype", ["f16", "bf16"])
-@pytest.mark.parametrize("data", ["exact_weights", "few_keys", "far_below", "farthest"])
+@pytest.mark.parametrize(
+    "data", ["exact_weights", "few_keys", "far_below", "farthest", "lowest_in_f16"]
+)
 def test_attention_that_rounds_at_every_step_is_not_blamed(data, dtype):
     def kernel(q, k, v, scale):
         def kept(x):
@@ -324,3 +326,68 @@ def test_a_product_that_is_clamped_below_the_top_of_f16_fails_the_suite(rows):
 
     assert not any(is_blamed(each, product, top=65_504) for each in fields)
     assert any(is_blamed(each, product, top=30_000) for each in fields)
+
+
+def layernorm(x, gamma, beta):
+    return (x - x.mean(-1, keepdims=True)) / np.sqrt(
+        x.var(-1, keepdims=True) + F(1e-5)
+    ) * gamma + beta
+
+
+def turned(x, cos, sin):
+    (a, b), c, s = np.split(x, 2, -1), cos[:, None], sin[:, None]
+    return np.concatenate([a * c - b * s, b * c + a * s], -1)
+
+
+SCALED = {
+    "layernorm": ({"shape": [5, 64]}, layernorm),
+    "rope": ({"shape": [5, 2, 16], "tables": True}, turned),
+    "attention": ({"shape": [1, 1, 3, 300, 16]}, lambda q, k, v: softmax(q @ k.mT / 4) @ v),
+    "glu": ({"shape": [5, 64], "split": "separate"}, lambda x, up: x * up / (1 + np.exp(-x))),
+}
+
+
+@pytest.mark.parametrize("op", SCALED)
+@pytest.mark.parametrize(
+    ("dtype", "spoil"),
+    [("f16", lambda y: y.clip(-30_000, 30_000)), ("bf16", lambda y: y * (abs(y) > 1e-30))],
+)
+def test_results_that_are_clamped_or_flushed_show(op, dtype, spoil):
+    fields, kernel = SCALED[op]
+    fields = fields | {"op": op, "dtype": dtype}
+    names = [name for name in patterns_of(parse_case(fields)) if name.endswith("_results")]
+    assert not any(is_blamed(fields | {"data": name}, kernel) for name in names)
+    assert any(is_blamed(fields | {"data": x}, lambda **each: spoil(kernel(**each))) for x in names)
+
+
+@pytest.mark.parametrize("nonfinite", ["propagate", "any"])
+def test_a_result_past_the_top_of_f16_may_be_anything_only_where_infinities_may(nonfinite):
+    def wraps(**inputs):
+        return np.fmod(layernorm(**inputs), 65_536)
+
+    fields = {"op": "layernorm", "shape": [5, 64], "dtype": "f16", "data": "large_results"}
+    assert is_blamed(fields | {"nonfinite": nonfinite}, wraps) == (nonfinite == "propagate")
+
+
+def test_f16_arithmetic_may_overflow_on_the_way_to_large_results():
+    def scales_first(x, gamma):
+        return (x * gamma).astype("float16") / np.sqrt(total(x * x) / 64 + F(1e-5))
+
+    fields = {"op": "layernorm", "shape": [9, 64], "dtype": "f16", "rms": True, "beta": False}
+    fields |= {"arithmetic": "stored", "data": "large_results"}
+    assert not is_blamed(fields, scales_first)
+    assert "large_results" not in patterns_of(parse_case(fields))
+
+
+@pytest.mark.parametrize(("first", "then"), [(1, 1 / 8), (1 / 8, 1)])
+def test_attention_that_holds_its_scores_in_f16_may_not_begin_at_minus_10000(first, then):
+    def kernel(q, k, v, floor):
+        scores = (q @ k.mT * first).astype("float16") * F(then)
+        weights = np.exp(scores - np.maximum(largest(scores), floor))
+        return weights / total(weights) @ v
+
+    fields = {"op": "attention", "shape": [1, 2, 3, 129, 64], "dtype": "f16"}
+    fields |= {"arithmetic": "stored", "data": "lowest_in_f16"}
+    assert not is_blamed(fields, kernel, floor=-np.inf)
+    # A score that is rounded before it is scaled overflows before it gets that low.
+    assert is_blamed(fields, kernel, floor=-1e4) == (first < 1)

@@ -1,11 +1,13 @@
 """The suite that follows from a manifest, on a device that exists only as its limits."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 import pytest
 
 from opgauge import make_job
+from opgauge.check.further_runs import further_cases
+from opgauge.check.inputs import generate
 from opgauge.ops import OPS, parse_case
 from opgauge.suite import kernel_shapes, shrinking, suites
 from opgauge.suite.domain import Domain, form_of, patterns_of
@@ -136,6 +138,37 @@ def test_lavapipe_gets_no_more_rows_than_it_can_loop_over(threads, groups, power
     job = make_job({"kernel": kernel | {"files": files}, "suite": "conformance"})
     cases = job.followed_suite(fake_device(backend="vulkan", kind="cpu")).cases
     assert int(math.log2(max(sizes(cases, "rows")))) == power
+
+
+@pytest.mark.parametrize(("groups", "longest"), [("m * n", 262_144), ("cdiv(m * n, 64)", 70_000)])
+def test_lavapipe_gets_the_longest_product_if_many_threads_share_it(groups, longest):
+    variant = {"source": "a.comp", "when": "dtype == 'f32'", "launch": [{"groups": [groups]}]}
+    files = {"a.comp": "layout(local_size_x = 64) in;"}
+    kernel = {"name": "k", "op": "matmul", "backend": "vulkan", "variant": [variant]}
+    job = make_job({"kernel": kernel | {"files": files}, "suite": "conformance"})
+    cases = job.followed_suite(fake_device(backend="vulkan", kind="cpu")).cases
+    assert max(sizes(cases, "k")) == longest
+
+
+def winners(when, **variant):
+    """For each width of an argmax's suite, the columns that win on `diagonal`."""
+    when = f"dtype == 'f16' and mode == 'max' and nan == 'skip' and inner == 1 and {when}"
+    found = defaultdict(set)
+    for case in cases_for(when, op="argmax", **variant):
+        for each in (case, *further_cases(case, is_own=False)) if case.data == "diagonal" else ():
+            x = generate(each, "x", each.tensor_specs()["x"], each.seed).astype("float32")
+            found[each.shape[-1]].update(x.argmax(-1).flat)
+    return found
+
+
+def test_every_column_of_a_search_gets_to_win():
+    assert winners("dim == 3001")[3001] == set(range(3001))
+
+
+@pytest.mark.parametrize("rows", ["outer == 1", "outer < 9"])
+def test_in_a_wider_row_those_at_the_seams_of_its_tiles_do(rows):
+    found = winners(f"dim == 50000 and {rows}", defines={"TILE": "3000"})[50_000]
+    assert found >= {2999, 3000, 47_999, 48_000, 4095, 4096, 32_767, 32_768}
 
 
 def test_a_launch_past_the_grid_is_found_even_with_wide_rows():
