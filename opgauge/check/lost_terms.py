@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator
 
 from opgauge.check.further_runs import SomeCase, affordable_runs, tries_long_sums
+from opgauge.formula.arithmetic import ULP
 from opgauge.ops import stretches
 from opgauge.ops.case import Case
 
@@ -16,6 +17,7 @@ _LONGEST_STRETCH = 1024
 # One of so many moves even a sum that the kernel rounds to bf16.
 _SHORT_STRETCH = 32
 _FEW_RUNS, _FEW_ELEMENTS = 256, 1 << 24
+_CHEAP_RUNS = 64
 _BRANCHES = 4
 # The part that a causal mask cuts differs in a right kernel too, and must not hide another.
 _FOLLOWED = 2
@@ -27,6 +29,8 @@ def suspects(case: SomeCase, is_own: bool, size_of: Callable[[Case], float]) -> 
     if not (tries_long_sums(case, is_own) and _is_needed(case)):
         return
     plan = case.computation.data.stretches
+    # The last bits of f32 outputs follow the order of a sum. A 16-bit step may be a smaller share.
+    noise = ULP * (case.dtype == "f32")
 
     def at(seed: int) -> SomeCase:
         return case.model_copy(update={"data": stretches.NAME, "seed": seed})
@@ -36,14 +40,16 @@ def suspects(case: SomeCase, is_own: bool, size_of: Callable[[Case], float]) -> 
         sizes = {seed: size_of(at(seed)) for seed in seeds}
         sizes = {seed: size if math.isfinite(size) else -1 for seed, size in sizes.items()}
         usual = usual_of(sizes.values())
-        found = {size - usual: seed for seed, size in sizes.items()}
+        gaps = {seed: size - usual for seed, size in sizes.items()}
+        found = {gap * (abs(gap) > noise * usual): seed for seed, gap in gaps.items()}
         return {gap: found[gap] for gap in sorted(found, key=abs, reverse=True)}
 
     parts = _parts(case)
     # These runs need no reference, so twice as many are affordable.
     first = oddest(range(parts, parts + min(parts, 2 * affordable_runs(case))), statistics.median)
+    odd = [gap for gap in first if gap][:_FOLLOWED]
     # Where no part differs, all may lose a term, as from each of the kernel's tiles.
-    for gap in [gap for gap in first if gap][:_FOLLOWED] or first:
+    for gap in odd or list(first)[: affordable_runs(case) >= _CHEAP_RUNS]:
         seed = first[gap]
         # Two of the next four may share the lost column.
         usual_of = statistics.median_low if gap >= 0 else statistics.median_high
@@ -57,7 +63,8 @@ def _is_needed(case: Case) -> bool:
     data = case.computation.data
     if case.arithmetic == "f16" or case.tolerance or affordable_runs(case) <= _BRANCHES:
         return False
-    return bool(data.stretches.length) and (case.arithmetic != "f32" or data.is_beyond_sparse)
+    is_exact = case.arithmetic == "f32" or (case.arithmetic, case.dtype) == ("stored", "f32")
+    return bool(data.stretches.length) and (not is_exact or data.is_beyond_sparse)
 
 
 def _parts(case: Case) -> int:
