@@ -94,6 +94,9 @@ class LaunchLimits:
         of a small case may be idle, so those count that doubling another axis adds."""
         if (self._kernel.backend, self._device.kind) != ("vulkan", "cpu"):
             return True
+        # A group's threads may share the other long axis instead, as they do attention's head.
+        if len(part.long_axes) > 1:
+            return False
         doubled = (resized(shape, a, 2 * shape[a]) for a in kernel_shapes.short_axes(part))
         plans = [self._plan(part, x) for x in (shape, *doubled) if x in part.taken]
         threads = [self._fewest_threads(plan) for plan in plans if plan]

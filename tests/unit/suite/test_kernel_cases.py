@@ -150,6 +150,16 @@ def test_lavapipe_gets_the_longest_product_if_many_threads_share_it(groups, long
     assert max(sizes(cases, "k")) == longest
 
 
+def test_lavapipe_gets_no_more_keys_than_one_thread_can_walk():
+    launch = {"groups": ["batch * heads * queries"]}
+    variant = {"source": "a.comp", "when": "dtype == 'f32'", "launch": [launch]}
+    kernel = {"name": "k", "op": "attention", "backend": "vulkan", "variant": [variant]}
+    kernel |= {"files": {"a.comp": "layout(local_size_x = 128) in;"}}
+    job = make_job({"kernel": kernel, "suite": "conformance"})
+    cases = job.followed_suite(fake_device(backend="vulkan", kind="cpu")).cases
+    assert max(sizes(cases, "keys")) == 8200
+
+
 def winners(when, **variant):
     """For each width of an argmax's suite, the columns that win on `diagonal`."""
     when = f"dtype == 'f16' and mode == 'max' and nan == 'skip' and inner == 1 and {when}"
