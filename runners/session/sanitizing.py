@@ -25,6 +25,7 @@ _PATIENCE_SECONDS, _SHORT_PATIENCE_SECONDS = 300.0, 20.0
 _LEEWAY = 16
 _MANY_GROUPS, _MOST_FOR_TWO_GROUPS = 64, 1 << 20
 _MOST_FOR_LEFTOVERS = 1 << 18
+_SILENCED = "suppressing further errors"
 _UNCONFINED = (
     "{tool} would give submitted code a way out of the sandbox; sanitize with `opgauge run` "
     "without --server, or on a worker for trusted code that was started with --no-sandbox"
@@ -142,6 +143,10 @@ def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, required: bool) -> S
             # Tools fall silent after some reports, and the next case must have its own.
             loaded.executor.close()
             return Sanitized(Evidence(problems=tuple(problems)), run.log, tool=tool.name)
+        if _SILENCED in run.log:
+            loaded.executor.close()
+            reason = f"{tool.name} fell silent after reports that count only with --sanitize"
+            return Sanitized(log=run.log) + _skipped(reason, tool_missing=False)
         if run.passes:
             return Sanitized(tool=tool.name)
         if run.verdict == "timeout":

@@ -180,6 +180,18 @@ def test_the_sanitizer_gives_the_line_of_a_fault_with_no_effect(worker, sanitize
     assert (kind, PLACE) in [(problem.kind, problem.location) for problem in outcome.problems]
 
 
+def test_a_matrix_may_be_walked_flat_but_not_past_its_end(worker, opencl):
+    require("oclgrind")
+    body = "__local float m[8][8]; ((volatile __local float*)m)[63 - own + PAST] = 0;" + RIGHT
+    flat, past = (
+        run_cases(worker, opencl, [CASE | {"sanitize": True}], kernel=kernel, shrink=False)[0]
+        for kernel in (increment(body=body, defines={"PAST": n}) for n in (0, 1))
+    )
+    assert flat.verdict == "pass"
+    assert "fell silent" in flat.not_sanitized.reason
+    assert "out_of_bounds" in kinds(past)
+
+
 def test_the_validation_layer_sees_a_stray_read(worker, vulkan):
     body = "if (i < n) y[i] = x[i + 1] == 12345 ? 0 : x[i] + 1;"
     assert kinds(outcome_of(worker, vulkan, body, sanitize=True)) == {"out_of_bounds"}
