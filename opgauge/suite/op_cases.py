@@ -128,7 +128,10 @@ class OpCases:
                 yield self._matrix(size, axis, rows), fields | _named(pattern)
             directed = [{"data": name} for name in self._directed if name != narrow.__name__]
             for size, fields in cover((8, 37, 64, 100, 768, 1023, 2050, 4096, 8200), directed, 3):
-                yield self._matrix(size, axis), fields
+                # A type may have no room for a pattern, as f16 has none for `tiny_results`.
+                case = self.case(shape := self._matrix(size, axis), fields)
+                if case and fields["data"] in case.directed_patterns():
+                    yield shape, fields
             for size, fields in cover((1024, 4096, 4099), [{"data": "mixed"}]):
                 yield self._matrix(size, axis), fields
             for size, fields in cover(_WIDE, [{}], None if reduces else 2):

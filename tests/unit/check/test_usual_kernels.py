@@ -360,6 +360,11 @@ def test_results_that_are_clamped_or_flushed_show(op, dtype, spoil):
     assert any(is_blamed(fields | {"data": x}, lambda **each: spoil(kernel(**each))) for x in names)
 
 
+def test_the_suite_asks_for_tiny_results_only_in_types_that_hold_them():
+    cases = suites.expand("conformance", "layernorm", {}, builtin=False)
+    assert {x.dtype for x in cases if x.data == "tiny_results"} == {"f32", "bf16"}
+
+
 @pytest.mark.parametrize("nonfinite", ["propagate", "any"])
 def test_a_result_past_the_top_of_f16_may_be_anything_only_where_infinities_may(nonfinite):
     def wraps(**inputs):
