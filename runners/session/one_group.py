@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from opgauge.kernel.plan import Plan
+from opgauge.kernel.plan import Plan, Step
 from opgauge.ops import AnyCase
 
 PlanFor = Callable[[AnyCase], Plan | None]
@@ -37,6 +37,16 @@ def in_one_group(case: AnyCase, plan_for: PlanFor, most: int) -> tuple[AnyCase, 
         return None
     if (grid := step.grid).size == tall[0].grid.size or grid.local != tall[0].grid.local:
         return None
+    if _is_told_its_grid(step, *tall):
+        return None
     one = grid.local if grid.local and grid.unit == "threads" else (1, 1, 1)
     x, y, z = (one[a] if n < tall[0].grid.size[a] else n for a, n in enumerate(grid.size))
     return few[0], replace(few[1], steps=(replace(step, grid=replace(grid, size=(x, y, z))),))
+
+
+def _is_told_its_grid(few: Step, tall: Step, taller: Step) -> bool:
+    """Whether an argument stops changing where the grid does, as a stride or a flag for the loop.
+    That would belie the smaller grid."""
+    packed = (b"".join(each.data for each in x.arguments) for x in (few, tall, taller))
+    words = ([data[at : at + 4] for at in range(0, len(data), 4)] for data in packed)
+    return any(a != b == c for a, b, c in zip(*words, strict=False))

@@ -40,10 +40,10 @@ OP = {
 }
 
 
-def problems_of(source, when, worker, device):
+def problems_of(source, when, worker, device, *further):
     """On the cases of the suite that a sanitizer watches."""
     require("oclgrind")
-    launch = {"entry": "run", "args": ["x", "y", "i32(rows)", "i32(cols)"]}
+    launch = {"entry": "run", "args": ["x", "y", "i32(rows)", "i32(cols)", *further]}
     launch |= {"groups": ["min(rows, 65535)"], "local": [4]}
     variant = {"source": "total.cl", "when": f"dtype == 'f32' and {when}", "launch": [launch]}
     kernel = {"name": "total", "op": "total", "op_file": OP, "backend": "opencl"}
@@ -60,6 +60,14 @@ def problems_of(source, when, worker, device):
 def test_a_second_row_of_a_capped_grid_is_watched(stride, when, waits, problems, worker, opencl):
     source = f"#define WAITS {waits}\n{SOURCE.replace(GROUPS, stride)}"
     assert problems_of(source, when, worker, opencl) == problems
+
+
+@pytest.mark.parametrize(
+    ("waits", "told"), [("(told < rows)", "min(rows, 65535)"), ("told", "rows > 65535")]
+)
+def test_a_kernel_may_wait_only_where_it_is_told_that_it_loops(waits, told, worker, opencl):
+    source = f"#define WAITS {waits}\n{SOURCE.replace('int cols', 'int cols, int told')}"
+    assert problems_of(source, "cols == 128", worker, opencl, f"i32({told})") == set()
 
 
 @pytest.mark.parametrize(
