@@ -120,7 +120,9 @@ class Sanitizing:
 
         alone = in_one_group(case, plan_for, tool.most_elements)
         if alone and (found := seen("race", tool, *alone)).problems:
-            return found + noted("that shows where one work group takes all rows, as in a tall case")
+            return found + noted(
+                "that shows where one work group takes all rows, as in a tall case"
+            )
         # An optimiser drops a stray read whose value is not used. A run without one is slow.
         for axis in range(len(case.shape) - 1):
             case = next((each for each in case.smaller(axis) if plan_for(each)), case)
