@@ -118,7 +118,7 @@ class Sanitizing:
             problems = _watch(tool, loaded, plan, required=False).evidence.problems
             return Evidence(problems=tuple(each for each in problems if each.kind == kind))
 
-        alone = in_one_group(case, plan_for, tool.most_elements)
+        alone = in_one_group(case, plan_for, tool.most_elements, self._whole[0].settings.cache_dir)
         if alone and (found := seen("race", tool, *alone)).problems:
             return found + noted(
                 "that shows where one work group takes all rows, as in a tall case"

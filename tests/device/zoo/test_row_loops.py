@@ -63,7 +63,8 @@ def test_a_second_row_of_a_capped_grid_is_watched(stride, when, waits, problems,
 
 
 @pytest.mark.parametrize(
-    ("waits", "told"), [("(told < rows)", "min(rows, 65535)"), ("told", "rows > 65535")]
+    ("waits", "told"),
+    [("(told < rows)", "min(rows, 65535)"), ("told", "rows > 65535"), ("(rows > 65535)", "0")],
 )
 def test_a_kernel_may_wait_only_where_it_is_told_that_it_loops(waits, told, worker, opencl):
     source = f"#define WAITS {waits}\n{SOURCE.replace('int cols', 'int cols, int told')}"
