@@ -1,11 +1,15 @@
 """Copies and comparisons of large arrays, on all cores."""
 
+import ctypes
+
 import numpy as np
 
 from opgauge.base.parallel import spread
 from opgauge.tensor.spec import Array, tiles
 
 _SHARE_BYTES = 2 << 20
+_memcmp = ctypes.CDLL(None).memcmp
+_memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 
 
 def copy_into(target: Array, source: Array) -> None:
@@ -21,5 +25,13 @@ def contiguous(values: Array) -> Array:
 
 
 def are_equal(a: Array, b: Array) -> bool:
+    """Of integers of one shape and type."""
     shares = tiles(a.shape, _SHARE_BYTES // a.itemsize)
-    return all(spread(lambda share: np.array_equal(a[share], b[share]), shares))
+    return all(spread(lambda share: _have_same_bytes(a[share], b[share]), shares))
+
+
+def _have_same_bytes(a: Array, b: Array) -> bool:
+    if a.flags.c_contiguous and b.flags.c_contiguous:
+        # NumPy would write a flag for each element, and take the GIL again to read them.
+        return not _memcmp(a.ctypes.data, b.ctypes.data, a.nbytes)
+    return np.array_equal(a, b)

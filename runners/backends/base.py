@@ -22,6 +22,8 @@ from opgauge.wire.device import Device
 
 Bytes = NDArray[np.uint8]
 
+LARGE_TRANSFER_BYTES = 1 << 20
+
 _VENDORS = {
     0x10DE: "nvidia",
     0x1002: "amd",
@@ -141,6 +143,10 @@ class Context(ABC):
 
     def steady(self) -> None:  # noqa: B027
         """Comes before any other call, if it comes at all."""
+
+    def pin(self, window: Bytes) -> None:  # noqa: B027
+        """Lets the device reach the host memory that transfers pass through, where its driver
+        allows that. Otherwise the driver copies each once more, on one thread."""
 
     def read_all(self, regions: Sequence[Region], out: Bytes) -> None:
         """They follow each other in `out`."""

@@ -4,7 +4,7 @@ import ctypes
 import io
 import math
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -155,6 +155,10 @@ class Hip(base.Context):
 
     def release(self, region: base.Region) -> None:
         runtime.free(region.buffer)
+
+    def pin(self, window: base.Bytes) -> None:
+        with suppress(runtime.CUDARuntimeError):
+            runtime.hostRegister(window.ctypes.data, window.nbytes, 0)
 
     def write(self, region: base.Region, data: base.Bytes) -> None:
         self._copy(_address(region), data.ctypes.data, data.nbytes, runtime.memcpyHostToDevice)

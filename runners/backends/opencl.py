@@ -5,6 +5,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -193,6 +194,14 @@ class OpenCL(base.Context):
 
     def release(self, region: base.Region) -> None:
         region.buffer.release()
+
+    def pin(self, window: base.Bytes) -> None:
+        # OpenCL has no call for this, but drivers pin the memory of a buffer that is mapped.
+        with suppress(cl.Error):
+            buffer = cl.Buffer(self._context, cl.mem_flags.USE_HOST_PTR, hostbuf=window)
+            self._pinned = cl.enqueue_map_buffer(
+                self._queue, buffer, cl.map_flags.WRITE, 0, window.shape, window.dtype
+            )
 
     def write(self, region: base.Region, data: base.Bytes) -> None:
         cl.enqueue_copy(self._queue, region.buffer, data, dst_offset=region.offset)

@@ -21,7 +21,6 @@ from opgauge.runners.backends.vulkan_pipeline import Pipeline
 _STAGING_BYTES = 16 << 20
 _ALL_STAGES = vk.VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | vk.VK_PIPELINE_STAGE_HOST_BIT
 _ANY_ACCESS = vk.VK_ACCESS_MEMORY_READ_BIT | vk.VK_ACCESS_MEMORY_WRITE_BIT
-_HOST_MEMORY = vk.VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | vk.VK_MEMORY_PROPERTY_HOST_COHERENT_BIT
 
 
 def adapters() -> list[base.Adapter]:
@@ -78,11 +77,13 @@ class Vulkan(base.Context):
         )
         self._images = vulkan_images.Images(self.handle, physical)
         # Reading uncached host memory is ten times slower.
-        cached = _HOST_MEMORY | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-        self._staging = self._allocate(_STAGING_BYTES, cached, _HOST_MEMORY)
+        cached = vulkan_memory.HOST_MEMORY | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
+        self._staging = self._allocate(_STAGING_BYTES, cached, vulkan_memory.HOST_MEMORY)
         mapped = vk.vkMapMemory(self.handle, self._staging.buffer.memory, 0, _STAGING_BYTES, 0)
         self._staged = np.frombuffer(mapped, np.uint8)
         self._staging_used = 0
+        self._pinned: tuple[int, base.Region] | None = None
+        """The window's address, and the device's view of it."""
         self._waiting: Any = None
         """The command buffer of the transfers that have not been submitted."""
         self._marks = cache(self._new_marks)
@@ -100,7 +101,15 @@ class Vulkan(base.Context):
         vk.vkDestroyBuffer(self.handle, region.buffer.handle, None)
         vk.vkFreeMemory(self.handle, region.buffer.memory, None)
 
+    def pin(self, window: base.Bytes) -> None:
+        if found := vulkan_memory.buffer_over(self.handle, self._physical, window):
+            self._pinned = window.ctypes.data, base.Region(_Buffer(*found), 0, window.nbytes)
+
     def write(self, region: base.Region, data: base.Bytes) -> None:
+        if source := self._in_window(data):
+            self.copy(source, region)
+            self._finish()
+            return
         for start in range(0, data.size, _STAGING_BYTES):
             piece = data[start : start + _STAGING_BYTES]
             staging = self._staging_for(piece.size)
@@ -112,12 +121,14 @@ class Vulkan(base.Context):
             self.read_all([region.part(start, min(out.size - start, _STAGING_BYTES))], out[start:])
 
     def read_all(self, regions: Sequence[base.Region], out: base.Bytes) -> None:
-        staging, start = self._staging_for(sum(region.nbytes for region in regions)), 0
+        out, start = out[: sum(region.nbytes for region in regions)], 0
+        target = (direct := self._in_window(out)) or self._staging_for(out.size)
         for region in regions:
-            self.copy(region, staging.part(start, region.nbytes))
+            self.copy(region, target.part(start, region.nbytes))
             start += region.nbytes
         self._finish()
-        out[:start] = self._staged[staging.offset :][:start]
+        if not direct:
+            out[:] = self._staged[target.offset :][: out.size]
 
     def fill(self, region: base.Region, word: int) -> None:
         with self._queued(region.nbytes) as commands:
@@ -250,6 +261,14 @@ class Vulkan(base.Context):
             vk.vkEndCommandBuffer(commands)
             self._submit([commands])
             self.free_commands(commands)
+
+    def _in_window(self, data: base.Bytes) -> base.Region | None:
+        """Not for few bytes, which are better staged, to wait there for the next submission."""
+        if self._pinned is None or data.size < base.LARGE_TRANSFER_BYTES:
+            return None
+        address, window = self._pinned
+        start = data.ctypes.data - address
+        return window.part(start, data.size) if 0 <= start < window.nbytes else None
 
     def _staging_for(self, nbytes: int) -> base.Region:
         if self._staging_used + nbytes > _STAGING_BYTES:

@@ -43,6 +43,7 @@ _EXTENSIONS: dict[str, tuple[Version, str | None]] = {
     ),
     "VK_NV_shader_sm_builtins": (_NEVER, "ShaderSMBuiltinsFeaturesNV"),
     "VK_EXT_pipeline_robustness": (_NEVER, "PipelineRobustnessFeaturesEXT"),
+    "VK_EXT_external_memory_host": (_NEVER, None),
     "VK_EXT_shader_subgroup_ballot": (_NEVER, None),
     "VK_EXT_shader_subgroup_vote": (_NEVER, None),
     "VK_NV_shader_subgroup_partitioned": (_NEVER, None),

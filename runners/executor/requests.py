@@ -12,7 +12,15 @@ from opgauge.base import limits
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Argument, Plan
 from opgauge.kernel.promises import promises_of
-from opgauge.runners.backends.base import Adapter, Batch, Bytes, Dispatch, Region, Unavailable
+from opgauge.runners.backends.base import (
+    LARGE_TRANSFER_BYTES,
+    Adapter,
+    Batch,
+    Bytes,
+    Dispatch,
+    Region,
+    Unavailable,
+)
 from opgauge.runners.executor.buffers import Buffers
 from opgauge.runners.executor.programs import Programs
 from opgauge.runners.executor.protocol import Series, Stretch
@@ -27,6 +35,7 @@ class Requests:
         self._backend = backend
         self._cache_dir = cache_dir
         self._window = window
+        self._is_pinned = False
         self._workspaces: dict[str, Buffers] = {}
         self._batches: dict[Series, Batch] = {}
 
@@ -55,6 +64,9 @@ class Requests:
         in_place: Mapping[str, str],
     ) -> None:
         self.release([workspace])
+        if not self._is_pinned and sum(sizes.values()) >= LARGE_TRANSFER_BYTES:
+            self._context.pin(self._window)
+            self._is_pinned = True
         self._workspaces[workspace] = Buffers(self._context, sizes, poison, guard, in_place)
         self._workspaces[workspace].allocate()
 

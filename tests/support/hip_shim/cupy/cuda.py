@@ -157,6 +157,7 @@ runtime = SimpleNamespace(
     deviceSynchronize=lambda: None,
     malloc=lambda nbytes: libc.aligned_alloc(256, nbytes + -nbytes % 256),
     hostAlloc=lambda nbytes, flags: libc.aligned_alloc(nbytes, nbytes),
+    hostRegister=lambda address, nbytes, flags: None,
     free=libc.free,
     memcpy=copy,
     memcpyAsync=copy,
