@@ -106,7 +106,7 @@ class Noise:
     def tensors_for(self, plan):
         return self
 
-    def spot_check(self, run):
+    def spots(self, count):
         return []
 
     def inspect(self, run):

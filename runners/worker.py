@@ -72,8 +72,9 @@ class Worker:
             self._for_task(own, task) as session,
         ):
             strayed, ahead = False, WorkAhead(self._calculators)
-            kept = self._kept_for(task, own.device)
-            outcomes = TaskRun(session, task, link.blob, ahead, kept).outcomes()
+            peers = self._peers_of(own.device) if task.has_other_devices else []
+            kept = self._kept_for(task, own.device, peers)
+            outcomes = TaskRun(session, task, link.blob, ahead, kept, peers).outcomes()
             try:
                 for index, outcome in outcomes:
                     strayed |= any(each.kind == "out_of_bounds" for each in outcome.problems)
@@ -127,12 +128,14 @@ class Worker:
         is_confined = self._sandbox != "off" and task.has_custom_code
         return own.sandboxed(task.job_id) if is_confined else nullcontext(own)
 
-    def _kept_for(self, task: Task, device: Device) -> SharedFor:
+    def _peers_of(self, device: Device) -> list[Device]:
+        return [x for x in self.devices() if x.processor == device.processor and x.id != device.id]
+
+    def _kept_for(self, task: Task, device: Device, peers: list[Device]) -> SharedFor:
         name = task.job_id, [item.index for item in task.cases]
         kept = self._slices.pop(device.processor, None)
         kept = kept if kept and kept.name == name else None
-        has_peers = sum(each.processor == device.processor for each in self.devices()) > 1
-        if has_peers and task.has_other_devices:
+        if peers:
             self._slices[device.processor] = kept = kept or SliceCases(name)
         return kept.shared_for if kept else shared_if_small
 

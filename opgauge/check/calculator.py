@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from opgauge.base.parallel import on_one_thread
-from opgauge.check.case_check import CaseCheck
+from opgauge.check.case_check import work_out
 from opgauge.check.shared import Shared
 from opgauge.kernel.promises import Promises
 from opgauge.ops import parse_case
@@ -18,10 +18,7 @@ def _answer(case: dict[str, Any], promises: Promises) -> bytes:
     """None stands for an error, and for a reference that holds a function."""
     shared = Shared(is_kept=True)
     try:
-        no_blobs = dict[str, bytes]().__getitem__
-        check = CaseCheck(parse_case(case), no_blobs, shared_for=lambda *_: shared)
-        check.hold_to(promises)
-        check.work_out_reference()
+        work_out(parse_case(case), 0, promises, shared)
         return pickle.dumps(shared, pickle.HIGHEST_PROTOCOL)
     except Exception:
         return pickle.dumps(None)

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from opgauge.check.hints import hints
 from opgauge.check.host_buffer import HostBuffer, poison_word
 from opgauge.check.judge import Findings, Judge
-from opgauge.check.memory import Memory
+from opgauge.check.memory import Bytes, Memory, Spot
 from opgauge.check.probes import Probes
 from opgauge.check.shared import Shared, SharedFor, shared_if_small
 from opgauge.check.surroundings import elements, trespasses_on
@@ -87,10 +87,6 @@ class CaseCheck:
             self._promises = promises
             vars(self).pop("_judge", None)
 
-    def work_out_reference(self) -> None:
-        """Now, for another check that shares it."""
-        self._judge.reference()
-
     def hints(self, passed: Collection[str]) -> list[str]:
         """After a failure: under which other declarations the outputs at hand would be right.
         `passed` are the tensors that the kernel was given."""
@@ -120,14 +116,23 @@ class CaseCheck:
         self._holds_right_outputs = not problems
         return trespasses + problems
 
-    def spot_check(self, memory: Memory) -> list[Problem]:
-        """Inspects such a run only if a random stretch of it is far from the last right result.
+    def spots(self, count: int) -> list[Spot]:
+        """At random places."""
+        outputs, spots = list(self._outputs.values()), []
+        for output in random.choices(outputs, [each.spec.nbytes for each in outputs], k=count):
+            offset, nbytes = output.stretch_around(random.randrange(output.stored.size))
+            check = partial(self._spot_check, output, offset)
+            spots.append(Spot(output.name, offset, nbytes, check))
+        return spots
+
+    def _spot_check(
+        self, output: HostBuffer, offset: int, stretch: Bytes, memory: Memory
+    ) -> list[Problem]:
+        """Inspects a run only if this stretch of it is far from the last right result.
         A kernel whose runs differ within the bound is so judged a few times, not every time."""
         if not self._holds_right_outputs:
             return self.inspect(memory)
-        outputs = list(self._outputs.values())
-        (output,) = random.choices(outputs, [each.spec.nbytes for each in outputs])
-        distance = output.distance_at(memory, random.randrange(output.stored.size))
+        distance = output.distance_to(stretch, offset)
         if distance <= 2 * self._spread.get(output.name, 0.0):
             return []
         problems = self.inspect(memory)
@@ -252,6 +257,15 @@ class CaseCheck:
         """How many elements of each output differ from the run before."""
         counts = {name: output.changes(memory)[0] for name, output in self._outputs.items()}
         return {name: count for name, count in counts.items() if count}
+
+
+def work_out(case: Case, generation: int, promises: Promises, shared: Shared) -> None:
+    """Puts the inputs and the reference into `shared`, for a later check. The case must give no
+    tensors of its own."""
+    no_blobs = dict[str, bytes]().__getitem__
+    check = CaseCheck(case, no_blobs, generation=generation, shared_for=lambda *_: shared)
+    check.hold_to(promises)
+    check._judge.reference()
 
 
 def _reconcile(earlier: Findings, later: Findings, changed: dict[str, int]) -> Findings:

@@ -142,11 +142,17 @@ class HostBuffer:
         parts = ((stretches[pick][0], bits(self.stored[stretches[pick][1]])) for pick in picks)
         return all(np.array_equal(self._read(memory, at, part), part) for at, part in parts)
 
-    def distance_at(self, memory: Memory, element: int) -> float:
-        """The largest difference on the device, in the stretch that holds this element."""
-        start = element - element % _STRETCH_ELEMENTS
-        own = bits(self.stored).flat[start : start + _STRETCH_ELEMENTS]
-        found = self._read(memory, (self.spec.offset + start) * own.itemsize, own)
+    def stretch_around(self, element: int) -> tuple[int, int]:
+        """Its offset and its bytes."""
+        start, itemsize = element - element % _STRETCH_ELEMENTS, self.stored.itemsize
+        count = min(_STRETCH_ELEMENTS, self.stored.size - start)
+        return (self.spec.offset + start) * itemsize, count * itemsize
+
+    def distance_to(self, stretch: Bytes, offset: int) -> float:
+        """The largest difference from what the device holds at that offset."""
+        found = stretch.view(f"u{self.stored.itemsize}")
+        start = offset // found.itemsize - self.spec.offset
+        own = bits(self.stored).flat[start : start + found.size]
         if not (differs := found != own).any():
             return 0.0
         with np.errstate(all="ignore"):

@@ -1,9 +1,12 @@
 """Device memory, as the checker needs to see it."""
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+
+from opgauge.wire.verdict import Problem
 
 Bytes = NDArray[np.uint8]
 
@@ -27,3 +30,13 @@ class Memory(Protocol):
 
     def copy(self, source: str, target: str) -> None:
         """Set the whole of one buffer, guard bands too, to another of its size."""
+
+
+class Spot(NamedTuple):
+    """A short stretch of an output, by which a timed run is checked."""
+
+    tensor: str
+    offset: int
+    nbytes: int
+    check: Callable[[Bytes, Memory], list[Problem]]
+    """Given the bytes that a run left there, and all else that it left."""

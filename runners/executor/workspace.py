@@ -1,12 +1,12 @@
 """Tensors in an executor's device memory, as the worker sees them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from itertools import accumulate
 
 import numpy as np
 
-from opgauge.check.memory import Bytes, Memory
+from opgauge.check.memory import Bytes, Memory, Spot
 from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Series, Stretch
@@ -71,6 +71,18 @@ class Workspace:
         view._copies_read = {name: series.copy(run, name in self.poison) for name in self.sizes}
         view._copies_read |= dict.fromkeys(self.in_place.values(), 0)
         return view
+
+    def read_spots(self, series: Series, spots: Sequence[tuple[int, Spot]]) -> list[Bytes]:
+        """Each as the given run of the last series left it, in one request."""
+        stretches = [
+            Stretch(x.tensor, series.copy(run, is_written=True), x.offset, x.nbytes)
+            for run, x in spots
+        ]
+        if not stretches:
+            return []
+        self.executor.call("read", self.name, stretches)
+        *cuts, end = accumulate(each.nbytes for each in stretches)
+        return np.split(self.executor.window[:end].copy(), cuts)
 
     def write(self, tensor: str, offset: int, data: Bytes) -> None:
         for start in range(0, data.size, WINDOW_BYTES):

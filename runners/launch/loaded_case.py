@@ -3,7 +3,7 @@
 import time
 from functools import partial
 
-from opgauge.check import CaseCheck, Memory
+from opgauge.check import CaseCheck, Memory, Spot
 from opgauge.check.hints import never_passed
 from opgauge.check.shared import SharedFor, shared_if_small
 from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
@@ -49,8 +49,8 @@ class LoadedTensors:
             executor, name, sizes, check.output_poison, check.load, guard, in_place, nbytes
         )
 
-    def spot_check(self, run: Memory) -> list[Problem]:
-        return self.check.spot_check(run)
+    def spots(self, count: int) -> list[Spot]:
+        return self.check.spots(count)
 
     def inspect(self, run: Memory) -> list[Problem]:
         return self.check.inspect(run)
@@ -79,8 +79,7 @@ class LoadedCase:
         self.fixed_sizes: dict[Program, FixedSize] = {}
         """Of the programs that have compiled so far."""
         self.slowest_launch_s = 0.0
-        self.nbytes = sum(spec.nbytes for spec in case.tensor_specs().values())
-        """What a run reads and writes, however a kernel stores it."""
+        self.nbytes = nbytes_of(case)
         self._new_check = partial(CaseCheck, case, read_blob, reuse, shared_for=shared_for)
         self._guard = guard
         self._arithmetic, self._is_relaxed = case.arithmetic, False
@@ -171,6 +170,11 @@ class LoadedCase:
         overrun = workspace.launch(plan, patience)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
         return [name for name, _ in plan.scratch if name in overrun]
+
+
+def nbytes_of(case: Case) -> int:
+    """What a run reads and writes, however a kernel stores it."""
+    return sum(spec.nbytes for spec in case.tensor_specs().values())
 
 
 def _overrun(scratch: str) -> Problem:

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from opgauge.check.memory import Memory
+from opgauge.check.memory import Bytes, Memory, Spot
 from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import Copy, builtin_kernel
@@ -53,19 +53,26 @@ class LoadedCopy:
         except FAULTS as fault:
             return evidence_of(fault, workspace.executor)
 
-    def spot_check(self, run: Memory) -> list[Problem]:
-        return self._compare(run, random.random())
+    def spots(self, count: int) -> list[Spot]:
+        return [self._spot(random.random()) for _ in range(count)]
 
     def inspect(self, run: Memory) -> list[Problem]:
-        return self._compare(run, 0) or self._compare(run, 0.5) or self._compare(run, 1)
+        for tensor, offset, nbytes, check in map(self._spot, (0, 0.5, 1)):
+            if problems := check(run.read(tensor, offset, nbytes), run):
+                return problems
+        return []
 
-    def _compare(self, run: Memory, place: float) -> list[Problem]:
-        """One stretch of the output, from 0 at its start to 1 at its end."""
+    def _spot(self, place: float) -> Spot:
+        """From 0 at the start of the output to 1 at its end."""
         size = min(_PERIOD_BYTES, self._size)
         offset = int(place * (self._size - size)) // 4 * 4
-        if np.array_equal(run.read("y", offset, size), np.roll(self._noise, -offset)[:size]):
-            return []
-        return [Problem(kind="mismatch", message="y: the copy differs from x", tensor="y")]
+
+        def check(found: Bytes, _: Memory) -> list[Problem]:
+            if np.array_equal(found, np.roll(self._noise, -offset)[:size]):
+                return []
+            return [Problem(kind="mismatch", message="y: the copy differs from x", tensor="y")]
+
+        return Spot("y", offset, size, check)
 
     def _load(self, memory: Memory) -> None:
         # Some devices move constant data faster than real data.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from opgauge.check.memory import Memory
+from opgauge.check.memory import Memory, Spot
 from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import Peak, builtin_kernel
@@ -43,5 +43,6 @@ class LoadedPeak:
             return []
         return [Problem(kind="mismatch", message="y: the threads' counts differ", tensor="y")]
 
-    def spot_check(self, run: Memory) -> list[Problem]:
-        return self.inspect(run)
+    def spots(self, count: int) -> list[Spot]:
+        """None, since each of its few samples is inspected."""
+        return []

@@ -3,7 +3,7 @@ sanitize, shrink, result."""
 
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,11 +18,12 @@ from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
 from opgauge.runners.launch.compiling import begin_compiling, compile_ahead, compiling
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
-from opgauge.runners.launch.loaded_case import LoadedCase
+from opgauge.runners.launch.loaded_case import LoadedCase, nbytes_of
 from opgauge.runners.session import host_check, kernel_steps
 from opgauge.runners.session.ahead import WorkAhead
 from opgauge.runners.session.device_session import DeviceSession
 from opgauge.runners.session.kernel_steps import KernelResult, Planned
+from opgauge.runners.session.meanwhile import working_out
 from opgauge.runners.session.outcomes import outcome_of
 from opgauge.runners.session.sanitizers import read_validation
 from opgauge.runners.session.sanitizing import Sanitized
@@ -31,6 +32,7 @@ from opgauge.runners.tuning.ceiling import Ceilings
 from opgauge.suite import shrinking
 from opgauge.suite.domain import Domain
 from opgauge.tensor.given import ReadBlob
+from opgauge.wire.device import Device
 from opgauge.wire.result import Outcome
 from opgauge.wire.task import StoredWinner, Task, TaskCase
 
@@ -49,17 +51,19 @@ class TaskRun:
         read_blob: ReadBlob,
         ahead: WorkAhead,
         kept: SharedFor,
+        peers: Sequence[Device] = (),
     ) -> None:
+        """`peers` are the other devices that may use what is `kept`."""
         self._session = session
         self._executor = session.executor
         self._task = task
         self._options = task.options
-        self._is_timed = (
-            bool(task.options.bench or task.options.against) or task.options.tune != "none"
-        )
+        self._is_benched = bool(task.options.bench or task.options.against)
+        self._is_timed = self._is_benched or task.options.tune != "none"
         self._read_blob = read_blob
         self._ahead = ahead
         self._kept = kept
+        self._peers = peers
         self._shrunk = set(task.shrunk_faults)
 
     def outcomes(self) -> Generator[tuple[int, Outcome]]:
@@ -70,7 +74,7 @@ class TaskRun:
             chunk, started = cases[start : start + _COMPILED_TOGETHER], time.monotonic()
             plans = _plans_of(planned := self._planned(chunk))
             if self._is_timed:
-                compile_ahead(self._executor, plans)
+                self._get_ready(chunk, planned)
             with compiling(self._executor, [] if self._is_timed else plans):
                 share_s = (time.monotonic() - started) / len(chunk)
                 for item, kernel in zip(chunk, planned, strict=True):
@@ -88,6 +92,21 @@ class TaskRun:
                 plan = kernel.preferred[1]
                 self._ahead.expect(item.case, promises_of(device.backend, device.features, plan))
         return planned
+
+    def _get_ready(self, chunk: list[TaskCase], planned: list[Planned | KernelResult]) -> None:
+        """For timings, beside which nothing may compile or compute."""
+        plans = _plans_of(planned)
+        items = [x for x, each in zip(chunk, planned, strict=True) if isinstance(each, Planned)]
+        wanted = [
+            (item, promises_of(device.backend, device.features, plan))
+            for device in (self._session.device, *self._peers)
+            for item, plan in zip(items, plans, strict=True)
+        ]
+        if self._is_benched:
+            with suppress(*FAULTS):
+                plans += self._ceilings.plans_to_try(nbytes_of(item.case) for item in items)
+        with working_out(wanted, self._kept):
+            compile_ahead(self._executor, plans)
 
     @cached_property
     def _timer(self) -> Timer:
@@ -157,10 +176,9 @@ class TaskRun:
         if against is not None:
             rival = self._plan(item, None if against == "builtin" else against)
             results.append(self._check(loaded, rival) if isinstance(rival, Planned) else rival)
-        times = options.bench or against is not None
-        if times:
+        if self._is_benched:
             results = self._time(item.case, loaded, results)
-        if times or tunes:
+        if self._is_timed:
             loaded.refresh()
             results = [kernel_steps.check_again(loaded, each) for each in results]
         del loaded  # Its tensors would stay in memory beside the next ones.

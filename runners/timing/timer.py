@@ -11,7 +11,7 @@ from typing import Protocol
 
 from opgauge.base.errors import Unsupported
 from opgauge.base.limits import MIB
-from opgauge.check import Memory
+from opgauge.check import Memory, Spot
 from opgauge.kernel.plan import Plan
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import Series
@@ -30,7 +30,7 @@ _LONG_BATCH_SECONDS = 0.05
 _NEARLY_A_BATCH = 0.75
 _MOST_PYTHON_SECONDS = 0.2
 _CANARY_SAMPLES = 5
-_SPOT_CHECKS_A_SAMPLE = 4
+_SPOTS_A_SAMPLE = 4
 # OpenCL sends a batch launch by launch, more slowly than a GPU runs small kernels.
 _SECONDS_TO_SEND_A_LAUNCH = 12e-6
 
@@ -60,8 +60,8 @@ class Tensors(Protocol):
 
     workspace: Workspace
 
-    def spot_check(self, run: Memory) -> list[Problem]:
-        """By a short stretch at a random place."""
+    def spots(self, count: int) -> list[Spot]:
+        """At random places."""
 
     def inspect(self, run: Memory) -> list[Problem]: ...
 
@@ -217,10 +217,12 @@ class Timer:
 
     def _problems(self, contender: Contender, inspect: bool) -> list[Problem]:
         loaded, series = contender.loaded, contender.series
-        checks = [loaded.inspect] if inspect else [loaded.spot_check] * _SPOT_CHECKS_A_SAMPLE
-        for check in checks:
-            run = loaded.workspace.as_left_by(series, random.randrange(series.runs))
-            if problems := check(run):
+        workspace = loaded.workspace
+        if inspect:
+            return loaded.inspect(workspace.as_left_by(series, random.randrange(series.runs)))
+        spots = [(random.randrange(series.runs), each) for each in loaded.spots(_SPOTS_A_SAMPLE)]
+        for (run, spot), found in zip(spots, workspace.read_spots(series, spots), strict=True):
+            if problems := spot.check(found, workspace.as_left_by(series, run)):
                 return problems
         return []
 
