@@ -18,6 +18,7 @@ from opgauge.runners.backends.base import (
     Batch,
     Bytes,
     Dispatch,
+    Kernel,
     Region,
     Unavailable,
 )
@@ -158,7 +159,8 @@ class Requests:
         batch = self._batches.pop(series, None)
         if batch is None:
             distinct = min(series.runs, math.lcm(series.inputs, len(series.outputs)))
-            turns = [self._dispatches(series, run) for run in range(distinct)]
+            kernels = self._programs.kernels(series.plan)
+            turns = [self._dispatches(series, kernels, run) for run in range(distinct)]
             runs = (turns[run % distinct] for run in range(series.runs))
             batch = self._context.record([dispatch for run in runs for dispatch in run])
         self._batches[series] = batch
@@ -170,7 +172,7 @@ class Requests:
         for series in [series for series in self._batches if series.workspace == workspace]:
             self._batches.pop(series).release()
 
-    def _dispatches(self, series: Series, run: int) -> list[Dispatch]:
+    def _dispatches(self, series: Series, kernels: list[Kernel], run: int) -> list[Dispatch]:
         buffers = self._workspaces[series.workspace]
 
         def region(argument: Argument) -> Region | None:
@@ -181,8 +183,7 @@ class Requests:
             whole = buffers.argument(argument.name, series, run)
             return whole.part(argument.start, whole.nbytes - argument.start, whole.slack)
 
-        steps = zip(series.plan.steps, self._programs.kernels(series.plan), strict=True)
         return [
             Dispatch(kernel, step.grid, step.arguments, [region(a) for a in step.arguments])
-            for step, kernel in steps
+            for step, kernel in zip(series.plan.steps, kernels, strict=True)
         ]

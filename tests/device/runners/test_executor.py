@@ -1,8 +1,11 @@
 """Requests that travel together, and compilers that work for one another."""
 
+import mmap
+import multiprocessing
 import os
 import time
 from collections import deque, namedtuple
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -10,11 +13,13 @@ import numpy as np
 import psutil
 import pytest
 
+from opgauge.base.limits import MIB
 from opgauge.ops import parse_case
 from opgauge.runners.executor import assistants, memory_file
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.programs import Programs
-from opgauge.runners.executor.protocol import WINDOW_BYTES
+from opgauge.runners.executor.protocol import WINDOW_BYTES, Stretch
+from opgauge.runners.executor.requests import Requests
 from opgauge.runners.executor.workspace import Workspace
 from opgauge.runners.launch import compiling
 from opgauge.runners.launch.loaded_case import LoadedCase
@@ -50,6 +55,26 @@ def test_a_read_may_be_longer_than_the_window(executor):
     workspace = Workspace(executor, "case", {"a": data.size}, {}, lambda x: x.write("a", 0, data))
     workspace.ensure()
     assert np.array_equal(workspace.read("a", 4, data.size - 4), data[4:])
+
+
+def round_trip(device, cache_dir, misalignment):
+    """Whether large transfers from inside a window arrive."""
+    window = np.frombuffer(mmap.mmap(-1, 8 * MIB), np.uint8)[misalignment:]
+    requests, nbytes = Requests(device.backend, cache_dir, window), 3 * MIB
+    requests.open(device.id, False)
+    requests.create("case", {"a": nbytes}, {}, 0, {})
+    data = np.random.default_rng(0).integers(256, size=nbytes, dtype=np.uint8)
+    window[staged := slice(4 * MIB, 7 * MIB)] = data
+    requests.write("case", "a", 0, staged)
+    window[:] = 0
+    requests.read("case", [Stretch("a", 0, MIB, 2 * MIB), Stretch("a", 0, 0, MIB)])
+    return np.array_equal(window[:nbytes], np.roll(data, -MIB))
+
+
+@pytest.mark.parametrize("misalignment", [0, 4])
+def test_transfers_arrive_whether_or_not_the_window_can_be_pinned(device, tmp_path, misalignment):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert pool.submit(round_trip, device, tmp_path, misalignment).result(120)
 
 
 def test_a_compilers_assistants_end_once_they_are_idle(device, executor, monkeypatch):

@@ -11,7 +11,8 @@ from opgauge.check import case_check, shared
 from opgauge.kernel.promises import IEEE
 from opgauge.ops import parse_case
 from opgauge.runners.executor.assistants import Assistants
-from opgauge.runners.session import ahead
+from opgauge.runners.session import ahead, meanwhile, task_run
+from opgauge.runners.timing.timer import Timer
 from tests.device.runners.increment import CASE, increment
 from tests.support.devices import Link, run_cases, task_for
 
@@ -86,3 +87,33 @@ def test_one_large_input_serves_a_processors_devices(
         worker.run(task, link := Link())
         assert [each.verdict for each in link.outcomes] == ["pass"]
     assert len(generated) == times
+
+
+def test_a_timed_task_works_out_its_cases_while_it_compiles_and_never_later(
+    worker, opencl, monkeypatch, generated
+):
+    def compile_slowly(executor, plans):
+        deadline = time.monotonic() + 60
+        while not begun and time.monotonic() < deadline:
+            time.sleep(0.01)
+
+    def work_slowly(case, *rest, work_out=meanwhile.work_out):
+        begun.append(case.shape)
+        time.sleep(0.5)
+        work_out(case, *rest)
+        ended.append(case.shape)
+
+    def enter(*arguments, enter=Timer.enter):
+        at_work.append(len(begun) - len(ended))
+        return enter(*arguments)
+
+    begun, ended, at_work = [], [], []
+    monkeypatch.setattr(task_run, "compile_ahead", compile_slowly)
+    monkeypatch.setattr(meanwhile, "work_out", work_slowly)
+    monkeypatch.setattr(Timer, "enter", enter)
+    task = task_for(opencl, [CASE | {"shape": [150_007]}], kernel=increment(), bench=True)
+    worker.run(task.model_copy(update={"has_other_devices": True}), link := Link())
+    assert [(each.verdict, bool(each.timing)) for each in link.outcomes] == [("pass", True)]
+    assert (ended, set(at_work)) == ([(150_007,)], {0})
+    # Once for the check before the timing, and once for that after it.
+    assert len(generated) == 2

@@ -1,5 +1,6 @@
 """What a timing holds. How fast anything is belongs to benchmarks/."""
 
+from contextlib import closing
 from statistics import median
 
 import pytest
@@ -10,6 +11,7 @@ from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
 from opgauge.runners.settings import RunnerSettings
 from opgauge.runners.timing.timer import Timer
+from opgauge.runners.tuning.ceiling import Ceilings
 from tests.device.runners.increment import CASE, increment, sized, slowed
 from tests.support.devices import run_cases
 
@@ -74,3 +76,12 @@ def test_each_launch_of_a_batch_has_its_own_numbers(worker, opencl):
     (outcome,) = run_cases(worker, opencl, [sized(64)], kernel=kernel, bench=True)
     assert outcome.verdict == "pass"
     assert outcome.timing.runs_per_sample > 1
+
+
+def test_the_copys_candidates_compile_ahead_only_for_sizes_that_lack_a_tuning(opencl, tmp_path):
+    with closing(Executor("opencl", RunnerSettings(cache_dir=tmp_path))) as executor:
+        ceilings = Ceilings(Timer(executor, opencl, "hot", 60))
+        plans = ceilings.plans_to_try([4096, 4096])
+        assert len(plans) == len(list(ceilings.moving(4096).loaded.planner.candidates()))
+        assert ceilings.plans_to_try([8192]) == []
+        assert len(ceilings.plans_to_try([8192, 1 << 22])) == len(plans)
