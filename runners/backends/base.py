@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,8 +54,7 @@ class NotCapturable(Unsupported):
     an unknown state, so the executor is replaced."""
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """A stretch of a device buffer."""
 
     buffer: Any
@@ -83,6 +82,11 @@ class Dispatch:
     arguments: Sequence[Argument]
     regions: Sequence[Region | None]
     """Where each argument's memory lies, if it has any."""
+
+    @property
+    def step(self) -> object:
+        """The same for those of a batch that differ only in their regions."""
+        return id(self.kernel), id(self.grid), id(self.arguments)
 
 
 class Batch(ABC):
@@ -143,6 +147,9 @@ class Context(ABC):
 
     def steady(self) -> None:  # noqa: B027
         """Comes before any other call, if it comes at all."""
+
+    def free_spares(self) -> None:  # noqa: B027
+        """Whatever released memory it has kept for later."""
 
     def pin(self, window: Bytes) -> None:  # noqa: B027
         """Lets the device reach the host memory that transfers pass through, where its driver

@@ -1,7 +1,7 @@
 """Vulkan compute, through the `vulkan` package: device-local buffers and timestamp queries."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,6 +14,7 @@ import vulkan as vk
 from opgauge.base.errors import Unsupported
 from opgauge.kernel.plan import Extent, Program
 from opgauge.runners.backends import base, images, nvidia_clocks, vulkan_images, vulkan_memory
+from opgauge.runners.backends.vulkan_blocks import Block, Blocks
 from opgauge.runners.backends.vulkan_descriptors import Descriptors
 from opgauge.runners.backends.vulkan_device import Physical, physical_devices
 from opgauge.runners.backends.vulkan_pipeline import Pipeline
@@ -30,7 +31,7 @@ def adapters() -> list[base.Adapter]:
 @dataclass(frozen=True)
 class _Buffer:
     handle: Any
-    memory: Any
+    block: Block
 
 
 @dataclass
@@ -76,10 +77,10 @@ class Vulkan(base.Context):
             self._limits.minTexelBufferOffsetAlignment,
         )
         self._images = vulkan_images.Images(self.handle, physical)
-        # Reading uncached host memory is ten times slower.
-        cached = vulkan_memory.HOST_MEMORY | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT
-        self._staging = self._allocate(_STAGING_BYTES, cached, vulkan_memory.HOST_MEMORY)
-        mapped = vk.vkMapMemory(self.handle, self._staging.buffer.memory, 0, _STAGING_BYTES, 0)
+        self._blocks = Blocks(self.handle, physical)
+        self._staging = self._allocate(_STAGING_BYTES, self._host_block)
+        memory = self._staging.buffer.block.memory
+        mapped = vk.vkMapMemory(self.handle, memory, 0, _STAGING_BYTES, 0)
         self._staged = np.frombuffer(mapped, np.uint8)
         self._staging_used = 0
         self._pinned: tuple[int, base.Region] | None = None
@@ -94,16 +95,20 @@ class Vulkan(base.Context):
         )
 
     def allocate(self, nbytes: int) -> base.Region:
-        return self._allocate(nbytes, vk.VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+        return self._allocate(nbytes, self._blocks.take)
 
     def release(self, region: base.Region) -> None:
         self._finish()
         vk.vkDestroyBuffer(self.handle, region.buffer.handle, None)
-        vk.vkFreeMemory(self.handle, region.buffer.memory, None)
+        self._blocks.give_back(region.buffer.block)
+
+    def free_spares(self) -> None:
+        self._blocks.free_spares()
 
     def pin(self, window: base.Bytes) -> None:
         if found := vulkan_memory.buffer_over(self.handle, self._physical, window):
-            self._pinned = window.ctypes.data, base.Region(_Buffer(*found), 0, window.nbytes)
+            buffer = _Buffer(found[0], Block(found[1]))
+            self._pinned = window.ctypes.data, base.Region(buffer, 0, window.nbytes)
 
     def write(self, region: base.Region, data: base.Bytes) -> None:
         if source := self._in_window(data):
@@ -122,7 +127,10 @@ class Vulkan(base.Context):
 
     def read_all(self, regions: Sequence[base.Region], out: base.Bytes) -> None:
         out, start = out[: sum(region.nbytes for region in regions)], 0
-        target = (direct := self._in_window(out)) or self._staging_for(out.size)
+        if not (direct := self._in_window(out)) and out.size > _STAGING_BYTES:
+            super().read_all(regions, out)
+            return
+        target = direct or self._staging_for(out.size)
         for region in regions:
             self.copy(region, target.part(start, region.nbytes))
             start += region.nbytes
@@ -143,6 +151,9 @@ class Vulkan(base.Context):
         return Pipeline(self.handle, self._physical, self._cache_dir, folder, program, local)
 
     def record(self, dispatches: Sequence[base.Dispatch]) -> base.Batch:
+        # Images have memory of their own, for which spare blocks must leave room.
+        if any(argument.image for dispatch in dispatches for argument in dispatch.arguments):
+            self.free_spares()
         batch = _Batch(self, Descriptors(self.handle, self._physical, self._images), dispatches)
         try:
             batch.descriptors.bind(dispatches)
@@ -203,7 +214,13 @@ class Vulkan(base.Context):
         self._submit([batch.commands])
         return time.perf_counter() - start
 
-    def _allocate(self, nbytes: int, *preferences: int) -> base.Region:
+    def _host_block(self, needs: Any) -> Block:
+        # Reading uncached host memory is ten times slower.
+        host = vulkan_memory.HOST_MEMORY
+        kinds = host | vk.VK_MEMORY_PROPERTY_HOST_CACHED_BIT, host
+        return Block(vulkan_memory.allocate(self.handle, self._physical.handle, needs, *kinds))
+
+    def _allocate(self, nbytes: int, block_for: Callable[[Any], Block]) -> base.Region:
         usage = (
             vk.VK_BUFFER_USAGE_STORAGE_BUFFER_BIT
             | vk.VK_BUFFER_USAGE_UNIFORM_BUFFER_BIT
@@ -216,13 +233,12 @@ class Vulkan(base.Context):
         try:
             create = vk.VkBufferCreateInfo(size=nbytes, usage=usage)
             handle = vk.vkCreateBuffer(self.handle, create, None)
-            needs = vk.vkGetBufferMemoryRequirements(self.handle, handle)
-            memory = vulkan_memory.allocate(self.handle, self._physical.handle, needs, *preferences)
+            block = block_for(vk.vkGetBufferMemoryRequirements(self.handle, handle))
         except vulkan_memory.OUT_OF_MEMORY as error:
             vk.vkDestroyBuffer(self.handle, handle, None)
             raise Unsupported(f"the device has no room for {nbytes} bytes") from error
-        vk.vkBindBufferMemory(self.handle, handle, memory, 0)
-        return base.Region(_Buffer(handle, memory), 0, nbytes)
+        vk.vkBindBufferMemory(self.handle, handle, block.memory, 0)
+        return base.Region(_Buffer(handle, block), 0, nbytes)
 
     def _dispatch(
         self, commands: Any, dispatch: base.Dispatch, descriptors: Any, pushed: bytes

@@ -27,10 +27,11 @@ class Descriptors:
 
     def bind(self, dispatches: Sequence[base.Dispatch]) -> None:
         distinct = list({id(dispatch): dispatch for dispatch in dispatches}.values())
-        for dispatch in distinct:
+        steps = {each.step: each for each in distinct}
+        for dispatch in steps.values():
             dispatch.grid.require_room(dispatch.kernel.local, self._physical.device.limits)
-        interfaces = [each.kernel.shader.check_interface(each.arguments) for each in distinct]
-        pairs = list(zip(distinct, interfaces, strict=True))
+        interfaces = {key: x.kernel.shader.check_interface(x.arguments) for key, x in steps.items()}
+        pairs = [(each, interfaces[each.step]) for each in distinct]
         if any(slot.image for each in distinct for slot in each.kernel.shader.slots.values()):
             self.images = self._maker.provide(
                 _use(dispatch, binding, index)

@@ -64,7 +64,7 @@ class Requests:
         guard: int,
         in_place: Mapping[str, str],
     ) -> None:
-        self.release([workspace])
+        self._release([workspace])
         if not self._is_pinned and sum(sizes.values()) >= LARGE_TRANSFER_BYTES:
             self._context.pin(self._window)
             self._is_pinned = True
@@ -72,9 +72,9 @@ class Requests:
         self._workspaces[workspace].allocate()
 
     def release(self, workspaces: Sequence[str]) -> None:
-        for workspace in self._workspaces.keys() & workspaces:
-            self._forget_batches(workspace)
-            self._workspaces.pop(workspace).release()
+        self._release(workspaces)
+        if not self._workspaces:
+            self._context.free_spares()
 
     def write(self, workspace: str, tensor: str, offset: int, staged: slice) -> None:
         data = self._window[staged]
@@ -155,6 +155,11 @@ class Requests:
         adapters: list[Adapter] = module.adapters()
         return adapters
 
+    def _release(self, workspaces: Sequence[str]) -> None:
+        for workspace in self._workspaces.keys() & workspaces:
+            self._forget_batches(workspace)
+            self._workspaces.pop(workspace).release()
+
     def _batch(self, series: Series) -> Batch:
         batch = self._batches.pop(series, None)
         if batch is None:
@@ -180,8 +185,8 @@ class Requests:
                 return buffers.constant(argument.data)
             if argument.kind != "buffer":
                 return None
-            whole = buffers.argument(argument.name, series, run)
-            return whole.part(argument.start, whole.nbytes - argument.start, whole.slack)
+            whole, start = buffers.argument(argument.name, series, run), argument.start
+            return whole.part(start, whole.nbytes - start, whole.slack) if start else whole
 
         return [
             Dispatch(kernel, step.grid, step.arguments, [region(a) for a in step.arguments])

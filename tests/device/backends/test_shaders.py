@@ -207,3 +207,27 @@ def test_an_older_device_works_through_its_extensions(older, tmp_path):
     (seconds,) = context.run([context.record([Dispatch(pipeline, grid, arguments, [x, y])])])
     context.read(y, values.view(np.uint8))
     assert (values.tolist(), seconds > 0) == (list(range(1, 33)), True)
+
+
+def test_large_blocks_serve_again_within_an_eighth_of_the_memory(older, tmp_path, monkeypatch):
+    from opgauge.runners.backends import vulkan_blocks
+    from opgauge.runners.backends.vulkan import Vulkan
+
+    limits = older.device.limits.model_copy(update={"memory": 1 << 30})
+    device = older.device.model_copy(update={"limits": limits})
+    context = Vulkan(replace(older, device=device), tmp_path)
+    freed, free = [], vulkan_blocks.vk.vkFreeMemory
+    monkeypatch.setattr(vulkan_blocks.vk, "vkFreeMemory", lambda *x: freed.append(free(*x)))
+    regions = [context.allocate(20 << 20) for _ in range(6)]
+    for region in regions:
+        context.release(region)
+    assert len(freed) == 2
+
+    again, last = context.allocate(32 << 20), np.zeros(4, np.uint8)
+    assert again.buffer.block in [each.buffer.block for each in regions[2:]]
+    context.fill(again, 0x01020304)
+    context.read(again.part(again.nbytes - 4, 4), last)
+    assert last.tolist() == [4, 3, 2, 1]
+    context.release(again)
+    context.free_spares()
+    assert len(freed) == 6
