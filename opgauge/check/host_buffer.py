@@ -11,7 +11,9 @@ from opgauge.tensor.bulk import are_equal, contiguous, copy_into
 from opgauge.tensor.dtypes import TYPES
 from opgauge.tensor.spec import Array, TensorSpec, Where, tiles, widen
 
-_TRANSFER_BYTES = 16 << 20
+_TRANSFER_BYTES = 64 << 20
+# These go through a copy, and the allocator would get new pages for each larger one.
+_STRIDED_BYTES = 16 << 20
 _SAMPLES, _SAMPLE_BYTES = 6, 256 << 10
 _STRETCH_ELEMENTS = 4096
 
@@ -100,7 +102,8 @@ class HostBuffer:
 
     def upload(self, memory: Memory) -> None:
         memory.fill(self.name, self.word)
-        for offset, tile in self._transfers():
+        most = _TRANSFER_BYTES if self.stored.flags.c_contiguous else _STRIDED_BYTES
+        for offset, tile in self._transfers(most):
             memory.write(self.name, offset, _as_bytes(self.stored[tile]))
 
     def reset(self, memory: Memory) -> None:

@@ -18,7 +18,7 @@ from opgauge.tensor.spec import Array
 MOST_SMALL_ELEMENTS = 100_000
 # A little more than a slice has.
 _SMALL_CASES_KEPT = 192
-_MOST_BYTES = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16, 4 << 30)
+_MOST_BYTES = min(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 16, 8 << 30)
 # A value and a bound in float64, for two kinds of arithmetic.
 _REFERENCE_BYTES = 32
 

@@ -22,7 +22,7 @@ from opgauge.runners.backends.base import (
     Unavailable,
 )
 
-WINDOW_BYTES = 16 * MIB
+WINDOW_BYTES = 64 * MIB
 REPLY_BYTES = 4 * MIB
 
 Call = tuple[str, tuple[object, ...]]

@@ -12,6 +12,7 @@ from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Series, Stretch
 
 GUARD_BYTES = 64 << 10
+_READ_WHOLE_BYTES = 16 << 20
 
 Load = Callable[[Memory], None]
 
@@ -44,7 +45,7 @@ class Workspace:
         self._is_stale = False
         self._copies_read = dict.fromkeys(sizes, 0)
         self._buffers = [Stretch(name, 0, -guard, size + 2 * guard) for name, size in sizes.items()]
-        self._is_read_whole = sum(each.nbytes for each in self._buffers) <= WINDOW_BYTES
+        self._is_read_whole = sum(each.nbytes for each in self._buffers) <= _READ_WHOLE_BYTES
         """A check reads three stretches of each tensor, and a request costs more than they do."""
         starts = accumulate((each.nbytes for each in self._buffers), initial=0)
         self._starts = dict(zip(sizes, starts, strict=False))

@@ -17,6 +17,7 @@ from opgauge.wire.verdict import Problem
 
 # An odd number of vectors, so that a copy from the wrong place shows.
 _PERIOD_BYTES = 16 * 4099
+_NOISE = np.tile(np.random.default_rng(0).integers(256, size=_PERIOD_BYTES, dtype=np.uint8), 2)
 _POISON = 0x7FDA5A5A
 _TIMEOUT_SECONDS = 120.0
 
@@ -29,7 +30,6 @@ class LoadedCopy:
         self._size = max(min(traffic // 2, most) // 16 * 16, 16)
         self.shortfall = max(traffic / (2 * most), 1.0)
         """How many times more it would have moved in a buffer of any size."""
-        self._noise = np.random.default_rng(0).integers(256, size=_PERIOD_BYTES, dtype=np.uint8)
         case = Copy(shape=(self._size // 4,))
         kernel = builtin_kernel(case, device.backend)
         self.planner: Planner = planner_for(executor, kernel, case, device)
@@ -68,7 +68,7 @@ class LoadedCopy:
         offset = int(place * (self._size - size)) // 4 * 4
 
         def check(found: Bytes, _: Memory) -> list[Problem]:
-            if np.array_equal(found, np.roll(self._noise, -offset)[:size]):
+            if np.array_equal(found, _NOISE[offset % _PERIOD_BYTES :][:size]):
                 return []
             return [Problem(kind="mismatch", message="y: the copy differs from x", tensor="y")]
 
@@ -76,6 +76,6 @@ class LoadedCopy:
 
     def _load(self, memory: Memory) -> None:
         # Some devices move constant data faster than real data.
-        memory.write("x", 0, self._noise[: self._size])
+        memory.write("x", 0, _NOISE[: min(self._size, _PERIOD_BYTES)])
         self.workspace.executor.call("repeat", self.workspace.name, "x", _PERIOD_BYTES)
         memory.fill("y", _POISON)

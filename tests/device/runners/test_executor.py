@@ -20,7 +20,7 @@ from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.programs import Programs
 from opgauge.runners.executor.protocol import WINDOW_BYTES, Stretch
 from opgauge.runners.executor.requests import Requests
-from opgauge.runners.executor.workspace import Workspace
+from opgauge.runners.executor.workspace import _READ_WHOLE_BYTES, Workspace
 from opgauge.runners.launch import compiling
 from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.launch.sources import planner_for
@@ -36,13 +36,13 @@ def executor(device):
 
 
 def test_writes_that_wait_for_a_request_land_in_order_and_past_the_window(executor):
-    rng, nbytes = np.random.default_rng(0), WINDOW_BYTES // 3
+    rng, nbytes = np.random.default_rng(0), _READ_WHOLE_BYTES // 3
     wanted = {name: np.full(nbytes, 7, np.uint8) for name in "ab"}
     workspace = Workspace(executor, "case", dict.fromkeys(wanted, nbytes), {}, lambda memory: None)
     workspace.ensure()
     for name in wanted:
         workspace.fill(name, 0x07070707)
-    for name in "abbaabab":
+    for name in "abbaabab" * 2:
         start = int(rng.integers(1000))
         wanted[name][start:] = data = rng.integers(256, size=nbytes - start, dtype=np.uint8)
         workspace.write(name, start, data)
@@ -59,15 +59,15 @@ def test_a_read_may_be_longer_than_the_window(executor):
 
 def round_trip(device, cache_dir, misalignment):
     """Whether large transfers from inside a window arrive."""
-    window = np.frombuffer(mmap.mmap(-1, 8 * MIB), np.uint8)[misalignment:]
-    requests, nbytes = Requests(device.backend, cache_dir, window), 3 * MIB
+    window = np.frombuffer(mmap.mmap(-1, 48 * MIB), np.uint8)[misalignment:]
+    requests, nbytes = Requests(device.backend, cache_dir, window), 20 * MIB
     requests.open(device.id, False)
     requests.create("case", {"a": nbytes}, {}, 0, {})
     data = np.random.default_rng(0).integers(256, size=nbytes, dtype=np.uint8)
-    window[staged := slice(4 * MIB, 7 * MIB)] = data
+    window[staged := slice(24 * MIB, 44 * MIB)] = data
     requests.write("case", "a", 0, staged)
     window[:] = 0
-    requests.read("case", [Stretch("a", 0, MIB, 2 * MIB), Stretch("a", 0, 0, MIB)])
+    requests.read("case", [Stretch("a", 0, MIB, 19 * MIB), Stretch("a", 0, 0, MIB)])
     return np.array_equal(window[:nbytes], np.roll(data, -MIB))
 
 
