@@ -13,6 +13,7 @@ from opgauge.wire.verdict import Problem, ProblemKind
 
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
 _MOST_PROBLEMS = 8
+_OCLGRIND_GIVES_UP = re.compile(r"^OCLGRIND FATAL ERROR.*\n(.+)", re.MULTILINE)
 _LAYER_FOLDERS = ("/usr/share", "/usr/local/share", "/etc", "~/.local/share")
 
 
@@ -33,6 +34,8 @@ class Sanitizer:
     can_be_confined: bool = True
     two_groups: Callable[[Device], Wrapping] | None = None
     """A pass that runs only a launch's first and last work group, and so can take a large one."""
+    lacks: Callable[[str], str | None] = lambda log: None
+    """Reads why the tool gave up on a kernel, which is no fault of the kernel."""
 
 
 def _problems(reports: Iterable[tuple[ProblemKind, str, str | None]]) -> list[Problem]:
@@ -59,7 +62,7 @@ def _oclgrind(device: Device, *further: str) -> Wrapping:
 
 
 def _read_oclgrind(log: str) -> list[Problem]:
-    reports = []
+    reports, log = [], _OCLGRIND_GIVES_UP.sub("", log)
     for text, details in re.findall(r"^(\S.*)\n((?:\t.*\n?|\n(?=\t))+)", log, re.MULTILINE):
         if "Kernel:" in details:
             line = re.search(r"At line (\d+)(?: \(column \d+\))? of (.+):", details)
@@ -68,6 +71,13 @@ def _read_oclgrind(log: str) -> list[Problem]:
             what = re.sub(r" address 0x\w+", "", text)
             reports.append((kind, what, line and f"{line[2]}:{line[1]}"))
     return _problems(reports)
+
+
+def _oclgrind_lacks(log: str) -> str | None:
+    if not (found := _OCLGRIND_GIVES_UP.search(log)):
+        return None
+    what = found[1].replace("Unsupported float size: 2 bytes", "half arithmetic")
+    return what.replace("Undefined external function:", "the function")
 
 
 def _has_validation_layer() -> bool:
@@ -126,6 +136,7 @@ SANITIZERS = {
         # It lacks some instructions that inlining makes, yet cannot run `inline` without that.
         flags=((), ("-cl-opt-disable", "-Dalways_inline=")),
         two_groups=lambda device: _oclgrind(device, "--quick"),
+        lacks=_oclgrind_lacks,
     ),
     "vulkan": Sanitizer(
         "the Vulkan validation layer",

@@ -154,11 +154,16 @@ def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, required: bool) -> S
             loaded.executor.close()
             reason = f"{tool.name} fell silent after reports that count only with --sanitize"
             return Sanitized(log=run.log) + _skipped(reason, tool_missing=False)
+        if lacking := tool.lacks(run.log):
+            loaded.executor.close()
+            reason = f"{tool.name} cannot simulate what the kernel uses: {lacking}"
+            continue
         if run.passes:
             return Sanitized(tool=tool.name)
+        reason = f"under {tool.name}, {run.reason}"
         if run.verdict == "timeout":
             break
-    return Sanitized(log=run.log) + _skipped(f"under {tool.name}, {run.reason}", tool_missing=False)
+    return Sanitized(log=run.log) + _skipped(reason, tool_missing=False)
 
 
 def _run(tool: Sanitizer, loaded: LoadedCase, plan: Plan) -> Evidence:

@@ -157,6 +157,24 @@ def test_a_missing_sanitizer_is_told_from_one_that_ran(worker, opencl, monkeypat
     assert (gap.tool_missing, gap.reason) == (True, "Oclgrind is missing; apt-get install oclgrind")
 
 
+@pytest.mark.parametrize("required", [False, True])
+@pytest.mark.parametrize(
+    ("one", "cause"),
+    [
+        ("sub_group_reduce_max(1.0f)", "the function sub_group_reduce_max"),
+        ("(half)(n > 0) * (half)(n > 1)", "half arithmetic"),
+    ],
+)
+def test_what_oclgrind_lacks_is_named_and_blames_nobody(intel, one, cause, required):
+    require("oclgrind")
+    prelude = "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"
+    kernel = increment(body=f"float one = {one}; if (i < n) y[i] = x[i] + one;", prelude=prelude)
+    case = CASE | {"sanitize": True}
+    (outcome,) = run_cases(*intel, [case], kernel=kernel, shrink=False, sanitize=required)
+    assert (outcome.verdict, outcome.sanitizer) == ("pass", None)
+    assert outcome.not_sanitized.reason.endswith(f"what the kernel uses: {cause}")
+
+
 @pytest.fixture(params=["opencl", pytest.param("hip", marks=pytest.mark.gpu)])
 def sanitized(request, worker):
     if request.param == "opencl":
