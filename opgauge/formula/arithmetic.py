@@ -43,6 +43,8 @@ class Arithmetic:
     """The data may overflow f16 in one order of the operations, and not in another."""
     has_premise: bool = False
     """Running means go from the left, in few lanes, and the largest score less the maximum is 0."""
+    sigmoids_reach_zero: bool = False
+    """As terms of a sum, where a whole row of their last bits would hide a wrong count."""
 
     def rounding(self, dtype: str) -> float:
         """The relative cost of one rounding to this type."""

@@ -38,8 +38,7 @@ def cancelled(x: Estimate, is_term: bool, arithmetic: Arithmetic) -> Estimate:
     to the nearest value of a narrow type removes those, and truncating makes a step of them."""
     truncated = arithmetic.truncated.intersection(arithmetic.kept_in)
     far: Any = 4 * ULP + 1.5 * max(map(arithmetic.rounding, truncated), default=0.0)
-    if is_term and arithmetic.sparse_sums:
-        # A whole row of those last bits would hide a wrong count.
+    if is_term and arithmetic.sigmoids_reach_zero:
         far = x.value
     near = 4 * ULP + 1.5 * arithmetic.narrowing
     return Estimate(x.value, x.error + np.where(x.high < _SATURATED, far, near))

@@ -1,12 +1,14 @@
 """How inexact a kernel may be on a case."""
 
-from opgauge.formula.arithmetic import Arithmetic
+from dataclasses import replace
+
+from opgauge.formula.arithmetic import TINY, Arithmetic
 from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
 from opgauge.formula.reductions import counts_among, subtracted_maximum
 from opgauge.kernel.promises import Promises
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
-from opgauge.ops.premises import premises_of
+from opgauge.ops.premises import SIGMOIDS_REACH_ZERO, premises_of
 from opgauge.tensor.dtypes import FLOAT_TYPES, TYPES
 
 # OpenCL's embedded profile allows no function more than this beyond the full profile.
@@ -26,7 +28,8 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
     types = {spec.dtype for spec in case.tensor_specs().values() if spec.role == "input"}
     is_far = bool(data.holding("far", case.data))
     may_overflow = is_far or data.holding("any size", case.data)
-    return Arithmetic(
+    premises = premises_of(case)
+    arithmetic = Arithmetic(
         # Naming f32 takes the bound from what overflows it, as a square of such values does.
         kept_in=tuple(sorted(kept_in | {"f32"} if may_overflow else kept_in - {"f32"})),
         has_narrow_sums=case.arithmetic == "f16" or promises.is_relaxed,
@@ -43,8 +46,18 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         exact_sums=counts_among(formula.node for formula in case.computation.formulas.outputs),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",
         is_near_the_top=bool(data.holding("near the top", case.data)),
-        has_premise=bool(premises_of(case)),
+        has_premise=bool(premises),
     )
+    if SIGMOIDS_REACH_ZERO in premises and _shows_small_results(case, arithmetic):
+        return replace(arithmetic, sigmoids_reach_zero=True)
+    return arithmetic
+
+
+def _shows_small_results(case: Case, arithmetic: Arithmetic) -> bool:
+    """An f16 store that may flush or truncate hides an error of a few ulp of 1."""
+    if all(x.dtype != "f16" for x in case.tensor_specs().values() if x.role == "output"):
+        return True
+    return "f16" not in arithmetic.truncated and arithmetic.flushed_below("f16") == TINY
 
 
 def _has_exact_scores(case: Case) -> bool:

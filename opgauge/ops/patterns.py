@@ -9,7 +9,7 @@ import numpy as np
 from opgauge.tensor.dtypes import StorageType
 from opgauge.tensor.spec import Array
 
-Image = Literal["mirror", "start", "end"]
+Image = Literal["mirror", "start", "end", "empty"]
 """Other forms of a pattern, for the runs that test a bound's premise."""
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from opgauge.formula import sigmoids
 from opgauge.formula.arithmetic import Arithmetic
+from opgauge.formula.graph import reachable
 from opgauge.ops import sparse
 from opgauge.ops.case import Case
 from opgauge.ops.patterns import Image
@@ -35,20 +37,31 @@ _SHORT_RUNNING_MEAN = Premise(
     "mirrored rows",
     blame="it is also wrong on mirrored rows, so the order of its sums is not the cause",
 )
+SIGMOIDS_REACH_ZERO = Premise(
+    lambda run: run("empty") == "passes without it",
+    excuse="its sigmoid stops a few ulp of 1 short of 0, as one that is made of tanh may",
+    dropped_from=lambda x: replace(x, sigmoids_reach_zero=False),
+)
 _ZEROS_ARE_FREE = Premise(
     lambda run: {run("start"), run("end")} == {"passes", "passes without it"},
     excuse="its sums drift along a run of zeros, as they may where additions do not round to "
     "nearest, so one lost term would not show",
-    dropped_from=lambda x: replace(x, sparse_sums=frozenset()),
+    dropped_from=lambda x: replace(x, sparse_sums=frozenset(), sigmoids_reach_zero=False),
 )
 
 
 def premises_of(case: Case) -> list[Premise]:
-    """Each leaves a wider bound than the one before it, when it is dropped."""
+    """The last leaves the widest bound, when it is dropped."""
     data = case.computation.data
     if case.inputs or case.expected or case.tolerance:
         return []
     if case.data == sparse.NAME:
         has_mean = any(rows.has_mean for rows in data.sparse.carriers.values())
-        return [_SHORT_RUNNING_MEAN] * has_mean + [_ZEROS_ARE_FREE]
+        nodes = reachable(formula.node for formula in case.computation.formulas.outputs)
+        has_sigmoids = any(sigmoids.cancelling_among(nodes).values())
+        return (
+            [_SHORT_RUNNING_MEAN] * has_mean
+            + [SIGMOIDS_REACH_ZERO] * has_sigmoids
+            + [_ZEROS_ARE_FREE]
+        )
     return [_LARGEST_SCORE_CANCELS] if data.holding("far", case.data) else []

@@ -114,6 +114,9 @@ class Rows:
         the seed before it ended."""
         if patch.image in ("start", "end"):
             return self._beside_zeros(col if patch.image == "start" else self.length - 1 - col)
+        if patch.image == "empty":
+            # One faint term, or a mean of half an f16 step would be a tie that rounds to 0.
+            return self.silent / np.where(self.is_exponent & (col == 0), 4, 1)
         turn = (patch.seed * self.count % self.period + patch.row) % self.period
         is_few = turn < len(_FEW)
         terms = np.where(is_few, np.minimum(np.take(_FEW, turn, mode="clip"), self.columns), 0)

@@ -238,6 +238,20 @@ def test_a_wrong_count_shows_in_a_wide_mean_of_sigmoids(rounding):
     assert is_blamed(fields, lambda x: total(sigmoid(x)) / 32_767)
 
 
+@pytest.mark.parametrize("rounding", [{}, {"rounding": "any"}])
+@pytest.mark.parametrize("dtype", ["f32", "f16", "bf16"])
+@pytest.mark.parametrize(("formula", "count"), [("sum", 1), ("mean", 32_768)])
+def test_a_saturated_sigmoid_may_miss_zero_by_its_last_bits(formula, count, dtype, rounding):
+    def kernel(x, least):
+        return total(np.maximum(tanh_sigmoid(x), F(least))) / count
+
+    fields = own(f"{formula}(sigmoid(x), -1)") | {"shape": [28, 32_768], "data": "sparse"}
+    fields |= {"dtype": dtype} | rounding
+    assert not is_blamed(fields, kernel, least=2.0**-25)
+    assert not is_blamed(fields, kernel, least=2.0**-23)
+    assert is_blamed(fields, kernel, least=sigmoid(-13))
+
+
 FAR = {"shape": [1, 6], "inputs": {"x": [-2000, -720, 0, 720, 1000, 2000]}}
 
 
