@@ -202,9 +202,12 @@ class Data:
         return {node.operands[0].shape[axis] for node in self._nodes for axis in node.axes}
 
     @property
+    def sum_lengths(self) -> tuple[int, ...]:
+        return tuple(length_of(node) for node in self._nodes if node.op in sparse.ADDING)
+
+    @property
     def longest_sum(self) -> int:
-        sums = (node for node in self._nodes if node.op in sparse.ADDING)
-        return max(map(length_of, sums), default=0)
+        return max(self.sum_lengths, default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         if plan := self._plan_of(name):

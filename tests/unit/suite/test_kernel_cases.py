@@ -323,11 +323,30 @@ def test_a_pattern_that_is_asked_for_stays():
     assert {case.data for case in cases_for("cols == 64", fields=fields)} == {"large_results"}
 
 
+@pytest.mark.parametrize("op", ["layernorm", "matmul"])
+def test_few_references_find_the_data_that_a_search_for_each_case_would(op, monkeypatch):
+    fields = {"op": op, "dtype": "f16", "arithmetic": "f16"}
+    rows = [[1], [7]] if op == "layernorm" else [[1, 3], [7, 3]]
+    cases = [
+        parse_case(fields | {"shape": [*leading, width], "data": data})
+        for data in ("mixed", "uniform", "large_results")
+        for leading in rows
+        for width in (1, 2, 9, 20, 24, 31, 100, 128, 200, 1000, 1024, 2000, 5000, 8192, 9000)
+    ]
+    tried, has_a_bound = [], comparable._has_a_bound
+    monkeypatch.setattr(comparable, "_has_a_bound", lambda *x: tried.append(x) or has_a_bound(*x))
+    alone = [comparable.comparable([case], IEEE)[0].data for case in cases]
+    one_by_one = len(tried)
+    assert [case.data for case in comparable.comparable(cases, IEEE)] == alone
+    assert alone != [case.data for case in cases]
+    assert 4 * (len(tried) - one_by_one) < one_by_one
+
+
 def test_a_spent_budget_leaves_the_largest_cases_their_data(monkeypatch):
     fields = {"op": "layernorm", "dtype": "f16", "arithmetic": "stored", "data": "large_results"}
-    cases = [parse_case(fields | {"shape": [2, cols]}) for cols in range(99, 59, -1)]
+    cases = [parse_case(fields | {"shape": [2, cols]}) for cols in (30_000, 4000, 500, 60)]
     assert "large_results" not in {case.data for case in comparable.comparable(cases, IEEE)}
-    monkeypatch.setattr(comparable, "_BUDGET", 1 << 24)
+    monkeypatch.setattr(comparable, "_BUDGET", 3 << 19)
     found = comparable.comparable(cases, IEEE)
     kept = [case.data == "large_results" for case in found]
     assert [case.shape for case in found] == [case.shape for case in cases]
