@@ -31,7 +31,7 @@ class Case(Protocol):
 
     def tensor_specs(self) -> Mapping[str, TensorSpec]: ...
 
-    def lacks_first_axis(self, name: str) -> bool: ...
+    def omitted_axes(self, name: str) -> int: ...
 
     def tensor_names(self) -> Collection[str]: ...
 
@@ -157,10 +157,10 @@ class VariantStorage:
             raise BadInput(str(error), f"{path}.stored") from None
 
     def _shape_for(self, given: MemoryOrder, name: str) -> Shape:
-        """A case may leave out the op's first axis. An order that names it still means it."""
+        """A case may leave out a tensor's first axes. An order that names them still means them."""
         shape = self._dense[name].shape
-        names_one_more = "*" not in given.axes and len(given.order.names) == len(shape) + 1
-        return (1, *shape) if names_one_more and self._case.lacks_first_axis(name) else shape
+        whole = (1,) * self._case.omitted_axes(name) + shape
+        return whole if "*" not in given.axes and len(given.order.names) == len(whole) else shape
 
     def _require_known_names(self) -> None:
         variant, known = self._variant, self._case.tensor_names()

@@ -146,8 +146,8 @@ class Case(Request):
         """The tensors that this case has, inputs first."""
         return self.computation.specs
 
-    def lacks_first_axis(self, name: str) -> bool:
-        return self.computation.lacks_first_axis(name)
+    def omitted_axes(self, name: str) -> int:
+        return self.computation.omitted_axes(name)
 
     def tensor_names(self) -> list[str]:
         """All that its op has, in any form."""

@@ -1,8 +1,10 @@
 """An op at one shape and one set of fields: its sizes, its tensors and its formulas."""
 
+import ast
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,7 +14,7 @@ from opgauge.formula.evaluate import require_bounded_cost
 from opgauge.formula.flops import count_flops, factor_type
 from opgauge.formula.formulas import Declared, Formulas
 from opgauge.formula.graph import Shape
-from opgauge.kernel.expressions import Scope
+from opgauge.kernel.expressions import Scope, parse
 from opgauge.ops.data import Data
 from opgauge.ops.op_file import OpFile, Tensor, read_op
 from opgauge.tensor.layout import ORDERS
@@ -96,12 +98,26 @@ class Computation:
         declared = self._op.tensors.get(tensor, _AS_THE_CASE).dtype or self._fields["dtype"]
         return self.specs[tensor].dtype if tensor in self.specs else str(declared)
 
-    def lacks_first_axis(self, tensor: str) -> bool:
-        """Whether the tensor would have the op's first axis, which the case's shape leaves out."""
-        axes = self._op.axes
+    def omitted_axes(self, tensor: str) -> int:
+        """How many leading axes the tensor has in other cases, as a batch, and lacks in this."""
+        own, axes = self.specs[tensor].shape, self._op.axes
+        if isinstance(given := self._tensors[tensor].shape, str) and given != "shape":
+            return max(map(len, self._shapes_ending_in(own, parse(given))), default=len(own)) - len(
+                own
+            )
         if len(self._shape) != len(axes) - 1 or axes[0][0] == "_" or axes[0] in self._op.sizes:
-            return False
-        return (self._seen[tensor].shape or self.views[tensor]) == (1, *self.specs[tensor].shape)
+            return 0
+        return int((self._seen[tensor].shape or self.views[tensor]) == (1, *own))
+
+    def _shapes_ending_in(self, end: Shape, choice: ast.expr) -> Iterator[Shape]:
+        """Of all that an expression chooses from."""
+        if isinstance(choice, ast.IfExp):
+            yield from self._shapes_ending_in(end, choice.body)
+            yield from self._shapes_ending_in(end, choice.orelse)
+            return
+        with suppress(BadInput):
+            if (shape := self._whole_numbers(ast.unparse(choice), "shape"))[-len(end) :] == end:
+                yield shape
 
     def require_bounded_cost(self) -> None:
         require_bounded_cost(self.formulas.outputs, sum(x.size for x in self.specs.values()))

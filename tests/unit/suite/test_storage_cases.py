@@ -105,11 +105,36 @@ def test_an_output_in_place_lies_as_its_input_does():
 )
 def test_an_order_keeps_its_meaning_at_other_ranks(op, shape, axes, stored, wanted):
     tensor = "indices" if op == "topk" else "y"
+    assert stored_shape({"op": op, "shape": shape}, tensor, axes, stored) == wanted
+
+
+@pytest.mark.parametrize(
+    ("fields", "tensor", "axes", "stored", "wanted"),
+    [
+        ({}, "a", "c m k", "m c k", (2, 1, 5)),
+        ({}, "a", "n c h w", "w h c n", (1, 1, 5, 2)),
+        ({"batch": 4, "b_batch": 1}, "b", "c k n", "k c n", (5, 1, 3)),
+        ({"batch": 4, "b_batch": 2}, "b", "c k n", "k c n", (5, 2, 3)),
+        (
+            {"op": "attention", "shape": (2, 3, 7, 9, 8), "mask": True},
+            "mask",
+            "b h i j",
+            "j b h i",
+            (9, 1, 1, 7),
+        ),
+    ],
+)
+def test_an_order_keeps_its_meaning_in_a_form_without_a_batch(fields, tensor, axes, stored, wanted):
+    case = {"op": "matmul", "shape": (2, 3, 5)} | fields
+    assert stored_shape(case, tensor, axes, stored) == wanted
+
+
+def stored_shape(case, tensor, axes, stored):
     order = {"tensors": [tensor], "axes": axes, "stored": stored}
     launch = {"global": [1], "args": [f"i32({tensor}.stored_shape)"]}
     variant = {"source": "{}", "orders": [order], "launch": [launch]}
-    kernel = {"name": "k", "op": op, "backend": "opencl", "variant": [variant]}
-    job = make_job({"kernel": kernel, "cases": [{"op": op, "shape": shape}]})
+    kernel = {"name": "k", "op": case["op"], "backend": "opencl", "variant": [variant]}
+    job = make_job({"kernel": kernel, "cases": [case]})
     planner = Planner(job.kernel, job.cases[0], DEVICE)
     ((argument,),) = (step.arguments for step in planner.plan(planner.default()).steps)
-    assert tuple(memoryview(argument.data).cast("i")) == wanted
+    return tuple(memoryview(argument.data).cast("i"))
