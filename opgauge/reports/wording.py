@@ -94,6 +94,11 @@ def declined(gaps: Iterable[Declined]) -> Iterator[str]:
                 "or --tune to check a variant that an earlier one hides."
             )
             yield f"No case on {device} goes to {_listed(gap.unmet_variants, 'variant')}. {advice}"
+        if gap.untried_settings:
+            yield (
+                f"Not varied on {device}: fields that the manifest passes to the kernel. "
+                f"To test them, add values to set, such as {', '.join(gap.untried_settings)}."
+            )
         if gap.is_cut_short:
             yield f"The suite on {device} follows only a part of this manifest, which is too large."
 

@@ -17,7 +17,7 @@ from opgauge.kernel.plan import Plan
 from opgauge.kernel.planner import Device, Planner
 from opgauge.ops import parse_case
 from opgauge.ops.case import DATA_FIELDS, Case
-from opgauge.ops.op_file import Fields, OpFile
+from opgauge.ops.op_file import Fields, OpField, OpFile
 from opgauge.suite.conditions import (
     FIELDS,
     Budget,
@@ -37,6 +37,9 @@ MOST_ELEMENTS = 1 << 24
 
 _MOST_TUNINGS = 24
 _MOST_HINTS = 8
+_MOST_SAMPLES, _MOST_PLANNED = 64, 8
+# 2 comes first, since a count of 1 hides a wrong index.
+_NUMBERS = {"int": (2, 1, 16), "float": (0.5, 2.0)}
 # For one case. An ordinary manifest takes a thousandth of this.
 _PLANNING_SECONDS = 5
 # Of the processor's time, so that a busy host builds the same suite as an idle one.
@@ -172,10 +175,29 @@ class Domain:
         """The changes of one field that reach any of these variants, as `set` spells them."""
         samples = {case.dtype: case for case in reversed(cases)}.values()
         for name, field in self._op.fields.items():
-            for value in (False, True) if isinstance(field.default, bool) else field.values:
+            for value in _choices(field):
                 others = [x for case in samples for x in case.variations([{name: value}])]
                 if any(part.variant in variants for part in self.parts(others, [*chosen, name])):
                     yield f"{name} = {json.dumps(value)}"
+
+    def untried_settings(self, cases: Sequence[Case], chosen: Collection[str]) -> Iterator[str]:
+        """For each field that the cases leave at its default, though the manifest passes it on: a
+        value that the kernel takes, and that changes its launches."""
+        samples = sorted(cases, key=Case.key)[:_MOST_SAMPLES]
+        varied = set(chosen).union(*map(form_of, cases))
+        for name, field in self._op.fields.items():
+            values = _choices(field) or _NUMBERS[field.type or type(field.default).__name__]
+            for value in values if name not in varied else ():
+                pairs = ((x, other) for x in samples for other in x.variations([{name: value}]))
+                if any(self._launches_differ(*x) for x in itertools.islice(pairs, _MOST_PLANNED)):
+                    yield f"{name} = {json.dumps(value)}"
+                    break
+
+    def _launches_differ(self, case: Case, other: Case) -> bool:
+        with suppress(Unsupported):
+            own, theirs = self.plan(case), self.plan(other)
+            return own is not None and theirs is not None and own.steps != theirs.steps
+        return False
 
     def _part(self, sample: Case, name: str, more: Fields, like: Shape) -> Part | None:
         form, names = form_of(sample) | more, self._names_of(sample)
@@ -253,6 +275,10 @@ class Domain:
             both(reader.condition(rule, {**names, **tuning}, wanted) for rule in rules)
             for tuning in _tunings(variant, read)
         )
+
+
+def _choices(field: OpField) -> Sequence[object]:
+    return (False, True) if isinstance(field.default, bool) else field.values
 
 
 def _tunings(variant: Variant, read: set[str]) -> Iterator[Mapping[str, object]]:

@@ -46,6 +46,8 @@ class KernelSuite:
     unmet_variants: list[str] = field(default_factory=list)
     settings_to_try: list[str] = field(default_factory=list)
     """Each would bring cases to an unmet variant."""
+    untried_settings: list[str] = field(default_factory=list)
+    """Each would change a field that the manifest passes on, and that no case varies."""
     is_cut_short: bool = False
     """The manifest is too intricate, or has too many forms, to be followed to its end."""
 
@@ -87,6 +89,9 @@ def follow(
     if found.unmet_variants:
         with suppress(OverBudget):
             found.settings_to_try += domain.settings_for(found.unmet_variants, forms, settings)
+    if suite == "conformance":
+        untried = domain.untried_settings(found.cases, settings)
+        found.untried_settings += (x for x in untried if x not in found.settings_to_try)
     return found
 
 

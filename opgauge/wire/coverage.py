@@ -25,6 +25,8 @@ class Declined(Answer):
     """No case was found that these get by default."""
     settings_to_try: list[str] = Field(default_factory=list)
     """Each would bring cases to one of those, if it stood in `set`."""
+    untried_settings: list[str] = Field(default_factory=list)
+    """Each would change a field that the manifest passes on, and that no case varies."""
     is_cut_short: bool = False
     """The manifest is too intricate, or has too many forms, to be followed to its end."""
 

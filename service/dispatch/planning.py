@@ -91,7 +91,7 @@ def _share_out(wanted: list[list[AnyCase]], cases: list[AnyCase], indexes: list[
 
 
 def _declined(device: DeviceStatus, suite: KernelSuite) -> Declined | None:
-    if not (suite.declined or suite.unmet_variants or suite.is_cut_short):
+    if not (suite.declined or suite.unmet_variants or suite.untried_settings or suite.is_cut_short):
         return None
     return Declined(
         device=device.name,
@@ -100,6 +100,7 @@ def _declined(device: DeviceStatus, suite: KernelSuite) -> Declined | None:
         reason=next((reason[:_REASON_CHARS] for reason, _ in suite.declined.most_common(1)), None),
         unmet_variants=suite.unmet_variants,
         settings_to_try=suite.settings_to_try,
+        untried_settings=suite.untried_settings,
         is_cut_short=suite.is_cut_short,
     )
 

@@ -127,6 +127,27 @@ def test_the_report_names_the_setting_that_reaches_a_variant(op, whens, setting)
     assert found.unmet_variants[0] not in job.followed_suite(DEVICE).unmet_variants
 
 
+@pytest.mark.parametrize(
+    ("op", "args", "when", "fields", "wanted"),
+    [
+        ("attention", ["f32(scale)", "i32(group)"], "True", {}, ["scale = 0.5", "kv_heads = 2"]),
+        ("attention", ["f32(scale)", "i32(group)"], "group == 1", {"scale": 0.25}, []),
+        ("matmul", ["i32(batch // b_batch)"], "True", {"batch": 4}, ["b_batch = 2"]),
+        ("softmax", ["mask if has_mask else x", "i32(cols)"], "True", {}, ["mask = true"]),
+        ("layernorm", ["f32(eps)", "i32(rms)"], "layout == 'plain' and not residual", {}, []),
+    ],
+)
+def test_the_report_names_the_fields_that_are_passed_but_never_varied(
+    op, args, when, fields, wanted
+):
+    variant = {"when": when, "launch": [BY_THREAD | {"args": args}]}
+    found = job_for(variant, op=op, fields=fields | {"dtype": "f32"}).followed_suite(DEVICE)
+    assert found.untried_settings == wanted
+    gap = Declined(device="d", backend="opencl", count=0, untried_settings=wanted)
+    endings = [line.partition("such as ")[2] for line in wording.declined([gap])]
+    assert endings == [f"{', '.join(wanted)}."] * bool(wanted)
+
+
 def test_the_axes_of_a_product_are_past_a_tile_together():
     launch = {"groups": ["cdiv(n, 48)", "cdiv(m, 48)"], "local": [16]}
     cases = cases_for("dtype == 'f32'", op="matmul", launch=[launch])
