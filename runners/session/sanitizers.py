@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +36,8 @@ class Sanitizer:
     """A pass that runs only a launch's first and last work group, and so can take a large one."""
     lacks: Callable[[str], str | None] = lambda log: None
     """Reads why the tool gave up on a kernel, which is no fault of the kernel."""
+    explain: Callable[[str, Mapping[str, int]], list[str]] = lambda log, sizes: []
+    """Notes on its findings, given the bytes of each tensor and scratch buffer."""
 
 
 def _problems(reports: Iterable[tuple[ProblemKind, str, str | None]]) -> list[Problem]:
@@ -100,6 +102,15 @@ def read_validation(log: str) -> list[Problem]:
     )
 
 
+def _explain_validation(log: str, sizes: Mapping[str, int]) -> list[str]:
+    """The layer tells a buffer only by its size, in whole words."""
+    notes = []
+    for size in dict.fromkeys(map(int, re.findall(r"Descriptor size is (\d+)", log))):
+        if names := [f"`{name}`" for name, nbytes in sizes.items() if 0 <= size - nbytes < 4]:
+            notes.append(f"the buffer of {size} bytes is {' or '.join(names)}")
+    return notes and [*notes, "if your engine turns on robust buffer access, add robust = true"]
+
+
 def _gist(text: str) -> str:
     """Without the handles and the quoted specification, which stay in the log."""
     text = re.sub(r" Command buffer \(.*(Global invocation ID [^=]*= \(.*?\)).*", r". \1", text)
@@ -145,6 +156,7 @@ SANITIZERS = {
         _validation_passes,
         read_validation,
         most_elements=1 << 24,
+        explain=_explain_validation,
     ),
     "cuda": Sanitizer(
         "compute-sanitizer",

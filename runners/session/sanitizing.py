@@ -149,7 +149,10 @@ def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, required: bool) -> S
         if problems:
             # Tools fall silent after some reports, and the next case must have its own.
             loaded.executor.close()
-            return Sanitized(Evidence(problems=tuple(problems)), run.log, tool=tool.name)
+            specs = loaded.tensors_for(plan).check.specs
+            sizes = {name: spec.nbytes for name, spec in specs.items()} | dict(plan.scratch)
+            found = Evidence(problems=tuple(problems), notes=tuple(tool.explain(run.log, sizes)))
+            return Sanitized(found, run.log, tool=tool.name)
         if _SILENCED in run.log:
             loaded.executor.close()
             reason = f"{tool.name} fell silent after reports that count only with --sanitize"

@@ -215,7 +215,10 @@ def test_a_matrix_that_is_walked_flat_is_sanitized(worker, opencl, place, proble
 
 def test_the_validation_layer_sees_a_stray_read(worker, vulkan):
     body = "if (i < n) y[i] = x[i + 1] == 12345 ? 0 : x[i] + 1;"
-    assert kinds(outcome_of(worker, vulkan, body, sanitize=True)) == {"out_of_bounds"}
+    outcome = outcome_of(worker, vulkan, body, sanitize=True)
+    assert kinds(outcome) == {"out_of_bounds"}
+    assert "the buffer of 4000 bytes is `x` or `y`" in outcome.notes
+    assert outcome_of(worker, vulkan, body, sanitize=True, robust=True).verdict == "pass"
 
 
 @pytest.mark.gpu
