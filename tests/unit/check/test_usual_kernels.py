@@ -66,6 +66,23 @@ def test_a_search_for_the_largest_that_misses_an_element_shows():
     assert is_blamed(fields, log_sum_exp, find_top=lambda x: largest(x[:, :-1]))
 
 
+def test_a_misplaced_eps_shows_in_an_rms_norm_that_keeps_its_values_in_f16():
+    narrow = {"dtype": "f16", "arithmetic": "stored", "nonfinite": "any"}
+    cases = [
+        case.brief() | {"data": case.data}
+        for case in suites.expand("conformance", "layernorm", narrow, builtin=False)
+        if case.rms and not (case.affine or case.residual) and case.shape[-1] < 70
+        if case.layout == "plain" and case.shape[0] < 70
+    ]
+
+    def norm(x, inside, outside):
+        return x / (np.sqrt(total(x * x) / x.shape[-1] + F(inside)) + F(outside))
+
+    eps = [case.get("eps", 1e-5) for case in cases]
+    assert not any(is_blamed(x, norm, inside=e, outside=0) for x, e in zip(cases, eps, strict=True))
+    assert any(is_blamed(x, norm, inside=0, outside=e) for x, e in zip(cases, eps, strict=True))
+
+
 def test_a_misplaced_eps_shows_in_a_norm_that_is_spelt_as_a_sum():
     fields = own("x / maximum(sqrt(sum(x * x, -1, True)), 1e-12)") | {"shape": [43, 20]}
     assert not is_blamed(fields, lambda x: x / np.sqrt(np.maximum(total(x * x), F(1e-24))))
