@@ -42,6 +42,8 @@ class Method:
     batch_seconds: float
     least_rotation: int
     """Drivers report caches that are far too small, or none."""
+    sweeps: int
+    """On NVIDIA, what a kernel loads as `evict_last` outlives one, and some of it two."""
     rule: StoppingRule
     steady_within: float
     """How far the canary may move, as a share of its time."""
@@ -49,9 +51,9 @@ class Method:
 
 METHODS = {
     # A batch also pays for writing back what the sweep left in the cache, some 15 microseconds.
-    "gpu": Method(2e-3, 512 * MIB, StoppingRule(precision=0.003, seconds=1.0), 0.04),
+    "gpu": Method(2e-3, 512 * MIB, 3, StoppingRule(precision=0.003, seconds=1.0), 0.04),
     # A batch well inside the scheduler's time slice is seldom interrupted.
-    "cpu": Method(5e-4, 128 * MIB, StoppingRule(precision=0.02, seconds=1.5), 0.25),
+    "cpu": Method(5e-4, 128 * MIB, 1, StoppingRule(precision=0.02, seconds=1.5), 0.25),
 }
 
 
@@ -198,7 +200,7 @@ class Timer:
         is_hot, is_short = 0 not in series.outputs, contender.batch_seconds < _LONG_BATCH_SECONDS
         batches = [Series(series.workspace, series.plan, series.runs)] * is_hot + [series]
         needs_sweep = not is_hot and (self.cache == "cold" or is_short)
-        if sweeps := max(self._sweeps_while_sending(batches), needs_sweep):
+        if sweeps := max(self._sweeps_while_sending(batches), needs_sweep * self.method.sweeps):
             self._sweep.workspace.ensure()
         contender.loaded.workspace.ensure()
         spans = self._time([self._sweep_series] * sweeps + batches, contender.batch_seconds)
