@@ -35,6 +35,8 @@ from opgauge.runners.tuning.ceiling import Ceilings
 PEERS = Path(__file__).parent / "peers/pytorch"
 PEER_NAMES = {"default": "compile", "max-autotune-no-cudagraphs": "max-autotune"}
 PEER_SAMPLES = 3
+# Those samples cannot tell such a peer from the best.
+CLOSE = 1.05
 # Inductor takes longest over these, so they start first.
 SLOW_TO_COMPILE = ("matmul", "groupnorm", "softmax", "layernorm")
 PRODUCTS = [
@@ -82,18 +84,18 @@ class CaseTimer:
 
     def _measured(self, case, row):
         noise, plan = quick_timing.Noise(self._executor, case, is_lenient=True), self._default(case)
-        plans = [plan]
+        close = {}
         if peers := self._peers(case):
             self._timer.take_turns([self._timer.enter(noise, plan)], inspect=True)
             row["peers"] = times = {name: self._rough_us(noise, x) for name, x in peers.items()}
-            timed = [name for name, us in times.items() if isinstance(us, float)]
-            plans += [peers[best := min(timed, key=times.get)]] if timed else []
+            timed = {name: us for name, us in times.items() if isinstance(us, float)}
+            close = {x: peers[x] for x, us in timed.items() if us <= CLOSE * min(timed.values())}
         ceiling = self._ceilings.moving(row["bytes"])
-        own, *rivals = self._bench.time(self._timer, noise, plans, ceiling)
+        own, *rivals = self._bench.time(self._timer, noise, [plan, *close.values()], ceiling)
         if isinstance(own, Evidence):
             return row | {"failure": own.reason}
-        for rival in rivals:
-            times[best] = rival.reason if isinstance(rival, Evidence) else rival.median_us
+        for name, rival in zip(close, rivals, strict=True):
+            times[name] = rival.reason if isinstance(rival, Evidence) else rival.median_us
         own = self._rooflines.added_to(own, case, self._timer)
         return row | {
             "us": own.median_us,
