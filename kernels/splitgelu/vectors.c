@@ -21,6 +21,14 @@ KERNEL(splitgelu_vectors, INPUT(0, x, X_TYPE) INPUT(1, bias, BIAS_TYPE) OUTPUT(2
     Index own = GROUP_ID * to_uint(LOCAL_SIZE) + LOCAL_ID;
     Index column = own * LANES - quotient(own * LANES, width) * cols, at = 2u * own * LANES - column;
 
+#if defined(AHEAD) && defined(PREFETCH16)
+    // Single elements keep few bytes in flight, so the first threads each ask the cache for a line that lies AHEAD.
+    EACH(k, HELD) {
+        Index first = (VECTOR(k) - LOCAL_ID) * LANES, ahead = first + LOCAL_ID * 64u / BYTES(X_TYPE) + AHEAD / HELD;
+        if (LOCAL_ID < LOCAL_SIZE * LANES * BYTES(X_TYPE) / 64u && ahead < min(size, (k + 1u) * stride * LANES))
+            PREFETCH16(x, ahead / (8u / BYTES(X_TYPE)));
+    }
+#endif
     float halves[HELD][2][LANE_COUNT], biases[2][LANE_COUNT];
 #ifndef ALIGNED
     if (LANES < 8u || column + 2u * LANES > cols) EACH(lane, LANES) {
