@@ -1,5 +1,5 @@
-// What a generated kernel is made of. It defines LANE_COUNT, the elements in one of its vectors; the
-// manifest defines VECTORS, how many of them a thread owns.
+// What a generated kernel is made of. LANE_COUNT is the elements in one of its vectors, and VECTORS is how
+// many of those a thread owns.
 #include "vectors.h"
 #include "divisor.h"
 #include "functions.h"

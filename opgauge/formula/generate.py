@@ -70,12 +70,17 @@ def _by_elements(
 ) -> tuple[str, Fields]:
     outputs = [output_of(formula, operands.given) for formula in formulas]
     launch = {"entry": "fused", "groups": ["_size // tile + cdiv(_size % tile, L)"], "fold": True}
+    # Bytes move only in whole vectors.
+    lanes = [operands.lanes, operands.lanes // 2] if operands.lanes < 16 else [operands.lanes]
+    vectors = _vector_counts(list(operands.leaves.values()))
     variant = {
         # An OpenCL driver may hold a kernel to far fewer threads than its device has.
         "when": "L > 32 or (device.backend == 'opencl' and device.vendor != 'nvidia')",
-        "tune": {"L": _LOCAL_SIZES, "VECTORS": _vector_counts(list(operands.leaves.values()))},
-        "let": {"tile": f"L * VECTORS * {operands.lanes}", "wide": "_largest >= 2 ** 31"},
-        "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "WIDE": "wide"},
+        "tune": {"L": _LOCAL_SIZES, "VECTORS": vectors, "LANES": lanes},
+        # A small case is as slow as one thread is.
+        "rank": "LANES if device.kind == 'gpu' and _size <= 2**18 else -LANES",
+        "let": {"tile": "L * VECTORS * LANES", "wide": "_largest >= 2 ** 31"},
+        "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "LANE_COUNT": "LANES", "WIDE": "wide"},
         "local": ["L"],
         "launch": [launch],
     }
@@ -102,7 +107,13 @@ def _by_rows(
         and not per_row
     )
     more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}
-    source = _source("rows", traversal, operands, outputs, **more)
+    # They need no reduction, as the sum of a norm's input and its residual does not.
+    ready = [
+        x
+        for x in outputs
+        if all(isinstance(each, Operand) and each.is_whole for each in x.function.parameters)
+    ]
+    source = _source("rows", traversal, operands, outputs, ready=ready, **more)
     read = sum(x.words for x in leaves if x.is_packed and x not in late)
     shifts = sum(x.access == "shifted" for x in late)
     repeated = [
@@ -121,6 +132,7 @@ def _by_rows(
         "_repeated_words": sum(x.words for x in repeated if x.tensor),
         "_can_slab": can_slab,
         "_can_stage": can_stage,
+        "_has_ready": bool(ready),
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
         # A vector's values stay from stage to stage as floats, in place of the first input's words.

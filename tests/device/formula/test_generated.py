@@ -142,10 +142,20 @@ def test_operands_of_one_element(worker, device):
     assert failures(worker, device, cases) == []
 
 
-@pytest.mark.parametrize(("local", "vectors"), [(64, 4), (1024, 1), (128, 2)])
-def test_other_tunings_are_right(worker, device, local, vectors):
+def test_the_lanes_that_are_not_the_default_are_right(worker, device):
+    """A GPU gives small cases half the lanes, and a CPU gives them all."""
+    for case in [*view_cases(), *map(random_case, SEEDS[:4])]:
+        kernel = generated_kernel(case, device.backend)
+        lanes = (max if device.kind == "gpu" else min)(kernel.variant[0].tune["LANES"])
+        choice = Choice(variant="0", config={"L": 64, "VECTORS": 1, "LANES": lanes})
+        (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
+        assert (outcome.verdict, outcome.config) == ("pass", choice.config)
+
+
+@pytest.mark.parametrize(("local", "vectors", "lanes"), [(64, 4, 4), (1024, 1, 8), (128, 2, 8)])
+def test_other_tunings_are_right(worker, device, local, vectors, lanes):
     case = fused([51, 5, 37], "x * row + index(0)", {"dtype": "f16"}, x={}, row={"shape": [37]})
-    choice = Choice(variant="0", config={"L": local, "VECTORS": vectors})
+    choice = Choice(variant="0", config={"L": local, "VECTORS": vectors, "LANES": lanes})
     kernel = generated_kernel(case, device.backend)
     (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)
@@ -153,7 +163,7 @@ def test_other_tunings_are_right(worker, device, local, vectors):
 
 def test_more_work_groups_than_a_row_of_the_grid_holds(worker, vulkan):
     case = fused([65_536 * 256 + 5], "index()", y={"dtype": "i32"})
-    choice = Choice(variant="0", config={"L": 64, "VECTORS": 1})
+    choice = Choice(variant="0", config={"L": 64, "VECTORS": 1, "LANES": 4})
     tunings = {generated_kernel(case, "vulkan").hash: choice}
     (outcome,) = run_cases(worker, vulkan, [case], tunings=tunings)
     assert (outcome.verdict, outcome.config) == ("pass", choice.config)

@@ -27,7 +27,9 @@ PATHS = [
     path("layernorm", [37, 201], "held", {"TEAM": 16, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
     # The second slab begins and ends inside a vector.
-    path("layernorm", [7, 101], "slab", {"TEAM": 32, "ROUNDS": 1}, dtype="f16", residual=True),
+    path("layernorm", [37, 29], "slab", {"TEAM": 4, "ROUNDS": 1}, dtype="f16", residual=True),
+    # The sum is written before the reductions.
+    path("layernorm", [3, 2200], "held", {"TEAM": 256, "LOCAL": 256}, dtype="f16", residual=True),
     path("layernorm", [2, 22, 3, 3], "nc4hw4", {"TEAM": 4, "LOCAL": 64}, layout="nc4hw4"),
     path("splitgelu", [7, 640], "vectors", {"LANES": 2, "LOCAL": 64, "HELD": 2}, bias=True),
     path("splitgelu", [7, 74], *unaligned(8), dtype="f16", gelu="tanh"),

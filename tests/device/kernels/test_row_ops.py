@@ -40,13 +40,14 @@ PATHS = [
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 7, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
-    path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 1}, dtype="f16", data="normal"),
+    path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 1, "LANES": 8}, dtype="f16", data="normal"),
     path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
 ]
 
 FURTHER_PATHS = [
     path("softmax", [9, 1000], *held(128), dtype="bf16", scale=0.3, causal=True),
+    path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 2, "LANES": 4}, dtype="bf16", data="normal"),
     # Staggered, where the device is taken for NVIDIA's.
     path("softmax", [3, 9001], "packed", {"TEAM": 1024}, dtype="bf16"),
     path("groupnorm", [2, 6, 23, 31], "packed", {"TEAM": 128}, groups=2),
@@ -98,7 +99,8 @@ def test_every_path_is_right_on_hip(hip_shim):
 
 
 @pytest.mark.parametrize(
-    ("shape", "variant"), [([19, 60], "any"), ([13615, 60], "slab"), ([577, 577], "held")]
+    ("shape", "variant"),
+    [([19, 60], "any"), ([13615, 60], "held"), ([40000, 60], "slab"), ([577, 577], "held")],
 )
 def test_many_odd_rows_get_a_program_of_their_own(hip_shim, shape, variant):
     _, device = hip_shim
