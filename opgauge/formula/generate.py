@@ -33,6 +33,8 @@ _LOCAL_SIZES = [256, 128, 512, 64, 1024, 32]
 # With a full multiprocessor, this many bytes a thread cover the latency of memory.
 _BYTES_IN_FLIGHT = 32
 _MOST_WORDS_HELD = 64
+# Constant strides save a tenth of a microsecond. That pays for a program only at models' widths.
+_IS_KNOWN = "device.kind == 'gpu' and _size <= 2**22 and _last >= 2048 and _last % 128 == 0"
 
 
 def generate(formulas: Sequence[Formula], specs: Mapping[str, TensorSpec]) -> tuple[str, Fields]:
@@ -73,18 +75,20 @@ def _by_elements(
     # Bytes move only in whole vectors.
     lanes = [operands.lanes, operands.lanes // 2] if operands.lanes < 16 else [operands.lanes]
     vectors = _vector_counts(list(operands.leaves.values()))
+    known = [name for name in traversal.arguments if name != "size"]
+    defines = {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "LANE_COUNT": "LANES", "WIDE": "wide"}
     variant = {
         # An OpenCL driver may hold a kernel to far fewer threads than its device has.
         "when": "L > 32 or (device.backend == 'opencl' and device.vendor != 'nvidia')",
         "tune": {"L": _LOCAL_SIZES, "VECTORS": vectors, "LANES": lanes},
         # A small case is as slow as one thread is.
         "rank": "LANES if device.kind == 'gpu' and _size <= 2**18 else -LANES",
-        "let": {"tile": "L * VECTORS * LANES", "wide": "_largest >= 2 ** 31"},
-        "defines": {"LOCAL_SIZE": "L", "VECTORS": "VECTORS", "LANE_COUNT": "LANES", "WIDE": "wide"},
+        "let": {"tile": "L * VECTORS * LANES", "wide": "_largest >= 2 ** 31", "known": _IS_KNOWN},
+        "defines": defines | {f"KNOWN_{name}": f"known and _{name}" for name in known},
         "local": ["L"],
         "launch": [launch],
     }
-    return _source("elements", traversal, operands, outputs), {"variant": [variant]}
+    return _source("elements", traversal, operands, outputs, known=known), {"variant": [variant]}
 
 
 def _by_rows(

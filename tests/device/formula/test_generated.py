@@ -6,10 +6,12 @@ import math
 import numpy as np
 import pytest
 
+from opgauge.kernel.planner import Planner
 from opgauge.kernels import generated_kernel
 from opgauge.ops.inputs import generate
 from opgauge.suite import suites
 from opgauge.wire.timing import Choice
+from tests.device.kernels.paths import as_on_a_gpu
 from tests.support.devices import run_cases
 from tests.support.fused import fused, worked_out
 from tests.support.random_formulas import random_case
@@ -150,6 +152,15 @@ def test_the_lanes_that_are_not_the_default_are_right(worker, device):
         choice = Choice(variant="0", config={"L": 64, "VECTORS": 1, "LANES": lanes})
         (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
         assert (outcome.verdict, outcome.config) == ("pass", choice.config)
+
+
+def test_strides_as_constants(worker, device):
+    for text in ("x[:, :2048] * gelu(x[:, 2048:])", "x[::-1, 1::2] - x[0, :2048]"):
+        case = fused([3, 4096], text, {"dtype": "f16"}, x={})
+        kernel = as_on_a_gpu(generated_kernel(case, device.backend))
+        planner = Planner(kernel, case, device)
+        assert ("KNOWN_size1", "2048") in planner.plan(planner.default()).steps[0].program.defines
+        assert [x.verdict for x in run_cases(worker, device, [case], kernel=kernel)] == ["pass"]
 
 
 @pytest.mark.parametrize(("local", "vectors", "lanes"), [(64, 4, 4), (1024, 1, 8), (128, 2, 8)])
