@@ -180,11 +180,10 @@ class Domain:
                 if any(part.variant in variants for part in self.parts(others, [*chosen, name])):
                     yield f"{name} = {json.dumps(value)}"
 
-    def untried_settings(self, cases: Sequence[Case], chosen: Collection[str]) -> Iterator[str]:
-        """For each field that the cases leave at its default, though the manifest passes it on: a
-        value that the kernel takes, and that changes its launches."""
+    def untried_settings(self, cases: Sequence[Case], varied: Collection[str]) -> Iterator[str]:
+        """For each other field that the manifest passes on: a value that the kernel takes, and
+        that changes its launches."""
         samples = sorted(cases, key=Case.key)[:_MOST_SAMPLES]
-        varied = set(chosen).union(*map(form_of, cases))
         for name, field in self._op.fields.items():
             values = _choices(field) or _NUMBERS[field.type or type(field.default).__name__]
             for value in values if name not in varied else ():

@@ -90,7 +90,7 @@ def follow(
         with suppress(OverBudget):
             found.settings_to_try += domain.settings_for(found.unmet_variants, forms, settings)
     if suite == "conformance":
-        untried = domain.untried_settings(found.cases, settings)
+        untried = domain.untried_settings(found.cases, set(settings).union(*map(form_of, of_op)))
         found.untried_settings += (x for x in untried if x not in found.settings_to_try)
     return found
 
