@@ -164,7 +164,8 @@ def lowest_keys(patch: Patch) -> Array:
     """Values near the lowest f16. The first of every row is the least far below 0."""
     # Only a power of two is safe from the rounding of a folded scale, but it reaches less far.
     first, rest = (61_440, 63_488) if patch.cols % 3 == 1 else (16_384, 32_768)
-    first, rest = (first, rest // 2) if patch.is_mirrored else (-first, -rest)
+    # The mirror reaches as far as the rest do, which decide where a mask hides the first.
+    first, rest = (rest, rest // 2) if patch.is_mirrored else (-first, -rest)
     return np.where(patch.col == 0, first, rest)
 
 

@@ -113,6 +113,22 @@ def test_a_sentinel_shows_with_f16_keys(way, dim, keys, score, dtypes, use):
     assert attention_is_blamed(fields | {"arithmetic": "stored"}, weigh, dim, keys, **bug)
 
 
+@pytest.mark.parametrize("data", ["lowest_in_f16", "farthest", "far_below"])
+@pytest.mark.parametrize("dim", [1, 4, 8, 16, 24, 64, 80])
+def test_scores_that_overflow_f16_are_no_sentinel(dim, data):
+    def kernel(q, k, v, mask, start):
+        scores = (q @ k.mT * F(dim**-0.5) + mask).astype(np.float16).astype(F)
+        terms = np.exp(scores - np.maximum(largest(scores), start))
+        return terms / total(terms) @ v
+
+    fields = {"op": "attention", "dtype": "f16", "arithmetic": "stored", "mask": True, "data": data}
+    for keys in (37, 38):
+        case = fields | {"shape": [1, 2, 19, keys, dim]}
+        assert not is_blamed(case, kernel, start=-np.inf)
+        if data == "lowest_in_f16" and dim >= 64:
+            assert is_blamed(case, kernel, start=F(-1e4))
+
+
 @pytest.mark.parametrize(
     ("formula", "kernel"),
     [
