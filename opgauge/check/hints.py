@@ -19,6 +19,8 @@ _LONGEST_TELLING_SUM = 1024
 _LEAST_16_BIT_ERROR = 2.0**-14
 # Fewer errors may well lean one way by chance.
 _ENOUGH_TO_LEAN = 64
+# Three passes over a row, or nested loops, take several rounds an element.
+_LONG_WALK = 16_384
 # Of f32, just below 1.
 _STEP = 2.0**-24
 _ROUGH_CALL = re.compile(
@@ -132,6 +134,18 @@ def negative_powers(problems: Iterable[Problem]) -> list[str]:
         return [
             "the shader calls pow, which is undefined for a base below 0; write x * x for a square"
         ]
+    return []
+
+
+def ended_loops(case: Case, problems: Iterable[Problem]) -> list[str]:
+    """For lavapipe."""
+    if any(each.kind in ("mismatch", "nonfinite", "unwritten") for each in problems):
+        data = case.computation.data
+        if max(data.longest_sum, *data.reduced_sizes, case.shape[-1]) >= _LONG_WALK:
+            return [
+                "lavapipe ends a thread's loops after 65,535 rounds in all; if only such long rows "
+                "fail, and one thread walks them, that is the cause, so decline them in `when`"
+            ]
     return []
 
 

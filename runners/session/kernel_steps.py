@@ -8,7 +8,7 @@ from typing import Literal
 
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.check.further_runs import further_cases, shortfall
-from opgauge.check.hints import negative_powers, rough_functions
+from opgauge.check.hints import ended_loops, negative_powers, rough_functions
 from opgauge.check.lost_terms import suspects
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.plan import Plan, Step, resized
@@ -42,6 +42,8 @@ class Planned:
     planner: Planner
     default: tuple[Candidate, Plan]
     stored: tuple[Candidate, Plan] | None
+    case: Case
+    device: Device
 
     @property
     def preferred(self) -> tuple[Candidate, Plan]:
@@ -87,7 +89,7 @@ def plan_kernel(
         planner = planner_for(executor, manifest, case, device)
         default = planner.default()
         stored = _stored_winner(planner, kernel, winners)
-        return Planned(kernel, planner, (default, planner.plan(default)), stored)
+        return Planned(kernel, planner, (default, planner.plan(default)), stored, case, device)
     except FAULTS as fault:
         return KernelResult(kernel, evidence_of(fault, executor))
 
@@ -227,6 +229,8 @@ def _checked(
         evidence += Evidence(notes=tuple(rough_functions(sources)))
     if manifest.backend == "vulkan" and plan.calls_pow:
         evidence += Evidence(notes=tuple(negative_powers(evidence.problems)))
+    if manifest.backend == "vulkan" and planned.device.name.startswith("llvmpipe"):
+        evidence += Evidence(notes=tuple(ended_loops(planned.case, evidence.problems)))
     may_be_fixed = not planned.kernel.builtin and _has_fixed_size(loaded, plan)
     has_no_choice = may_be_fixed and _is_untunable(loaded, planned.planner)
     if has_no_choice:

@@ -84,6 +84,22 @@ def test_a_shader_may_square_by_pow_where_that_is_defined(
     assert any("undefined for a base below 0" in note for note in outcome.notes) == is_hinted
 
 
+@pytest.mark.parametrize(
+    ("cols", "first", "verdict", "is_hinted"),
+    [(60_000, 0, "pass", False), (70_000, 0, "fail", True), (100, 1, "fail", False)],
+)
+def test_a_loop_that_lavapipe_ends_gets_a_hint(worker, vulkan, cols, first, verdict, is_hinted):
+    if not vulkan.name.startswith("llvmpipe"):
+        pytest.skip("only lavapipe ends loops")
+    body = f"float s = 0; for (int c = {first}; c < {cols}; c++) s += x[c]; y[0] = s;"
+    glsl = f"{RELU.partition('void main')[0].replace('64', '1')}void main() {{ {body} }}"
+    program = {"glsl": glsl, "bindings": BINDINGS, "group_count": [1]}
+    case = fused([1, cols], "sum(x, -1)", {"program": program, "data": "positive"}, x={})
+    (outcome,) = run_cases(worker, vulkan, [case], shrink=False)
+    assert outcome.verdict == verdict
+    assert any("65,535 rounds" in note for note in outcome.notes) == is_hinted
+
+
 def test_an_output_that_is_not_among_the_args_gets_a_hint(worker, opencl):
     launch = {"entry": "idle", "args": ["x"], "global": [1]}
     kernel = {"name": "idle", "op": "glu", "backend": "opencl"}
