@@ -102,9 +102,8 @@ class Computation:
         """How many leading axes the tensor has in other cases, as a batch, and lacks in this."""
         own, axes = self.specs[tensor].shape, self._op.axes
         if isinstance(given := self._tensors[tensor].shape, str) and given != "shape":
-            return max(map(len, self._shapes_ending_in(own, parse(given))), default=len(own)) - len(
-                own
-            )
+            shapes = self._shapes_ending_in(own, parse(given))
+            return max((len(shape) - len(own) for shape in shapes), default=0)
         if len(self._shape) != len(axes) - 1 or axes[0][0] == "_" or axes[0] in self._op.sizes:
             return 0
         return int((self._seen[tensor].shape or self.views[tensor]) == (1, *own))
