@@ -84,7 +84,7 @@ def time_suite(op: str, builtin: bool) -> bool:
 
 
 def tensor_bytes(case: AnyCase) -> int:
-    return sum(spec.nbytes for spec in case.tensor_specs().values())
+    return case.computation.nbytes
 
 
 def weigh_largest(op: str, times: int) -> bool:

@@ -152,7 +152,7 @@ def _outcome(case, device, chance, slows, is_tuned=False):
     luck, noise = chance.random(), chance.gauss(1, 0.003)
     if luck < 0.01:
         return failure(case)
-    nbytes = sum(spec.nbytes for spec in case.tensor_specs().values())
+    nbytes = case.computation.nbytes
     copy_us = 2 + nbytes / 1e6
     median_us = round(copy_us * noise * (1.5 if slows and luck > 0.98 else 1.25), 3)
     outcome = timed(median_us)

@@ -134,7 +134,7 @@ FAMILIES = {
 
 
 def traffic(case):
-    return sum(spec.nbytes for spec in case.tensor_specs().values())
+    return case.computation.nbytes
 
 
 def draw(seed):

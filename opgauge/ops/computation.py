@@ -93,6 +93,11 @@ class Computation:
         dtypes = {name: spec.dtype for name, spec in self.specs.items()}
         return factor_type((formula.node for formula in self.formulas.outputs), dtypes, arithmetic)
 
+    @property
+    def nbytes(self) -> int:
+        """What a run reads and writes, however a kernel stores it."""
+        return sum(spec.nbytes for spec in self.specs.values())
+
     def dtype_of(self, tensor: str) -> str:
         """Also of a tensor that this case lacks."""
         declared = self._op.tensors.get(tensor, _AS_THE_CASE).dtype or self._fields["dtype"]

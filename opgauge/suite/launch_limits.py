@@ -142,7 +142,7 @@ class LaunchLimits:
         fits = math.prod(shape) <= kernel_shapes.MOST
         is_cut_off = count < _SHARED_FROM and any(65_535 in step.grid.size for step in plan.steps)
         if (is_cut_off or count > 1 << 23) and (case := case_of(part.form, shape)):
-            fits |= sum(x.nbytes for x in case.tensor_specs().values()) <= _MOST_BYTES
+            fits |= case.computation.nbytes <= _MOST_BYTES
         if fits and self._can_run(busy, self._threads(plan)):
             return shape, tuple((step.program.entry, step.grid) for step in sample.steps)
         return None

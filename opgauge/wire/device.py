@@ -40,10 +40,15 @@ class Device(Answer):
     """Whether submitted code runs confined. Where it is `unavailable`, no such code runs."""
 
     @property
+    def is_llvmpipe(self) -> bool:
+        """Mesa's driver for CPUs, which on Vulkan is lavapipe."""
+        return self.name.startswith("llvmpipe")
+
+    @property
     def programmed_as(self) -> DeviceKind:
         """Which built-in kernels suit it. Mesa's llvmpipe runs threads in a vector's lanes, as a
         GPU does, and is very slow to compile explicit vectors."""
-        return "gpu" if self.name.startswith("llvmpipe") else self.kind
+        return "gpu" if self.is_llvmpipe else self.kind
 
     @property
     def model_key(self) -> tuple[str, str, str]:

@@ -75,11 +75,11 @@ class LoadedCase:
     ) -> None:
         self.executor = executor
         self.timeout_s = timeout_s
-        self._case, self._explains = case, explains
+        self.case, self._explains = case, explains
         self.fixed_sizes: dict[Program, FixedSize] = {}
         """Of the programs that have compiled so far."""
         self.slowest_launch_s = 0.0
-        self.nbytes = nbytes_of(case)
+        self.nbytes = case.computation.nbytes
         self._new_check = partial(CaseCheck, case, read_blob, reuse, shared_for=shared_for)
         self._guard = guard
         self._arithmetic, self._is_relaxed = case.arithmetic, False
@@ -127,7 +127,7 @@ class LoadedCase:
         kinds = {problem.kind for problem in evidence.problems}
         passed = {argument.name for step in plan.steps for argument in step.arguments}
         if self._explains and kinds == {"unwritten"}:
-            return Evidence(notes=tuple(never_passed(self._case, evidence.problems, passed)))
+            return Evidence(notes=tuple(never_passed(self.case, evidence.problems, passed)))
         if not (self._explains and kinds and kinds <= {"mismatch", "nonfinite"}):
             return Evidence()
         return Evidence(notes=tuple(self.tensors_for(plan).check.hints(passed)))
@@ -170,11 +170,6 @@ class LoadedCase:
         overrun = workspace.launch(plan, patience)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
         return [name for name, _ in plan.scratch if name in overrun]
-
-
-def nbytes_of(case: Case) -> int:
-    """What a run reads and writes, however a kernel stores it."""
-    return sum(spec.nbytes for spec in case.tensor_specs().values())
 
 
 def _overrun(scratch: str) -> Problem:

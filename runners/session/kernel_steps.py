@@ -42,7 +42,6 @@ class Planned:
     planner: Planner
     default: tuple[Candidate, Plan]
     stored: tuple[Candidate, Plan] | None
-    case: Case
     device: Device
 
     @property
@@ -89,7 +88,7 @@ def plan_kernel(
         planner = planner_for(executor, manifest, case, device)
         default = planner.default()
         stored = _stored_winner(planner, kernel, winners)
-        return Planned(kernel, planner, (default, planner.plan(default)), stored, case, device)
+        return Planned(kernel, planner, (default, planner.plan(default)), stored, device)
     except FAULTS as fault:
         return KernelResult(kernel, evidence_of(fault, executor))
 
@@ -229,8 +228,8 @@ def _checked(
         evidence += Evidence(notes=tuple(rough_functions(sources)))
     if manifest.backend == "vulkan" and plan.calls_pow:
         evidence += Evidence(notes=tuple(negative_powers(evidence.problems)))
-    if manifest.backend == "vulkan" and planned.device.name.startswith("llvmpipe"):
-        evidence += Evidence(notes=tuple(ended_loops(planned.case, evidence.problems)))
+    if manifest.backend == "vulkan" and planned.device.is_llvmpipe:
+        evidence += Evidence(notes=tuple(ended_loops(loaded.case, evidence.problems)))
     may_be_fixed = not planned.kernel.builtin and _has_fixed_size(loaded, plan)
     has_no_choice = may_be_fixed and _is_untunable(loaded, planned.planner)
     if has_no_choice:

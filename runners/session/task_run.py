@@ -18,7 +18,7 @@ from opgauge.ops import AnyCase
 from opgauge.ops.case import Case
 from opgauge.runners.launch.compiling import begin_compiling, compile_ahead, compiling
 from opgauge.runners.launch.evidence import FAULTS, Evidence, evidence_of
-from opgauge.runners.launch.loaded_case import LoadedCase, nbytes_of
+from opgauge.runners.launch.loaded_case import LoadedCase
 from opgauge.runners.session import host_check, kernel_steps
 from opgauge.runners.session.ahead import WorkAhead
 from opgauge.runners.session.device_session import DeviceSession
@@ -104,7 +104,7 @@ class TaskRun:
         ]
         if self._is_benched:
             with suppress(*FAULTS):
-                plans += self._ceilings.plans_to_try(nbytes_of(item.case) for item in items)
+                plans += self._ceilings.plans_to_try(x.case.computation.nbytes for x in items)
         with working_out(wanted, self._kept):
             compile_ahead(self._executor, plans)
 

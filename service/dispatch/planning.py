@@ -156,8 +156,7 @@ def _line(device: DeviceStatus) -> str:
 
 
 def _seconds(case: AnyCase, spec: JobSpec) -> float:
-    nbytes = sum(tensor.nbytes for tensor in case.tensor_specs().values())
-    seconds = _CASE_SECONDS + nbytes / _BYTES_PER_SECOND
+    seconds = _CASE_SECONDS + case.computation.nbytes / _BYTES_PER_SECOND
     if spec.sanitize or case.sanitize:
         seconds *= _SANITIZER_SLOWDOWN
     if spec.bench or spec.against is not None:
