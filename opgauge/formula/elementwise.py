@@ -69,7 +69,8 @@ def _float(
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
         result.least = np.where(is_positive, least, -np.inf)
-    result = settled(result, operands, op in _MIND_SIGNS)
+    is_open = arithmetic.is_undefined_open and op in ("add", "multiply", "divide")
+    result = settled(result, operands, op in _MIND_SIGNS, is_open)
     # A shader may square by `pow`.
     is_function = op not in _BASIC or (op == "multiply" and operands[0] is operands[1])
     if is_function and not arithmetic.functions_keep_nans:

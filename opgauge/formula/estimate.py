@@ -156,7 +156,9 @@ def distance(a: Array, b: Array) -> Array:
     return gap
 
 
-def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Estimate:
+def settled(
+    result: Estimate, operands: list[Estimate], minds_signs: bool, opens_new_nans: bool
+) -> Estimate:
     """Mends the error around infinities and NaNs, where the rules' own arithmetic breaks down.
 
     Such a value is certain, unless an operand is unknown, or might be zero or of the other sign
@@ -165,6 +167,8 @@ def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Es
     if math.isfinite(result.value.sum() + np.add.reduce(result.error, None)):
         return result
     doubt: Any = False
+    if opens_new_nans:
+        doubt = np.isnan(result.value) & ~np.isnan(sum(x.size for x in operands))
     for operand in operands:
         doubt = doubt | np.isinf(operand.error)
         if minds_signs:

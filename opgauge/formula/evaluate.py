@@ -17,6 +17,7 @@ from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.parallel import THREADS, spread
 from opgauge.formula import (
+    blends,
     elementwise,
     exponentials,
     flushing,
@@ -145,6 +146,7 @@ class _Evaluator:
         )
         self._subtractions = zero_points.subtractions_among(nodes)
         self._sigmoids = sigmoids.cancelling_among(nodes)
+        self._blends = blends.blends_among(nodes)
         self._undone = exponentials.undone_among(nodes)
         self._powers = powers.powers_among(nodes) if arithmetic.calls_pow else {}
         self._arithmetic = arithmetic
@@ -185,10 +187,11 @@ class _Evaluator:
             return done[keys[node]]
 
         for node in steps:
-            if packed.keys() >= set(node.operands):
-                packed[node] = self._applied(node, [packed[x] for x in node.operands])
+            needed = (*node.operands, *self._blends.get(node, ()))
+            if packed.keys() >= set(needed):
+                packed[node] = self._applied(node, [packed[x] for x in needed])
             elif keys[node] not in done:
-                done[keys[node]] = self._applied(node, list(map(whole, node.operands)))
+                done[keys[node]] = self._applied(node, list(map(whole, needed)))
         return whole(root)
 
     def _leaf(self, key: tuple[Node, Block], done: Done) -> Estimate:
@@ -196,12 +199,15 @@ class _Evaluator:
             done[key] = self._maybe_narrowed(key[0], self._gathered(*key, done))
         return done[key]
 
-    def _applied(self, node: Node, operands: list[Estimate]) -> Estimate:
+    def _applied(self, node: Node, needed: list[Estimate]) -> Estimate:
+        operands, blended = needed[: len(node.operands)], needed[len(node.operands) :]
         if self._arithmetic.scores != "any" and reductions.subtracted_maximum(node):
             operands = [reductions.shifted_scores(operands[0], self._arithmetic)]
         for at, x in enumerate(node.operands if node.op == "multiply" else ()):
             operands[at] = _as_factor(x, operands[at])
         result = elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
+        if blended:
+            result = blends.in_any_form(result, blended, self._arithmetic)
         if node in self._powers:
             place, exponent = self._powers[node]
             return powers.by_pow(result, operands[place], exponent)

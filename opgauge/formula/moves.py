@@ -150,8 +150,13 @@ def subscript(graph: Graph, x: Value, position: Value) -> Value:
         return x[position] if isinstance(position, slice) else x[within(whole(position), len(x))]
     node, items = tensor(graph, x), list(_items(position))
     spare = len(node.shape) - sum(item not in (None, ...) for item in items)
-    if spare < 0 or items.count(...) > 1 or sum(isinstance(item, Node) for item in items) > 1:
-        raise ValueError(f"{shape_text(node.shape)} takes an index an axis, and one tensor at most")
+    if spare < 0 or items.count(...) > 1:
+        raise ValueError(f"{shape_text(node.shape)} takes an index an axis, and one ... at most")
+    if sum(isinstance(item, Node) for item in items) > 1:
+        raise ValueError(
+            "one tensor at most may index another; for x[i, j] where x is a x b x c, "
+            "write reshape(x, (-1, c))[i * b + j]"
+        )
     at = items.index(...) if ... in items else len(items)
     items[at : at + 1] = [slice(None)] * spare
     cuts: list[range] = []

@@ -17,6 +17,7 @@ from opgauge.formula.proportion import scaling_inputs
 from opgauge.formula.reductions import sum_key
 from opgauge.formula.zero_points import subtractions_among
 from opgauge.ops import patterns, sparse, stretches, traps
+from opgauge.ops.meanings import Meanings
 from opgauge.ops.patterns import (
     HOLDS,
     PLAIN,
@@ -45,6 +46,9 @@ _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
 _ONLY_NEAR_ONE = ("sin", "cos", "tan", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
+_GROWING = ("add", "multiply", "divide", "pow", *sparse.ADDING)
+_SIGNS = ("negative", "abs", "where", "minimum", "maximum")
+_SMALL = ("positive", "integers")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
 _UNMIXED = (far_below, lone_nans, magnitudes, *_RESULTS)
@@ -87,6 +91,7 @@ class Data:
         self._specs, self._views, self._own = specs, views, dict(own)
         self._nodes = reachable(formula.node for formula in formulas.outputs)
         self._outputs = [formula.node for formula in formulas.outputs]
+        self._meanings = Meanings(self._outputs, tops)
         self._output_types = {x.node: specs[x.name].value_type for x in formulas.outputs}
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
         for node in self._nodes if is_named else ():
@@ -103,11 +108,9 @@ class Data:
         for use in (*formulas.uses, *spelt):
             family = next((each for each in FAMILIES if use.function in each.functions), None)
             if family is traps.EXTREMES and (risky or use.operand in scores):
-                family = traps.SOFTMAXES
-            elif risky:
-                continue
-            if family:
-                self._aim(family, use)
+                self._aim(traps.SOFTMAXES, use, spared=set())
+            elif family:
+                self._aim(family, use, spared=_tensors(each.operand for each in risky))
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
         ends = (x for x in self._nodes if x.op in ("rank", "max", "min"))
@@ -122,6 +125,8 @@ class Data:
         selected = _tensors(use.operand for use in uses)
         self.open_infinities = frozenset(specs.keys() - selected if is_named else ())
         """The inputs of a named op in which kernels differ on what an infinity leads to."""
+        self.is_undefined_open = is_named and all(node.op != "isnan" for node in self._nodes)
+        """A formula that tests for a NaN says what becomes of one."""
 
     @property
     def directed(self) -> list[Pattern]:
@@ -212,6 +217,8 @@ class Data:
     def pattern_for(self, tensor: str, name: str) -> Pattern:
         if plan := self._plan_of(name):
             usual = self.pattern_for(tensor, normal.__name__)
+            if isinstance(plan, SparsePlan) and tensor in plan.indices & self._meanings.places:
+                return partial(sparse.in_turn, *self._meanings.spans[tensor])
             return plan.pattern_for(tensor) or (usual if name == sparse.NAME else level(usual))
         if name == magnitudes.__name__ and tensor not in self._targets(magnitudes):
             name = normal.__name__
@@ -222,17 +229,27 @@ class Data:
         if tensor in self._tops:
             return partial(patterns.places_up_to, self._tops[tensor])
         if not self._specs[tensor].is_float:
-            return partial(patterns.whole_numbers, name, self._indexed_size(tensor))
+            is_packed = tensor in self._meanings.words and name not in _SMALL
+            name = patterns.wide.__name__ if is_packed else name
+            whole = partial(patterns.whole_numbers, name, self._meanings.span_of(tensor))
+            return patterns.with_edges(self._meanings.edges_of(tensor), whole)
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
+        if pattern is magnitudes:
+            pattern = patterns.with_edges(self._meanings.edges_of(tensor), pattern)
         # Each seed's rare values go on where the rows of the seed before it ended.
         rows = math.prod(self.folded(tensor)[::2]) * (name == RARE)
         is_searched = tensor in self._aimed_at.get(traps.negative, ()) and name != positive.__name__
+        # The type's lowest value would overflow in x / temperature, or in a sum of two.
+        operands = (x for node in self._nodes if node.op in _GROWING for x in node.operands)
+        is_computed_on = is_searched and any(tensor in addends(x, _SIGNS) for x in operands)
 
         def fill(patch: Patch) -> Array:
             row = patch.row + patch.seed * rows % (1 << 32)
             values = pattern(replace(patch, row=row, gates=self._gates.get(tensor)))
             if is_beside:
                 return traps.with_a_few(given, patch, values)
+            if is_searched and is_computed_on:
+                values = np.where(np.abs(values) > 2.0**60, values * 2.0**-68, values)
             if is_searched and -1 in self._signs:
                 return np.where(patch.row_random(5) < 0.5, -1, max(self._signs)) * values
             return values
@@ -264,7 +281,9 @@ class Data:
             return set()
         floats = {x for x in _tensors(self._outputs) - self._in_blocks if self._specs[x].is_float}
         if name == stray_nans.__name__:
-            floats -= _tensors(x for x in self._nodes if x.axes or x.kind == "bool")
+            # A kernel may compute both sides of a choice, as in max(x, 0) + slope * min(x, 0).
+            spreading = (x for x in self._nodes if x.axes or x.kind == "bool" or x.op == "where")
+            floats -= _tensors(spreading)
         return floats - self._largest(floats | self._targets(denormals)) - self._tops.keys()
 
     def _name_for(self, tensor: str, name: str) -> str:
@@ -320,12 +339,12 @@ class Data:
         taken = _tensors(x for x in tests if any(each.op == "index" for each in reachable([x])))
         taken |= _tensors(x for x in self._nodes if (x.op, x.kind) == ("matmul", "f32"))
         taken = taken.union(*(self._aimed_at.get(family.wide, ()) for family in self.families))
-        free = _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
-        return {name for name in free if not self._indexed_size(name)}
+        taken |= self._meanings.places
+        return _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
 
-    def _aim(self, family: traps.Family, use: Use) -> None:
+    def _aim(self, family: traps.Family, use: Use, spared: set[str]) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
-        tensors = self._largest({node.detail for node in nodes if node.op == "tensor"})
+        tensors = self._largest({node.detail for node in nodes if node.op == "tensor"}) - spared
         # An infinity that is multiplied by another tensor may turn into a NaN, or change its sign.
         is_scaled = any(
             node.op in ("multiply", "divide") and all(x.op != "constant" for x in node.operands)
@@ -350,11 +369,6 @@ class Data:
             x: len(self._views[x]) for x in tensors - self._own.keys() if self._specs[x].is_float
         }
         return {name for name, rank in free.items() if rank == max(free.values())}
-
-    def _indexed_size(self, tensor: str) -> int | None:
-        gathers = (node for node in self._nodes if node.op == "gather")
-        sizes = (n.operands[0].shape[n.detail] for n in gathers if tensor in addends(n.operands[1]))
-        return min(sizes, default=None)
 
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:

@@ -1,6 +1,6 @@
 """Named input patterns: what they are given, and those that every op has."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -234,20 +234,35 @@ def offsets(patch: Patch) -> Array:
     return patch.uniform(-0.5, 0.5)
 
 
-def whole_numbers(name: str, below: int | None, patch: Patch) -> Array:
-    """What the pattern of this name means for an integer tensor. Indices stay `below` a size,
-    and often lie at its ends."""
+def whole_numbers(name: str, span: tuple[int, int] | None, patch: Patch) -> Array:
+    """What the pattern of this name means for an integer tensor. Indices, lengths and flags keep
+    to their `span`, and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
     # Two of these multiply without overflow, and a long sum of them is too large for a float.
     ranges["magnitudes"] = -8192, 40_000
-    low, high = (0, below - 1) if below else ranges.get(name, (-100, 100))
-    low, high = max(low, lowest), min(high, highest)
+    usual = (lowest, highest) if highest < 256 else (-100, 100)
+    low, high = (min(max(end, lowest), highest) for end in span or ranges.get(name, usual))
     values = patch.rng.integers(low, high, patch.shape, endpoint=True)
     if name == "magnitudes":
-        values = patch.by_row(values, values, values, 0, values, high)
+        return patch.by_row(values, values, values, low if span else 0, values, high)
     turn = (patch.row + patch.col) % 7
-    return np.select([turn == 1, turn == 2], [high, low], values) if below else values
+    return np.select([turn == 1, turn == 2], [high, low], values) if span else values
+
+
+def with_edges(edges: Sequence[float], pattern: Pattern) -> Pattern:
+    """Every seventh value of the even rows is one of these, as far as the type holds them."""
+
+    def fill(patch: Patch) -> Array:
+        values, storage = pattern(patch), patch.type
+        low, high = (-storage.largest, storage.largest) if storage.is_float else storage.range
+        if not (held := [x for x in edges if low <= x <= high]):
+            return values
+        turn, phase = np.divmod(patch.row // 2 + patch.col, 7)
+        edge = np.take(held, (turn + patch.seed % 64) % len(held))
+        return np.where((phase == 4) & (patch.row % 2 == 0), edge, values)
+
+    return fill
 
 
 def places_up_to(top: int, patch: Patch) -> Array:

@@ -32,8 +32,9 @@ def ones(patch: Patch) -> Array:
     return np.ones(patch.shape)
 
 
-def _in_turn(below: int, patch: Patch) -> Array:
-    return patch.col % below
+def in_turn(low: int, high: int, patch: Patch) -> Array:
+    places: Array = low + patch.col % (high + 1 - low)
+    return places
 
 
 class SparsePlan:
@@ -55,8 +56,8 @@ class SparsePlan:
         self._free, self._positive = free, positive
         self._narrow = {x: t for x, t in outputs.items() if t.is_float and t.numpy.itemsize == 2}
         self._routes: dict[str, list[Route]] = {}
-        self._indices: dict[str, Node] = {}
-        """The inputs that pick terms from a table, with the gather that does so."""
+        self.indices: set[str] = set()
+        """The inputs that pick terms from a table."""
         # Whatever is added to a term or to a result would hide it.
         self._zeros = {name for output in outputs for name in _signed_addends(output)} & set(floats)
         self._factors: set[str] = set()
@@ -83,8 +84,6 @@ class SparsePlan:
                 return partial(scattered, routes, Rows.at, _near_one)
             stretch, few = self._aims
             return replace(routes[0].rows, stretch_sizes=stretch, few_sizes=few).fill
-        if gather := self._indices.get(tensor):
-            return partial(_in_turn, gather.operands[0].shape[gather.detail])
         if self._norm and tensor in self._unsummed:
             return partial(self._norm.affine, tensor in self._zeros)
         if tensor in self._factors - self._zeros:
@@ -96,7 +95,7 @@ class SparsePlan:
         if (routes := self._routes.get(tensor)) and not routes[0].moves:
             rows = routes[0].rows
             return rows.count // rows.inner, rows.length, rows.inner
-        return (1, size, 1) if routes or tensor in self._indices else None
+        return (1, size, 1) if routes or tensor in self.indices else None
 
     @cached_property
     def _aims(self) -> tuple[tuple[float, ...], tuple[tuple[float, ...], ...]]:
@@ -174,7 +173,7 @@ class SparsePlan:
                     return True
         found = [self._carry(x, onward) for x, onward in routes_of_operands(node, route)]
         if node.op == "gather" and any(found):
-            self._indices |= dict.fromkeys(addends(node.operands[1]), node)
+            self.indices.update(addends(node.operands[1]))
         return any(found)
 
     def _holds(self, tensor: str, route: Route) -> bool:

@@ -82,7 +82,7 @@ class StretchPlan(SparsePlan):
             if routes[0].moves:
                 return partial(scattered, routes, at, ones)
             return lambda patch: at(routes[0].rows, patch, patch.col)
-        if tensor in self._indices:
+        if tensor in self.indices:
             return super().pattern_for(tensor)
         return zeros if tensor in self._zeros else ones if tensor in self._free else None
 

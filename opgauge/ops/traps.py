@@ -277,7 +277,7 @@ RANKINGS = Family(
     diagonal,
     planted,
 )
-EXTREMES = Family(("max", "min"), (planted, negative, ties, near_ties), diagonal, planted)
+EXTREMES = Family(("max", "min"), (planted, negative, ties, near_ties, constant), diagonal, planted)
 # A norm may be spelt as a sum of squares, and then its eps shows only in tiny rows.
 SUMS = Family(
     ("sum", "cumsum"), (varied_rows, outliers, ramp, tiny_variance, constant), varied_rows, outliers
