@@ -29,7 +29,7 @@ def replayed_us(result, rotation_bytes):
     kernels = _compile(manifest, plan)
     copies = math.ceil(rotation_bytes / result.timing.bytes)
     first = _tensors(result.case) | {
-        name: cupy.empty(size, np.uint8) for name, size in plan.scratch
+        each.name: cupy.zeros(each.nbytes, np.uint8) for each in plan.scratch
     }
     turns = [{name: array.copy() for name, array in first.items()} for _ in range(copies)]
     runs = copies * math.ceil(64 / copies)

@@ -137,6 +137,8 @@ class Variant(Shared):
     rank: Expression | None = None
     """Orders this variant's candidates, lowest first, so that the default can follow the shape."""
     scratch: dict[Identifier, Expression] = Field(default_factory=dict)
+    zeroed: Annotated[list[Identifier], _PER_TENSOR] = Field(default_factory=list)
+    """The scratch buffers that hold zeros before a run, and must hold zeros again after it."""
     in_place: Annotated[dict[Identifier, Identifier], _PER_TENSOR] = Field(default_factory=dict)
     """Outputs, each with the input in whose buffer it lives."""
     may_alias: Annotated[dict[Identifier, Identifier], _PER_TENSOR] = Field(default_factory=dict)
@@ -178,6 +180,12 @@ class Variant(Shared):
         placed = [*self.views, *(name for order in self.orders for name in order.tensors)]
         if again := [name for name in placed if placed.count(name) > 1]:
             raise ValueError(f"{again[0]} may have views or one memory order, not both or several")
+        return self
+
+    @model_validator(mode="after")
+    def _zeroes_only_scratch(self) -> Self:
+        if unknown := {*self.zeroed} - self.scratch.keys():
+            raise ValueError(f"{min(unknown)} is in zeroed, but not in scratch")
         return self
 
     @model_validator(mode="after")

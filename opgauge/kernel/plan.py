@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.device_limits import Limits
@@ -170,11 +170,17 @@ class Storage:
 AS_THE_OP_HAS_IT = Storage()
 
 
+class Scratch(NamedTuple):
+    name: str
+    nbytes: int
+    is_zeroed: bool = False
+
+
 @dataclass(frozen=True)
 class Plan:
     kernel_hash: str
     steps: tuple[Step, ...]
-    scratch: tuple[tuple[str, int], ...]
+    scratch: tuple[Scratch, ...]
     storage: Storage = AS_THE_OP_HAS_IT
     calls_pow: bool = False
 

@@ -19,6 +19,7 @@ from opgauge.kernel.plan import (
     Extent,
     Grid,
     Program,
+    Scratch,
     SpecValue,
 )
 from opgauge.kernel.python_call import call_arguments
@@ -62,7 +63,7 @@ class Steps:
                 if own.evaluate(launch.when, f"{path}.when"):
                     yield path, launch, own
 
-    def scratch(self, scope: Scope, arguments: Iterable[Argument]) -> tuple[tuple[str, int], ...]:
+    def scratch(self, scope: Scope, arguments: Iterable[Argument]) -> tuple[Scratch, ...]:
         """Only the buffers that some launch is given."""
         used = {argument.name for argument in arguments} if self.variant.scratch else set()
         sizes = []
@@ -74,7 +75,7 @@ class Steps:
             nbytes = _whole(scope, expression, f"scratch.{name}", least=0)
             if nbytes > self.limits.max_buffer:
                 raise Unsupported(f"scratch {name} of {nbytes} bytes is past the device's limit")
-            sizes.append((name, max(nbytes, 4)))
+            sizes.append(Scratch(name, max(nbytes, 4), name in self.variant.zeroed))
         return tuple(sizes)
 
     def grid(self, launch: Launch, scope: Scope, path: str) -> Grid:

@@ -73,6 +73,7 @@ def _examine(handle: Any) -> Physical | None:
         "SubgroupSizeControlProperties": version >= (1, 3)
         or "VK_EXT_subgroup_size_control" in extensions,
         "PCIBusInfoPropertiesEXT": "VK_EXT_pci_bus_info" in extensions,
+        "ShaderSMBuiltinsPropertiesNV": "VK_NV_shader_sm_builtins" in extensions,
     }
     properties = chain([*(name for name, has in wanted.items() if has), "Properties2"])
     vk.vkGetPhysicalDeviceProperties2(handle, properties["Properties2"])
@@ -100,6 +101,7 @@ def _describe(
     if named := properties.get("DriverProperties"):
         driver = f"{_text(named.driverName)} {_text(named.driverInfo)}"
     pci = properties.get("PCIBusInfoPropertiesEXT")
+    multiprocessors = properties.get("ShaderSMBuiltinsPropertiesNV")
     is_cpu = basics.deviceType == vk.VK_PHYSICAL_DEVICE_TYPE_CPU
     uuid = bytes(properties["IDProperties"].deviceUUID).hex()
     place = [named and named.driverID, None if is_cpu or pci else uuid]
@@ -122,7 +124,7 @@ def _describe(
             max_buffer=limits.maxStorageBufferRange,
             memory=max(h.size for h in heaps if h.flags & vk.VK_MEMORY_HEAP_DEVICE_LOCAL_BIT),
             subgroup_size=properties["SubgroupProperties"].subgroupSize,
-            compute_units=0,
+            compute_units=multiprocessors.shaderSMCount if multiprocessors else 0,
             cache_bytes=0,
             max_image_size=(limits.maxImageDimension2D,) * 2,
         ),

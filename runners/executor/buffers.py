@@ -7,8 +7,10 @@ between each two and at both ends, so that a kernel finds the same around any of
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from opgauge.base.limits import MIB
+from opgauge.kernel.plan import Scratch
 from opgauge.runners.backends.base import Context, Region
 from opgauge.runners.executor.protocol import Series
 
@@ -18,9 +20,9 @@ _SCRATCH_POISON = 0x7FDB7FDB
 # The scratch pools of other plans are kept while they are this small, as those take turns.
 _SPARE_SCRATCH_BYTES = 128 * MIB
 
-_Pool = str | tuple[tuple[str, int], ...]
-"""A tensor's name, or the names and sizes of a plan's scratch buffers. Plans with other sizes must
-not share a pool: NVIDIA's OpenCL crashes on releasing sub-buffers that straddle one another."""
+_Pool = str | tuple[Scratch, ...]
+"""A tensor's name, or a plan's scratch buffers. Plans with other sizes must not share a pool:
+NVIDIA's OpenCL crashes on releasing sub-buffers that straddle one another."""
 
 
 def rounded_up(nbytes: int, step: int) -> int:
@@ -51,7 +53,7 @@ class Buffers:
         self._pools: dict[_Pool, Region] = {}
         self._copied: set[_Pool] = set()
         """The inputs whose pools hold what their originals do."""
-        self._scratch: dict[tuple[str, int], Region] = {}
+        self._scratch: dict[Scratch, Region] = {}
         self._constants: dict[bytes, Region] = {}
 
     def allocate(self) -> None:
@@ -83,12 +85,11 @@ class Buffers:
         """The tensor or scratch buffer that one run is given."""
         if (name := self._stand_ins.get(name, name)) in self._sizes:
             return self.tensor(name, series.copy(run, name in self._poison))
-        scratch, copy = dict(series.plan.scratch), series.copy(run, is_written=True)
+        pool, copy = series.plan.scratch, series.copy(run, is_written=True)
+        scratch = next(each for each in pool if each.name == name)
         if copy == 0:
-            return self._inside(self._original_scratch(name, scratch[name]), 0, scratch[name])
-        strides = [self._stride(nbytes) for nbytes in scratch.values()]
-        start = (copy - 1) * sum(strides) + sum(strides[: list(scratch).index(name)])
-        return self._inside(self._pools[series.plan.scratch], start, scratch[name])
+            return self._inside(self._original_scratch(scratch), 0, scratch.nbytes)
+        return self._pooled_scratch(pool, scratch, copy)
 
     def constant(self, data: bytes) -> Region:
         if data not in self._constants:
@@ -123,7 +124,7 @@ class Buffers:
         for name, nbytes in self._pool_sizes(series).items():
             used = self._pools[name].part(0, nbytes)
             if not isinstance(name, str):
-                self._context.fill(used, _SCRATCH_POISON)
+                self._reset_scratch_pool(name, used)
             elif name in self._in_place:
                 self._spread(self._in_place[name], used)
             elif name in self._poison:
@@ -137,7 +138,7 @@ class Buffers:
                     self.copy(self._in_place[name], name)
                 else:
                     self._context.fill(self._originals[name], word)
-            self.poison_scratch(series)
+            self.reset_scratch(series)
 
     def _spread(self, name: str, pool: Region) -> None:
         """Fill a pool with copies of an input."""
@@ -145,18 +146,41 @@ class Buffers:
         self._context.copy(self._originals[name].part(0, stride), pool)
         self._context.repeat(pool, stride)
 
-    def poison_scratch(self, series: Series) -> None:
-        for name, nbytes in series.plan.scratch:
-            self._context.fill(self._original_scratch(name, nbytes), _SCRATCH_POISON)
+    def reset_scratch(self, series: Series) -> None:
+        for scratch in series.plan.scratch:
+            self._context.fill(region := self._original_scratch(scratch), _SCRATCH_POISON)
+            if scratch.is_zeroed:
+                self._context.fill(region.part(self._guard, rounded_up(scratch.nbytes, 4)), 0)
 
-    def scratch_is_overrun(self, name: str, nbytes: int) -> bool:
-        region = self._original_scratch(name, nbytes)
-        for offset in (0, region.nbytes - self._guard) if self._guard else ():
-            band = np.empty(self._guard, np.uint8)
-            self._context.read(region.part(offset, self._guard), band)
-            if (band.view(np.uint32) != _SCRATCH_POISON).any():
-                return True
-        return False
+    def scratch_is_overrun(self, scratch: Scratch) -> bool:
+        region = self._original_scratch(scratch)
+        offsets = (0, region.nbytes - self._guard) if self._guard else ()
+        bands = (self._words(region.part(offset, self._guard)) for offset in offsets)
+        return any((band != _SCRATCH_POISON).any() for band in bands)
+
+    def scratch_is_left_dirty(self, scratch: Scratch) -> bool:
+        inside = self._original_scratch(scratch).part(self._guard, rounded_up(scratch.nbytes, 4))
+        return scratch.is_zeroed and bool(self._words(inside).any())
+
+    def _words(self, region: Region) -> NDArray[np.uint32]:
+        self._context.read(region, found := np.empty(region.nbytes, np.uint8))
+        return found.view(np.uint32)
+
+    def _reset_scratch_pool(self, pool: tuple[Scratch, ...], used: Region) -> None:
+        self._context.fill(used, _SCRATCH_POISON)
+        if zeroed := [each for each in pool if each.is_zeroed]:
+            for each in zeroed:
+                first = self._pooled_scratch(pool, each, 1)
+                self._context.fill(first.part(0, rounded_up(each.nbytes, 4)), 0)
+            self._context.repeat(used, self._scratch_stride(pool))
+
+    def _pooled_scratch(self, pool: tuple[Scratch, ...], scratch: Scratch, copy: int) -> Region:
+        before = self._scratch_stride(pool[: pool.index(scratch)])
+        start = (copy - 1) * self._scratch_stride(pool) + before
+        return self._inside(self._pools[pool], start, scratch.nbytes)
+
+    def _scratch_stride(self, buffers: tuple[Scratch, ...]) -> int:
+        return sum(self._stride(each.nbytes) for each in buffers)
 
     def _pool_sizes(self, series: Series) -> dict[_Pool, int]:
         inputs, outputs = series.inputs - 1, series.outputs[-1]
@@ -165,13 +189,13 @@ class Buffers:
             for name, nbytes in self._sizes.items()
             if name not in self._stand_ins
         }
-        sizes[series.plan.scratch] = outputs * sum(self._stride(n) for _, n in series.plan.scratch)
+        sizes[series.plan.scratch] = outputs * self._scratch_stride(series.plan.scratch)
         return {name: nbytes + self._guard for name, nbytes in sizes.items() if nbytes}
 
-    def _original_scratch(self, name: str, nbytes: int) -> Region:
-        if (name, nbytes) not in self._scratch:
-            self._scratch[name, nbytes] = self._allocate_guarded(nbytes)
-        return self._scratch[name, nbytes]
+    def _original_scratch(self, scratch: Scratch) -> Region:
+        if scratch not in self._scratch:
+            self._scratch[scratch] = self._allocate_guarded(scratch.nbytes)
+        return self._scratch[scratch]
 
     def _allocate_guarded(self, nbytes: int) -> Region:
         return self._context.allocate(rounded_up(nbytes, 4) + 2 * self._guard)

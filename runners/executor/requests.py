@@ -118,13 +118,17 @@ class Requests:
             "promises": asdict(promises_of(self._backend, self._features, plan, is_relaxed)),
         }
 
-    def launch(self, workspace: str, plan: Plan, then_read: Sequence[Stretch]) -> list[str]:
-        """Run once, on poisoned scratch buffers. Names those whose guard bands were written."""
+    def launch(
+        self, workspace: str, plan: Plan, then_read: Sequence[Stretch]
+    ) -> tuple[list[str], list[str]]:
+        """Run once, on fresh scratch buffers. Names those whose guard bands were written, and the
+        zeroed ones that were not left so."""
         buffers, series = self._workspaces[workspace], Series(workspace, plan)
-        buffers.poison_scratch(series)
+        buffers.reset_scratch(series)
         self._context.run([self._batch(series)])
         self.read(workspace, then_read)
-        return [name for name, nbytes in plan.scratch if buffers.scratch_is_overrun(name, nbytes)]
+        overrun = [each.name for each in plan.scratch if buffers.scratch_is_overrun(each)]
+        return overrun, [each.name for each in plan.scratch if buffers.scratch_is_left_dirty(each)]
 
     def time(self, series: Sequence[Series]) -> list[float]:
         """The seconds of each, run with no gap between them. What the last one writes is

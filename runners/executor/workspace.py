@@ -107,14 +107,12 @@ class Workspace:
     def copy(self, source: str, target: str) -> None:
         self._send("copy", source, target)
 
-    def launch(self, plan: Plan, timeout_s: float) -> list[str]:
-        """Runs it once. Names the scratch buffers whose guard bands were written."""
+    def launch(self, plan: Plan, timeout_s: float) -> tuple[list[str], list[str]]:
+        """Runs it once. Names the scratch buffers that it overran, and those that it left dirty."""
         wanted = self._buffers if self._is_read_whole else []
-        overrun: list[str] = self.executor.call(
-            "launch", self.name, plan, wanted, timeout_s=timeout_s
-        )
+        overrun, dirty = self.executor.call("launch", self.name, plan, wanted, timeout_s=timeout_s)
         self._read_at = self.executor.calls
-        return overrun
+        return overrun, dirty
 
     def _send(self, method: str, *arguments: object) -> None:
         self.executor.post(method, self.name, *arguments)

@@ -100,16 +100,16 @@ class LoadedCase:
 
     def check(self, plan: Plan, runs: int = 2, timeout_s: float | None = None) -> Evidence:
         runs = 1 if self.nbytes > _RUN_ONCE_BYTES else runs
-        overrun: set[str] = set()
+        of_scratch: dict[str, Problem] = {}
         try:
             log = f"{self._prepare(plan)}\n{self.executor.take_output()}"
             tensors = self.tensors_for(plan)
             findings = tensors.check.examine(
-                tensors.workspace, lambda: overrun.update(self._launch(plan, timeout_s)), runs
+                tensors.workspace, lambda: of_scratch.update(self._launch(plan, timeout_s)), runs
             )
         except FAULTS as fault:
             return evidence_of(fault, self.executor)
-        problems = (*map(_overrun, sorted(overrun)), *findings.problems)
+        problems = (*of_scratch.values(), *findings.problems)
         # What a compiler said of a kernel that it built would bury what is wrong with it.
         log = ("" if problems else f"{log.strip()}\n") + self.executor.take_output()
         is_undeclared = self._is_relaxed and self._arithmetic != "f16"
@@ -127,10 +127,12 @@ class LoadedCase:
         kinds = {problem.kind for problem in evidence.problems}
         passed = {argument.name for step in plan.steps for argument in step.arguments}
         if self._explains and kinds == {"unwritten"}:
-            return Evidence(notes=tuple(never_passed(self.case, evidence.problems, passed)))
-        if not (self._explains and kinds and kinds <= {"mismatch", "nonfinite"}):
+            notes = never_passed(self.case, evidence.problems, passed)
+        elif self._explains and kinds and kinds <= {"mismatch", "nonfinite"}:
+            notes = self.tensors_for(plan).check.hints(passed)
+        else:
             return Evidence()
-        return Evidence(notes=tuple(self.tensors_for(plan).check.hints(passed)))
+        return Evidence(notes=tuple(notes) or _may_need_zeros(plan))
 
     def output_size(self, plan: Plan) -> float:
         self._prepare(plan)
@@ -160,18 +162,32 @@ class LoadedCase:
         self._is_relaxed = promises.is_relaxed
         return str(built["log"])
 
-    def _launch(self, plan: Plan, timeout_s: float | None = None) -> list[str]:
+    def _launch(self, plan: Plan, timeout_s: float | None = None) -> dict[str, Problem]:
+        """What is wrong with each scratch buffer."""
         workspace, started = self.tensors_for(plan).workspace, time.monotonic()
         patience = timeout_s or self.timeout_s
         # Triton and PyTorch compile when they are first called.
         if plan.steps[0].program.python == "torch" and plan not in self._called:
             self._called.add(plan)
             patience += self.executor.settings.compile_timeout_s
-        overrun = workspace.launch(plan, patience)
+        overrun, dirty = workspace.launch(plan, patience)
         self.slowest_launch_s = max(self.slowest_launch_s, time.monotonic() - started)
-        return [name for name, _ in plan.scratch if name in overrun]
+        found = {x: _left_dirty(x) for x in dirty} | {x: _overrun(x) for x in overrun}
+        return {each.name: found[each.name] for each in plan.scratch if each.name in found}
+
+
+def _may_need_zeros(plan: Plan) -> tuple[str, ...]:
+    """With one launch, no earlier one has filled its scratch."""
+    names = ", ".join(each.name for each in plan.scratch if not each.is_zeroed)
+    advice = f"scratch starts as poison; if the kernel expects zeros in {names}, say so in `zeroed`"
+    return (advice,) if names and len(plan.steps) == 1 else ()
 
 
 def _overrun(scratch: str) -> Problem:
     message = f"{scratch}: written outside this scratch buffer"
     return Problem(kind="out_of_bounds", message=message, tensor=scratch)
+
+
+def _left_dirty(scratch: str) -> Problem:
+    message = f"{scratch}: this zeroed buffer is not all zeros after the run, as the next one needs"
+    return Problem(kind="input_modified", message=message, tensor=scratch)

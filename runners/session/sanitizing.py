@@ -150,7 +150,8 @@ def _watch(tool: Sanitizer, loaded: LoadedCase, plan: Plan, required: bool) -> S
             # Tools fall silent after some reports, and the next case must have its own.
             loaded.executor.close()
             specs = loaded.tensors_for(plan).check.specs
-            sizes = {name: spec.nbytes for name, spec in specs.items()} | dict(plan.scratch)
+            sizes = {name: spec.nbytes for name, spec in specs.items()}
+            sizes |= {each.name: each.nbytes for each in plan.scratch}
             found = Evidence(problems=tuple(problems), notes=tuple(tool.explain(run.log, sizes)))
             return Sanitized(found, run.log, tool=tool.name)
         if _SILENCED in run.log:

@@ -169,7 +169,7 @@ class Timer:
     def _most_runs(self, workspace: Workspace, plan: Plan) -> int:
         """Each run has outputs and scratch of its own, and the device must hold them."""
         guard, limits = 2 * workspace.guard, self.device.limits
-        scratch = sum(nbytes + guard for _, nbytes in plan.scratch)
+        scratch = sum(each.nbytes + guard for each in plan.scratch)
         written = scratch + sum(workspace.sizes[name] + guard for name in workspace.poison)
         largest = max(scratch, max(workspace.sizes.values()) + guard)
         room = min(4 * self.rotation_bytes, limits.memory // 8)

@@ -11,6 +11,7 @@ from opgauge.base.errors import BadInput, Unsupported
 from opgauge.files import load_manifest
 from opgauge.kernel.expressions import Scope
 from opgauge.kernel.manifest import Manifest
+from opgauge.kernel.plan import Scratch
 from opgauge.kernel.planner import Planner
 from opgauge.kernel.source_tree import source_tree
 from opgauge.ops import parse_case
@@ -98,7 +99,7 @@ def test_repeats_nest_and_have_a_limit():
 def test_scratch_that_no_launch_is_given_is_left_out():
     launches = [ONE | {"args": ["used"]}, ONE | {"args": ["idle"], "when": False}]
     variant = {"scratch": {"used": 8, "idle": "2**60"}, "launch": launches}
-    assert plan(variant).scratch == (("used", 8),)
+    assert plan(variant).scratch == (Scratch("used", 8),)
 
 
 @pytest.mark.parametrize(
