@@ -15,6 +15,9 @@ from opgauge.files.sources import SourceTree, locate, read_source
 # Its name has a suffix, and no part of it is hidden.
 _RELATIVE_FILE = re.compile(r"((?:\.\.?/)*)((?:[\w*][\w .+@*-]*/)*[\w*][\w .+@*-]*\.\w+)")
 _RELATIVE_FOLDER = re.compile(r"(\.\.?/)*(\w[\w .+@-]*/)*\w[\w .+@-]*/?")
+_MODULE = re.compile(r"[\w.]{1,200}")
+_HEADER_FOLDER = re.compile(r"-I ?(\S+)")
+_IMPORTING = ("import_module", "files", "get_data")
 _FIELD = re.compile(r"%[sd]|\{\w*\}")
 # A name with a gap fits files that the function never reads, so it stands only for sources.
 _SOURCES = (".cl", ".cu", ".cuh", ".hip", ".c", ".cpp", ".h", ".hpp", ".inc", ".ptx")
@@ -35,7 +38,6 @@ def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str
         if (file := waiting.pop()) in seen:
             continue
         seen.add(file)
-        tree.add(file, field)
         if file.suffix != ".py":
             continue
         nodes, homes = _nodes(read_source(file, field)), {file.parent, path.parent}
@@ -44,15 +46,16 @@ def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str
                 if found := list(_modules(root, parts)):
                     tree.keep_folder(root)
                     waiting += found
+        names = {name for name in map(_path_in, nodes) if len(name) <= _LONGEST_PATH}
+        names |= {folder for name in names for folder in _HEADER_FOLDER.findall(name)}
         # A field at the start mostly holds the module's own folder.
-        names = {name.removeprefix("*/") for name in map(_path_in, nodes)}
-        names = {name for name in names if len(name) <= _LONGEST_PATH}
+        names = {name.removeprefix("*/") for name in names}
         waiting += _files(names, homes)
         sources |= {name for name in names if name.endswith(_SOURCES) and "../" not in name}
         folders |= {*homes, *_folders(names, homes)}
     # A loader mostly names the folder, and its caller the source.
-    for file in filter(may_be_sent, _files(sources, folders)):
-        tree.add(file, field)
+    for file in (*sorted(seen), *filter(may_be_sent, _files(sources, folders))):
+        tree.add(file, field, sorted(folders))
 
 
 def _nodes(text: str) -> list[ast.AST]:
@@ -65,13 +68,20 @@ def _nodes(text: str) -> list[ast.AST]:
 
 
 def _imports(node: ast.AST, file: Path, roots: Sequence[Path]) -> Iterator[tuple[Path, list[str]]]:
-    """The dotted names that a statement may import, each with a folder to look in."""
-    if isinstance(node, ast.Import):
-        yield from ((root, alias.name.split(".")) for alias in node.names for root in roots)
-    elif isinstance(node, ast.ImportFrom):
-        package = node.module.split(".") if node.module else []
-        for root in file.parents[node.level - 1 : node.level] if node.level else roots:
-            yield from ((root, [*package, alias.name]) for alias in node.names)
+    """The dotted names that a statement or a call may import, each with a folder to look in."""
+    match node:
+        case ast.Import(aliases):
+            names = [alias.name for alias in aliases]
+        case ast.ImportFrom(module, aliases, level):
+            names = [f"{'.' * level}{module + '.' if module else ''}{x.name}" for x in aliases]
+        case ast.Call(ast.Name(call) | ast.Attribute(attr=call), [ast.Constant(str(name)), *_]):
+            names = [name] if call in _IMPORTING and _MODULE.fullmatch(name) else []
+        case _:
+            names = []
+    for name in names:
+        level = len(name) - len(name.lstrip("."))
+        for root in file.parents[level - 1 : level] if level else roots:
+            yield root, name[level:].split(".")
 
 
 def _modules(root: Path, parts: Sequence[str]) -> Iterator[Path]:

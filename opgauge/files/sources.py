@@ -50,12 +50,13 @@ class SourceTree:
         self._texts: dict[Path, str] = {}
         self._searched: set[Path] = set()
 
-    def add(self, path: Path, field: str) -> None:
-        self._add(path, path.parent, field)
+    def add(self, path: Path, field: str, folders: Sequence[Path] = ()) -> None:
+        """Its headers may also be in `folders`."""
+        self._add(path, path.parent, folders, field)
 
     def add_headers(self, text: str, folder: Path, field: str) -> None:
         """For a source that travels as bare text, and stood in `folder`."""
-        self._follow(text, folder, folder, field)
+        self._follow(text, folder, folder, (), field)
 
     def keep_folder(self, folder: Path) -> None:
         """Files are found from it, so it must lie inside the tree."""
@@ -83,20 +84,24 @@ class SourceTree:
 
         return INCLUDE.sub(rename, text)
 
-    def _add(self, path: Path, source_folder: Path, field: str) -> None:
+    def _add(self, path: Path, source_folder: Path, others: Sequence[Path], field: str) -> None:
         if path in self._texts:
             return
         if len(self._texts) == limits.SOURCE_FILES:
             raise BadInput(f"a kernel may have {limits.SOURCE_FILES} sources and headers", field)
         self._texts[path] = read_source(path, field)
-        self._follow(self._texts[path], path.parent, source_folder, field)
+        self._follow(self._texts[path], path.parent, source_folder, others, field)
 
-    def _follow(self, text: str, folder: Path, source_folder: Path, field: str) -> None:
+    def _follow(
+        self, text: str, folder: Path, source_folder: Path, others: Sequence[Path], field: str
+    ) -> None:
         # A header that is not found is left to the compiler: it may be its own, or behind an #if.
         for _, quote, name in INCLUDE.findall(text):
             beside = (folder, source_folder) if quote == '"' else ()
-            for base in () if Path(name).is_absolute() else (*beside, *self._include_folders):
+            for base in (
+                () if Path(name).is_absolute() else (*beside, *self._include_folders, *others)
+            ):
                 if os.path.isfile(header := locate(base, name)):  # noqa: PTH113
                     self._searched |= {base} & {*self._include_folders}
-                    self._add(header, source_folder, field)
+                    self._add(header, source_folder, others, field)
                     break

@@ -91,6 +91,8 @@ class Argument:
     value: object = None
     keyword: str | None = None
     """A tunable's name. A Python function gets it if it has such a parameter."""
+    is_only_keyword: bool = False
+    """No expression uses that tunable, so the function must have the parameter."""
     form: Form | None = None
     is_returned: bool = False
     """An output that a Python function is not given, and so must return."""

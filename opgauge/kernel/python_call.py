@@ -1,5 +1,6 @@
 """The arguments of a kernel that is a Python function."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -23,8 +24,10 @@ def call_arguments(
         for argument in _arguments(scope.evaluate(item, f"args.{index}"), item, f"args.{index}")
     ]
     passed = {argument.name for argument in arguments}
+    used = re.findall(r"\w+", str([variant.args, *variant.let.values(), *variant.scratch.values()]))
     for name in variant.tune:
-        arguments.append(replace(_plain(scope.evaluate(name, "tune")), keyword=name))
+        value = _plain(scope.evaluate(name, "tune"))
+        arguments.append(replace(value, keyword=name, is_only_keyword=name not in used))
     for name, spec in specs.items():
         if spec.role == "output" and passed.isdisjoint((name, in_place.get(name))):
             arguments.append(Argument("buffer", name=name, is_returned=True))

@@ -16,10 +16,12 @@ def source_tree(manifest: Manifest) -> dict[str, bytes]:
     """Every file that the manifest's plans name, inline programs included."""
     files: dict[str, str | bytes] = {name: text for text, name in inline_names(manifest).items()}
     files = manifest.files | files
+    # A Python function builds its texts itself, and tells the compiler where the headers are.
+    folders = [] if all(variant.python for variant in manifest.variant) else manifest.include
     return {
         name: text
         if isinstance(text, bytes)
-        else _with_found_headers(name, text, files, manifest.include).encode()
+        else _with_found_headers(name, text, files, folders).encode()
         for name, text in files.items()
     }
 

@@ -49,6 +49,10 @@ class FunctionError(Exception):
     """A Python kernel raised an exception. The message is one line, and then the traceback."""
 
 
+class FunctionNotBuilt(FunctionError):
+    """The exception came from importing it, or from compiling its kernels."""
+
+
 class NotCapturable(Unsupported):
     """A Python kernel's work cannot be recorded for timing. The attempt leaves its libraries in
     an unknown state, so the executor is replaced."""

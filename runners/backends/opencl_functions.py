@@ -28,6 +28,7 @@ _MAY_BLOCK = re.compile(r"_(read|write|map|memcpy|wait_for)(_|$)")
 
 _marker = cl._cl._enqueue_marker_with_wait_list
 _barrier = cl._cl._enqueue_barrier_with_wait_list
+_finish = cl.CommandQueue.finish
 _running: "Timeline | None" = None
 _use_libraries: set[Sources] = set()
 """Those that took a queue's handle, with which a C library enqueues unseen."""
@@ -130,6 +131,9 @@ class Timeline:
         return result
 
     def _begin(self) -> None:
+        # The function may have waited for only a part of the stretch before.
+        if self._gate.is_open:
+            _finish(self._queue)
         self._joined = _marker(self._queue, self._gate.close())
         self._stretches.append(_Stretch(self._joined))
 

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -17,16 +18,21 @@ import numpy as np
 
 from opgauge.base.errors import InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import Argument, Program
-from opgauge.runners.backends.base import CompileError, Dispatch, FunctionError, Kernel, Region
+from opgauge.runners.backends.base import Dispatch, FunctionError, FunctionNotBuilt, Kernel, Region
 
 Call = Callable[[], Any]
 
 # By the names of their classes, since the libraries that raise them need not be installed.
 _COMPILER_ERRORS = {"CompilationError", "CompileException"}
 _NO_ROOM = {"OutOfResources", "OutOfMemoryError"}
-_NOT_SENT: dict[type, str] = {
-    ModuleNotFoundError: "; install it on the worker, or add its folder to the manifest's include",
-    FileNotFoundError: "; a file is sent only if the code names it, so write its path in a string",
+# By words of an exception's summary.
+_ADVICE = {
+    "ModuleNotFoundError": "install it on the worker; or, to have it sent, import it by its name "
+    "and add its folder to the manifest's include",
+    "FileNotFoundError": "a file is sent only if it is text, and the code has its relative path in "
+    "a string",
+    "clCreateSubBuffer": "a tensor is a sub-buffer already, so pass the kernel an offset",
+    "INVALID_MEM_OBJECT|INVALID_CONTEXT": "programs and buffers must belong to queue.context",
 }
 _OWN_FOLDER = str(Path(__file__).parent)
 
@@ -41,7 +47,7 @@ class Sources:
         while (top / "__init__.py").exists() and top != folder:
             top = top.parent
         self._roots = [str(top), *(str(folder / name) for name in include)]
-        self._name = ".".join(self._file.relative_to(top).with_suffix("").parts)
+        self._parts = self._file.relative_to(top).with_suffix("").parts
         self._modules: dict[str, ModuleType] = {}
 
     @contextmanager
@@ -58,10 +64,10 @@ class Sources:
             self._modules = {name: sys.modules.pop(name) for name in own}
 
     def module(self) -> ModuleType:
-        if "." in self._name:
-            return importlib.import_module(self._name.removesuffix(".__init__"))
+        if len(self._parts) > 1:
+            return importlib.import_module(".".join(self._parts).removesuffix(".__init__"))
         # Not by its own name, which may be that of a module that is loaded, such as `select`.
-        name = f"kernel_{self._folder.name}_{self._name}"
+        name = f"kernel_{self._folder.name}_{self._file.stem.replace('.', '_')}"
         if name not in sys.modules:
             spec = importlib.util.spec_from_file_location(name, self._file)
             assert spec is not None and spec.loader is not None  # noqa: PT018
@@ -96,10 +102,10 @@ class Function(Kernel):
         first: tuple[object, ...] = (),
     ) -> Call:
         """Ready to call while its sources are in use. `tensor` makes what stands for a buffer."""
-        values, tunables = list(first), {}
+        values, tunables = list(first), []
         for argument, region in zip(dispatch.arguments, dispatch.regions, strict=True):
             if argument.keyword:
-                tunables[argument.keyword] = argument.value
+                tunables.append(argument)
             elif not argument.is_returned:
                 values.append(tensor(argument, region) if region else self._value(argument))
         return partial(_call, self.target, values, self._keywords(values, tunables))
@@ -112,7 +118,7 @@ class Function(Kernel):
         # Triton takes no NumPy numbers, and torch.compile would trace them as tensors.
         return value.tolist() if self.program.python == "torch" else value
 
-    def _keywords(self, values: list[object], tunables: dict[str, object]) -> dict[str, object]:
+    def _keywords(self, values: list[object], tunables: list[Argument]) -> dict[str, object]:
         """The tunables that it has parameters left for."""
         try:
             signature = inspect.signature(self.target)
@@ -123,11 +129,16 @@ class Function(Kernel):
         parameters = list(signature.parameters.values())
         filled = {p.name for p in parameters[: len(values)] if p.kind <= p.POSITIONAL_OR_KEYWORD}
         takes_any = any(p.kind == p.VAR_KEYWORD for p in parameters)
-        keywords = {
-            name: value
-            for name, value in tunables.items()
-            if name not in filled and (takes_any or name in signature.parameters)
-        }
+        keywords = {}
+        for tunable in tunables:
+            name = str(tunable.keyword)
+            if name not in filled and (takes_any or name in signature.parameters):
+                keywords[name] = tunable.value
+            elif tunable.is_only_keyword:
+                raise InterfaceMismatch(
+                    f"the tunable {name} changes nothing: {self.program.entry}{signature} has no "
+                    "free parameter of that name, and args does not use it"
+                )
         try:
             outermost.bind(*values, **keywords)
         except TypeError as error:
@@ -144,7 +155,7 @@ def load(folder: Path, program: Program) -> Function:
         try:
             module = sources.module()
         except BaseException as error:
-            raise CompileError(_report(error)) from None
+            raise FunctionNotBuilt(_report(error)) from None
     target: object = module
     for name in program.entry.split("."):
         target = getattr(target, name, None)
@@ -167,7 +178,7 @@ def _call(target: Callable[..., Any], values: list[object], keywords: dict[str, 
         if kinds & _NO_ROOM:
             raise Unsupported(_summary(error)) from None
         if kinds & _COMPILER_ERRORS or str(error).startswith("clBuildProgram failed"):
-            raise CompileError(_report(error)) from None
+            raise FunctionNotBuilt(_report(error)) from None
         raise FunctionError(_report(error)) from None
 
 
@@ -184,5 +195,6 @@ def _report(error: BaseException) -> str:
     report.stack[:] = [
         frame for frame in report.stack if not frame.filename.startswith((_OWN_FOLDER, "<frozen"))
     ]
-    advice = _NOT_SENT.get(type(error), "")
-    return f"{_summary(error)}{advice}\n{''.join(report.format())}"
+    summary = _summary(error)
+    advice = next((f"; {text}" for words, text in _ADVICE.items() if re.search(words, summary)), "")
+    return f"{summary}{advice}\n{''.join(report.format())}"

@@ -40,7 +40,8 @@ def serve(connection: Connection, served: Requests) -> None:
             reply = {"error": name, "message": message[: limits.LOG_CHARS]}
         # What drivers and sanitizers printed belongs to this request.
         libc.fflush(None)
-        connection.send_bytes(json.dumps(reply).encode())
+        # A Python kernel's message may hold a lone surrogate, which no store can.
+        connection.send_bytes(json.dumps(reply, ensure_ascii=False).encode(errors="replace"))
 
 
 def enter_sandbox(access: str, connection: Connection) -> None:

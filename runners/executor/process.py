@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any
 
+from pydantic_core import from_json
+
 from opgauge.base import limits
 from opgauge.base.errors import HostFault
 from opgauge.runners.backends.base import NotCapturable
@@ -98,7 +100,7 @@ class Process:
             if not self._listen(timeout_s, self._connection.fileno()):
                 self.close()
                 raise Timeout(f"no end after {timeout_s:.3g} s")
-            reply = json.loads(self._connection.recv_bytes(REPLY_BYTES))
+            reply = from_json(self._connection.recv_bytes(REPLY_BYTES))
             if "error" not in reply:
                 return reply["value"]
             refusal, message = REFUSALS.get(reply["error"]), str(reply["message"])

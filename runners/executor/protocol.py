@@ -18,6 +18,7 @@ from opgauge.runners.backends.base import (
     Bytes,
     CompileError,
     FunctionError,
+    FunctionNotBuilt,
     NotCapturable,
     Unavailable,
 )
@@ -33,6 +34,7 @@ REFUSALS: dict[str, type[Exception]] = {
     for kind in (
         CompileError,
         FunctionError,
+        FunctionNotBuilt,
         GroupTooLarge,
         InterfaceMismatch,
         NotCapturable,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from opgauge.base import limits
 from opgauge.base.errors import BadInput, InterfaceMismatch, Unsupported
 from opgauge.kernel.plan import PastGridLimit
-from opgauge.runners.backends.base import CompileError, FunctionError
+from opgauge.runners.backends.base import CompileError, FunctionError, FunctionNotBuilt
 from opgauge.runners.executor import cache
 from opgauge.runners.executor.handle import Executor
 from opgauge.runners.executor.process import Crash, Timeout
@@ -13,6 +13,7 @@ from opgauge.wire.verdict import HARMLESS, Problem, Verdict
 
 _VERDICTS: dict[type[Exception], Verdict] = {
     Crash: "crash",
+    FunctionNotBuilt: "compile_error",
     FunctionError: "crash",
     Timeout: "timeout",
     CompileError: "compile_error",

@@ -68,6 +68,40 @@ def test_an_exception_is_a_verdict_with_its_traceback(run):
     assert "opgauge/runners" not in raised.log
 
 
+def test_any_message_can_be_stored(run):
+    outcome = run(function(r"raise ValueError(os.fsdecode(b'caf\xe9'))"))
+    assert '"ValueError: caf?"' in outcome.model_dump_json()
+
+
+def test_an_import_that_fails_shows_its_exception_and_what_it_printed(run):
+    kernel = function("pass")
+    kernel.files["helper.py"] = "import argparse; argparse.ArgumentParser().error('no GPU')"
+    outcome = run(kernel)
+    assert (outcome.verdict, outcome.reason) == ("compile_error", "SystemExit: 2")
+    assert outcome.log.endswith("error: no GPU")
+
+
+def test_a_program_of_another_context_is_explained(run):
+    code = "build(cl.Context([queue.device]))(queue, (1,), None, x, y, np.int32(n))"
+    assert run(function(code)).reason.endswith("must belong to queue.context")
+
+
+def test_a_tunable_that_reaches_nothing_is_refused(run):
+    outcome = run(function(tune={"extar": [0, 1]}))
+    assert (outcome.verdict, "extar changes nothing" in outcome.reason) == ("compile_error", True)
+    through_args = function(tune={"more": [0]}, let={"n": "shape[0] + more"}, args=["x", "y", "n"])
+    assert run(through_args).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    "code", ["with queue: launch()", "first = cl.enqueue_marker(queue); launch(); first.wait()"]
+)
+def test_it_may_wait_for_a_part_of_its_work(worker, opencl, code):
+    kernel = function(code, slowed(40_000))
+    (outcome,) = run_cases(worker, opencl, [sized(64)], kernel=kernel, bench=True, cache="hot")
+    assert outcome.verdict == "pass"
+
+
 def test_a_build_that_fails_is_a_compile_error(run):
     outcome = run(function(body="nothing;"))
     assert (outcome.verdict, "nothing" in outcome.reason) == ("compile_error", True)

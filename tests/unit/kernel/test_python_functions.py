@@ -9,8 +9,9 @@ from opgauge import make_job
 from opgauge.base.errors import BadInput, InterfaceMismatch
 from opgauge.files import load_manifest
 from opgauge.kernel.plan import Argument, Program
+from opgauge.kernel.source_tree import source_tree
 from opgauge.runners.backends import python_function
-from opgauge.runners.backends.base import CompileError, Dispatch, FunctionError
+from opgauge.runners.backends.base import Dispatch, FunctionError, FunctionNotBuilt
 from tests.support.services import fake_device
 
 
@@ -75,6 +76,29 @@ def test_a_loader_names_the_folder_and_its_caller_the_source(tmp_path, folder, n
     assert {Path(file).name for file in kernel.files} == {Path(x).name for x in (*code, *sent)}
 
 
+@pytest.mark.parametrize(
+    ("code", "sent"),
+    [
+        ('importlib.import_module("impl")', {"impl.py"}),
+        ('files("data.cl").joinpath("a.cl")', {"data/cl/__init__.py", "data/cl/a.cl"}),
+        ('build(open("b.cl"), ["-I", os.path.join(HERE, "inc")])', {"b.cl", "inc/b.h"}),
+        ('build(open("b.cl"), f"-DN={n} -I{HERE}/inc")', {"b.cl", "inc/b.h"}),
+        ('print("impl", "inc")', set()),
+    ],
+)
+def test_modules_and_headers_that_calls_name_are_sent(tmp_path, code, sent):
+    empty = dict.fromkeys(("impl.py", "data/cl/__init__.py", "data/cl/a.cl", "inc/b.h"), "")
+    write(tmp_path, empty | {"k.py": code, "b.cl": "#include <b.h>"})
+    assert manifest(tmp_path, 'python = "k.py:run"').files.keys() == {"k.py", *sent}
+
+
+def test_its_sources_arrive_as_they_are(tmp_path):
+    files = {"k.py": 'open("cl/b.cl")', "cl/b.cl": '#include "b.h"', "inc/x/b.h": ""}
+    write(tmp_path, files)
+    kernel = manifest(tmp_path, 'python = "k.py:run"', 'backend = "opencl"\ninclude = ["inc/x"]')
+    assert source_tree(kernel) == {name: text.encode() for name, text in files.items()}
+
+
 def test_a_file_outside_the_root_is_not_sent(tmp_path):
     write(tmp_path, {"own/k.py": "open('../private.txt')", "private.txt": ""})
     with pytest.raises(BadInput, match="lies outside"):
@@ -130,6 +154,10 @@ def test_the_function_may_belong_to_a_class(tmp_path):
         call(tmp_path, files, entry="Gone.apply")
 
 
+def test_the_file_need_not_have_a_name_that_imports(tmp_path):
+    assert call(tmp_path, {"my-k.v2.py": "def run(): return 7"}, source="my-k.v2.py") == 7
+
+
 def test_a_package_imports_its_own_modules(tmp_path):
     for value in (1, 2):
         files = {"p/__init__.py": "", "p/v.py": f"V = {value}"}
@@ -140,8 +168,8 @@ def test_a_package_imports_its_own_modules(tmp_path):
 @pytest.mark.parametrize(
     ("code", "kind", "words"),
     [
-        ("def run(:", CompileError, "^SyntaxError"),
-        ("import not_installed", CompileError, "^ModuleNotFoundError.*manifest's include"),
+        ("def run(:", FunctionNotBuilt, "^SyntaxError"),
+        ("import not_installed", FunctionNotBuilt, "^ModuleNotFoundError.*manifest's include"),
         ("def run(): open('gone.cl')", FunctionError, "^FileNotFoundError.*sent only if"),
         ("def walk(): pass", InterfaceMismatch, "no function 'run'; it has: walk"),
         ("def run(x): pass", InterfaceMismatch, "missing a required argument: 'x'"),
