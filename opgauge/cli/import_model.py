@@ -52,7 +52,8 @@ def import_model(
     from opgauge.files.jobs import parse_shape
     from opgauge.importers import Choices, read_model
 
-    output = output or Path(f"{model.stem.removesuffix('.mnn')}.job.json")
+    stem = model.resolve().name if model.is_dir() else model.stem.removesuffix(".mnn")
+    output = output or Path(f"{stem}.job.json")
     if output.suffix.lower() != ".json":
         raise BadInput("the job is written as JSON, so its name must end in .json", "--output")
     shapes = pairs(shape, "--shape")
@@ -91,8 +92,11 @@ def _summary(draft: "JobDraft") -> list[str]:
             words = [parse_case(case).title()]
         lines.append(f"cases.{index}: {' '.join(words)}, from {ops}")
         lines += [f"  yours to supply: {item}" for item in entry.to_supply]
-    skipped = [f"{count} x {what}" for what, count in draft.skipped.most_common()]
-    without_op = ", ".join(item for item in skipped if ": " not in item)
-    with_reason = [item for item in skipped if ": " in item]
-    lines += [f"skipped: {item}" for item in (without_op, *with_reason) if item]
+    skipped: dict[str, list[str]] = {}
+    for what, count in draft.skipped.most_common():
+        op, _, reason = what.partition(": ")
+        skipped.setdefault(reason or "opgauge has no op for these alone", []).append(
+            f"{count} x {op}"
+        )
+    lines += [f"skipped: {', '.join(ops)}: {reason}" for reason, ops in skipped.items()]
     return lines + [f"note: {note}" for note in draft.notes]

@@ -19,6 +19,8 @@ def read_model(path: Path, choices: Choices) -> JobDraft:
         path /= "config.json"
     draft, suffix = JobDraft(choices), path.suffix.lower()
     with blaming(path):
+        if not path.exists():
+            raise BadInput("there is no such file")
         if suffix == ".onnx":
             _require_extra("onnx")
             from opgauge.importers.onnx.reader import read_onnx

@@ -5,10 +5,12 @@ import math
 from opgauge.importers import forms
 from opgauge.importers.draft import Skip
 from opgauge.importers.onnx.graph import Match, Node, Value
+from opgauge.importers.onnx.sampling import VIEWS
 
 
 def matmul(node: Node) -> list[Match]:
     """MatMul, Gemm and FusedMatMul. They take in a plain transposition, and a bias after them."""
+    _require_floats(node)
     if node.get("transBatchA") or node.get("transBatchB"):
         raise Skip("it transposes its batches")
     a, turn_a, a_nodes = _untransposed(node.x, bool(node.get("transA")))
@@ -36,6 +38,7 @@ def matmul(node: Node) -> list[Match]:
 
 def einsum(node: Node) -> list[Match]:
     """Those whose axes lie as a matmul's: the batch, then the kept and the summed ones."""
+    _require_floats(node)
     operands, _, y = str(node.get("equation", b""), "ascii").replace(" ", "").partition("->")
     if len(node.inputs) != 2 or not y or "." in operands:
         raise Skip("its equation does not name the axes of two operands and their product")
@@ -56,6 +59,16 @@ def einsum(node: Node) -> list[Match]:
 
 def quantised(node: Node) -> list[Match]:
     raise Skip("its quantisation is not ggml's q8_0 or q4_0, which matmul has")
+
+
+def _require_floats(product: Node) -> None:
+    """An engine fuses a DequantizeLinear into the product that reads it."""
+    for operand in product.operands[:2]:
+        source = operand.producer
+        while source and source.op in (*VIEWS, "Transpose"):
+            source = source.x.producer
+        if source and source.proto.op_type == "DequantizeLinear":
+            quantised(product)
 
 
 def _is_bias(value: Value, y: Value, b: Value) -> bool:

@@ -73,7 +73,13 @@ class Region:
 
 
 def lone_activation(node: Node) -> Match:
-    return Region(node.x, [node]).as_written()
+    """With a power that follows it, as in a squared ReLU."""
+    y, nodes = node.y, [node]
+    if len(set(y.readers)) == 1 and not (y.is_output or (after := y.readers[0]).is_taken):
+        is_power = after.op == "Pow" and after.x is y and after.input(1).scalar is not None
+        if (is_power or (after.op, after.inputs) == ("Mul", [y, y])) and after.y.sizes == y.sizes:
+            nodes.append(after)
+    return Region(node.x, nodes).as_written()
 
 
 def match_region(x: Value) -> Match | None:

@@ -365,3 +365,19 @@ def test_any_other_einsum_is_skipped_with_the_reason(equation):
     model, _ = model_of(f'y = Einsum<equation="{equation}">(a, b)', a=(3, 3, 3), b=(3, 3, 3))
     matches, draft = matches_of(model)
     assert (matches, [reason[:11] for reason in draft.skipped]) == ([], ["Einsum: its"])
+
+
+@pytest.mark.parametrize("square", ["Pow(r, Two)", "Mul(r, r)"])
+def test_a_squared_relu_is_one_activation(square):
+    (case,) = cases(f"r = Relu(x) y = {square}")
+    assert formulas([case]) in (["square(relu(x))"], ["relu(x) * relu(x)"])
+
+
+@pytest.mark.parametrize(
+    "product", ["y = MatMul(x, d)", 't = Transpose(d) y = Einsum<equation="abk,nk->abn">(x, t)']
+)
+def test_a_product_of_dequantised_weights_is_no_product_of_floats(product):
+    text = f"d = DequantizeLinear(W, Half) {product}"
+    matches, draft = matches_of(model_of(text, x=X, W=np.ones((8, 4), np.int8), Half=0.5)[0])
+    assert not matches
+    assert "its quantisation is not" in " ".join(draft.skipped)

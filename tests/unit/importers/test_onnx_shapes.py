@@ -244,3 +244,7 @@ def test_a_truncated_model_is_refused(kept):
     Path("net.onnx").write_bytes(model(ENCODER).SerializeToString()[:kept])
     ran = opgauge("import", "net.onnx")
     assert (ran.status, "ONNX model" in ran.err) == (2, True)
+
+
+def test_a_model_that_is_not_there_is_named_as_such():
+    assert "there is no such file" in opgauge("import", "meta-llama/Llama-3.1-8B").err

@@ -247,7 +247,7 @@ def test_a_nested_text_model_takes_its_family_defaults():
 
 def test_quantised_projections_are_skipped_with_the_reason():
     ran, titles = from_config(LLAMA | {"quantization_config": {"quant_method": "awq"}})
-    assert "q_proj: its weights are quantised with awq" in ran.out
+    assert "1 x down_proj: its weights are quantised with awq" in ran.out
     assert [title.split()[1] for title in titles if "matmul" in title] == ["1x320x64"]
 
 
