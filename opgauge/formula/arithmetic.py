@@ -34,7 +34,7 @@ class Arithmetic:
     open_infinities: frozenset[str] = frozenset()
     """The inputs in which an infinity may lead to anything."""
     is_undefined_open: bool = False
-    """Where 0 / 0, 0 * inf or inf - inf makes a NaN, a kernel may guard against that."""
+    """A kernel may guard against a division by 0, and against a NaN made of numbers."""
     sparse_sums: frozenset[object] = frozenset()
     """The `sum_key` of each sum that the data were made for. Only its terms other than 0 count."""
     exact_sums: frozenset[object] = frozenset()

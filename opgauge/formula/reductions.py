@@ -210,6 +210,9 @@ def product_totals(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic)
         is_nan = np.isnan(b.value)
         met = (a.size > a.error) @ is_nan.astype(float) + np.isnan(a.value).any(-1, keepdims=True)
         is_open = is_nan.any(-2, keepdims=True) & (met == 0)
+        for x, axis in ((a, -1), (b, -2)):
+            is_unknown = np.isnan(x.value) & np.isinf(x.error)
+            is_open = is_open | is_unknown.any(axis, keepdims=True)
         mass, carried = (np.where(is_open, np.inf, each) for each in (mass, carried))
     return value, mass, carried, *sparse
 

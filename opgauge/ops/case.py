@@ -14,7 +14,7 @@ from opgauge.kernel.manifest import Manifest
 from opgauge.ops.computation import Computation, computation_of
 from opgauge.ops.data import PatternName
 from opgauge.ops.op_file import Name, OpFile
-from opgauge.ops.traps import large_results
+from opgauge.ops.traps import large_results, large_scores
 from opgauge.tensor.dtypes import TYPES, ElementType, FloatType
 from opgauge.tensor.given import BlobRef, ReadBlob, TensorValue, read_tensor
 from opgauge.tensor.spec import Array, TensorSpec
@@ -138,8 +138,8 @@ class Case(Request):
 
     def directed_patterns(self) -> list[str]:
         """Those that are aimed at its op, and that its tolerance has room for."""
-        has_room = self.tolerance is None
-        aimed = (x for x in self.computation.data.directed if has_room or x is not large_results)
+        beyond = () if self.tolerance is None else (large_results, large_scores)
+        aimed = (x for x in self.computation.data.directed if x not in beyond)
         return [*(each.__name__ for each in aimed), *self.definition.patterns]
 
     def tensor_specs(self) -> dict[str, TensorSpec]:

@@ -31,12 +31,20 @@ from opgauge.ops.patterns import (
 )
 from opgauge.ops.sparse import SparsePlan, addends, length_of
 from opgauge.ops.stretches import StretchPlan
-from opgauge.ops.traps import FAMILIES, denormals, far_below, lone_nans, magnitudes, stray_nans
+from opgauge.ops.traps import (
+    FAMILIES,
+    denormals,
+    far_below,
+    large_scores,
+    lone_nans,
+    magnitudes,
+    stray_nans,
+)
 from opgauge.ops.weight_stretches import WeightStretches, weight_stretches
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 _RESULTS = (traps.tiny_results, traps.large_results)
-_EVERYWHERE = (stray_nans, denormals, lone_nans, magnitudes, *_RESULTS)
+_EVERYWHERE = (large_scores, stray_nans, denormals, lone_nans, magnitudes, *_RESULTS)
 _AIMED = [pattern for family in FAMILIES for pattern in (*family.patterns, family.narrow)]
 PATTERNS = {pattern.__name__: pattern for pattern in (*PLAIN, *_AIMED, *_EVERYWHERE)}
 RARE = "rare_values"
@@ -47,11 +55,11 @@ _ONLY_NEAR_ONE = ("sin", "cos", "tan", "sinh", "cosh", "prod")
 _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
 _GROWING = ("add", "multiply", "divide", "pow", *sparse.ADDING)
-_SIGNS = ("negative", "abs", "where", "minimum", "maximum")
+_SIGNS = ("negative", "abs", "where", "minimum", "maximum", "min", "max", "rank")
 _SMALL = ("positive", "integers")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
-_UNMIXED = (far_below, lone_nans, magnitudes, *_RESULTS)
+_UNMIXED = (far_below, large_scores, lone_nans, magnitudes, *_RESULTS)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -99,15 +107,18 @@ class Data:
                 self._own = dict.fromkeys(addends(node.operands[0]), positive.__name__) | self._own
         self.families: list[traps.Family] = []
         self._aimed_at: dict[Pattern, set[str]] = {}
+        self._cofactors: set[str] = set()
+        """The right sides of the products that `large_scores` is aimed at."""
         # A kernel that computes what the formula says is right, so no data may overflow that.
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
         scores = {use.operand for use in formulas.uses if use.function in traps.SOFTMAXES.functions}
+        scores.update(reachable((use.operand for use in risky), stop_at=REDUCTIONS))
         spelt = [
             Use("var", node.operands[0], node.axes) for node in self._nodes if node.op == "var"
         ]
         for use in (*formulas.uses, *spelt):
             family = next((each for each in FAMILIES if use.function in each.functions), None)
-            if family is traps.EXTREMES and (risky or use.operand in scores):
+            if family is traps.EXTREMES and use.operand in scores:
                 self._aim(traps.SOFTMAXES, use, spared=set())
             elif family:
                 self._aim(family, use, spared=_tensors(each.operand for each in risky))
@@ -289,6 +300,8 @@ class Data:
     def _name_for(self, tensor: str, name: str) -> str:
         if PATTERNS.get(name) in _RESULTS and tensor in self._targets(PATTERNS[name]):
             return name
+        if name == large_scores.__name__ and tensor in self._cofactors:
+            return patterns.weights.__name__
         usual = self._own.get(tensor, normal.__name__ if name in self._recipes else name)
         return self._recipes.get(name, {}).get(tensor, usual)
 
@@ -316,7 +329,7 @@ class Data:
         for use in (use for use in uses if use.function in traps.SOFTMAXES.functions):
             factors -= _tensors([use.operand])
             nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
-            names = {node.detail for node in nodes if node.op == "tensor"}
+            names = _read_by(use.operand)
             if names & self._own.keys() or any(node.op == "where" for node in nodes):
                 masked |= names
         largest = self._largest(_tensors(self._outputs) - self._in_blocks)
@@ -344,7 +357,7 @@ class Data:
 
     def _aim(self, family: traps.Family, use: Use, spared: set[str]) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
-        tensors = self._largest({node.detail for node in nodes if node.op == "tensor"}) - spared
+        tensors = self._largest(_read_by(use.operand)) - spared
         # An infinity that is multiplied by another tensor may turn into a NaN, or change its sign.
         is_scaled = any(
             node.op in ("multiply", "divide") and all(x.op != "constant" for x in node.operands)
@@ -353,6 +366,12 @@ class Data:
         for node in nodes if family is traps.GATES else ():
             if node.op == "slice" and node.operands[0].op == "tensor":
                 self._gates.setdefault(node.operands[0].detail, node.detail[-1])
+        if family in (traps.SOFTMAXES, traps.GATES) and large_scores.__name__ not in self._recipes:
+            for node in (x for x in nodes if (x.op, x.kind) == ("matmul", "f32")):
+                left, right = (self._largest(_read_by(x)) - spared for x in node.operands)
+                if left:
+                    self._aimed_at.setdefault(large_scores, set()).update(left)
+                    self._cofactors |= right - left
         if tensors and family not in self.families:
             self.families.append(family)
         for pattern in (*family.patterns, family.narrow) if tensors else ():
@@ -373,6 +392,11 @@ class Data:
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:
     return bool(axes) and axes[-1] - axes[0] == len(axes) - 1
+
+
+def _read_by(root: Node) -> set[str]:
+    """The tensors whose elements reach it through no reduction or product."""
+    return {x.detail for x in reachable([root], NOT_ELEMENTWISE - MOVES) if x.op == "tensor"}
 
 
 def _tensors(roots: Iterable[Node]) -> set[str]:

@@ -199,6 +199,13 @@ def peak(patch: Patch) -> Array:
     return np.where(patch.col == patch.edge_col(), 200, patch.normal())
 
 
+def large_scores(patch: Patch) -> Array:
+    """Rows far above or below 0 on the left of a product, and mostly positive values on its right,
+    so that the function which follows overflows unless it takes care."""
+    values: Array = patch.normal() + patch.by_row(30, -30, 0, 3000, -30_000)
+    return values
+
+
 def stray_nans(patch: Patch) -> Array:
     """Rows with a NaN here and there, or only one, mostly at an end; and rows with none."""
     is_nan = patch.by_row(patch.uniform(0, 1) < 0.1, patch.col == patch.edge_col(), 0) > 0

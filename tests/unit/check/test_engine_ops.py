@@ -55,6 +55,10 @@ def label_gradient(x, label):
     return y
 
 
+def attended(x, k, v, length, hidden=-np.inf):
+    return softmax(np.where(np.arange(len(k)) < length, x @ k.T, hidden)) @ v
+
+
 def rows_or_zeros(is_kept, rows):
     return np.where(is_kept[:, None], rows, 0)
 
@@ -120,6 +124,26 @@ TWINS = {
         {"t": [1]},
         lambda x, t: softmax(x * np.exp(t)),
         lambda x, t: softmax(x * np.exp(t), lowest=0),
+    ),
+    "softmax(x @ k.T / 8) @ v": (
+        {"k": [9, "cols"], "v": [9, 4]},
+        lambda x, k, v: softmax(x / 8 @ k.T) @ v,
+        lambda x, k, v: softmax(x @ k.T / 8, lowest=F(-1e4)) @ v,
+    ),
+    "softmax(where(arange(9) < length, x @ k.T, -inf)) @ v": (
+        {"k": [9, "cols"], "v": [9, 4], "length": INTEGER},
+        lambda x, k, v, length: np.where(length, attended(x, k, v, length), 0),
+        lambda x, k, v, length: attended(x, k, v, length, hidden=F(-1e4)),
+    ),
+    "silu(x @ w)": (
+        {"w": ["cols", 3]},
+        lambda x, w: (z := x @ w) / (1 + np.exp(-z)),
+        lambda x, w: (z := x @ w) * np.exp(z) / (1 + np.exp(z)),
+    ),
+    "(x - 1) / w": (
+        {"w": {"data": "integers"}},
+        lambda x, w: x * (1 / w) - 1 / w,
+        lambda x, w: (x - 1) / np.abs(w),
     ),
     "max(x / 0.7 + noise, axis=-1)": (
         {"noise": {}},
