@@ -15,7 +15,7 @@ from opgauge.base.validation import validate
 from opgauge.cli.options import given, listed
 from opgauge.client.api import Client
 from opgauge.files import LocalJob, make_job
-from opgauge.files.documents import blaming, read_document
+from opgauge.files.documents import blaming, read_as
 from opgauge.files.jobs import parse_shape
 from opgauge.files.ops import with_op_file
 from opgauge.files.root import reading_in
@@ -52,10 +52,7 @@ class JobFlags:
     """Job fields that a flag sets as it is."""
 
     def over_file(self, path: Path | None) -> LocalJob:
-        fields = read_document(path) if path else {}
-        if "variant" in fields:
-            raise BadInput(f"{path} is a kernel's manifest; run it with --kernel and a --suite")
-        return self._over(fields, path)
+        return self._over(read_as(path, "a job file") if path else {}, path)
 
     def over_stored(self, client: Client, job_id: str, index: int | None) -> LocalJob:
         spec = client.spec(job_id)

@@ -18,6 +18,11 @@ from opgauge.files.yaml_reader import parse_yaml
 
 _LONGEST_QUOTE = 60
 _TOO_DEEP = f"is nested deeper than the limit of {limits.NESTING}"
+_KINDS = {
+    "a manifest": ({"variant"}, "run it with --kernel and a --suite"),
+    "an op file": ({"axes", "reference"}, "run it with --op and a --shape"),
+    "a job file": ({"cases", "suite"}, "run it with opgauge run FILE"),
+}
 
 
 class BadFile(BadInput):
@@ -65,6 +70,15 @@ def read_document(path: Path) -> dict[str, Any]:
             return parse_document(path.read_text(encoding="utf-8-sig"), parse)
         except UnicodeDecodeError:
             raise BadInput("is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_as(path: Path, wanted: str) -> dict[str, Any]:
+    """`wanted` is one of `_KINDS`. A file of another kind would get an error for every field."""
+    document = read_document(path)
+    found = [kind for kind, (keys, _) in _KINDS.items() if document.keys() & keys]
+    if found and wanted not in found:
+        raise BadFile(path, BadInput(f"is {found[0]}, not {wanted}; {_KINDS[found[0]][1]}"))
+    return document
 
 
 def parse_document(text: str, parse: Callable[[str], Any]) -> dict[str, Any]:

@@ -47,6 +47,8 @@ def draft_manifest(kernel: Path, op: str, entry: str | None, folder: Path) -> st
 
 
 def _signatures(path: Path, entry: str | None) -> tuple[str, list[Signature]]:
+    if path.suffix.lower() == ".py":
+        raise BadInput(f"{path} is Python, so copy a manifest from examples/python instead")
     if path.suffix.lower() == ".spv":
         code = base64.b64decode(spirv_as_base64(str(path), path.parent, "KERNEL"))
         try:

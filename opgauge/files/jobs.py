@@ -15,7 +15,7 @@ from pydantic import PrivateAttr
 from opgauge.base import limits
 from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
-from opgauge.files.documents import blaming, check_size, read_document, tables
+from opgauge.files.documents import blaming, check_size, read_as, tables
 from opgauge.files.kernels import load_manifest, read_manifest, whole_manifest, whole_program
 from opgauge.files.ops import with_op_file
 from opgauge.files.root import reading_in, require_inside, source_root
@@ -42,7 +42,7 @@ def load_job(path: str | Path, *, root: str | Path | None = None) -> LocalJob:
     `root` are read; left out, that is the file's repository, or else its folder."""
     path = Path(path)
     with source_root(root), reading_in(path.parent, for_caller=True), blaming(path):
-        return make_job(read_document(path), path.parent)
+        return make_job(read_as(path, "a job file"), path.parent)
 
 
 def make_job(

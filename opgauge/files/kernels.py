@@ -3,13 +3,16 @@
 from pathlib import Path
 from typing import Any
 
+from opgauge.base.errors import BadInput
 from opgauge.base.validation import validate
-from opgauge.files.documents import blaming, read_document
+from opgauge.files.documents import blaming, read_as
 from opgauge.files.manifest_sources import with_sources, with_spirv
 from opgauge.files.ops import with_op_file
 from opgauge.files.root import reading_in, source_root
 from opgauge.files.sources import SourceTree, locate, read_source
 from opgauge.kernel.manifest import Manifest, is_source_text
+
+_CODE = (".cl", ".comp", ".glsl", ".spv", ".hip", ".cu", ".py")
 
 
 def load_manifest(
@@ -27,7 +30,9 @@ def load_manifest(
 
 def read_manifest(path: Path, backend: str | None) -> Manifest:
     with blaming(path):
-        fields = read_document(path)
+        if path.suffix.lower() in _CODE:
+            raise BadInput("is code; name the manifest that says how to launch it")
+        fields = read_as(path, "a manifest")
         if backend and fields.get("backend") is None:
             fields["backend"] = backend
         return validate(Manifest, whole_manifest(fields, path.parent))

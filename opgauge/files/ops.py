@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from opgauge.base.errors import BadInput
-from opgauge.files.documents import blaming, read_document
+from opgauge.files.documents import blaming, read_as
 from opgauge.files.root import require_inside
 from opgauge.files.sources import locate
 from opgauge.ops import op_of
@@ -27,7 +27,7 @@ def with_op_file(fields: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 def load_op(path: Path) -> dict[str, Any]:
     with blaming(path):
-        table = read_document(path)
+        table = read_as(path, "an op file")
         try:
             op = op_of(None, table)
             # Most mistakes in a formula or a shape show only in a case.

@@ -42,7 +42,7 @@ def add_python(tree: SourceTree, path: Path, include: Sequence[Path], field: str
             continue
         nodes, homes = _nodes(read_source(file, field)), {file.parent, path.parent}
         for node in nodes:
-            for root, parts in _imports(node, file, [top, *include]):
+            for root, parts in _imports(node, file, [top, *include, path.parent]):
                 if found := list(_modules(root, parts)):
                     tree.keep_folder(root)
                     waiting += found
@@ -62,9 +62,19 @@ def _nodes(text: str) -> list[ast.AST]:
     """None if it does not parse. The worker's Python then says why."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return list(ast.walk(ast.parse(text)))
+            module = ast.parse(text)
+        # What a script reads or writes when it is run by itself is no part of the kernel.
+        module.body = [x for x in module.body if not _is_main_block(x)]
+        return list(ast.walk(module))
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return []
+
+
+def _is_main_block(node: ast.stmt) -> bool:
+    match node:
+        case ast.If(ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])):
+            return not node.orelse
+    return False
 
 
 def _imports(node: ast.AST, file: Path, roots: Sequence[Path]) -> Iterator[tuple[Path, list[str]]]:

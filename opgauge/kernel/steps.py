@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opgauge.base.errors import BadInput, Unsupported
@@ -133,8 +133,10 @@ class Steps:
             called = call_arguments(
                 self.variant, scope, self.specs, {**self.in_place, **self.variant.in_place}
             )
-            # A pyopencl buffer has no shape or type, so only on HIP can a function return one.
-            return tuple(x for x in called if self.manifest.backend == "hip" or not x.is_returned)
+            if self.manifest.backend == "hip":
+                return tuple(called)
+            # A pyopencl buffer has no shape or type, so a function cannot return one either.
+            return tuple(replace(x, form=None) for x in called if not x.is_returned)
         arguments = []
         for index, item in enumerate(launch.args):
             place = f"{path}.args.{index}"

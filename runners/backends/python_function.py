@@ -31,6 +31,7 @@ _ADVICE = {
     "and add its folder to the manifest's include",
     "FileNotFoundError": "a file is sent only if it is text, and the code has its relative path in "
     "a string",
+    "PermissionError": "in a service's sandbox, it can write only to tempfile.gettempdir()",
     "clCreateSubBuffer": "a tensor is a sub-buffer already, so pass the kernel an offset",
     "INVALID_MEM_OBJECT|INVALID_CONTEXT": "programs and buffers must belong to queue.context",
 }
@@ -52,14 +53,15 @@ class Sources:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        before = set(sys.modules)
+        before, own_folder = set(sys.modules), str(self._file.parent)
         sys.modules.update(self._modules)
-        sys.path[:0] = self._roots
+        # Last, since a module of a package may have the name of a library.
+        sys.path[:] = [*self._roots, *sys.path, own_folder]
         try:
             with chdir(self._file.parent):
                 yield
         finally:
-            sys.path[:] = [entry for entry in sys.path if entry not in self._roots]
+            sys.path[:] = [entry for entry in sys.path if entry not in (*self._roots, own_folder)]
             own = [name for name in sys.modules.keys() - before if self._holds(sys.modules[name])]
             self._modules = {name: sys.modules.pop(name) for name in own}
 

@@ -155,6 +155,7 @@ def test_what_cannot_be_guessed_is_left_to_fill_in(tmp_path):
         (["k.cl", "--op", "argmux"], "argmax"),
         (["k.toml", "--op", "argmax"], "no OpenCL or HIP kernel"),
         (["absent.cl", "--op", "argmax"], "absent.cl"),
+        (["k.py", "--op", "argmax"], "is Python"),
     ],
 )
 def test_bad_input_loses_nothing(words, message, tmp_path, monkeypatch):

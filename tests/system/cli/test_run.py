@@ -13,6 +13,7 @@ from tests.support.commands import opgauge
 from tests.support.reports import WRONG, timed
 
 ONE_CASE = ("run", "--op", "layernorm", "--shape", "8x64", "--backend", "opencl")
+OP_FILE = Path(__file__).parents[3] / "examples/own-op/cross_entropy.op.toml"
 MANIFEST = Path(__file__).parents[3] / "examples/opencl/row_norm.toml"
 
 
@@ -80,7 +81,10 @@ def test_exit_status(runner, verdict, status):
         ("--suite smoke --baseline branch=main,os=linux", "holds several labels"),
         ("--suite smoke --baseline main", "neither a job's id nor a label like branch=main"),
         ("--suite smoke --threshold 5", "--threshold: is for a comparison"),
-        (str(MANIFEST), "is a kernel's manifest; run it with --kernel"),
+        (str(MANIFEST), "is a manifest, not a job file; run it with --kernel"),
+        (f"--shape 4x4 --op {MANIFEST}", "is a manifest, not an op file"),
+        (f"--suite smoke --kernel {OP_FILE}", "is an op file, not a manifest; run it with --op"),
+        ("--suite smoke --kernel k.cl", "k.cl: is code; name the manifest"),
         ("--suite smoke --tune quick", "--tune: should be"),
         ("--suite smoke --label a=1 --label a=2", "a is given twice"),
         ("--suite smoke --require colour=red", "--require: colour: no such field"),

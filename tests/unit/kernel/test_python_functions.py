@@ -84,6 +84,7 @@ def test_a_loader_names_the_folder_and_its_caller_the_source(tmp_path, folder, n
         ('build(open("b.cl"), ["-I", os.path.join(HERE, "inc")])', {"b.cl", "inc/b.h"}),
         ('build(open("b.cl"), f"-DN={n} -I{HERE}/inc")', {"b.cl", "inc/b.h"}),
         ('print("impl", "inc")', set()),
+        ('if __name__ == "__main__": import impl; open("b.cl"), open("../private.txt")', set()),
     ],
 )
 def test_modules_and_headers_that_calls_name_are_sent(tmp_path, code, sent):
@@ -130,6 +131,14 @@ def test_the_suite_follows_its_manifest(tmp_path):
     assert len({case.shape[-1] for case in cases if case.shape[-1] % 96 == 5}) > 3
 
 
+def test_a_field_that_only_shapes_a_buffer_is_not_said_to_be_passed(tmp_path):
+    write(tmp_path, {"k.py": ""})
+    variant = {"python": "k.py:run", "args": ["a", "b", "y", "m", "n", "k", "transpose_b"]}
+    kernel = {"name": "k", "op": "matmul", "backend": "opencl", "variant": [variant]}
+    job = make_job({"kernel": kernel | {"when": "m == 1"}, "suite": "conformance"}, tmp_path)
+    assert job.followed_suite(fake_device()).untried_settings == ["transpose_b = true"]
+
+
 def call(folder, files, arguments=(), source="k.py", library="cupy", entry="run"):
     write(folder, files)
     function = python_function.load(folder, Program(source, entry, python=library))
@@ -156,6 +165,13 @@ def test_the_function_may_belong_to_a_class(tmp_path):
 
 def test_the_file_need_not_have_a_name_that_imports(tmp_path):
     assert call(tmp_path, {"my-k.v2.py": "def run(): return 7"}, source="my-k.v2.py") == 7
+
+
+def test_a_module_of_a_package_may_import_its_neighbours_as_a_script_does(tmp_path):
+    files = {"p/__init__.py": "", "p/v.py": "V = 7", "p/colorsys.py": "raise ImportError"}
+    write(tmp_path, files | {"p/k.py": "import colorsys, v\ndef run(): return v.V"})
+    sent = manifest(tmp_path, 'python = "p/k.py:run"').files
+    assert call(tmp_path / "sent", sent, source="p/k.py") == 7
 
 
 def test_a_package_imports_its_own_modules(tmp_path):
