@@ -10,7 +10,7 @@ from opgauge.base.models import Answer, Backend
 from opgauge.ops.case import DATA_FIELDS, Case
 from opgauge.wire.result import Result
 
-_NO_PART_OF_A_FORM = {"op", "op_file", "shape", "dtype", "tensors", "reference", "program"}
+_NO_PART_OF_A_FORM = {"op", "op_file", "shape", "dtype", "tensors", "reference", "program", "views"}
 
 
 class Declined(Answer):

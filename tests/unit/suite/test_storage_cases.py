@@ -6,6 +6,8 @@ from opgauge import make_job
 from opgauge.base.errors import BadInput, Unsupported
 from opgauge.kernel.planner import Planner
 from opgauge.ops import parse_case
+from opgauge.wire.coverage import coverage_of
+from tests.support.reports import result
 from tests.support.services import fake_device
 
 DEVICE = fake_device()
@@ -138,3 +140,9 @@ def stored_shape(case, tensor, axes, stored):
     planner = Planner(job.kernel, job.cases[0], DEVICE)
     ((argument,),) = (step.arguments for step in planner.plan(planner.default()).steps)
     return tuple(memoryview(argument.data).cast("i"))
+
+
+def test_a_view_is_no_form_of_its_own():
+    plain = {"op": "softmax", "shape": [8, 64]}
+    results = [result(case=plain), result(case=plain | {"views": {"x": {"offset": 4}}})]
+    assert [each.forms for each in coverage_of(results)] == [["default"]]
