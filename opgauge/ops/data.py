@@ -56,6 +56,7 @@ _NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
 _CONFINING = ("positive", "uniform", "weights", "offsets")
 _GROWING = ("add", "multiply", "divide", "pow", *sparse.ADDING)
 _SIGNS = ("negative", "abs", "where", "minimum", "maximum", "min", "max", "rank")
+_LINEAR = ("add", "negative", "multiply", "divide", "sum", "matmul", "stored", *MOVES)
 _SMALL = ("positive", "integers")
 _INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
@@ -113,6 +114,7 @@ class Data:
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
         scores = {use.operand for use in formulas.uses if use.function in traps.SOFTMAXES.functions}
         scores.update(reachable((use.operand for use in risky), stop_at=REDUCTIONS))
+        spared = _tensors(use.operand for use in risky)
         spelt = [
             Use("var", node.operands[0], node.axes) for node in self._nodes if node.op == "var"
         ]
@@ -121,7 +123,7 @@ class Data:
             if family is traps.EXTREMES and use.operand in scores:
                 self._aim(traps.SOFTMAXES, use, spared=set())
             elif family:
-                self._aim(family, use, spared=_tensors(each.operand for each in risky))
+                self._aim(family, use, spared)
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
         ends = (x for x in self._nodes if x.op in ("rank", "max", "min"))
@@ -131,9 +133,12 @@ class Data:
         if is_tame and (unreached := self._unreached() - own.keys()):
             self._aimed_at[magnitudes] = unreached
         self._aim_at_results()
+        if is_tame and large_scores.__name__ not in recipes:
+            self._aim_at_products(spared)
         selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
         uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
         selected = _tensors(use.operand for use in uses)
+        selected |= {x for x in specs if any(map(math.isinf, self._meanings.tested(x)))}
         self.open_infinities = frozenset(specs.keys() - selected if is_named else ())
         """The inputs of a named op in which kernels differ on what an infinity leads to."""
         self.is_undefined_open = is_named and all(node.op != "isnan" for node in self._nodes)
@@ -337,6 +342,16 @@ class Data:
         aims = {denormals: largest} | (nans if self._ranking is None else {})
         self._aimed_at |= {pattern: tensors for pattern, tensors in aims.items() if tensors}
 
+    def _aim_at_products(self, spared: set[str]) -> None:
+        """No other pattern reaches a function through a matrix product."""
+        bent = (x for node in self._nodes if node.op not in _LINEAR for x in node.operands)
+        for node in reachable(bent, stop_at=NOT_ELEMENTWISE - MOVES):
+            if (node.op, node.kind) == ("matmul", "f32"):
+                left, right = (self._largest(_read_by(x)) - spared for x in node.operands)
+                if left:
+                    self._aimed_at.setdefault(large_scores, set()).update(left)
+                    self._cofactors |= right - left
+
     def _aim_at_results(self) -> None:
         """A pattern that an input declares may be the kernel's limit, unless it is a norm's."""
         floats, free, _ = self._float_inputs()
@@ -366,12 +381,6 @@ class Data:
         for node in nodes if family is traps.GATES else ():
             if node.op == "slice" and node.operands[0].op == "tensor":
                 self._gates.setdefault(node.operands[0].detail, node.detail[-1])
-        if family in (traps.SOFTMAXES, traps.GATES) and large_scores.__name__ not in self._recipes:
-            for node in (x for x in nodes if (x.op, x.kind) == ("matmul", "f32")):
-                left, right = (self._largest(_read_by(x)) - spared for x in node.operands)
-                if left:
-                    self._aimed_at.setdefault(large_scores, set()).update(left)
-                    self._cofactors |= right - left
         if tensors and family not in self.families:
             self.families.append(family)
         for pattern in (*family.patterns, family.narrow) if tensors else ():

@@ -71,11 +71,16 @@ class Meanings:
             return self.spans[tensor]
         return (0, 1) if tensor not in self._numbers and self._edges[tensor] else None
 
+    def tested(self, tensor: str) -> list[float]:
+        """The numbers that it is compared with."""
+        return [x for op, x in self._edges[tensor] if op in _COMPARISONS]
+
     def edges_of(self, tensor: str) -> list[float]:
         """The values at which a comparison with a number turns, or else a clamp. A sentinel is
         safe even where the formula applies it as a factor."""
         found = self._edges[tensor]
-        tested = [(op, x) for op, x in found if op in _COMPARISONS] or found
+        tested = [(op, x) for op, x in found if op in _COMPARISONS]
+        tested = tested or [(op, x) for op, x in found if math.isfinite(x)]
         sentinels = {x for op, x in tested if x < 0 or (op == "equal" and x > 0)}
         return sorted({x for _, x in tested if x in sentinels or self._is_safe(tensor, x)})
 
@@ -103,6 +108,9 @@ class Meanings:
                     is_below = {"less": not side, "less_equal": side}.get(node.op, value <= 0)
                     step = 0 if node.op == "equal" or x.kind == "f32" else -1 if is_below else 1
                     edges[name] += [(node.op, value), (node.op, value + step)]
+        for node in self._nodes:
+            if node.op == "isinf" and (name := _read(node.operands[0])):
+                edges[name] += [("equal", math.inf), ("equal", -math.inf)]
         return edges
 
     @cached_property

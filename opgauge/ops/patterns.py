@@ -1,5 +1,6 @@
 """Named input patterns: what they are given, and those that every op has."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -244,10 +245,14 @@ def whole_numbers(name: str, span: tuple[int, int] | None, patch: Patch) -> Arra
     usual = (lowest, highest) if highest < 256 else (-100, 100)
     low, high = (min(max(end, lowest), highest) for end in span or ranges.get(name, usual))
     values = patch.rng.integers(low, high, patch.shape, endpoint=True)
-    if name == "magnitudes":
-        return patch.by_row(values, values, values, low if span else 0, values, high)
-    turn = (patch.row + patch.col) % 7
-    return np.select([turn == 1, turn == 2], [high, low], values) if span else values
+    if span:
+        turn = (patch.row + patch.col) % 7
+        values = np.select([turn == 1, turn == 2], [high, low], values)
+    if span and name in ("magnitudes", "mixed"):
+        is_lone = patch.col == patch.edge_col()
+        lone = np.where(is_lone, high, low), np.where(is_lone, low, high)
+        return patch.by_row(values, lone[0], values, low, lone[1], high)
+    return patch.by_row(values, values, values, 0, values, high) if name == "magnitudes" else values
 
 
 def with_edges(edges: Sequence[float], pattern: Pattern) -> Pattern:
@@ -256,7 +261,7 @@ def with_edges(edges: Sequence[float], pattern: Pattern) -> Pattern:
     def fill(patch: Patch) -> Array:
         values, storage = pattern(patch), patch.type
         low, high = (-storage.largest, storage.largest) if storage.is_float else storage.range
-        if not (held := [x for x in edges if low <= x <= high]):
+        if not (held := [x for x in edges if low <= x <= high or math.isinf(x)]):
             return values
         turn, phase = np.divmod(patch.row // 2 + patch.col, 7)
         edge = np.take(held, (turn + patch.seed % 64) % len(held))

@@ -202,7 +202,8 @@ def peak(patch: Patch) -> Array:
 def large_scores(patch: Patch) -> Array:
     """Rows far above or below 0 on the left of a product, and mostly positive values on its right,
     so that the function which follows overflows unless it takes care."""
-    values: Array = patch.normal() + patch.by_row(30, -30, 0, 3000, -30_000)
+    centres = np.take([-3000, 30, -30_000, 3000, -30], (patch.row + patch.cols) % 5)
+    values: Array = patch.normal() + centres
     return values
 
 

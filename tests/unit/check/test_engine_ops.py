@@ -140,6 +140,21 @@ TWINS = {
         lambda x, w: (z := x @ w) / (1 + np.exp(-z)),
         lambda x, w: (z := x @ w) * np.exp(z) / (1 + np.exp(z)),
     ),
+    "clip(x @ w, -500, 500)": (
+        {"w": ["cols", 3]},
+        lambda x, w: (x @ w).clip(-500, 500),
+        lambda x, w: (x @ w).clip(None, 500),
+    ),
+    "where(isfinite(x), x, 0)": (
+        {},
+        lambda x: np.where(np.isfinite(x), x, 0),
+        lambda x: np.where(np.isnan(x), 0, x),
+    ),
+    "f32(any(keep, -1))": (
+        {"keep": {"dtype": "u8"}},
+        lambda x, keep: keep.any(-1),
+        lambda x, keep: keep[:, :32].any(-1),
+    ),
     "(x - 1) / w": (
         {"w": {"data": "integers"}},
         lambda x, w: x * (1 / w) - 1 / w,
