@@ -95,7 +95,7 @@ def _summary(draft: "JobDraft") -> list[str]:
     skipped: dict[str, list[str]] = {}
     for what, count in draft.skipped.most_common():
         op, _, reason = what.partition(": ")
-        skipped.setdefault(reason or "opgauge has no op for these alone", []).append(
+        skipped.setdefault(reason or "these are not imported on their own", []).append(
             f"{count} x {op}"
         )
     lines += [f"skipped: {', '.join(ops)}: {reason}" for reason, ops in skipped.items()]

@@ -1,15 +1,28 @@
 """Activations, and the gated units that they are part of."""
 
+from dataclasses import replace
+
 from opgauge.importers import forms
+from opgauge.importers.draft import Skip
+from opgauge.importers.onnx.formulas import spelled
 from opgauge.importers.onnx.graph import Match, Node, Value
 from opgauge.importers.onnx.regions import lone_activation
 from opgauge.importers.onnx.sampling import slices
 
 _GATES = {f"{name}(x)": name for name in forms.GATES}
+_OF_UNIT = {"SwiGLU": "Swish", "GeGLU": "Gelu"}
 
 
 def activation(node: Node) -> list[Match]:
     return [gated(lone_activation(node))]
+
+
+def gated_unit(node: Node) -> list[Match]:
+    """SwiGLU and GeGLU have the attributes of their activations."""
+    gate = replace(node, op=_OF_UNIT[node.op], inputs=[node.x])
+    if not (name := _GATES.get(spelled(gate, {node.x: "x"}))):
+        raise Skip("glu has no such gate")
+    return [_glu(name, node.x, node.input(1), [node])]
 
 
 def split_gelu(node: Node) -> list[Match]:
@@ -26,7 +39,12 @@ def gated(match: Match) -> Match:
     up = times.other(activated)
     if up.sizes != gate.sizes or up.is_fixed or up is gate or not gate.sizes:
         return match
-    nodes, case = [*match.nodes, times], {"op": "glu", "activation": name}
+    return _glu(name, gate, up, [*match.nodes, times])
+
+
+def _glu(name: str, gate: Value, up: Value, nodes: list[Node]) -> Match:
+    """It takes in the nodes that cut both from one tensor."""
+    case, y = {"op": "glu", "activation": name}, nodes[-1].y
     whole, gate_columns = _columns_of(gate, nodes)
     other, up_columns = _columns_of(up, nodes)
     if whole and whole is other and gate.producer and up.producer:
@@ -37,8 +55,8 @@ def gated(match: Match) -> Match:
         if split := splits.get((gate_columns, up_columns)):
             nodes = [*dict.fromkeys([gate.producer, up.producer]), *nodes]
             case |= {"split": split}
-            return Match(nodes, case | {"shape": [*whole.shape]}, {"x": whole, "y": times.y})
-    tensors = {"x": gate, "up": up, "y": times.y}
+            return Match(nodes, case | {"shape": [*whole.shape]}, {"x": whole, "y": y})
+    tensors = {"x": gate, "up": up, "y": y}
     return Match(nodes, case | {"shape": [*gate.shape], "split": "separate"}, tensors)
 
 

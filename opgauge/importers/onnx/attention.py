@@ -62,8 +62,12 @@ def attention(node: Node) -> list[Match]:
     _refuse_unknown(
         node,
         *("is_causal", "q_num_heads", "kv_num_heads", "scale", "softcap"),
-        *("softmax_precision", "qk_matmul_output_mode"),
+        *("softmax_precision", "qk_matmul_output_mode", "left_window_size", "right_window_size"),
     )
+    left, right = node.get("left_window_size", -1), node.get("right_window_size", -1)
+    is_causal = node.get("is_causal", 0) or right == 0
+    if not is_causal and max(left, right) >= 0:
+        raise Skip("its window also looks ahead, and attention's is causal")
     if node.used_output(3) or node.optional(6):
         raise Skip("it gives its scores, or takes the keys' lengths")
     q = by_heads(node.x, node.get("q_num_heads"))
@@ -71,7 +75,7 @@ def attention(node: Node) -> list[Match]:
     past, mask = _length(node.optional(4)), node.optional(3)
     kv_heads, notes = _distinct_heads(node, kv_heads, past)
     case = forms.attention(q, kv_heads, past + new, v_dim, node.get("scale"))
-    case |= _causal(node.get("is_causal", 0), q[2], past, past + new)
+    case |= _causal(is_causal, q[2], past, past + new) | {"window": left + 1}
     case |= _mask(mask.shape if mask else None) | {"softcap": forms.short(node.get("softcap", 0))}
     tensors = {"q": node.x, "k": node.input(1), "v": node.input(2), "y": node.y}
     tensors |= {"mask": mask} if mask else {}

@@ -17,6 +17,7 @@ _ROW_NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormaliz
 _QUANTISED = ("MatMulNBits", "MatMulIntegerToFloat", "DynamicQuantizeMatMul")
 _MATCHERS: dict[str, Callable[[Node], list[Match]]] = {
     **dict.fromkeys(ACTIVATIONS, activations.activation),
+    **dict.fromkeys(("SwiGLU", "GeGLU"), activations.gated_unit),
     MS + "BiasSplitGelu": activations.split_gelu,
     **dict.fromkeys(_ROW_NORMS, norms.layer_norm),
     MS + "SkipLayerNormalization": norms.skip_norm,

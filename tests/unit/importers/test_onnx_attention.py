@@ -16,8 +16,8 @@ def joined(x):
     return np.ascontiguousarray(x.swapaxes(1, 2)).reshape(x.shape[0], x.shape[2], -1)
 
 
-def compared(op, text, feeds, inputs, arranged=lambda y: y):
-    model, feeds = model_of(text, **feeds)
+def compared(op, text, feeds, inputs, arranged=lambda y: y, opset=23):
+    model, feeds = model_of(text, opset, **feeds)
     matches, draft = matches_of(model)
     (match,) = (match for match in matches if match.case["op"] == op)
     assert match.notes
@@ -34,6 +34,29 @@ def test_onnx_attention(options):
     inputs = {"q": Q, "k": K[:, :2], "v": V[:, :2, :, :6], "mask": MASK}
     case = compared("attention", f"y = Attention{options}(q, k, v, mask)", inputs, inputs)
     assert (case.kv_heads, case.v_dim, case.mask_per) == (2, 6, "batch")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "right_window_size=0",
+        "left_window_size=0, is_causal=1",
+        "left_window_size=1, right_window_size=0",
+    ],
+)
+def test_onnx_attention_with_a_window(options):
+    inputs = {"q": Q, "k": K, "v": V}
+    assert compared(
+        "attention", f"y = Attention<{options}>(q, k, v)", inputs, inputs, opset=25
+    ).causal
+
+
+@pytest.mark.parametrize("options", ["left_window_size=0", "right_window_size=2"])
+def test_a_window_that_looks_ahead_is_skipped(options):
+    matches, draft = matches_of(
+        model_of(f"y = Attention<{options}>(q, k, v)", 25, q=Q, k=K, v=V)[0]
+    )
+    assert (matches, "looks ahead" in " ".join(draft.skipped)) == ([], True)
 
 
 NEW = {"q": joined(Q), "k": joined(K[:, :, 2:]), "v": joined(V[:, :, 2:])}

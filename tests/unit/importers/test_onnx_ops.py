@@ -381,3 +381,12 @@ def test_a_product_of_dequantised_weights_is_no_product_of_floats(product):
     matches, draft = matches_of(model_of(text, x=X, W=np.ones((8, 4), np.int8), Half=0.5)[0])
     assert not matches
     assert "its quantisation is not" in " ".join(draft.skipped)
+
+
+@pytest.mark.parametrize(
+    ("unit", "fields"),
+    [("SwiGLU", {}), ('GeGLU<approximate="tanh">', {"activation": "gelu_tanh"})],
+)
+def test_a_gated_unit_of_one_node(unit, fields):
+    found = cases(f"a, b = Split<axis=-1, num_outputs=2>(x) y = {unit}(b, a)", opset=29)
+    assert found == [{"op": "glu", "shape": [*X], "split": "swapped"} | fields]
