@@ -41,12 +41,13 @@ _FOLLOWED = ("where", "remainder", "and", "sum", "cumsum", "min", "max")
 class _Limit(NamedTuple):
     """One end of the range that an index or a length must keep to."""
 
+    user: Node
     node: Node
     end: int
     is_upper: bool = True
 
-    def holds(self, held: Mapping[str, Span]) -> bool:
-        low, high = _span(self.node, held)
+    def holds(self, spans: Mapping[Node, Span]) -> bool:
+        low, high = spans[self.node]
         return high <= self.end if self.is_upper else low >= self.end
 
 
@@ -63,13 +64,14 @@ class Meanings:
         self.words = {name for x in packed if (name := _read(x.operands[0]))}
         """Those that hold fields of bits."""
         tests = (x for x in self._nodes if x.op == "equal" and _constant(x.operands[1]) != 0)
-        self._numbers = _integers(outputs, "equal") | _integers(tests)
+        numbers = _integers(outputs, "equal") | _integers(tests)
+        self._masks = {name for name in _integers(outputs) - numbers if self._edges[name]}
 
     def span_of(self, tensor: str) -> Span | None:
         """Of a place, or of a mask, which is only ever compared with 0."""
         if tensor in self.places:
             return self.spans[tensor]
-        return (0, 1) if tensor not in self._numbers and self._edges[tensor] else None
+        return (0, 1) if tensor in self._masks else None
 
     def tested(self, tensor: str) -> list[float]:
         """The numbers that it is compared with."""
@@ -82,22 +84,26 @@ class Meanings:
         tested = [(op, x) for op, x in found if op in _COMPARISONS]
         tested = tested or [(op, x) for op, x in found if math.isfinite(x)]
         sentinels = {x for op, x in tested if x < 0 or (op == "equal" and x > 0)}
-        return sorted({x for _, x in tested if x in sentinels or self._is_safe(tensor, x)})
+        safe = {x for _, x in tested if x in sentinels or self._is_safe(tensor, x)}
+        # A span's ends come up anyway.
+        return sorted(safe.difference(self.span_of(tensor) or ()))
 
     def _is_safe(self, tensor: str, value: Any) -> bool:
         """Whether every limit that this value breaks lies in a branch that is not taken."""
         if tensor not in self.places or self.spans[tensor][0] <= value <= self.spans[tensor][1]:
             return True
         held = self.spans | {tensor: (value, value)}
-        taken = set(self._outputs)
+        spans, taken = _spans(self._nodes, held), set(self._outputs)
         for node in (x for x in reversed(self._nodes) if x in taken):
-            if any(x.holds(self.spans) and not x.holds(held) for x in _limits_at(node)):
-                return False
             used = node.operands
             if node.op == "where":
-                used = used[0], *(used[2 - truth] for truth in _span(used[0], held))
+                used = used[0], *(used[2 - truth] for truth in spans[used[0]])
             taken.update(used)
-        return True
+        return not any(x.user in taken for x in self._met(self.spans) - self._met(held))
+
+    def _met(self, held: Mapping[str, Span]) -> set[_Limit]:
+        spans = _spans(self._nodes, held)
+        return {limit for limit in self._limits if limit.holds(spans)}
 
     @cached_property
     def _edges(self) -> Mapping[str, list[tuple[str, float]]]:
@@ -119,24 +125,24 @@ class Meanings:
         names = sorted(self.places)
         held: dict[str, Span] = dict.fromkeys(names, (0, 0))
         held |= {name: (0, top) for name, top in self._tops.items()}
-        kept = [limit for limit in self._limits if limit.holds(held)]
-
+        kept = self._met(held)
         # What is clamped or wraps around has no limit, and needs to go past the end.
         past = 4 * max(limit.end + 1 for limit in self._limits)
-        past = min([past, _LARGEST, *(x.end for x in self._limits if x.is_upper and x not in kept)])
+        unknown = (x.end for x in self._limits if x.is_upper and x not in kept)
+        past = max(min(past, _LARGEST, *unknown), 0)
 
         def grow(some: list[str]) -> None:
             def is_too_far(top: int) -> bool:
-                return not all(x.holds(held | dict.fromkeys(some, (0, top))) for x in kept)
+                return not kept <= self._met(held | dict.fromkeys(some, (0, top)))
 
             top = bisect_left(range(_LARGEST), True, key=is_too_far) - 1
             held.update(dict.fromkeys(some, (0, past if top == _LARGEST - 1 else top)))
 
         def lift(name: str, top: int) -> None:
-            met = [x for x in self._limits if x.holds(held | {name: (top, top)})]
+            most = self._met(held | {name: (top, top)})
 
             def is_enough(low: int) -> bool:
-                return all(x.holds(held | {name: (low, top)}) for x in met)
+                return most <= self._met(held | {name: (low, top)})
 
             held[name] = bisect_left(range(top), True, key=is_enough), top
 
@@ -150,25 +156,27 @@ class Meanings:
 def _limits_at(node: Node) -> list[_Limit]:
     if node.op == "gather":
         table, places = node.operands
-        return [_Limit(places, table.shape[node.detail] - 1), _Limit(places, 0, is_upper=False)]
+        last = table.shape[node.detail] - 1
+        return [_Limit(node, places, last), _Limit(node, places, 0, is_upper=False)]
     for side, x in enumerate(node.operands if node.op in _COMPARISONS else ()):
-        leaves = {each.op for each in reachable([node.operands[1 - side]])}
+        other = reachable([node.operands[1 - side]])
+        leaves = {each.op for each in other}
         if x.kind != "f32" and "index" in leaves and "tensor" not in leaves:
             # A length may be one past the last position.
             is_length = (node.op, side) in (("less", 1), ("less_equal", 0))
-            return [_Limit(x, _span(node.operands[1 - side], {})[1] + is_length)]
+            return [_Limit(node, x, _spans(other, {})[other[-1]][1] + is_length)]
     return []
 
 
-def _span(root: Node, held: Mapping[str, Span]) -> Span:
-    """Of an integer or a condition, while the inputs keep to `held`."""
+def _spans(nodes: Sequence[Node], held: Mapping[str, Span]) -> dict[Node, Span]:
+    """Of the integers and the conditions, while the inputs keep to `held`."""
     spans: dict[Node, Span] = {}
-    for node in reachable([root]):
+    for node in nodes:
         is_float = any(x.kind == "f32" for x in (node, *node.operands))
         unknown = (0, 1) if node.kind == "bool" else _ANY
         known = None if is_float else _step(node, [spans[x] for x in node.operands], held)
         spans[node] = known or unknown
-    return spans[root]
+    return spans
 
 
 def _step(node: Node, operands: list[Span], held: Mapping[str, Span]) -> Span | None:

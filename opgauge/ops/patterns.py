@@ -244,6 +244,7 @@ def whole_numbers(name: str, span: tuple[int, int] | None, patch: Patch) -> Arra
     ranges["magnitudes"] = -8192, 40_000
     usual = (lowest, highest) if highest < 256 else (-100, 100)
     low, high = (min(max(end, lowest), highest) for end in span or ranges.get(name, usual))
+    low = min(max(low, 1), high) if name == "positive" else low
     values = patch.rng.integers(low, high, patch.shape, endpoint=True)
     if span:
         turn = (patch.row + patch.col) % 7

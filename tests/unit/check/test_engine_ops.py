@@ -155,6 +155,11 @@ TWINS = {
         lambda x, keep: keep.any(-1),
         lambda x, keep: keep[:, :32].any(-1),
     ),
+    "f32(all(keep, -1))": (
+        {"keep": {"dtype": "u8"}},
+        lambda x, keep: keep.all(-1),
+        lambda x, keep: keep[:, :32].all(-1),
+    ),
     "(x - 1) / w": (
         {"w": {"data": "integers"}},
         lambda x, w: x * (1 / w) - 1 / w,
@@ -211,3 +216,9 @@ def test_an_index_or_a_length_takes_all_its_range_and_no_more(formula, least, la
     case = parse_case({"op_file": op, "shape": [99, 7], "data": data})
     values = generate(case, "i", case.tensor_specs()["i"], 0)
     assert (values.min(), values.max()) == (least, largest)
+
+
+def test_a_length_that_is_declared_positive_is_never_0():
+    op = op_of("where(index() < length, x, 0)", {"length": INTEGER | {"data": "positive"}})
+    case = parse_case({"op_file": op, "shape": [99, 7]})
+    assert set(generate(case, "length", case.tensor_specs()["length"], 0).flat) == {*range(1, 8)}
