@@ -23,8 +23,8 @@ def input_shapes(
         for size, given in zip(declared_sizes(value), shapes.get(value.name, ()), strict=False):
             if isinstance(size, str):
                 named.setdefault(size, given)
-    names = [size for value in inputs for size in declared_sizes(value) if isinstance(size, str)]
-    past = next((name for name in names if re.fullmatch(r"past_\w+", name)), "")
+    places = _places(inputs)
+    past = next((name for name in places if re.fullmatch(r"past_\w+", name)), "")
     new = past.removeprefix("past_")
     # Optimum writes "+ 1" however many tokens are new.
     totals = (f"total_{new}", f"{past} + 1")
@@ -40,7 +40,7 @@ def input_shapes(
                 named[size] = sum(number(int(x) if x.isdecimal() else x) for x in terms)
             else:
                 default = decoding.get(size) or _default(size, is_first, length)
-                named[size] = draft.size(size, default, f"the size {size}")
+                named[size] = draft.size(size, default, f"the size {size}{places.get(size, '')}")
         return named[size]
 
     for value in inputs:
@@ -60,6 +60,16 @@ def declared_sizes(value: ValueInfoProto) -> list[int | str]:
         else str(size.dim_param).strip("?") or f"{value.name}.{axis}"
         for axis, size in enumerate(value.type.tensor_type.shape.dim)
     ]
+
+
+def _places(inputs: list[ValueInfoProto]) -> dict[str, str]:
+    """Where each named size first stands, since a name such as `s70` tells nothing."""
+    places: dict[str, str] = {}
+    for value in inputs:
+        for axis, size in enumerate(declared_sizes(value)):
+            if isinstance(size, str):
+                places.setdefault(size, f" (axis {axis} of {value.name})")
+    return places
 
 
 def _default(name: str, is_first: bool, length: int) -> int:

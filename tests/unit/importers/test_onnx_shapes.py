@@ -57,7 +57,7 @@ def test_shapes_are_inferred_through_the_model(flags):
 
 def test_a_size_that_is_left_gets_a_default_that_is_reported():
     ran = imported(model(ENCODER), "--dim", "batch=2")
-    assert "the size tokens is taken as 128; --dim tokens=N sets it" in ran.out
+    assert "the size tokens (axis 1 of x) is taken as 128; --dim tokens=N sets it" in ran.out
     assert cases()[1]["shape"] == [2, 128, 96]
 
 
@@ -72,7 +72,7 @@ def test_the_default_length_fits_a_model_with_few_positions():
         "n = Shape<start=1>(x) places = Slice(Table, Zero, n) both = Add(x, places) y = Relu(both)"
     )
     proto = with_open_length(text, x=(1, 5), Table=(77,), Zero=[0])
-    assert "the size length is taken as 64;" in imported(proto).out
+    assert "is taken as 64; --dim length=N" in imported(proto).out
     assert cases()[0]["shape"] == [1, 64]
     assert "shapes end at both, which is given 1x99, 77: Incompatible dimensions" in (
         imported(proto, "--dim", "length=99").out
@@ -82,7 +82,7 @@ def test_the_default_length_fits_a_model_with_few_positions():
 def test_the_default_length_fills_the_windows_of_a_model_for_sound():
     text = "frames = Conv<strides=[320], pads=[100, 100]>(x, Window) y = Relu(frames)"
     proto = with_open_length(text, x=(1, 1, 400), Window=(2, 1, 400))
-    assert "the size length is taken as 16000;" in imported(proto).out
+    assert "is taken as 16000; --dim length=N" in imported(proto).out
     assert cases()[0]["shape"] == [1, 2, 50]
     assert "smaller than its window" in imported(proto, "--dim", "length=199").out
     assert imported(proto, "--dim", "length=200").status == 0
