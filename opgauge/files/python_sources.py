@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from pathlib import Path
 
+from opgauge.base import limits
 from opgauge.files.root import may_be_sent
 from opgauge.files.sources import SourceTree, locate, read_source
 
@@ -106,7 +107,9 @@ def _files(names: Iterable[str], folders: Iterable[Path]) -> Iterator[Path]:
         above, pattern = found.groups()
         if "*" not in pattern or pattern.endswith(_SOURCES):
             for start in (locate(folder, above or ".") for folder in sorted(folders)):
-                matches = glob.glob(pattern, root_dir=start)  # noqa: PTH207
+                fitting = glob.glob(pattern, root_dir=start)  # noqa: PTH207
+                # A manifest cannot hold a stray such as `rows (copy).cl`.
+                matches = filter(_RELATIVE_FILE.fullmatch, fitting)
                 yield from filter(_is_text, (locate(start, name) for name in matches))
 
 
@@ -141,4 +144,4 @@ def _is_text(path: Path) -> bool:
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
-        return b"\0" not in file.read(8192)
+        return path.stat().st_size <= limits.SOURCE_BYTES and b"\0" not in file.read(8192)

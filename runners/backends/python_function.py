@@ -29,8 +29,8 @@ _NO_ROOM = {"OutOfResources", "OutOfMemoryError"}
 _ADVICE = {
     "ModuleNotFoundError": "install it on the worker; or, to have it sent, import it by its name "
     "and add its folder to the manifest's include",
-    "FileNotFoundError": "a file is sent only if it is text, and the code has its relative path in "
-    "a string",
+    "FileNotFoundError": "a file is sent only if it is text of at most 8 MiB, and the code has its "
+    "relative path in a string",
     "PermissionError": "in a service's sandbox, it can write only to tempfile.gettempdir()",
     "clCreateSubBuffer": "a tensor is a sub-buffer already, so pass the kernel an offset",
     "INVALID_MEM_OBJECT|INVALID_CONTEXT": "programs and buffers must belong to queue.context",

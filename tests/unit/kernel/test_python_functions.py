@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from opgauge import make_job
+from opgauge.base import limits
 from opgauge.base.errors import BadInput, InterfaceMismatch
 from opgauge.files import load_manifest
 from opgauge.kernel.plan import Argument, Program
@@ -91,6 +92,12 @@ def test_modules_and_headers_that_calls_name_are_sent(tmp_path, code, sent):
     empty = dict.fromkeys(("impl.py", "data/cl/__init__.py", "data/cl/a.cl", "inc/b.h"), "")
     write(tmp_path, empty | {"k.py": code, "b.cl": "#include <b.h>"})
     assert manifest(tmp_path, 'python = "k.py:run"').files.keys() == {"k.py", *sent}
+
+
+def test_a_stray_file_that_cannot_be_sent_stops_nothing(tmp_path):
+    sent = {"k.py": 'open(f"{name}.cl"), open("times.csv", "a")', "a.cl": ""}
+    write(tmp_path, sent | {"a (copy).cl": "", "times.csv": "0" * (limits.SOURCE_BYTES + 1)})
+    assert manifest(tmp_path, 'python = "k.py:run"').files == sent
 
 
 def test_its_sources_arrive_as_they_are(tmp_path):
