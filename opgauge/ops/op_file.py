@@ -124,6 +124,8 @@ class Suites(Request):
     """For an op in which every axis matters: their sizes while one of them is varied."""
     up_to: dict[Name, Size] = _FEW
     """The largest sizes worth a case that follows from the op."""
+    any_rank: bool = False
+    """Its kernels must expect shapes with more or fewer sizes than it has axes."""
 
 
 class OpFile(Request):

@@ -129,6 +129,7 @@ class _Builder:
     ) -> None:
         self._domain, self._device, self._settings = domain, device, settings
         self._limits = LaunchLimits(domain, kernel, device)
+        self._takes_any_rank = op_of(kernel.op, kernel.op_file).suites.any_rank
         self.cases = {case.key(): case for case in taken}
         self._most = len(taken) + _MOST_ADDED
         self._of_form: dict[str, list[Case]] = defaultdict(list)
@@ -160,7 +161,8 @@ class _Builder:
             self._add_winners(part)
         for part in parts:
             self._add_widths(part)
-            self._add_other_ranks(part)
+            if self._takes_any_rank:
+                self._add_other_ranks(part)
             self._add_patterns(part)
         for case in declined:
             self._add_nearest(case, parts)

@@ -373,3 +373,19 @@ def test_a_spent_budget_leaves_the_largest_cases_their_data(monkeypatch):
     assert [case.shape for case in found] == [case.shape for case in cases]
     assert kept == sorted(kept, reverse=True)
     assert 0 < sum(kept) < len(cases)
+
+
+@pytest.mark.parametrize("op", ["attention", "matmul", "rope", "glu", "topk"])
+def test_a_kernel_meets_only_the_rank_that_its_op_shows(op):
+    listed = [case for name in suites.DESCRIPTIONS for case in suites.expand(name, op)]
+    ranks = {len(case.shape) for case in (*cases_for("dtype == 'f32'", op=op), *listed)}
+    assert ranks == {len(OPS[op].definition.axes)}
+
+
+@pytest.mark.parametrize(("any_rank", "ranks"), [(False, {2}), (True, {1, 2, 3, 4})])
+def test_a_users_op_has_other_ranks_only_if_it_says_so(any_rank, ranks):
+    op = {"name": "own", "axes": ["rows", "cols"], "tensors": {"x": {}}, "reference": {"y": "-x"}}
+    kernel = {"name": "k", "op": "own", "op_file": op | {"suites": {"any_rank": any_rank}}}
+    kernel |= {"backend": "opencl", "variant": [{"source": "{}", "launch": [BY_THREAD]}]}
+    cases = make_job({"kernel": kernel, "suite": "conformance"}).followed_suite(DEVICE).cases
+    assert {len(case.shape) for case in cases} == ranks
