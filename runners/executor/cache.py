@@ -1,6 +1,9 @@
 """The disk cache of source trees and of what is slow to make, named by what they came from."""
 
+import os
 import re
+import secrets
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,9 +12,27 @@ from pathlib import Path
 from opgauge.base.errors import HostFault
 from opgauge.base.models import fingerprint
 
+COPIES = "OPGAUGE_EXECUTOR_COPIES"
+"""Tells an executor its `copies_folder`. One in a sandbox has none, and cannot write sources."""
+
 
 def source_folder(cache_dir: Path, kernel_hash: str) -> Path:
     return cache_dir.absolute() / "sources" / kernel_hash
+
+
+def copies_folder(cache_dir: Path) -> Path:
+    """A new place for one executor's copies of source folders."""
+    return source_folder(cache_dir, secrets.token_hex(8))
+
+
+def own_copy(folder: Path) -> Path:
+    """What a Python kernel writes beside its sources must not reach other runs and devices."""
+    if COPIES not in os.environ:
+        return folder
+    if not (copy := Path(os.environ[COPIES], folder.name)).exists():
+        with _staged(copy) as staging:
+            shutil.copytree(folder, staging)
+    return copy
 
 
 def made(cache_dir: Path) -> Path:
@@ -23,7 +44,7 @@ def without_folders(cache_dir: Path, log: str) -> str:
     """clang leaves out the start of a path where the working directory shares it."""
     whole = f"{source_folder(cache_dir, '')}/"
     endings = [whole, *(whole[at + 1 :] for at, sign in enumerate(whole[:-1]) if sign == "/")]
-    return re.sub(f"(?:{'|'.join(map(re.escape, endings))})[0-9a-f]{{16}}/", "", log)
+    return re.sub(f"(?:{'|'.join(map(re.escape, endings))})(?:[0-9a-f]{{16}}/){{1,2}}", "", log)
 
 
 def write_sources(folder: Path, tree: Callable[[], dict[str, bytes]]) -> None:

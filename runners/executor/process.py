@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import struct
@@ -21,7 +22,7 @@ from pydantic_core import from_json
 from opgauge.base import limits
 from opgauge.base.errors import HostFault
 from opgauge.runners.backends.base import NotCapturable
-from opgauge.runners.executor import memory_file
+from opgauge.runners.executor import cache, memory_file
 from opgauge.runners.executor.protocol import REFUSALS, REPLY_BYTES, WINDOW_BYTES, Call, map_window
 from opgauge.runners.executor.sandbox import SandboxSettings
 from opgauge.runners.settings import RunnerSettings
@@ -77,12 +78,16 @@ class Process:
         self.is_alive = True
         command = [sys.executable, "-P", "-m", "opgauge.runners.executor.child", backend]
         command += map(str, (settings.cache_dir.absolute(), *passed, settings.executor_memory_mb))
+        environment = _clean_environment() | dict(wrapping.environment)
+        self._copies = cache.copies_folder(settings.cache_dir)
         if isinstance(settings, SandboxSettings):
             command.append(json.dumps(settings.access))
+        else:
+            environment[cache.COPIES] = str(self._copies)
         try:
             self._child = subprocess.Popen(
                 [*wrapping.command, *command],
-                env=_clean_environment() | dict(wrapping.environment),
+                env=environment,
                 stdin=subprocess.DEVNULL,
                 stdout=printing,
                 stderr=printing,
@@ -138,6 +143,7 @@ class Process:
         # A process that is stuck inside a kernel driver does not die until that lets go.
         with suppress(subprocess.TimeoutExpired):
             self._child.wait(30)
+        shutil.rmtree(self._copies, ignore_errors=True)
         self._connection.close()
         for descriptor in (*self._lifeline, self._printed):
             os.close(descriptor)

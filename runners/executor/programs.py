@@ -68,7 +68,7 @@ class Programs:
         # An import changes the module path and the working folder, which all threads share.
         imported: Future[Kernel] = Future()
         try:
-            imported.set_result(self._context.compile(folder, program, local))
+            imported.set_result(self._context.compile(cache.own_copy(folder), program, local))
         except Exception as error:
             imported.set_exception(error)
         return imported

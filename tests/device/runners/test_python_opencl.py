@@ -189,3 +189,11 @@ def test_through_a_service_it_reaches_nothing(worker, opencl, tmp_path):
         assert not (tmp_path / "new").exists()
         (free,) = run_cases(worker, opencl, [case], kernel=kernel)
         assert f"worked: {list(attempts)}" in free.log
+
+
+def test_what_a_function_writes_beside_its_sources_reaches_no_other_executor(run):
+    kernel = function(
+        "if os.path.exists('left'): return\nif n == 7: open('left', 'w'); os.abort()\nlaunch()"
+    )
+    assert run(kernel, sized(7), shrink=False).verdict == "crash"
+    assert run(kernel, sized(40), shrink=False).verdict == "pass"
