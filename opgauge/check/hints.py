@@ -1,7 +1,7 @@
 """Which other declaration a wrong output would be right under."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice, starmap
 
@@ -103,6 +103,19 @@ def never_passed(case: Case, problems: Iterable[Problem], passed: Collection[str
     if any(x.role == "output" and name in passed for name, x in case.tensor_specs().items()):
         advice += ", or use an op file without it if the kernel has no such output"
     return [f"`{name}` is never passed: {advice}" for name in dict.fromkeys(names)]
+
+
+def narrower_outputs(case: Case, problems: Sequence[Problem]) -> Iterator[str]:
+    """For the outputs of which a half or a quarter was written, and that part is mostly wrong."""
+    for name, spec in case.tensor_specs().items():
+        counts = {each.kind: each.count or 0 for each in problems if each.tensor == name}
+        written, itemsize = spec.size - counts.pop("unwritten", 0), spec.numpy_type.itemsize
+        for size in (1, 2) if written < min(spec.size, 2 * sum(counts.values())) else ():
+            if written == -(-spec.size * size // itemsize):
+                yield (
+                    f"`{name}` is {spec.dtype}, but the kernel seems to write {8 * size}-bit "
+                    "values; give the tensor that type"
+                )
 
 
 def rough_functions(opencl_sources: Iterable[str]) -> list[str]:

@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from opgauge.check import CaseCheck, Memory, Spot
-from opgauge.check.hints import never_passed
+from opgauge.check.hints import narrower_outputs, never_passed
 from opgauge.check.shared import SharedFor, shared_if_small
 from opgauge.kernel.plan import FixedSize, Plan, Program, Storage
 from opgauge.kernel.promises import Promises
@@ -130,6 +130,8 @@ class LoadedCase:
             notes = never_passed(self.case, evidence.problems, passed)
         elif self._explains and kinds and kinds <= {"mismatch", "nonfinite"}:
             notes = self.tensors_for(plan).check.hints(passed)
+        elif self._explains and "unwritten" in kinds:
+            return Evidence(notes=tuple(narrower_outputs(self.case, evidence.problems)))
         else:
             return Evidence()
         return Evidence(notes=tuple(notes) or _may_need_zeros(plan))
