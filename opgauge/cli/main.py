@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 import traceback
 from typing import Annotated
@@ -54,6 +55,19 @@ def _opgauge(
     """Is a GPU kernel right, how fast is it, and which work sizes should it use?"""
 
 
+def _run() -> None:
+    try:
+        app(prog_name="opgauge")
+    except OpgaugeError:
+        raise
+    except Exception:
+        # Not refused beforehand, since such bytes are fine in most paths.
+        for word in sys.argv[1:]:
+            if word.encode(errors="replace").decode() != word:
+                raise BadInput(f"the argument {os.fsencode(word)!r:.100} is not UTF-8") from None
+        raise
+
+
 def main() -> None:
     # At Python's usual 700, collecting among the objects that imports make takes half a second.
     gc.set_threshold(50_000)
@@ -64,7 +78,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="opgauge")
+        _run()
     except OpgaugeError as error:
         from opgauge.reports.wording import printable
 

@@ -1,5 +1,6 @@
 """The ops. Each is an op file: ours lie in builtin/, and a user's comes with its case."""
 
+import re
 import tomllib
 from functools import lru_cache
 from pathlib import Path
@@ -59,6 +60,22 @@ _BUILTIN = [
     for path in Path(__file__).with_name("builtin").glob("*.toml")
 ]
 OPS = {op.name: case_model(op) for op in sorted(_BUILTIN, key=lambda op: (not op.axes, op.name))}
+_OTHER_NAMES = {
+    name: meant
+    for meant, names in {
+        "glu": "swiglu siluandmul silumul",
+        "glu with activation = gelu": "geglu geluandmul",
+        "glu with activation = relu": "reglu",
+        "layernorm with rms = true": "rms rmsnorm",
+        "groupnorm with a group for each channel": "instancenorm",
+        "softmax with log = true": "logsoftmax",
+        "argmax with mode = min": "argmin",
+        "rope": "rotary rotaryembedding",
+        "matmul": "gemm gemv sgemm hgemm mm bmm linear mulmat",
+        "attention": "sdpa mha gqa attn flashattn flashattention",
+    }.items()
+    for name in names.split()
+}
 
 
 def op_of(name: object, op_file: object = None) -> OpFile:
@@ -67,7 +84,8 @@ def op_of(name: object, op_file: object = None) -> OpFile:
         if name is None:
             raise BadInput("is required", "op")
         if not isinstance(name, str) or name not in OPS:
-            hint = suggest(str(name), list(OPS))
+            meant = _OTHER_NAMES.get(re.sub(r"[\W_]", "", str(name).lower()))
+            hint = f"use {meant}" if meant else suggest(str(name), list(OPS))
             raise BadInput(f"{name!r:.60} is unknown; {hint}", "op")
         return OPS[name].definition
     try:

@@ -123,6 +123,16 @@ class Computation:
             if (shape := self._whole_numbers(ast.unparse(choice), "shape"))[-len(end) :] == end:
                 yield shape
 
+    def require_every_axis(self) -> None:
+        """Only a tensor's own shape may leave out a first size of 1. Any other that is too short
+        was most likely meant for other axes."""
+        axes = self._op.axes
+        if len(self._shape) >= len(axes) or self._op.sizes.keys() >= set(axes):
+            return
+        inputs = (x for name, x in self._tensors.items() if self.specs[name].role == "input")
+        if all(x.shape not in (None, "shape", tuple(axes)) for x in inputs):
+            raise _too_few_sizes(self._op)
+
     def require_bounded_cost(self) -> None:
         require_bounded_cost(self.formulas.outputs, sum(x.size for x in self.specs.values()))
 
@@ -211,9 +221,13 @@ def axis_sizes(op: OpFile, shape: Shape) -> dict[str, Any]:
         return {"shape": shape}
     leading = len(shape) - len(op.axes) + 1
     if leading < 0:
-        raise BadInput(f"{op.name} needs a size for each of {', '.join(op.axes)}", "shape")
+        raise _too_few_sizes(op)
     sizes = (math.prod(shape[:leading]), *shape[leading:])
     return dict(zip(op.axes, sizes, strict=True), shape=shape)
+
+
+def _too_few_sizes(op: OpFile) -> BadInput:
+    return BadInput(f"{op.name} needs a size for each of {', '.join(op.axes)}", "shape")
 
 
 def scope_of(op: OpFile, shape: Shape, fields: Mapping[str, Any]) -> Scope:

@@ -28,6 +28,7 @@ Check = Callable[[float], None]
 
 
 def check(db: Database, plan: JobPlan) -> None:
+    _require_every_axis(plan)
     _require_blobs(db, plan)
     for checks in (_kernel_checks(plan), _upload_checks(db, plan)):
         give_up_at = time.monotonic() + _BUDGET_SECONDS
@@ -35,6 +36,15 @@ def check(db: Database, plan: JobPlan) -> None:
             one(give_up_at)
             if time.monotonic() > give_up_at:
                 break
+
+
+def _require_every_axis(plan: JobPlan) -> None:
+    """Not a rule of the case itself, since a store may hold cases that break it."""
+    for index, case in enumerate(plan.spec.cases):
+        try:
+            case.computation.require_every_axis()
+        except BadInput as error:
+            raise BadInput(error.message, f"cases.{index}.{error.field}") from None
 
 
 def _require_blobs(db: Database, plan: JobPlan) -> None:

@@ -186,3 +186,39 @@ def test_a_log_cannot_drive_the_terminal(runner):
 def test_a_terminal_gets_a_bar_and_a_log_gets_lines(runner):
     assert "1/1" in opgauge(*ONE_CASE, TTY_COMPATIBLE="1", TERM="xterm").err
     assert "\x1b" not in opgauge(*ONE_CASE).err
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "error"),
+    [
+        ("attention", "1x8x128x64", "a size for each of batch, heads, queries, keys, dim"),
+        ("matmul", "64x64", "a size for each of m, n, k"),
+        ("SwiGLU", "4x4", "use glu"),
+        ("rms_norm", "4x4", "use layernorm with rms = true"),
+    ],
+)
+def test_a_habit_from_other_libraries_is_put_right(runner, op, shape, error):
+    ran = opgauge("run", "--op", op, "--shape", shape)
+    assert (ran.status, runner.tasks) == (2, [])
+    assert error in ran.err
+
+
+def test_an_argument_that_is_not_utf8_is_bad_input(runner):
+    ran = opgauge("show", "\udcff")
+    assert (ran.status, ran.err) == (2, "error: the argument b'\\xff' is not UTF-8\n")
+
+
+@pytest.mark.parametrize(
+    ("op", "shape"),
+    [("layernorm", "8"), ("splitgelu", "8"), ("argmax", "8"), ("topk", "9"), ("rope", "2x8")],
+)
+def test_the_shape_of_a_tensor_may_leave_out_its_first_axis(runner, op, shape):
+    assert opgauge("run", "--op", op, "--shape", shape).status == 0
+
+
+@pytest.mark.parametrize(("x", "status"), [('["rows", "cols"]', 0), ('["cols", "rows"]', 2)])
+def test_a_users_op_needs_every_axis_unless_an_input_has_its_shape(runner, tmp_path, x, status):
+    (op := tmp_path / "own.toml").write_text(
+        f'name = "own"\naxes = ["rows", "cols"]\ntensors.x = {x}\nreference.y = "x * 2"'
+    )
+    assert opgauge("run", "--op", op, "--shape", "8").status == status
