@@ -30,6 +30,8 @@ Function = Callable[..., Any]
 _NARROW_ROUNDINGS = {"cast": 1, "add": 1, "multiply": 1, "gelu": 1, "gelu_tanh": 1}
 _LOSSLESS = ("negative", "abs", "minimum", "maximum", "floor", "ceil", "round", "trunc", "stored")
 _BASIC = (*_LOSSLESS, "cast", "add", "multiply")
+# Whether these give an infinity, and which, or a NaN, turns on the sign of an operand near 0.
+_MIND_SIGNS = ("multiply", "divide", "pow", "sqrt", "rsqrt", "log", "log2")
 # The steepest that a GELU gets.
 _GELU_SLOPE = 1.13
 
@@ -67,7 +69,7 @@ def _float(
         is_positive = np.all(np.broadcast_arrays(*(x.low >= 0 for x in operands)), axis=0)
         least = np.maximum(_FLOORS[op](*operands) * (1 - 5 * ULP) - TINY, 0)
         result.least = np.where(is_positive, least, -np.inf)
-    result = settled(result, operands, op, arithmetic.is_undefined_open)
+    result = settled(result, operands, op in _MIND_SIGNS)
     # A shader may square by `pow`.
     is_function = op not in _BASIC or (op == "multiply" and operands[0] is operands[1])
     if is_function and not arithmetic.functions_keep_nans:

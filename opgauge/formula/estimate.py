@@ -16,8 +16,6 @@ Kind = Literal["f32", "i32", "u32", "bool"]
 
 # Above this, what a flush to zero costs is far below one rounding.
 _FAR_FROM_TINY = 1e-20
-# Whether these give an infinity, and which, or a NaN, turns on the sign of an operand near 0.
-_MIND_SIGNS = ("multiply", "divide", "pow", "sqrt", "rsqrt", "log", "log2")
 
 
 @dataclass
@@ -158,9 +156,7 @@ def distance(a: Array, b: Array) -> Array:
     return gap
 
 
-def settled(
-    result: Estimate, operands: list[Estimate], op: str, is_undefined_open: bool
-) -> Estimate:
+def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Estimate:
     """Mends the error around infinities and NaNs, where the rules' own arithmetic breaks down.
 
     Such a value is certain, unless an operand is unknown, or might be zero or of the other sign
@@ -169,12 +165,9 @@ def settled(
     if math.isfinite(result.value.sum() + np.add.reduce(result.error, None)):
         return result
     doubt: Any = False
-    if is_undefined_open:
-        doubt = np.isnan(result.value) | (op == "divide" and operands[1].value == 0)
-        doubt = doubt & ~np.isnan(sum(x.size for x in operands))
     for operand in operands:
         doubt = doubt | np.isinf(operand.error)
-        if op in _MIND_SIGNS:
+        if minds_signs:
             doubt = doubt | (operand.error > 0) & (operand.error >= operand.size)
             # A kernel may skip a term whose weight is 0, and so never meet its NaN.
             doubt = doubt | (operand.value == 0) & np.isnan(sum(x.size for x in operands))

@@ -125,6 +125,19 @@ def test_a_kernel_that_writes_one_of_two_outputs_is_told_of_op_files(worker, ope
     assert note.startswith("`values` is never passed: add it to args, or use an op file without it")
 
 
+def test_a_kernel_that_writes_bytes_into_words_is_told_of_the_type(worker, opencl):
+    source = "__kernel void bytes(__global char *y) { y[get_global_id(0)] = 1; }"
+    launch = {"entry": "bytes", "args": ["y"], "global": ["outer"]}
+    kernel = {"name": "bytes", "op": "argmax", "backend": "opencl"}
+    kernel |= {"variant": [{"source": source, "launch": [launch]}]}
+    case = {"op": "argmax", "shape": [21, 2]}
+    (outcome,) = run_cases(
+        worker, opencl, [case], kernel=make_job({"kernel": kernel, "cases": [case]}).kernel
+    )
+    (note,) = outcome.notes
+    assert note.startswith("`y` is i32, but the kernel seems to write 8-bit values")
+
+
 def test_a_case_in_which_nothing_can_be_compared_is_no_pass(worker, opencl):
     case = {"op": "layernorm", "shape": [2], "inputs": {"x": [1e30, -1e30]}}
     (outcome,) = run_cases(worker, opencl, [case])
