@@ -34,7 +34,8 @@ class Arithmetic:
     open_infinities: frozenset[str] = frozenset()
     """The inputs in which an infinity may lead to anything."""
     is_undefined_open: bool = False
-    """A kernel may guard against a division by 0, and against a NaN made of numbers."""
+    """A kernel may guard against a division by 0, or a NaN made of numbers, that would leave an
+    output infinite or NaN."""
     sparse_sums: frozenset[object] = frozenset()
     """The `sum_key` of each sum that the data were made for. Only its terms other than 0 count."""
     exact_sums: frozenset[object] = frozenset()

@@ -21,7 +21,9 @@ def in_any_form(x: Estimate, parts: Sequence[Estimate], arithmetic: Arithmetic) 
     """The weight, the difference and their product each round."""
     a, b, t = parts
     reach = np.maximum(t.size, np.abs(1 - t.value)) * (a.size + b.size)
-    lost = 3 * (ULP + arithmetic.narrowing) * np.where(np.isfinite(reach), reach, 0)
+    # With a fixed weight such as 0.001, narrow roundings from the far end would hide its term.
+    rounding = ULP + (arithmetic.narrowing if t.value.ndim else 0)
+    lost = 3 * rounding * np.where(np.isfinite(reach), reach, 0)
     terms = x.terms and replace(x.terms, error=x.terms.error + lost)
     return replace(x, error=x.error + lost, terms=terms)
 

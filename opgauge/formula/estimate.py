@@ -174,3 +174,11 @@ def settled(result: Estimate, operands: list[Estimate], minds_signs: bool) -> Es
     if_finite = np.where(np.isnan(result.error), np.inf, result.error)
     error = np.where(np.isfinite(result.value), if_finite, np.where(doubt, np.inf, 0.0))
     return Estimate(result.value, error, result.terms, result.least)
+
+
+def undefined(op: str, result: Estimate, operands: list[Estimate]) -> Any:
+    """Where an operation divided by 0, or made a NaN of numbers."""
+    if math.isfinite(result.value.sum()):
+        return False
+    is_odd = np.isnan(result.value) | (op == "divide" and operands[1].value == 0)
+    return is_odd & ~np.isnan(sum(x.size for x in operands))

@@ -9,7 +9,8 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial, reduce
+from dataclasses import replace
+from functools import cache, partial, reduce
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from opgauge.formula import (
 )
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
-from opgauge.formula.estimate import Estimate, loaded, narrowed
+from opgauge.formula.estimate import Estimate, loaded, narrowed, undefined
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import Totals
@@ -150,6 +151,9 @@ class _Evaluator:
         self._undone = exponentials.undone_among(nodes)
         self._powers = powers.powers_among(nodes) if arithmetic.calls_pow else {}
         self._arithmetic = arithmetic
+        ieee = replace(arithmetic, is_undefined_open=False)
+        self._by_ieee = cache(lambda: _Evaluator(roots, inputs, subtracted, flushable, ieee))
+        self._has_met_undefined = False
         self._read = {x for node in nodes for x in node.operands}
         self._gains = flushing.gains_of(roots)
         self._chains: dict[Node, list[Node]] = {}
@@ -166,6 +170,15 @@ class _Evaluator:
         return [(f, where, self._output(f.node, part(block, f.node.shape), done)) for f in formulas]
 
     def _output(self, root: Node, block: Block, done: Done) -> Estimate:
+        """A formula that makes a number again of an undefined value, as `minimum(1, c / norm)`
+        does, says what a kernel must give there."""
+        found = self._with_flushes(root, block, done)
+        if not self._has_met_undefined:
+            return found
+        held = self._by_ieee()._with_flushes(root, block, Done())
+        return replace(held, error=np.where(np.isfinite(held.value), held.error, found.error))
+
+    def _with_flushes(self, root: Node, block: Block, done: Done) -> Estimate:
         found, gain = self._of(root, block, done), self._gains.get(root)
         if gain is None or (is_small := flushing.small_among(found)) is None:
             return found
@@ -206,6 +219,10 @@ class _Evaluator:
         for at, x in enumerate(node.operands if node.op == "multiply" else ()):
             operands[at] = _as_factor(x, operands[at])
         result = elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
+        is_open = self._arithmetic.is_undefined_open and node.kind == "f32"
+        if is_open and np.any(where := undefined(node.op, result, operands)):
+            self._has_met_undefined = True
+            result.error = np.where(where, np.inf, result.error)
         if blended:
             result = blends.in_any_form(result, blended, self._arithmetic)
         if node in self._powers:

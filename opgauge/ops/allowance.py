@@ -42,7 +42,7 @@ def arithmetic_of(case: Case, promises: Promises) -> Arithmetic:
         functions_keep_nans=promises.functions_keep_nans,
         keeps_f16_denormals=binds and promises.keeps_f16_denormals,
         open_infinities=data.open_infinities,
-        is_undefined_open=data.is_undefined_open,
+        is_undefined_open=bool(case.definition.axes),
         sparse_sums=frozenset(data.sparse.sums if case.data == sparse.NAME else ()),
         exact_sums=counts_among(formula.node for formula in case.computation.formulas.outputs),
         scores="far" if is_far else "exact" if _has_exact_scores(case) else "any",

@@ -141,8 +141,6 @@ class Data:
         selected |= {x for x in specs if any(map(math.isinf, self._meanings.tested(x)))}
         self.open_infinities = frozenset(specs.keys() - selected if is_named else ())
         """The inputs of a named op in which kernels differ on what an infinity leads to."""
-        self.is_undefined_open = is_named and all(node.op != "isnan" for node in self._nodes)
-        """A formula that tests for a NaN says what becomes of one."""
 
     @property
     def directed(self) -> list[Pattern]:

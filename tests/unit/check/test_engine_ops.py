@@ -10,6 +10,7 @@ from opgauge.ops import parse_case
 from opgauge.ops.inputs import generate
 from opgauge.ops.op_file import read_op
 from opgauge.suite import suites
+from opgauge.tensor.dtypes import TYPES
 from tests.support.host_memory import uncaught
 from tests.support.numpy_kernels import F, load, store
 
@@ -22,7 +23,7 @@ def op_of(formula, tensors):
     return op | {"reference": {"y": formula}}
 
 
-def passing(formula, tensors, **kernels):
+def passing(formula, tensors, fields=None, **kernels):
     def launched(kernel):
         def run(_, memory):
             inputs = {
@@ -35,7 +36,7 @@ def passing(formula, tensors, **kernels):
         return run
 
     op = read_op(json.dumps(op_of(formula, tensors)))
-    cases = suites.expand("conformance", op, {"dtype": "f32"}, builtin=False)
+    cases = suites.expand("conformance", op, fields or {"dtype": "f32"}, builtin=False)
     small = [case for case in cases if math.prod(case.shape) < 6000]
     return uncaught(small, {name: launched(kernel) for name, kernel in kernels.items()})
 
@@ -47,6 +48,10 @@ def columns(x):
 def softmax(x, lowest=-np.inf):
     terms = np.exp(x - x.max(-1, keepdims=True).clip(lowest))
     return terms / terms.sum(-1, keepdims=True)
+
+
+def norm(x):
+    return np.sqrt((x * x).sum(-1, keepdims=True))
 
 
 def label_gradient(x, label):
@@ -112,13 +117,33 @@ TWINS = {
     ),
     "x / sqrt(sum(x * x, -1, True))": (
         {},
-        lambda x: np.where(size := np.sqrt((x * x).sum(-1, keepdims=True)), x / size, 0),
-        lambda x: np.nan_to_num(x / np.sqrt((x * x).sum(-1, keepdims=True))),
+        lambda x: np.where(norm(x), x / norm(x), 0),
+        lambda x: np.nan_to_num(x / norm(x)),
     ),
     "where(isnan(softmax(x)), 0, softmax(x)) + where(isnan(w / w), 0, 1)": (
         {"w": {"data": "integers"}},
         lambda x, w: np.nan_to_num(softmax(x)) + (w != 0),
         lambda x, w: np.nan_to_num(softmax(x)) + w / w,
+    ),
+    "x * minimum(1, 2 / sqrt(sum(x * x, -1, True)))": (
+        {},
+        lambda x: x * np.minimum(1, 2 / norm(x)),
+        lambda x: x * np.minimum(norm(x), 2) / norm(x),
+    ),
+    "where(1 / w == inf, 0, 1 / w) * x": (
+        {"w": {"data": "integers"}},
+        lambda x, w: np.where(w, x / w, 0),
+        lambda x, w: x / w,
+    ),
+    "i32(isinf(1 / w)) + i32(x > 0)": (
+        {"w": {"data": "integers"}},
+        lambda x, w: (w == 0) * 1 + (x > 0),
+        lambda x, w: (x > 0) * 1,
+    ),
+    "where(any(keep, -1, True), softmax(where(keep, x, -inf)), 0)": (
+        {"keep": {"dtype": "u8"}},
+        lambda x, keep: np.where(keep.any(-1)[:, None], softmax(np.where(keep, x, -np.inf)), 0),
+        lambda x, keep: softmax(np.where(keep, x, -np.inf)),
     ),
     "softmax(x * exp(t))": (
         {"t": [1]},
@@ -192,6 +217,19 @@ TWINS = {
 def test_the_right_kernel_passes_and_its_twin_does_not(formula):
     tensors, right, wrong = TWINS[formula]
     assert passing(formula, tensors, right=right, wrong=wrong) == ["right"]
+
+
+@pytest.mark.parametrize("dtype", ["f16", "bf16"])
+def test_a_narrow_arithmetic_does_not_hide_the_small_term_of_a_running_mean(dtype):
+    def narrow(values):
+        return values.astype(TYPES[dtype].numpy).astype(F)
+
+    kernels = {
+        "right": lambda x, g: x + narrow(narrow(F(0.001)) * (narrow(g * g) - x)),
+        "wrong": lambda x, g: F(0.999) * x + F(0.002) * g * g,
+    }
+    fields = {"dtype": dtype, "arithmetic": "stored"}
+    assert passing("0.999 * x + 0.001 * (g * g)", {"g": {}}, fields, **kernels) == ["right"]
 
 
 @pytest.mark.parametrize(
