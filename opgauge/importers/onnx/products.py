@@ -7,6 +7,8 @@ from opgauge.importers.draft import Skip
 from opgauge.importers.onnx.graph import Match, Node, Value
 from opgauge.importers.onnx.sampling import VIEWS
 
+_OTHER_QUANTISATION = "its quantisation is not ggml's q8_0 or q4_0, which matmul has"
+
 
 def matmul(node: Node) -> list[Match]:
     """MatMul, Gemm and FusedMatMul. They take in a plain transposition, and a bias after them."""
@@ -58,7 +60,7 @@ def einsum(node: Node) -> list[Match]:
 
 
 def quantised(node: Node) -> list[Match]:
-    raise Skip("its quantisation is not ggml's q8_0 or q4_0, which matmul has")
+    raise Skip(_OTHER_QUANTISATION)
 
 
 def _require_floats(product: Node) -> None:
@@ -68,7 +70,7 @@ def _require_floats(product: Node) -> None:
         while source and source.op in (*VIEWS, "Transpose"):
             source = source.x.producer
         if source and source.proto.op_type == "DequantizeLinear":
-            quantised(product)
+            raise Skip(_OTHER_QUANTISATION)
 
 
 def _is_bias(value: Value, y: Value, b: Value) -> bool:
