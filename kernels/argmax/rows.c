@@ -6,9 +6,10 @@
 #include "lanes.h"
 #include "scan.h"
 #include "peak.h"
-#ifdef GATHERED
-#include "gather.h"
-#endif
+#include "../prelude/gather.h"
+
+// No element has this key, and no index has every bit set. So neither word of a part is handed in as 0.
+#define UNUSED_KEY to_uint(SKIPPED_KEY + 1)
 
 FUNCTION uint lane_with(float best, Lanes values, uint order) {
     uint found = 0u;
@@ -24,7 +25,7 @@ FUNCTION Part part_at(Scan scan, uint column, uint order) {
     return scan.turn == NOWHERE ? part_of(NO_KEY, 0u) : part_of(key_of(scan.best, order), column);
 }
 
-KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
+KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32) SLOTS_TO_GATHER(2),
        VALUE(uint, rows) AND VALUE(uint, dim) AND VALUE(uint, parts) AND VALUE(uint, span) AND VALUE(uint, order)) {
     TEAM_MEMORY
 #ifdef SPLIT
@@ -44,6 +45,10 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     uint own = begin + MEMBER;
     Words4 loaded[DEPTH], kept = NO_WORDS;
     FETCH_ROUND
+#ifdef GATHERED
+    // Its slot comes to the cache while the part does.
+    if (MEMBER == 0u) HAND_IN(2u * TEAM_ID, 0u);
+#endif
     uint edges[EDGE_COUNT(TEAM)];
     FETCH_EDGES(edges, MEMBER, TEAM)
     Scan scan = new_scan();
@@ -68,11 +73,14 @@ KERNEL(argmax_rows, INPUT(0, x, X_TYPE) OUTPUT(1, y, i32),
     best = TEAM_MERGE(best, 0u);
 #ifdef GATHERED
     if (TEAM_ID % parts != parts - 1u) {
-        if (MEMBER == 0u) leave_part(TEAM_ID, best);
+        if (MEMBER < 2u) HAND_IN(2u * TEAM_ID + MEMBER, MEMBER == 0u ? to_uint(best.key) ^ UNUSED_KEY : ~best.index);
         return;
     }
-    for (uint other = MEMBER; other < parts - 1u; other += to_uint(TEAM))
-        best = merged(best, take_part(index * parts + other));
+    for (uint other = MEMBER; other < parts - 1u; other += to_uint(TEAM)) {
+        uint taken[2];
+        TAKE(2u * (index * parts + other), 1u, 2, taken)
+        best = merged(best, part_of(to_int(taken[0] ^ UNUSED_KEY), ~taken[1]));
+    }
     best = TEAM_MERGE(best, 1u);
 #endif
     if (MEMBER == 0u && index < rows) WRITE_BEST(index, parts, TEAM_ID % parts, best);

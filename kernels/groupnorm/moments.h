@@ -23,44 +23,32 @@ FUNCTION Moments joined(Moments a, Moments b) {
     return moments(mean, squares_about(a, mean) + squares_about(b, mean), count);
 }
 
-STRUCT(Part, float sum; float count;)
+#define Part float
 #define TEAM_SLOTS 4
-
-FUNCTION Part merged(Part a, Part b) {
-    a.sum += b.sum, a.count += b.count;
-    return a;
-}
-
+FUNCTION float merged(float one, float other) { return one + other; }
 #if WAVE > 1
-FUNCTION Part shuffled(Part own, uint mask) {
-    own.sum = as_float(shuffle_xor(as_uint(own.sum), mask));
-    own.count = as_float(shuffle_xor(as_uint(own.count), mask));
-    return own;
-}
+FUNCTION float shuffled(float sum, uint mask) { return as_float(shuffle_xor(as_uint(sum), mask)); }
 #endif
-
 #include "../prelude/team.h"
 
 // A team has at most 32 threads. Where those need no barrier, a wave may skip a join that is of no use.
 #if WAVE >= 32
-#define SUM(part, slot) wave_merge(part, to_uint(TEAM), slot)
-#define MAY_SKIP_UNLESS(is_wanted) if (is_wanted)
+#define SUM(part, members, slot) wave_merge(part, min(members, to_uint(TEAM)), slot)
+#define MAY_SKIP_UNLESS(is_wanted) if (ALL_LANES(is_wanted))
 #define JOIN_MEMORY
 #else
-#define SUM TEAM_MERGE
+#define SUM(part, members, slot) TEAM_MERGE(part, slot)
 #define MAY_SKIP_UNLESS(is_wanted)
 #define JOIN_MEMORY TEAM_MEMORY
 #endif
 
-// Joins `each` of the moments that the team's members come to in `loop`. It takes two slots, since two
-// rounds of plain sums are quicker than one of joins.
-#define JOIN(whole, loop, each, slot) { \
-    Part values, deviations; \
-    values.sum = values.count = deviations.sum = deviations.count = 0.0f; \
-    loop values.sum += each.MEAN * each.COUNT, values.count += each.COUNT; \
-    values = SUM(values, slot); \
-    float mean = per(values.sum, values.count); \
-    loop deviations.sum += squares_about(each, mean); \
-    whole = moments(mean, SUM(deviations, slot + 1u).sum, values.count); \
+// Joins `each` of the moments that the team's first `members` come to in `loop`, which are of `count` values in all.
+// It takes two slots, since two rounds of plain sums are quicker than one of joins.
+#define JOIN(whole, count, members, loop, each, slot) { \
+    float total = 0.0f, spread = 0.0f; \
+    loop total += each.MEAN * each.COUNT; \
+    float mean = per(SUM(total, members, slot), count); \
+    loop spread += squares_about(each, mean); \
+    whole = moments(mean, SUM(spread, members, slot + 1u), count); \
 }
 #define ONCE

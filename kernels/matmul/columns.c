@@ -1,7 +1,8 @@
 // One row of a against WIDTH vectors of b's columns, for a group. Its slices take the rows of b in
 // turn, with DEPTH loads in flight a thread. The last vector of a row may reach into the next.
-// With several PARTS a group takes only its share of the rows, and join.c adds up what the groups leave.
+// With several PARTS a group takes only its share of the rows. Their sums are GATHERED, or left for join.c.
 #include "../prelude/unaligned.h"
+#include "../prelude/gather.h"
 #include "form.h"
 
 #define Part float
@@ -17,12 +18,13 @@ FUNCTION float shuffled(float sum, uint mask) { return as_float(shuffle_xor(as_u
 // Behind a branch a load would wait for those before it, so the last row is read again.
 #define TERM(turn) min(first + (turn) * to_uint(SLICES), k - 1u)
 #define START(turn) ((matrix * k + TERM(turn)) * n + own)
+#define SLOT(part, column) (((part) * batch * m + a_row) * n + left + (column))
 #define FETCH_ROUND { \
     EACH(turn, DEPTH) factors[turn] = GET(A_TYPE, a, a_row * k + TERM(turn)); \
     FETCH_MANY(B_TYPE, b, to_index(batch / group) * k * n, DEPTH, START, words) \
 }
 
-KERNEL(matmul_columns, TENSORS, SIZES) {
+KERNEL(matmul_columns, TENSORS SLOTS_TO_GATHER(4), SIZES) {
     SLICE_MEMORY
     uint part = to_uint(GROUP_ID) % to_uint(PARTS), place = to_uint(GROUP_ID) / to_uint(PARTS);
     uint sharers = group * m, groups_across = (n + WIDTH * LANES - 1u) / (WIDTH * LANES);
@@ -46,5 +48,17 @@ KERNEL(matmul_columns, TENSORS, SIZES) {
         if (first < k) FETCH_ROUND
     }
     EACH(lane, LANES) LEAVE(lane, sums[lane]);
+#ifdef GATHERED
+    EACH_COLUMN(column, sum, if (left + column < columns) {
+        if (part + 1u < to_uint(PARTS)) HAND_IN(SLOT(part, column), never_zero(sum));
+        else {
+            uint taken[PARTS - 1];
+            TAKE(SLOT(0u, column), batch * m * n, PARTS - 1, taken)
+            EACH(other, PARTS - 1) sum += as_float(~taken[other]);
+            FINISH(a_row, left + column, sum);
+        }
+    })
+#else
     EACH_COLUMN(column, sum, { if (left + column < columns) FINISH(part * batch * m + a_row, left + column, sum); })
+#endif
 }

@@ -3,8 +3,11 @@
 #ifdef VULKAN
 // Without it, a Vulkan compiler takes x - x for 0, and loses its NaNs.
 #define PRECISE precise
+// It also keeps products and sums apart, unless they are joined by name.
+#define multiply_add fma
 #else
 #define PRECISE
+#define multiply_add(a, b, c) ((a) * (b) + (c))
 #endif
 
 #include "gelu.h"

@@ -6,7 +6,15 @@
 //
 // A short row stays in registers as floats, and the team reduces it stage by stage. A long one is
 // STREAMED in chunks that stay packed: each thread keeps running results, and the team merges those.
-// Only the last chunk is not read again. Such a row may also be cut into `parts` of `span` vectors.
+// One chunk stays in the registers, and another may wait on a SHELF. The rest is read again. Such a row may
+// also be cut into `parts` of `span` vectors.
+#define POST_WORDS STAGES
+#define MOST_POSTS PEERS
+#ifdef MEET
+#define READERS to_uint(WAVE)
+#else
+#define READERS to_uint(TEAM)
+#endif
 #include "board.h"
 
 #ifndef TEAM
@@ -27,6 +35,20 @@ FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as
 #endif
 #include "team.h"
 
+#ifdef MEET
+// The first wave's lanes that come to posts or edges.
+#ifdef ALIGNED
+#define ROW_LANES parts
+#else
+#define ROW_LANES max(parts, 2u * LANES)
+#endif
+
+FUNCTION float wave_total(float own) {
+    UNROLL for (uint mask = 1u; mask < to_uint(WAVE); mask *= 2u) own += shuffled(own, mask);
+    return own;
+}
+#endif
+
 #ifdef STAGED
 // A work group takes rows LANES apart. They have the same head, so one shift of the weights serves all.
 #undef TEAM_ID
@@ -37,14 +59,14 @@ FUNCTION float shuffled(float value, uint mask) { return as_float(shuffle_xor(as
 // the team has those from `begin` to `end`.
 STRUCT(Share, Task task; Index row; Index first; uint head; uint vectors; uint part; uint begin; uint end; uint edges;)
 
-FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint parts, uint span, uint lag) {
+FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint parts, uint span, uint is_second) {
 #ifndef PARTS
     parts = 1u;
 #endif
-    // Where no row is written, one team applies all its parts' posts.
-    uint takers = WRITES_ROWS || lag == 0u ? parts : 1u;
+    // Where no row is written, one team of a second launch applies all its parts' posts.
+    uint takers = WRITES_ROWS || is_second == 0u ? parts : 1u;
     Share own;
-    own.task = task_of(team, rows * takers, lag);
+    own.task = task_of(team, rows * takers, is_second);
     own.task.measures = own.task.measures || parts == 1u;
     own.row = own.task.part / takers;
 #ifdef ACROSS
@@ -73,17 +95,25 @@ FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint pa
 // A row of edges alone has no vector to hold, but an array needs a place.
 #define PLACES (HELD + (HELD == 0 ? 1 : 0))
 #define CHUNK (to_uint(TEAM) * to_uint(PLACES))
-#if defined(ALIGNED) || defined(RELAY)
+#ifdef ALIGNED
 #define TURN 0u
 #else
 // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
 #define TURN (to_uint(own.first) % min(to_uint(TEAM), 8u))
 #endif
+// A thread's vectors in a chunk follow from its first, which is `vector`.
+#ifdef STREAMED
+#define FIRST_IN_CHUNK(chunk) (own.begin + (chunk) * CHUNK + (MEMBER - TURN) % to_uint(TEAM))
+#define STEP(v) ((v) * to_uint(TEAM))
+#else
+// A small team cannot afford a split line in each load, so its first members begin a round later.
+#define FIRST_IN_CHUNK(chunk) (MEMBER - TURN)
 #define STEP(v) (((v) == 0u && MEMBER < TURN ? to_uint(HELD) : (v)) * to_uint(TEAM))
-#define VECTOR(v) (chunk + MEMBER - TURN + STEP(v))
+#endif
+#define VECTOR(v) (vector + STEP(v))
 #define IS_OWN(v) (VECTOR(v) < end)
 // Its place in a tensor. In this form, all of a thread's vectors share one address register.
-#define IN_TENSOR(v) (to_offset(own.first + (chunk + MEMBER) - TURN) + STEP(v))
+#define IN_TENSOR(v) (to_offset(own.first + vector) + STEP(v))
 // A place past the row reads the last one, which needs no branch.
 #define COLUMN(v) (own.head + min(VECTOR(v), own.vectors - 1u) * LANES)
 
@@ -110,21 +140,6 @@ FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint pa
 #define FETCH_AHEAD(type, tensor)
 #endif
 
-// Groups that fill a multiprocessor and start together all compute at the same time, while the memory
-// idles. So each of the first STAGGERED groups idles for IDLE_CYCLES more than the one before, in steps
-// of some 30. The result must go into an UNSEEN_ZERO.
-FUNCTION uint staggered() {
-    uint idled = 0u;
-#ifdef STAGGERED
-    if (GROUP_ID < to_uint(STAGGERED)) {
-        if (LOCAL_ID < to_uint(WAVE))
-            ROLLED for (uint left = to_uint(GROUP_ID) * to_uint(IDLE_CYCLES) / 30u; left > 0u; left--) idled = idled * idled + left;
-        BARRIER();
-    }
-#endif
-    return idled;
-}
-
 // Weights are needed last. Asked for only then, and cold, they queue behind all the rows that the
 // device has begun. So a thread reads its own EARLY, or else the first threads each read a little of
 // them. Compilers would put such loads off, unless what they give goes into an UNSEEN_ZERO.
@@ -134,7 +149,7 @@ FUNCTION uint staggered() {
 #else
 #define WARM(type, tensor) if (THREAD_ID < cols * BYTES(type) / 32u) warmed |= LOAD4(tensor, THREAD_ID * 8u);
 #endif
-#define UNSEEN_ZERO (warmed & to_uint(cols) >> 31)
+#define UNSEEN_ZERO (warmed & team_log2 >> 31)
 
 // STAGED weights go through shared memory, to which each thread brings one vector.
 #define STAGE(type, tensor) { \
@@ -148,6 +163,10 @@ FUNCTION uint staggered() {
     got_##tensor[v][0] = moved.x, got_##tensor[v][1] = moved.y; \
     got_##tensor[v][2] = moved.z, got_##tensor[v][3] = moved.w; \
 }
+
+// An operand that stays the same along the last axis, as a groupnorm's weights do, has one value for each stretch
+// of a row. Where those are TABLED, each member of the team brings one to shared memory.
+#define TABLE(tensor, stretch) table_##tensor[LOCAL_ID - MEMBER + (stretch) - first_stretch]
 
 // The terms of a vector's lanes, merged.
 #define FOLD(stage, folded, term) EACH(k, LANES) folded = k == 0u ? term : merged_in(stage, folded, term);
@@ -168,9 +187,18 @@ FUNCTION uint staggered() {
 STRUCT(Found, float of[STAGES + 1];)
 #define COUNT of[STAGES]
 
+// As precise as an output's, so that a compiler works it out once for both.
+FUNCTION PRECISE float deviation(float x, float mean) { return x + (-mean); }
 FUNCTION float squared(float x) { return x * x; }
 FUNCTION float mean_of(float total, float count) { return total * fast_reciprocal(fmax(count, 1.0f)); }
 FUNCTION float weighted_square(float x, float weight) { return x * weight * x; }
+
+// From the squares about a pivot to those about the mean. The pivot is the mean of a chunk's first vector, so
+// the first are at most HELD times the second.
+FUNCTION float recentred(float squares, float pivot, float total, float count) {
+    float less = squares - weighted_square(mean_of(total, count) - pivot, count);
+    return less < 0.0f ? 0.0f : less;
+}
 
 // A running shift begins here rather than at -inf, so that hidden terms add nothing. A row that is
 // hidden whole then sums to 0, where the formula has no value.
@@ -182,7 +210,7 @@ FUNCTION float rescaled(float sum, float own_maximum, float maximum) {
     return isinf(own_maximum) && own_maximum < maximum ? 0.0f : sum * exp_f32(own_maximum - maximum);
 }
 
-#define POSTS_OF(part) own.row * parts * to_uint(STAGES + 1) + (part)
+#define ELEMENTS_IN(part) to_float((min((part) * span + span, own.vectors) - (part) * span) * LANES)
 
 #ifdef ROUNDS
 #include "slab.h"

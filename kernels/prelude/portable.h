@@ -17,7 +17,9 @@
 // GROUP_ID (of a grid that may be folded), words4, words2, as_float, as_uint (the same bits), to_float,
 // to_int, to_uint, to_index, to_offset (the same value), fabs, fmin, fmax, rint, inverse_sqrt, fast_exp2,
 // fast_reciprocal (2.5 ulp at worst; denormals may flush), fast_sin and fast_cos (from -pi to pi),
-// low_f16, high_f16, pack_f16, and COUNT_UP, which adds 1 to a shared uint and gives what it held.
+// low_f16, high_f16, pack_f16, and ATOMIC_ADD and ATOMIC_OR, which give what the word held. That is a SHARED
+// uint, or one of the SHARED_WORDS: an argument that work groups share while they run.
+// EITHER is `?:` without a branch. ALL_LANES marks a condition on which a whole wave agrees.
 #ifndef WAVE
 #define WAVE 1
 #endif
@@ -35,10 +37,18 @@
 #define LAUNCHED_SIZE to_uint(LOCAL_SIZE)
 #endif
 
+// A thread that watches a word leaves the memory alone for a moment, where it can.
+#ifndef NAP
+#define NAP() {}
+#endif
+
 #ifndef VULKAN
 #define AND ,
 #define ROLLED _Pragma("unroll 1")
 #define VALUE(type, name) type name
+#define EITHER(condition, a, b) ((condition) ? (a) : (b))
+#define ALL_LANES(condition) (condition)
+#define SHARED_WORDS(place, name) GLOBAL volatile uint* name,
 #define to_float(value) ((float)(value))
 #define to_int(value) ((int)(value))
 #define to_uint(value) ((uint)(value))

@@ -11,11 +11,15 @@
 #endif
 #if WAVE > 1
 #extension GL_KHR_shader_subgroup_shuffle : require
+#extension GL_KHR_shader_subgroup_vote : require
 #define shuffle_xor subgroupShuffleXor
+// Unless it knows that all lanes are there, NVIDIA's compiler spends 25 instructions on a shuffle.
+#define ALL_LANES subgroupAll
 // Vulkan does not promise that lanes follow the local id, so threads are numbered by their lanes.
 #define LOCAL_ID (gl_SubgroupID * uint(WAVE) + gl_SubgroupInvocationID)
 #else
 #define LOCAL_ID gl_LocalInvocationID.x
+#define ALL_LANES(condition) (condition)
 #endif
 
 layout(local_size_x = LOCAL_SIZE) in;
@@ -34,6 +38,8 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define VIEWS(place, access, name, type) BY_SIZE(VIEWS, type)(place, access, name)
 #define INPUT(place, name, type) VIEWS(place, restrict readonly, name, type)
 #define OUTPUT(place, name, type) VIEWS(place, restrict OUTPUT_ACCESS, name, type)
+#define SHARED_WORDS(place, name) VIEW(place, coherent volatile, uint, name)
+#define EITHER(condition, a, b) mix(b, a, condition)
 #define AND
 #define ROLLED [[dont_unroll]]
 #define VALUE(type, name) type name;
@@ -104,7 +110,8 @@ layout(local_size_x = LOCAL_SIZE) in;
 #define fast_exp2 exp2
 #define fast_sin sin
 #define fast_cos cos
-#define COUNT_UP(counter) atomicAdd(counter, 1u)
+#define ATOMIC_ADD atomicAdd
+#define ATOMIC_OR atomicOr
 
 float fast_reciprocal(float value) { return 1.0 / value; }
 float low_f16(uint word) { return unpackHalf2x16(word).x; }

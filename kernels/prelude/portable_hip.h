@@ -46,7 +46,8 @@ typedef uint Index;
 #define GROUP_ID ((Index)blockIdx.y * gridDim.x + blockIdx.x)
 #endif
 #define inverse_sqrt rsqrtf
-#define COUNT_UP(counter) atomicAdd(&(counter), 1u)
+#define ATOMIC_ADD(word, step) atomicAdd((uint*)&(word), step)
+#define ATOMIC_OR(word, bits) atomicOr((uint*)&(word), bits)
 
 FUNCTION Words4 words4(uint a, uint b, uint c, uint d) { return {a, b, c, d}; }
 FUNCTION Words2 words2(uint a, uint b) { return {a, b}; }

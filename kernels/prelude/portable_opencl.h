@@ -24,7 +24,8 @@ typedef uint Index;
 #define words4(a, b, c, d) ((uint4)(a, b, c, d))
 #define words2(a, b) ((uint2)(a, b))
 #define inverse_sqrt rsqrt
-#define COUNT_UP(counter) atomic_inc(&(counter))
+#define ATOMIC_ADD(word, step) atomic_add(&(word), step)
+#define ATOMIC_OR(word, bits) atomic_or(&(word), bits)
 
 // NVIDIA's OpenCL has no subgroup functions and no half type, but takes PTX.
 #undef WAVE

@@ -1,6 +1,5 @@
-// A SHELF of shared memory holds the second of a thread's two chunks, on CUDA. That doubles the row
-// that a cluster can hold. A thread reads only what it has brought itself, so it needs no barrier.
-extern __shared__ Words4 shelf[];
+// A SHELF of shared memory holds the second of a thread's two chunks. That doubles the part that a work group
+// can hold. A thread reads only what it has brought itself, so it needs no barrier.
 
 // The tensors lie one behind the other, and a vector of those before this one has so many words.
 #define SHELVED(before) shelf[((before / 4u + piece) * HELD + v) * LOCAL_SIZE + LOCAL_ID]

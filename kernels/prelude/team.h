@@ -12,6 +12,9 @@
 #ifdef TEAM
 #define LARGEST_TEAM TEAM
 #define GROUP_TEAMS to_uint(LOCAL_SIZE / TEAM)
+#if TEAM == LOCAL_SIZE
+#define HAS_ONE_TEAM
+#endif
 #else
 #define TEAM (1u << team_log2)
 #define LARGEST_TEAM LOCAL_SIZE
@@ -31,8 +34,14 @@ FUNCTION Part wave_merge(Part part, uint lanes, uint slot) {
 #ifdef CLUSTER
 #include "cluster.h"
 #else
+// A compiler does not see that a whole group has one team, and would work out its row in every thread.
+#ifdef HAS_ONE_TEAM
+#define MEMBER LOCAL_ID
+#define TEAM_ID GROUP_ID
+#else
 #define MEMBER (LOCAL_ID % to_uint(TEAM))
 #define TEAM_ID (GROUP_ID * GROUP_TEAMS + LOCAL_ID / to_uint(TEAM))
+#endif
 #define GROUP_WAVES (LOCAL_SIZE / WAVE)
 
 // OpenCL wants local memory declared in the kernel, and GLSL outside it.

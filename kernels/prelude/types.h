@@ -12,6 +12,9 @@ FUNCTION float with_sign_of(float size, float x) {
     return as_float(as_uint(size) | (as_uint(x) & 0x80000000u));
 }
 
+// Its bits, inverted, for a word whose 0 means "not yet". The one NaN that would give 0 becomes another.
+FUNCTION uint never_zero(float x) { return ~min(as_uint(x), 0xFFFFFFFEu); }
+
 // f32
 #define BYTES_f32 4
 #define DECODE_f32(word, place) as_float(word)
@@ -85,7 +88,12 @@ FUNCTION uint16 narrow_f16(float16 values) {
 #else
 #define ENCODE_inexact_bf16 ENCODE_bf16
 #endif
+#ifdef VULKAN
+// In this form it is one instruction.
+#define UPPER_HALVES(a, b) bitfieldInsert(b, (a) >> 16, 0, 16)
+#else
 #define UPPER_HALVES(a, b) ((a) >> 16 | ((b) & 0xFFFF0000u))
+#endif
 
 // A value that has an error of its own may break a tie either way, which takes a third of the instructions.
 #define BYTES_inexact_bf16 2

@@ -48,20 +48,17 @@ MEMORY
 
 #if defined(__OPENCL_VERSION__) || defined(__OPENCL_C_VERSION__)
 #define RAISE(most, key) atomic_max(&(most), key)
-#define COUNT_ON(counter, count) atomic_add(&(counter), count)
 #define bit_count popcount
 #elif defined(VULKAN)
 #define RAISE(most, key) atomicMax(most, key)
-#define COUNT_ON atomicAdd
 #define bit_count(bits) uint(bitCount(bits))
 #else
 #define RAISE(most, key) atomicMax(&(most), key)
-#define COUNT_ON(counter, count) atomicAdd(&(counter), count)
 #define bit_count __popc
 #endif
 
 #define OFFER(part) if (!is_ahead(least, part)) { \
-    entry = COUNT_UP(DESK.listed); \
+    entry = ATOMIC_ADD(DESK.listed, 1u); \
     if (entry < ROOM) DESK.list[entry] = words2(part.index, to_uint(part.key)); \
 }
 
@@ -193,7 +190,7 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
     uint cells = 0u;
     EACH(cell, DEPTH) cells |= MAY_PASS(height(peaks[cell], ORDER), least.key) ? 1u << cell : 0u;
     if (cells != 0u) {
-        uint passer = COUNT_ON(DESK.passers, bit_count(cells));
+        uint passer = ATOMIC_ADD(DESK.passers, bit_count(cells));
         if (passer + bit_count(cells) <= ROOM)
             EACH_BIT(cell, cells) DESK.passing[passer++] = MATE + cell * to_uint(CREW);
     }

@@ -3,6 +3,7 @@
 Sizes and fields are arguments, so cases that differ only in them share one compiled program.
 """
 
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -117,7 +118,8 @@ def _by_rows(
         for x in outputs
         if all(isinstance(each, Operand) and each.is_whole for each in x.function.parameters)
     ]
-    source = _source("rows", traversal, operands, outputs, ready=ready, **more)
+    constant = [name for name in traversal.arguments if name != "rows"]
+    source = _source("rows", traversal, operands, outputs, ready=ready, known=constant, **more)
     read = sum(x.words for x in leaves if x.is_packed and x not in late)
     shifts = sum(x.access == "shifted" for x in late)
     repeated = [
@@ -144,7 +146,8 @@ def _by_rows(
     }
     fields = _row_fields()
     variants = [dict(variant) for variant in fields["variant"]]
-    return source, fields | {"let": facts | fields["let"], "variant": variants}
+    defines = fields["defines"] | {f"KNOWN_{name}": f"is_known and _{name}" for name in constant}
+    return source, fields | {"let": facts | fields["let"], "defines": defines, "variant": variants}
 
 
 def _words_of(x: Operand) -> int:
@@ -155,7 +158,7 @@ def _words_of(x: Operand) -> int:
 def _source(
     name: str, traversal: Traversal, operands: Operands, outputs: Sequence[Output], **more: object
 ) -> str:
-    return TEMPLATES.get_template(f"{name}.jinja").render(
+    source = TEMPLATES.get_template(f"{name}.jinja").render(
         lanes=operands.lanes,
         is_ragged=operands.is_ragged,
         operands=list(operands.leaves.values()),
@@ -166,6 +169,8 @@ def _source(
         outputs=outputs,
         **more,
     )
+    # A macro with nothing to say leaves its indentation behind.
+    return re.sub(r"(?m)^ +\n", "", source)
 
 
 def _vector_counts(operands: Sequence[Operand]) -> list[int]:

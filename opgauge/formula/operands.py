@@ -74,7 +74,7 @@ class Operand:
             "shifted": f"LANE({self.dtype}, {got}[v], k)",
             "words": f"LANE({self.dtype}, {got}[v], k)",
             "shared": f"{got}[v]",
-            "straddled": f"(k < turn_{self.name}[v] ? {got}[v][0] : {got}[v][1])",
+            "straddled": f"EITHER(k < turn_{self.name}[v], {got}[v][0], {got}[v][1])",
             "lanes": f"{got}[v][k]",
             "row": self.single,
         }[self.access]

@@ -59,13 +59,17 @@ def statements(root: Node, names: Mapping[Node, str]) -> list[str]:
     uses = Counter(operand for node in nodes if node not in names for operand in node.operands)
     texts, lines = dict(names), list[str]()
     compound: set[Node] = set()
-    for node in nodes:
-        if node in names:
-            continue
-        form = _form(node)
+    own = [node for node in nodes if node not in names]
+    products = {x for x in own if uses[x] == 1 and _form(x) == "{0} * {1}" and x.kind == "f32"}
+    joined = {x: y for x in own if x.op == "add" for y in x.operands if y in products}
+    for node in (x for x in own if x not in joined.values()):
+        form, operands = _form(node), node.operands
+        if product := joined.get(node):
+            form = "multiply_add({0}, {1}, {2})"
+            operands = (*product.operands, *(x for x in operands if x is not product))
         is_call = re.fullmatch(r"\w+\(.*\)|[\w.]+", form) is not None
         text = form.format(
-            *(f"({texts[x]})" if x in compound and not is_call else texts[x] for x in node.operands)
+            *(f"({texts[x]})" if x in compound and not is_call else texts[x] for x in operands)
         )
         if node.operands and node is not root and (uses[node] > 1 or len(text) > _LONGEST_INLINE):
             texts[node] = f"t{len(lines)}"

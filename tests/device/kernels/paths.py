@@ -77,16 +77,11 @@ FORM_PATHS = [
     ),
 ]  # fmt: skip
 
-GATHER_PATH = path("argmax", [3, 8301], "gather", {"LOCAL": 128, "DEPTH": 2, "STEPS": 1})
-
-SHELVED_SUM = {"dtype": "f16", "residual": True, "affine": False}
 CLUSTER_PATHS = [
     path("layernorm", [3, 20001], "cluster", {"CLUSTER": 8, "LOCAL": 128}, dtype="f16", rms=True),
     path("layernorm", [2, 16384], "cluster", {"CLUSTER": 4, "LOCAL": 256}, residual=True),
     path("softmax", [5, 50257], "cluster", {"CLUSTER": 2, "LOCAL": 512}, dtype="bf16"),
     path("softmax", [2, 100001], "cluster", {"CLUSTER": 16, "LOCAL": 256}),
-    path("softmax", [3, 170001], "shelved", {}),
-    path("layernorm", [2, 170000], "shelved", {}, **SHELVED_SUM),
 ]
 
 
@@ -100,7 +95,4 @@ def as_on_a_gpu(manifest):
     """The same manifest, made to offer its GPU variants to a CPU's OpenCL and the HIP shim too."""
     text = manifest.model_dump_json().replace("device.kind == 'gpu'", "True")
     text = text.replace("device.runtime == 'cuda'", "device.backend == 'hip'")
-    text = text.replace("device.vendor == 'nvidia' and is_large", "True")
-    text = text.replace("has_clusters and is_large and not", "has_clusters and not")
-    text = text.replace(" and prod(shape) * itemsizes['x'] > 2**25", "")
     return manifest.model_validate_json(text.replace("device.kind == 'cpu'", "False"))

@@ -11,7 +11,7 @@ from opgauge.ops import parse_case
 from opgauge.runners.session.sanitizers import SANITIZERS
 from opgauge.suite import suites
 from opgauge.wire.timing import Choice
-from tests.device.kernels.paths import CLUSTER_PATHS, FORM_PATHS, GATHER_PATH, PATHS, as_on_a_gpu
+from tests.device.kernels.paths import CLUSTER_PATHS, FORM_PATHS, PATHS, as_on_a_gpu
 from tests.support.devices import failures, find_device, run_cases
 from tests.support.hip import shim_worker
 from tests.support.system import require
@@ -133,16 +133,6 @@ def test_a_cluster_shares_a_row(worker):
     run_sanitized(worker, device, CLUSTER_PATHS)
 
 
-@pytest.mark.gpu
-def test_a_gathered_row_leaves_nothing_for_the_next_launch(worker):
-    device = find_device(worker, "hip", "gpu")
-    if device.runtime != "cuda":
-        pytest.skip("only CUDA gathers")
-    case, choice = GATHER_PATH
-    paths = [(case.model_copy(update={"seed": seed}), choice) for seed in range(3)]
-    run_sanitized(worker, device, paths)
-
-
 def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
     require("oclgrind")
     cases = [case for case, _ in PATHS + FORM_PATHS]
@@ -155,7 +145,7 @@ def test_the_cpu_variants_are_clean_under_oclgrind(worker, opencl):
 def test_hip_sources_assume_no_wave_size(wave):
     with shim_worker(wave) as (worker, device):
         assert device.limits.subgroup_size == wave
-        run_paths(worker, device, [*PATHS, GATHER_PATH])
+        run_paths(worker, device, PATHS)
 
 
 @pytest.mark.parametrize("dtype", ["f32", "f16"])

@@ -1,11 +1,8 @@
 """The built-in kernels of softmax, glu, groupnorm, rope and topk, and generated row reductions."""
 
-import re
-
 import numpy as np
 import pytest
 
-from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
 from opgauge.ops import parse_case
@@ -48,7 +45,6 @@ PATHS = [
 FURTHER_PATHS = [
     path("softmax", [9, 1000], *held(128), dtype="bf16", scale=0.3, causal=True),
     path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 2, "LANES": 4}, dtype="bf16", data="normal"),
-    # Staggered, where the device is taken for NVIDIA's.
     path("softmax", [3, 9001], "packed", {"TEAM": 1024}, dtype="bf16"),
     path("groupnorm", [2, 6, 23, 31], "packed", {"TEAM": 128}, groups=2),
     path("groupnorm", [2, 24, 5, 7], "whole", BAND, groups=4, **LAST, dtypes={"gamma": "f32"}),
@@ -70,13 +66,6 @@ SHARED_PATHS = [
     path("layernorm", [3, 1028], "short", {}, residual=True),
     path("layernorm", [19, 37], "any", {}, dtype="bf16"),
     path("softmax", [3, 8301], "any", {}, log=True),
-]
-
-RELAY = {"LOCAL": 128, "MIB": 8}
-RELAY_PATHS = [
-    path("softmax", [3, 9001], "relay", RELAY, data="large_rows"),
-    path("layernorm", [3, 17000], "relay", RELAY, dtype="f16", residual=True),
-    path("groupnorm", [2, 40, 19, 23], "relay", BAND | RELAY | {"TURNS": 8}, groups=4, **LAST),
 ]
 
 
@@ -132,51 +121,11 @@ def test_the_items_of_a_batch_take_turns_at_a_large_mask(worker, vulkan):
     run_paths(worker, vulkan, [(case, choice)])
 
 
-@pytest.mark.parametrize("lag", ["0", "parts + 1"])
-def test_a_relay_is_right_whether_or_not_the_posts_come(worker, vulkan, lag):
-    """With no lag, groups apply before the others have measured, and must do that work too."""
-    for case, choice in RELAY_PATHS:
-        text = as_on_a_gpu(builtin_kernel(case, "vulkan")).model_dump_json()
-        text, count = re.subn('"lag":"[^"]+"', f'"lag":"{lag}"', text)
-        kernel = Manifest.model_validate_json(text)
-        (outcome,) = run_cases(worker, vulkan, [case], kernel=kernel, tunings={kernel.hash: choice})
-        assert (count, outcome.variant, outcome.verdict) == (1, "relay", "pass")
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("backend", ["opencl", "vulkan", "hip"])
 def test_the_further_paths_on_a_gpu(worker, backend):
     device = find_device(worker, backend, "gpu")
-    run_paths(worker, device, FURTHER_PATHS + SHARED_PATHS + RELAY_PATHS)
-
-
-# Threads that keep vectors in shared memory, and ones that read some again.
-HOLDING = {"LOCAL": 256, "HELD": 8, "WIDTH": 8, "TURNS": 16}
-MEET_PATH = path("groupnorm", [2, 80, 29, 31], "meet", HOLDING, groups=8, silu=True, **LAST)
-KEPT_PATH = path("groupnorm", [2, 40, 23, 17], "whole", BAND, groups=4, **LAST)
-PEERS_PATH = path("groupnorm", [2, 160, 67, 61], "cluster", HOLDING, groups=16, **LAST)
-
-
-def run_as_if_large(worker, device, case, choice):
-    text = as_on_a_gpu(builtin_kernel(case, device.backend)).model_dump_json()
-    text = re.sub('"can_keep":"[^"]+"', '"can_keep":"True"', text)
-    kernel = Manifest.model_validate_json(text)
-    (outcome,) = run_cases(worker, device, [case], kernel=kernel, tunings={kernel.hash: choice})
-    assert (outcome.variant, outcome.verdict) == (choice.variant, "pass")
-
-
-def test_a_band_is_right_in_shared_memory_and_where_its_parts_never_meet(hip_shim):
-    """The shim runs one group after the other, so the first ones wait in vain."""
-    run_as_if_large(*hip_shim, *KEPT_PATH)
-    run_as_if_large(*hip_shim, *MEET_PATH)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["opencl", "hip"])
-def test_a_band_stays_on_chip_on_a_gpu(worker, backend):
-    device = find_device(worker, backend, "gpu")
-    for each in [KEPT_PATH, MEET_PATH] + [PEERS_PATH] * ("clusters" in device.features):
-        run_as_if_large(worker, device, *each)
+    run_paths(worker, device, FURTHER_PATHS + SHARED_PATHS)
 
 
 def test_topk_raises_its_bar_until_the_list_holds_all_that_pass(hip_shim):

@@ -104,6 +104,7 @@ static unsigned atomicMax(unsigned* most, unsigned value) {
     return before;
 }
 static unsigned atomicAdd(unsigned* counter, unsigned step) { return (*counter += step) - step; }
+static unsigned atomicOr(unsigned* word, unsigned bits) { return std::exchange(*word, *word | bits); }
 static float rsqrtf(float value) { return 1.0f / sqrtf(value); }
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 static unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
