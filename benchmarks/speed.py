@@ -100,7 +100,6 @@ class CaseTimer:
         return row | {
             "us": own.median_us,
             "copy_us": own.ceiling_us,
-            "least_bytes": row["bytes"] + read_twice(case, self.device),
             "roofline": wording.roofline_share(own),
             "flags": own.flags,
             "samples": len(own.samples_us),
@@ -146,17 +145,6 @@ class CaseTimer:
         for _ in range(PEER_SAMPLES):
             self._timer.take_turns([contender], inspect=True)
         return contender.failure.reason if contender.failure else median(contender.samples) * 1e6
-
-
-def read_twice(case, device):
-    """A norm or a softmax reads a whole row before it writes any. What the threads that can wait
-    for each other cannot hold, in their registers and local memory, it must read again."""
-    if case.op not in ("layernorm", "groupnorm", "softmax") or device.kind != "gpu":
-        return 0
-    registers, groups = 256 << 10, 16 if "clusters" in device.features else 1
-    sizes = case.variables()
-    row_bytes = case.tensor_specs()["x"].nbytes // sizes["rows"]
-    return sizes["rows"] * max(0, row_bytes - groups * (registers + device.limits.local_memory))
 
 
 def compiled_timers(devices, cases, peers):

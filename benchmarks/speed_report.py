@@ -70,16 +70,10 @@ def _share(row):
     return row["copy_us"] / row["us"]
 
 
-def _share_of_least(row):
-    return _share(row) * row["least_bytes"] / row["bytes"]
-
-
 def _cell(row):
     if row is None:
         return ""
     share = row["roofline"].removesuffix(" of copy")
-    if row["least_bytes"] > row["bytes"]:
-        share += f"; {_share_of_least(row):.0%} of least"
     return ", ".join([f"{row['us']:.1f} ({share})", *row["flags"]])
 
 
@@ -95,12 +89,11 @@ def _print_speedups(speedups):
 def _print_shares(backend, rows):
     large = [x for x in rows if x["bytes"] >= LARGE_BYTES and x["roofline"].endswith("of copy")]
     if large:
-        worst, shares = min(large, key=_share_of_least), list(map(_share_of_least, large))
+        worst, shares = min(large, key=_share), list(map(_share, large))
         print(
-            f"{BACKENDS[backend]}'s share of the copy, or of the least traffic, on {len(large)} "
+            f"{BACKENDS[backend]}'s share of the copy on {len(large)} "
             f"large cases: median {median(shares):.0%}, least {min(shares):.0%} ({worst['case']}); "
-            f"{sum(share < 0.9 for share in shares)} under 90%, and "
-            f"{sum(_share(row) < 0.9 for row in large)} by the copy alone."
+            f"{sum(share < 0.9 for share in shares)} under 90%."
         )
 
 

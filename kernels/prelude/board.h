@@ -32,7 +32,7 @@
 #endif
 
 #ifdef PEERS
-#include "mailbox.h"
+#include "peers.h"
 #else
 #define GREET_PEERS
 #endif

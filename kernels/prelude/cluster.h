@@ -20,19 +20,13 @@ FUNCTION void open_mailboxes(Mailbox* boxes) {
     __cluster_barrier_arrive_relaxed();
 }
 
-FUNCTION void post(Part part, uint group, Mailbox* box) {
-    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %1, [%2];"
-                 :: "r"(address_in(group, box->parts + MEMBER / WAVE)), "f"(part),
-                    "r"(address_in(group, &box->barrier)) : "memory");
-}
-
 FUNCTION Part team_merge(Part part, uint slot, Mailbox* box) {
     uint lane = LOCAL_ID % WAVE;
     part = wave_merge(part, WAVE, slot);
     // Every mailbox is open once this returns. A grid has one layer, but without a test ptxas would wait before the loads.
     if (slot == 0u && gridDim.z == 1u) __cluster_barrier_wait();
     if (LOCAL_ID == 0u) expect_bytes(&box->barrier, sizeof box->parts);
-    if (lane < CLUSTER) post(part, lane, box);
+    if (lane < CLUSTER) send(part, lane, box->parts + MEMBER / WAVE, &box->barrier);
     while (!is_full(&box->barrier)) {}
     part = box->parts[lane];
     UNROLL for (uint at = WAVE; at < TEAM_WAVES; at += WAVE) part = MERGED(part, box->parts[at + lane], slot);

@@ -101,19 +101,19 @@ FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint pa
 // The vectors are dealt out in a ring, turned so that each wave's share starts a cache line.
 #define TURN (to_uint(own.first) % min(to_uint(TEAM), 8u))
 #endif
-// A thread's vectors in a chunk follow from its first, which is `vector`.
+// A thread's vectors in a chunk follow from `vector`. In this form, they share one address register.
 #ifdef STREAMED
 #define FIRST_IN_CHUNK(chunk) (own.begin + (chunk) * CHUNK + (MEMBER - TURN) % to_uint(TEAM))
 #define STEP(v) ((v) * to_uint(TEAM))
+#define IN_TENSOR(v) (to_offset(own.first + vector) + STEP(v))
 #else
 // A small team cannot afford a split line in each load, so its first members begin a round later.
 #define FIRST_IN_CHUNK(chunk) (MEMBER - TURN)
 #define STEP(v) (((v) == 0u && MEMBER < TURN ? to_uint(HELD) : (v)) * to_uint(TEAM))
+#define IN_TENSOR(v) (to_offset(own.first + MEMBER - TURN) + STEP(v))
 #endif
 #define VECTOR(v) (vector + STEP(v))
 #define IS_OWN(v) (VECTOR(v) < end)
-// Its place in a tensor. In this form, all of a thread's vectors share one address register.
-#define IN_TENSOR(v) (to_offset(own.first + vector) + STEP(v))
 // A place past the row reads the last one, which needs no branch.
 #define COLUMN(v) (own.head + min(VECTOR(v), own.vectors - 1u) * LANES)
 

@@ -37,7 +37,7 @@
 #define LAUNCHED_SIZE to_uint(LOCAL_SIZE)
 #endif
 
-// A thread that watches a word leaves the memory alone for a moment, where it can.
+// A thread that watches a word leaves the memory alone for a moment, where that pays.
 #ifndef NAP
 #define NAP() {}
 #endif

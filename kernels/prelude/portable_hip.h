@@ -56,6 +56,9 @@ FUNCTION uint as_uint(float value) { return __float_as_uint(value); }
 
 #ifdef __CUDA_ARCH__
 #include "portable_ptx.h"
+#if __CUDA_ARCH__ >= 700
+#define NAP() __nanosleep(300u)
+#endif
 #else
 FUNCTION uint shuffle_xor(uint value, uint mask) { return __shfl_xor(value, (int)mask); }
 FUNCTION float fast_exp2(float value) { return exp2f(value); }

@@ -53,11 +53,6 @@ FUNCTION uint pack_f16(float low, float high) {
     return word;
 }
 
-// From Volta on.
-#if __CUDA_ARCH__ >= 700 || DEVICE_COMPUTE_CAPABILITY >= 70
-#define NAP() asm volatile("nanosleep.u32 300;")
-#endif
-
 // From Ampere on.
 #if __CUDA_ARCH__ >= 800 || DEVICE_COMPUTE_CAPABILITY >= 80
 #define ENCODE_bf16 pack_bf16

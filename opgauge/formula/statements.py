@@ -62,7 +62,8 @@ def statements(root: Node, names: Mapping[Node, str]) -> list[str]:
     own = [node for node in nodes if node not in names]
     products = {x for x in own if uses[x] == 1 and _form(x) == "{0} * {1}" and x.kind == "f32"}
     joined = {x: y for x in own if x.op == "add" for y in x.operands if y in products}
-    for node in (x for x in own if x not in joined.values()):
+    absorbed = set(joined.values())
+    for node in (x for x in own if x not in absorbed):
         form, operands = _form(node), node.operands
         if product := joined.get(node):
             form = "multiply_add({0}, {1}, {2})"

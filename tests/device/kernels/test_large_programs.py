@@ -58,11 +58,11 @@ PATHS = [
 ]  # fmt: skip
 
 
-def run_as_if_large(worker, device, paths, **options):
+def run_as_if_large(worker, device, paths, wide=False, **options):
     for (case, choice), macro in paths:
         text = as_on_a_gpu(builtin_kernel(case, device.backend)).model_dump_json()
         fields = json.loads(text.replace("device.compute_units", "132"))
-        fields["let"] |= AS_IF_LARGE
+        fields["let"] |= AS_IF_LARGE | {"wide": wide}
         (variant,) = (each for each in fields["variant"] if each["name"] == choice.variant)
         variant["tune"] = {name: [value] for name, value in choice.config.items()}
         kernel = Manifest.model_validate(fields | {"variant": [variant]})
@@ -75,6 +75,10 @@ def run_as_if_large(worker, device, paths, **options):
 
 def test_on_hip(hip_shim):
     run_as_if_large(*hip_shim, ROW_PATHS + PATHS)
+
+
+def test_with_the_64_bit_indices_of_huge_cases(hip_shim):
+    run_as_if_large(*hip_shim, ROW_PATHS[-1:] + PATHS[:2], wide=True)
 
 
 def test_on_vulkan(worker, vulkan):

@@ -28,26 +28,18 @@ def test_every_case_has_three_peers_or_more():
         assert len({planner.plan(each) for each in planner.candidates()}) >= 3, case.title()
 
 
-def test_only_the_part_of_a_row_that_does_not_fit_is_read_twice():
-    gpu = fake_device()
-    held = (256 << 10) + gpu.limits.local_memory
-    fits, longer = (shapes.from_title(f"softmax 3x{held // 4 + more} f32") for more in (0, 10))
-    assert (speed.read_twice(fits, gpu), speed.read_twice(longer, gpu)) == (0, 3 * 10 * 4)
-    assert speed.read_twice(longer, fake_device(features=["clusters"])) == 0
-
-
 @pytest.mark.parametrize(
     "figure",
     [
         "geometric mean 1.414, median 2.250, least 0.500 (b); 1 under 0.97",
-        "1 large cases: median 96%, least 96% (a); 0 under 90%, and 1 by the copy alone",
+        "1 large cases: median 80%, least 80% (a); 1 under 90%",
         "over 2 runs, on 1 small cases: median 10.0%, most 10.0% (b); 1 over 5%",
     ],
 )
 def test_the_figures(figure, capsys):
     def row(case, mib, us, **more):
         fixed = {"backend": "hip", "copy_us": 8, "roofline": "80% of copy", "flags": []}
-        return fixed | {"case": case, "bytes": mib * MIB, "least_bytes": 60 * MIB, "us": us} | more
+        return fixed | {"case": case, "bytes": mib * MIB, "us": us} | more
 
     speed_report.print_times(
         [
