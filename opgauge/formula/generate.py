@@ -1,6 +1,6 @@
 """The kernel that references imply: one source for all three back ends, and its manifest's fields.
 
-Sizes and fields are arguments, so cases that differ only in them share one compiled program.
+Sizes and fields are arguments, so cases that differ only in them share one source.
 """
 
 import re
