@@ -78,8 +78,7 @@ def _generated(computation: Computation, is_for_cpu: bool) -> tuple[str, str]:
 @lru_cache(256)
 def _with_prelude(named: str, source: str, launching: str) -> Manifest:
     fields, files = json.loads(named) | json.loads(launching), {SOURCE_NAME: source}
-    launched = (x.get("source") for variant in fields["variant"] for x in variant["launch"])
-    for name in [*re.findall(r'^#include "(.+)"', source, re.MULTILINE), *filter(None, launched)]:
+    for name in re.findall(r'^#include "(.+)"', source, re.MULTILINE):
         files |= prelude(name)
     return Manifest(files=files, **fields)
 

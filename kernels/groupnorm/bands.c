@@ -95,9 +95,9 @@ KERNEL(groupnorm_bands,
     READ(GAMMA_TYPE, gamma, channel / LANES, gammas)
     READ(BETA_TYPE, beta, channel / LANES, betas)
     // Compilers would put those two off, unless they go into a zero that they cannot see.
-    uint come = gammas[0] | betas[0];
-    EACH(v, HELD) come |= held[v][0];
-    end += come & any_silu >> 31;
+    uint warmed = gammas[0] | betas[0];
+    EACH(v, HELD) warmed |= held[v][0];
+    end += warmed & any_silu >> 31;
     if (task.measures) {
         // Welford's update, a run at a time. The first run's own mean keeps its squares small.
         float means[RUNS], squares[RUNS], count = 0.0f;

@@ -72,9 +72,9 @@
 
 // The board is `zeroed`, so the last group to leave a section wipes it. No post can come later, since the
 // thread that makes one also reads it.
-#define LEAVE_BOARD(task) uint have_left = LOCAL_ID < WIPERS && task.is_busy ? ATOMIC_ADD(board[board_at + LOCAL_ID], 1u) : 0u;
+#define LEAVE_BOARD(task) uint earlier_leavers = LOCAL_ID < WIPERS && task.is_busy ? ATOMIC_ADD(board[board_at + LOCAL_ID], 1u) : 0u;
 // With a constant in place of `is_second`, which is 0, a compiler would compare at once, and hold up the writing.
-#define WIPE_BOARD if (have_left == to_uint(MEET) - 1u + is_second) \
+#define WIPE_BOARD if (earlier_leavers == to_uint(MEET) - 1u + is_second) \
     ROLLED for (uint word = LOCAL_ID; word < board_words; word += WIPERS) board[board_at + word] = 0u;
 #else
 #define LEAVE_BOARD(task)

@@ -4,7 +4,7 @@
 #extension GL_EXT_shader_8bit_storage : require
 // Only in a group of whole subgroups are all lanes there.
 #if WAVE > 1
-#if LOCAL_SIZE % WAVE != 0 || defined(DEVICE_LACKS_FULL_SUBGROUPS)
+#if LOCAL_SIZE % WAVE != 0 || defined(DEVICE_LACKS_FULL_SUBGROUPS) || defined(DEVICE_LACKS_SUBGROUP_VOTE)
 #undef WAVE
 #define WAVE 1
 #endif

@@ -138,6 +138,7 @@ def _by_rows(
         "_repeated_words": sum(x.words for x in repeated if x.tensor),
         "_can_slab": can_slab,
         "_can_stage": can_stage,
+        "_has_whole": bool(whole),
         "_has_ready": bool(ready),
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),

@@ -111,7 +111,7 @@ _FEATURES: dict[str, tuple[str, tuple[int, ...]]] = {
 }
 _NEEDED_BY = {capability: name for name, (_, needs) in _FEATURES.items() for capability in needs}
 # GLSL's own macros say what the compiler has, and nothing of the device.
-_TOLD_WHEN_LACKING = ("storage8", "storage16", "full_subgroups")
+_TOLD_WHEN_LACKING = ("storage8", "storage16", "full_subgroups", "subgroup_vote")
 
 # Every device has these. Those of float controls are checked by their widths.
 _BASIC_CAPABILITIES = {0, 1, 40, 43, 44, 46, 47, 49, 50, 51, 4437, *range(4464, 4469)}

@@ -118,6 +118,9 @@ class Buffers:
         for name, nbytes in pools.items():
             self._copied.discard(name)
             self._pools[name] = self._context.allocate(nbytes)
+            # A back end may warm a run up before the next `reset`.
+            if not isinstance(name, str):
+                self._reset_scratch_pool(name, self._pools[name])
 
     def reset(self, series: Series) -> None:
         """Make every copy that the series uses what a checked run finds."""
@@ -148,9 +151,12 @@ class Buffers:
 
     def reset_scratch(self, series: Series) -> None:
         for scratch in series.plan.scratch:
-            self._context.fill(region := self._original_scratch(scratch), _SCRATCH_POISON)
-            if scratch.is_zeroed:
-                self._context.fill(region.part(self._guard, rounded_up(scratch.nbytes, 4)), 0)
+            self._refill(self._original_scratch(scratch), scratch)
+
+    def _refill(self, original: Region, scratch: Scratch) -> None:
+        self._context.fill(original, _SCRATCH_POISON)
+        if scratch.is_zeroed:
+            self._context.fill(original.part(self._guard, rounded_up(scratch.nbytes, 4)), 0)
 
     def scratch_is_overrun(self, scratch: Scratch) -> bool:
         region = self._original_scratch(scratch)
@@ -195,6 +201,9 @@ class Buffers:
     def _original_scratch(self, scratch: Scratch) -> Region:
         if scratch not in self._scratch:
             self._scratch[scratch] = self._allocate_guarded(scratch.nbytes)
+            # A lead-in or a warm-up may run on it before any reset.
+            if scratch.is_zeroed:
+                self._refill(self._scratch[scratch], scratch)
         return self._scratch[scratch]
 
     def _allocate_guarded(self, nbytes: int) -> Region:

@@ -16,6 +16,11 @@ from tests.support.devices import failures, find_device, run_cases
 
 AS_IF_LARGE = dict.fromkeys(["is_large", "is_known", "are_groups_in_order"], True)
 
+OF_A_VIEW = {
+    "tensors": {"x": {"shape": [2, 4104]}},
+    "reference": {"y": "softmax(x[:, :4096])"},
+}
+
 
 def meet(depth, chunks=1):
     return "meet", {"LOCAL": 64, "DEPTH": depth, "CHUNKS": chunks}
@@ -31,6 +36,8 @@ def last(groups, dtype="f16", **fields):
 
 # Each with a macro that it is there for. The generated kernel meets only where threads can shuffle.
 ROW_PATHS = [
+    # No input is read whole, so there is nothing to put on a shelf.
+    (path("extra-fuse", [2, 4096], *meet(2, 2), **OF_A_VIEW), "MEET"),
     (path("softmax", [3, 9001], *meet(4), data="large_rows"), "MEET"),
     (path("softmax", [2, 20003], *meet(2), log=True), "MEET"),
     (path("layernorm", [3, 9000], *meet(4, 2), dtype="f16", residual=True), "MEET"),
@@ -68,7 +75,9 @@ def run_as_if_large(worker, device, paths, wide=False, **options):
         kernel = Manifest.model_validate(fields | {"variant": [variant]})
         planner = Planner(kernel, case, device)
         (step,) = planner.plan(planner.default()).steps
-        assert macro in dict(step.program.defines), case.title()
+        defines = dict(step.program.defines)
+        assert macro in defines, case.title()
+        assert not (case.op == "extra-fuse" and "SHELF" in defines)
         (outcome,) = run_cases(worker, device, [case], kernel=kernel, **options)
         assert outcome.verdict == "pass", failures([case], [outcome])
 

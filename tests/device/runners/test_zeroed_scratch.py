@@ -1,9 +1,17 @@
 """Scratch that a run finds as zeros, and must leave so."""
 
+from contextlib import closing
+
 import pytest
 from pydantic import ValidationError
 
 from opgauge.kernel.manifest import Manifest
+from opgauge.ops import parse_case
+from opgauge.runners.executor.handle import Executor
+from opgauge.runners.executor.protocol import Series
+from opgauge.runners.executor.workspace import Workspace
+from opgauge.runners.launch.sources import planner_for
+from opgauge.runners.settings import RunnerSettings
 from tests.device.runners.increment import CASE
 from tests.support.devices import run_cases
 
@@ -70,3 +78,22 @@ def test_a_counter_in_plain_scratch_gets_a_hint(worker, device):
 def test_only_scratch_can_be_zeroed():
     with pytest.raises(ValidationError, match="y is in zeroed, but not in scratch"):
         counting("opencl", zeroed=["y"])
+
+
+def test_a_hot_caches_lead_in_finds_zeros_in_a_new_workspace(opencl):
+    """Fresh memory may be 0 by luck, so it also looks for the guard band."""
+    source = """__kernel void run(__global uint* y, __global uint* finished) {
+        y[0] = finished[-1] != 0 && finished[0] == 0; }"""
+    launch = {"entry": "run", "args": ["y", "finished"], "global": [1]}
+    variant = {"source": source, "scratch": {"finished": 4}, "zeroed": ["finished"]}
+    kernel = Manifest(
+        name="looking", op="extra-fuse", backend="opencl", variant=[variant | {"launch": [launch]}]
+    )
+    with closing(Executor("opencl", RunnerSettings())) as executor:
+        executor.device_id = opencl.id
+        planner = planner_for(executor, kernel, parse_case(CASE), opencl)
+        lead_in = Series("case", planner.plan(planner.default()))
+        workspace = Workspace(executor, "case", {"y": 4}, {"y": 7}, lambda memory: None)
+        workspace.ensure()
+        executor.call("time", [lead_in, lead_in._replace(outputs=range(1, 2))])
+        assert workspace.read("y", 0, 4).view("u4").tolist() == [1]
