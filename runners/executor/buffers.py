@@ -33,6 +33,10 @@ def _is_scratch(pool: _Pool) -> bool:
     return isinstance(pool, tuple)
 
 
+def _in_whole_words(scratch: Region) -> Region:
+    return scratch.part(0, rounded_up(scratch.nbytes, 4))
+
+
 class Buffers:
     def __init__(
         self,
@@ -156,7 +160,7 @@ class Buffers:
     def _refill(self, original: Region, scratch: Scratch) -> None:
         self._context.fill(original, _SCRATCH_POISON)
         if scratch.is_zeroed:
-            self._context.fill(original.part(self._guard, rounded_up(scratch.nbytes, 4)), 0)
+            self._context.fill(_in_whole_words(self._inside(original, 0, scratch.nbytes)), 0)
 
     def scratch_is_overrun(self, scratch: Scratch) -> bool:
         region = self._original_scratch(scratch)
@@ -165,8 +169,8 @@ class Buffers:
         return any((band != _SCRATCH_POISON).any() for band in bands)
 
     def scratch_is_left_dirty(self, scratch: Scratch) -> bool:
-        inside = self._original_scratch(scratch).part(self._guard, rounded_up(scratch.nbytes, 4))
-        return scratch.is_zeroed and bool(self._words(inside).any())
+        inside = self._inside(self._original_scratch(scratch), 0, scratch.nbytes)
+        return scratch.is_zeroed and bool(self._words(_in_whole_words(inside)).any())
 
     def _words(self, region: Region) -> NDArray[np.uint32]:
         self._context.read(region, found := np.empty(region.nbytes, np.uint8))
@@ -176,8 +180,7 @@ class Buffers:
         self._context.fill(used, _SCRATCH_POISON)
         if zeroed := [each for each in pool if each.is_zeroed]:
             for each in zeroed:
-                first = self._pooled_scratch(pool, each, 1)
-                self._context.fill(first.part(0, rounded_up(each.nbytes, 4)), 0)
+                self._context.fill(_in_whole_words(self._pooled_scratch(pool, each, 1)), 0)
             self._context.repeat(used, self._scratch_stride(pool))
 
     def _pooled_scratch(self, pool: tuple[Scratch, ...], scratch: Scratch, copy: int) -> Region:
