@@ -91,31 +91,31 @@ KERNEL(groupnorm_bands,
     uint held[HELD][WORDS(X_TYPE)];
     EACH(v, HELD) EACH(word, WORDS(X_TYPE)) held[v][word] = 0u;
     LOAD(task.measures ? 0u : rounds - 1u)
-    uint gammas[WORDS(GAMMA_TYPE)], betas[WORDS(BETA_TYPE)];
-    READ(GAMMA_TYPE, gamma, channel / LANES, gammas)
-    READ(BETA_TYPE, beta, channel / LANES, betas)
-    // Compilers would put those two off, unless they go into a zero that they cannot see.
-    uint warmed = gammas[0] | betas[0];
+    // The weights come to the cache now, and take up registers only later. Compilers would put off these loads,
+    // unless they go into a zero that they cannot see.
+    uint warmed = BY_SIZE(LOAD, GAMMA_TYPE)(gamma, channel) | BY_SIZE(LOAD, BETA_TYPE)(beta, channel);
     EACH(v, HELD) warmed |= held[v][0];
     end += warmed & any_silu >> 31;
     if (task.measures) {
-        // Welford's update, a run at a time. The first run's own mean keeps its squares small.
+        // Welford's update, a round at a time. The first run's own mean keeps the first round's squares small.
         float means[RUNS], squares[RUNS], count = 0.0f;
         EACH(run, RUNS) means[run] = squares[run] = 0.0f;
         EACH(k, LANES) means[k / to_uint(RUN)] += LANE(X_TYPE, held[0], k) * (1.0f / to_float(RUN));
         BY_ROUNDS for (uint round = 0u; round < rounds; round++) {
+            float totals[RUNS];
+            EACH(run, RUNS) totals[run] = 0.0f;
             EACH_OWN(round) {
-                float weight = fast_reciprocal(count += to_float(RUN));
-                EACH(run, RUNS) {
-                    float total;
-                    EACH(k, RUN) {
-                        float ahead = LANE(X_TYPE, held[v], run * to_uint(RUN) + k) - means[run];
-                        total = k == 0u ? ahead : total + ahead;
-                        squares[run] += ahead * ahead;
-                    }
-                    means[run] += total * weight;
-                    squares[run] -= total * weight * total;
+                count += to_float(RUN);
+                EACH(k, LANES) {
+                    float ahead = LANE(X_TYPE, held[v], k) - means[k / to_uint(RUN)];
+                    totals[k / to_uint(RUN)] += ahead;
+                    squares[k / to_uint(RUN)] += ahead * ahead;
                 }
+            }
+            EACH(run, RUNS) {
+                float step = per(totals[run], count);
+                means[run] += step;
+                squares[run] -= step * totals[run];
             }
 #ifdef SHELF
             if (round == 0u) EACH(v, HELD) shelf[v * to_uint(LOCAL_SIZE) + LOCAL_ID] = words4(held[v][0], held[v][1], held[v][2], held[v][3]);
@@ -130,6 +130,9 @@ KERNEL(groupnorm_bands,
             sides[(SIDES * column + side) * lines + line] = moments(mean, spread, runs * count);
         }
     }
+    uint gammas[WORDS(GAMMA_TYPE)], betas[WORDS(BETA_TYPE)];
+    READ(GAMMA_TYPE, gamma, channel / LANES, gammas)
+    READ(BETA_TYPE, beta, channel / LANES, betas)
     BARRIER();
     GREET_PEERS
 

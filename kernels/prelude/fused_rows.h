@@ -133,12 +133,19 @@ FUNCTION Share share_of(Index team, Index rows, Index period, uint cols, uint pa
 #define EDGE_COLUMN (!IS_OWN_EDGE ? 0u : EDGE < own.head ? EDGE : EDGE + own.vectors * LANES)
 
 // A team that reduces has no loads in flight. So it first asks the cache for what lies AHEAD.
+// One request brings a line of 128 bytes. These threads share out the lines of up to `each` vectors a thread.
 #if defined(AHEAD) && defined(PREFETCH16)
-#define FETCH_AHEAD(type, tensor) if (own.task.measures && own.first + end + AHEAD <= rows * cols / LANES) \
-    EACH(v, HELD) if (IS_OWN(v)) PREFETCH16(tensor, (IN_TENSOR(v) + AHEAD) * (WORDS(type) / 4u));
+#define FETCH_LINES_AHEAD(type, tensor, first, vectors, each, thread, threads) EACH(turn, (to_uint(each) * WORDS(type) + 31u) / 32u) { \
+    uint piece = ((thread) + turn * to_uint(threads)) * 8u; \
+    if (piece < (vectors) * (WORDS(type) / 4u) && (first) + (vectors) + AHEAD <= rows * cols / LANES) \
+        PREFETCH16(tensor, ((first) + AHEAD) * (WORDS(type) / 4u) + piece); \
+}
 #else
-#define FETCH_AHEAD(type, tensor)
+#define FETCH_LINES_AHEAD(type, tensor, first, vectors, each, thread, threads)
 #endif
+#define BEFORE_CHUNK(chunk) min(own.begin + (chunk) * CHUNK, own.end)
+#define FETCH_AHEAD(type, tensor, chunk) FETCH_LINES_AHEAD( \
+    type, tensor, own.first + BEFORE_CHUNK(chunk), BEFORE_CHUNK((chunk) + 1u) - BEFORE_CHUNK(chunk), HELD, MEMBER, TEAM)
 
 // Weights are needed last. Asked for only then, and cold, they queue behind all the rows that the
 // device has begun. So a thread reads its own EARLY, or else the first threads each read a little of

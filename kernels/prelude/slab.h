@@ -2,17 +2,16 @@
 // memory as it lies, in aligned vectors. Teams work on it there by single elements, ROUNDS rows each,
 // and it leaves as it came. Its elements all have SLAB_BYTES, and an output takes an input's place.
 #define SLAB_ROWS to_uint(LOCAL_SIZE / TEAM * ROUNDS)
-#define SLAB_VECTORS (LOCAL_SIZE * ROUNDS * EDGES / LANE_COUNT + 1)
+#define SLAB_VECTORS (LOCAL_SIZE * ROUNDS * EDGES / LANE_COUNT)
 #define SLAB_HELD ((ROUNDS * EDGES + LANE_COUNT - 1) / LANE_COUNT)
 
-// Counted from vector `first` of the tensor, the slab has the elements from `begin` to `end`.
-STRUCT(Slab, Index first; uint begin; uint end;)
+// SLAB_ROWS is a multiple of LANES, so a slab's `size` elements begin with a vector, the tensor's `first`.
+STRUCT(Slab, Index first; uint size;)
 
 FUNCTION Slab slab_of(Index row, Index rows, uint cols) {
     Slab slab;
-    slab.first = row * cols / LANES;
-    slab.begin = to_uint(row * cols) % LANES;
-    slab.end = slab.begin + to_uint(min(rows - row, to_index(SLAB_ROWS))) * cols;
+    slab.first = row / LANES * cols;
+    slab.size = to_uint(min(rows - min(row, rows), to_index(SLAB_ROWS))) * cols;
     return slab;
 }
 
@@ -45,35 +44,35 @@ FUNCTION Slab slab_of(Index row, Index rows, uint cols) {
                                     SLAB_WORD(name, 4u * (at) + 2u), SLAB_WORD(name, 4u * (at) + 3u))
 #endif
 
-// The threads share out the slab's whole vectors, and the first ones take an element at either end.
-#define EACH_SLAB_VECTOR \
-    EACH(v, SLAB_HELD) if (WHOLE_VECTOR < slab.end / LANES)
-#define WHOLE_VECTOR ((slab.begin + LANES - 1u) / LANES + LOCAL_ID + v * to_uint(LOCAL_SIZE))
-#define LOOSE_ELEMENT (LOCAL_ID < LANES ? LOCAL_ID : slab.end / LANES * LANES + LOCAL_ID - LANES)
-#define HAS_LOOSE_ELEMENT (LOOSE_ELEMENT >= slab.begin && LOOSE_ELEMENT < slab.end && \
-    (LOCAL_ID < LANES ? slab.begin != 0u : LOOSE_ELEMENT >= LANES || slab.begin == 0u))
+// The threads share out the slab's whole vectors. In the last slab, the first threads take what is left over.
+#define EACH_SLAB_VECTOR EACH(v, SLAB_HELD) if (WHOLE_VECTOR < slab.size / LANES)
+#define WHOLE_VECTOR (LOCAL_ID + v * to_uint(LOCAL_SIZE))
+#define VECTOR_IN_TENSOR (to_offset(slab.first + LOCAL_ID) + v * to_uint(LOCAL_SIZE))
+#define LOOSE_ELEMENT (slab.size / LANES * LANES + LOCAL_ID)
+#define HAS_LOOSE_ELEMENT (LOCAL_ID < slab.size % LANES)
 
 #define FETCH_SLAB(type, tensor) \
     Words4 moved_##tensor[SLAB_HELD]; \
     EACH(v, SLAB_HELD) moved_##tensor[v] = words4(0u, 0u, 0u, 0u); \
-    EACH_SLAB_VECTOR moved_##tensor[v] = LOAD16(tensor, slab.first + WHOLE_VECTOR); \
+    EACH_SLAB_VECTOR moved_##tensor[v] = LOAD16(tensor, VECTOR_IN_TENSOR); \
     uint loose_##tensor = HAS_LOOSE_ELEMENT ? BY_SIZE(LOAD, type)(tensor, slab.first * LANES + LOOSE_ELEMENT) : 0u;
 #define FILL_SLAB(tensor) \
     EACH_SLAB_VECTOR { SET_SLAB_VECTOR(slab_##tensor, WHOLE_VECTOR, moved_##tensor[v]) } \
     if (HAS_LOOSE_ELEMENT) { SET_SLAB_ELEMENT(slab_##tensor, LOOSE_ELEMENT, loose_##tensor) }
 #define DRAIN_SLAB(type, tensor, name) \
-    EACH_SLAB_VECTOR { Words4 moved = SLAB_VECTOR(name, WHOLE_VECTOR); STORE16(tensor, slab.first + WHOLE_VECTOR, moved); } \
+    EACH_SLAB_VECTOR { Words4 moved = SLAB_VECTOR(name, WHOLE_VECTOR); STORE16(tensor, VECTOR_IN_TENSOR, moved); } \
     if (HAS_LOOSE_ELEMENT) BY_SIZE(STORE, type)(tensor, slab.first * LANES + LOOSE_ELEMENT, SLAB_ELEMENT(name, LOOSE_ELEMENT));
 
-#if defined(AHEAD) && defined(PREFETCH16)
-#define FETCH_SLAB_AHEAD(tensor) if (slab.first + to_uint(SLAB_VECTORS + AHEAD) <= rows * cols / LANES) \
-    EACH_SLAB_VECTOR PREFETCH16(tensor, slab.first + WHOLE_VECTOR + AHEAD);
-#else
-#define FETCH_SLAB_AHEAD(tensor)
-#endif
+#define FETCH_SLAB_AHEAD(type, tensor) FETCH_LINES_AHEAD(type, tensor, slab.first, slab.size / LANES, SLAB_HELD, LOCAL_ID, LOCAL_SIZE)
+
+// The teams of a wave take rows that are APART, which begin in different banks of shared memory.
+#define WAVE_TEAMS to_uint(TEAM < 32 ? 32 / TEAM : 1)
+#define SLAB_LINE(team) ((team) / (WAVE_TEAMS * APART) * (WAVE_TEAMS * APART) + (team) % WAVE_TEAMS * APART + (team) / WAVE_TEAMS % APART)
 
 // A thread has EDGES elements of a row, of which only the last may lie past its end.
 #define IS_IN_ROW (e + 1u < to_uint(EDGES) || EDGE < cols)
 #define SLAB_COLUMN (IS_IN_ROW ? EDGE : MEMBER)
+// In this form, they share one address register.
+#define SLAB_PLACE (to_offset(start + MEMBER) + (IS_IN_ROW ? e * to_uint(TEAM) : 0u))
 #define ENCODED2(type, value) ENCODE_##type(value, 0.0f)
 #define ENCODED4(type, value) ENCODE_##type(value)

@@ -104,12 +104,13 @@ def _by_rows(
     late = [x for x in leaves if x not in measured and not x.is_whole and x.access != "row"]
     can_stage = 0 < len(late) <= 2 and all((x.access, x.words) == ("shifted", 4) for x in late)
     whole = [x.dtype for x in leaves if x.is_whole]
+    # Each output along the rows takes an input's place.
+    written = [x.dtype for x in outputs if x.name not in per_row]
+    sizes = {TYPES[x].numpy.itemsize for x in [*whole, *written]}
     can_slab = (
-        {TYPES[x].numpy.itemsize for x in [*whole, *(x.dtype for x in outputs)]} in ({2}, {4})
-        and operands.lanes * TYPES[outputs[0].dtype].numpy.itemsize == 16
-        and len(outputs) <= len(whole)
-        and all(x.is_whole or x.access in ("row", "shifted") for x in leaves)
-        and not per_row
+        operands.lanes in (4, 8)
+        and sizes == {16 // operands.lanes}
+        and max(len(written), 1) <= len(whole)
     )
     more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}
     # They need no reduction, as the sum of a norm's input and its residual does not.

@@ -26,7 +26,7 @@ PATHS = [
     # Staged: a whole round of four groups, and one with most teams idle.
     path("layernorm", [37, 201], "held", {"TEAM": 16, "LOCAL": 128}, rms=True),
     path("layernorm", [3, 4201], "split", {"LOCAL": 128, "HELD": 2}, dtype="f16", residual=True),
-    # The second slab begins and ends inside a vector.
+    # The second slab ends inside a vector.
     path("layernorm", [37, 29], "slab", {"TEAM": 4, "ROUNDS": 1}, dtype="f16", residual=True),
     # The sum is written before the reductions.
     path("layernorm", [3, 2200], "held", {"TEAM": 256, "LOCAL": 256}, dtype="f16", residual=True),

@@ -24,6 +24,10 @@ def held(team):
     return "held", {"TEAM": team, "LOCAL": 128}
 
 
+def slab(team, rounds):
+    return "slab", {"TEAM": team, "ROUNDS": rounds}
+
+
 SPLIT = "split", {"LOCAL": 128, "HELD": 1}
 MOMENTS = {"low": "min(x, axis=-1)", "spread": "std(x, -1, True) * w", "all": "logsumexp(x, -1)"}
 BAND = {"LOCAL": 128, "HELD": 4, "WIDTH": 8}
@@ -37,6 +41,10 @@ PATHS = [
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 7, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
+    # Slabs with a mask, with channels' weights and with results for each row. The last ends inside a vector.
+    path("softmax", [5, 27, 27], *slab(4, 2), dtype="f16", mask=True, causal=True),
+    path("groupnorm", [21, 9, 3, 3], *slab(8, 4), groups=3, silu=True, data="ramp"),
+    fused([71, 22], *slab(2, 1), MOMENTS, w={"shape": [71, 1]}),
     path("glu", [2, 1554], "0", {"L": 64, "VECTORS": 1, "LANES": 8}, dtype="f16", data="normal"),
     path("rope", [5, 3, 48], *PAIRS, rotary_dim=32, interleaved=True, data="normal"),
     path("topk", [13, 1027], *BAR, dtype="f16", ties="last", nan="skip"),
