@@ -58,9 +58,10 @@ _GROWING = ("add", "multiply", "divide", "pow", *sparse.ADDING)
 _SIGNS = ("negative", "abs", "where", "minimum", "maximum", "min", "max", "rank")
 _LINEAR = ("add", "negative", "multiply", "divide", "sum", "matmul", "stored", *MOVES)
 _SMALL = ("positive", "integers")
-_INFINITE = (traps.masked, traps.infinities, traps.nans, far_below)
+_MASKING = (traps.masked, traps.masked_rows)
+_INFINITE = (*_MASKING, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
-_UNMIXED = (far_below, large_scores, lone_nans, magnitudes, *_RESULTS)
+_UNMIXED = (far_below, traps.masked_rows, large_scores, lone_nans, magnitudes, *_RESULTS)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -305,6 +306,8 @@ class Data:
             return name
         if name == large_scores.__name__ and tensor in self._cofactors:
             return patterns.weights.__name__
+        if (name, self._own.get(tensor)) == (traps.masked_rows.__name__, traps.masked.__name__):
+            return name
         usual = self._own.get(tensor, normal.__name__ if name in self._recipes else name)
         return self._recipes.get(name, {}).get(tensor, usual)
 
@@ -372,18 +375,28 @@ class Data:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
         tensors = self._largest(_read_by(use.operand)) - spared
         # An infinity that is multiplied by another tensor may turn into a NaN, or change its sign.
-        is_scaled = any(
-            node.op in ("multiply", "divide") and all(x.op != "constant" for x in node.operands)
-            for node in nodes
-        )
+        products = (x for x in nodes if x.op in ("multiply", "divide"))
+        scaled = [x for x in products if all(each.op != "constant" for each in x.operands)]
+        unscaled = self._largest(_read_by(use.operand) - _tensors(scaled)) - spared
         for node in nodes if family is traps.GATES else ():
             if node.op == "slice" and node.operands[0].op == "tensor":
                 self._gates.setdefault(node.operands[0].detail, node.detail[-1])
         if tensors and family not in self.families:
             self.families.append(family)
         for pattern in (*family.patterns, family.narrow) if tensors else ():
-            if not (is_scaled and pattern in _INFINITE):
-                self._aimed_at.setdefault(pattern, set()).update(tensors)
+            aimed = tensors
+            if scaled and pattern in _INFINITE:
+                aimed = unscaled if pattern in _MASKING else set()
+            if aimed and (pattern is not traps.masked_rows or self._may_hide_rows(use.operand)):
+                self._aimed_at.setdefault(pattern, set()).update(aimed)
+
+    def _may_hide_rows(self, scores: Node) -> bool:
+        """An extra-fuse case would demand IEEE's NaN of such a row. And a sum across rows would
+        leave nothing to compare."""
+        later = [x for x in self._nodes if x.axes and scores in reachable([x])]
+        rows = math.prod(later[0].shape) if later else 0
+        stays = all(x.axes == later[0].axes and math.prod(x.shape) >= rows for x in later)
+        return self._is_named and stays
 
     def _targets(self, pattern: Pattern) -> set[str]:
         inputs = {name for name, spec in self._specs.items() if spec.role == "input"}

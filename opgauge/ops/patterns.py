@@ -80,6 +80,20 @@ class Patch:
         anywhere = self.random_col(1)
         return self.by_row(last, seam, 0, anywhere, np.maximum(seam - 1, 0), in_tail, anywhere)
 
+    def is_hidden(self) -> Array:
+        """What a mask hides: runs, scattered elements, or all but one. The first row keeps a run
+        in its middle, since it may be the only one."""
+        kept, col = self.edge_col(), self.col
+        outside = (col < self.cols // 2) | (col > self.cols * 3 // 4)
+        hidden = self.by_row(outside, col > kept, self.uniform(0, 1) < 0.5, 1, col < kept) > 0
+        is_hidden: Array = hidden & (col != kept)
+        return is_hidden
+
+    def is_blank(self) -> Array:
+        """The rows to hide whole: odd and even ones, and a run of four. Never the first, so that a
+        single row is still compared."""
+        return np.isin(self.row % 13, (1, 4, 8, 9, 10, 11))
+
 
 Pattern = Callable[[Patch], Array]
 """Gives a patch its values, to be rounded to the tensor's type. Users see its docstring."""

@@ -166,9 +166,12 @@ def nans(patch: Patch) -> Array:
 
 def masked(patch: Patch) -> Array:
     """Rows that begin, end or are strewn with -inf, or hold one number among it."""
-    kept, col = patch.edge_col(), patch.col
-    hidden = patch.by_row(col < kept, col > kept, patch.uniform(0, 1) < 0.5, 1, col < kept) > 0
-    return np.where(hidden & (col != kept), -np.inf, patch.normal())
+    return np.where(patch.is_hidden(), -np.inf, patch.normal())
+
+
+def masked_rows(patch: Patch) -> Array:
+    """Rows of nothing but -inf, alone and side by side, among rows that are masked in part."""
+    return np.where(patch.is_blank(), -np.inf, masked(patch))
 
 
 def large_rows(patch: Patch) -> Array:
@@ -275,7 +278,7 @@ NORMS = Family(
 )
 SOFTMAXES = Family(
     ("softmax", "log_softmax", "logsumexp"),
-    (large_rows, masked, planted, constant, peak, far_below),
+    (large_rows, masked, masked_rows, planted, constant, peak, far_below),
     normal,
     planted,
 )

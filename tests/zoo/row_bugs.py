@@ -14,7 +14,7 @@ ROW_BUGS = {
         ("idle threads give a maximum of 0", "nonfinite", "vec2(HIDDEN, 0)", "vec2(0, 0)"),
         ("the sum is not rescaled", "mismatch", "a.y * weight(a.x, top)", "a.y"),
         ("the scale takes in the mask", "mismatch", "c] : 0.0)", "c] * scale : 0.0)"),
-        ("the causal mask ignores the past", "mismatch", "c > query + past", "c > query"),
+        ("the causal mask ignores the past", "nonfinite", "c > query + past", "c > query"),
         ("the log of what underflowed", "nonfinite", "below - log(whole.y)",
          "log(exp(below) / whole.y)"),
     ],

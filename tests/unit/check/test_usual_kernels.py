@@ -9,37 +9,10 @@ from opgauge.suite.domain import patterns_of
 from tests.support.host_memory import examine
 from tests.support.long_sums import nearest, welford
 from tests.support.numpy_kernels import F, load, store
+from tests.support.own_ops import is_blamed, largest, own, total
 
 LOG2_E = F(1.4426950408889634)
 LABELS = {"labels": {"shape": ["rows"], "dtype": "i32"}}
-
-
-def own(formula, **tensors):
-    op = {"name": "own", "axes": ["rows", "cols"], "tensors": {"x": {}, **tensors}}
-    return {"op_file": op | {"reference": {"y": formula}}}
-
-
-def is_blamed(fields, kernel, **style):
-    case = parse_case({"data": "mixed"} | fields)
-
-    def run(memory):
-        specs = {name: spec for name, spec in memory.specs.items() if spec.role == "input"}
-        inputs = {
-            name: load(memory, name) if x.is_float else memory[name] for name, x in specs.items()
-        }
-        found = kernel(**inputs, **style)
-        for name, values in (found if isinstance(found, dict) else {"y": found}).items():
-            store(memory, name, values)
-
-    return bool(examine(case, run, runs=1).problems)
-
-
-def largest(x):
-    return x.max(-1, keepdims=True)
-
-
-def total(x):
-    return x.sum(-1, keepdims=True)
 
 
 def softmax(x, find_top=largest):
