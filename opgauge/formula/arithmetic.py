@@ -44,6 +44,8 @@ class Arithmetic:
     """What the data make of a softmax's: far below 0, or one power of two each before the scale."""
     is_near_the_top: bool = False
     """The data may overflow f16 in one order of the operations, and not in another."""
+    is_of_hidden_scores: bool = False
+    """Those that overflow to -inf get the weight 0 all the same."""
     has_premise: bool = False
     """Running means go from the left, in few lanes, and the largest score less the maximum is 0."""
     sigmoids_reach_zero: bool = False

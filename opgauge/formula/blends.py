@@ -18,12 +18,18 @@ def blends_among(nodes: Sequence[Node]) -> dict[Node, tuple[Node, Node, Node]]:
 
 
 def in_any_form(x: Estimate, parts: Sequence[Estimate], arithmetic: Arithmetic) -> Estimate:
-    """The weight, the difference and their product each round."""
+    """The weight, the difference and their product each round, and may overflow."""
     a, b, t = parts
-    reach = np.maximum(t.size, np.abs(1 - t.value)) * (a.size + b.size)
+    weight = np.maximum(t.size, np.abs(1 - t.value))
+    reach = weight * (a.size + b.size)
     # With a fixed weight such as 0.001, narrow roundings from the far end would hide its term.
     rounding = ULP + (arithmetic.narrowing if t.value.ndim else 0)
     lost = 3 * rounding * np.where(np.isfinite(reach), reach, 0)
+    if not np.max(reach) * 4 < arithmetic.largest:
+        # No form has a term above the larger weight times a value or the difference.
+        most = np.maximum(np.abs(b.value - a.value), np.maximum(a.size, b.size))
+        most = (most + a.error + b.error) * np.maximum(weight + t.error, 1) * (1 + 3 * rounding)
+        lost = np.where(np.isfinite(reach) & (most > arithmetic.largest), np.inf, lost)
     terms = x.terms and replace(x.terms, error=x.terms.error + lost)
     return replace(x, error=x.error + lost, terms=terms)
 

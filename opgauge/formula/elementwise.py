@@ -75,8 +75,19 @@ def _float(
     if is_function and not arithmetic.functions_keep_nans:
         result.error = np.where(np.isnan(result.value), np.inf, result.error)
     if arithmetic.kept_in and op not in _LOSSLESS:
-        return narrowed(result, arithmetic, _NARROW_ROUNDINGS.get(op, 4))
+        return narrowed(result, arithmetic, _narrow_roundings(op, operands[0], arithmetic))
     return result
+
+
+def _narrow_roundings(op: str, x: Estimate, arithmetic: Arithmetic) -> Any:
+    """Where a rounding may cost a whole ulp, four are more than the specifications allow these two
+    in f16: a division 2.5 ulp, and an exponential 2 and the two roundings of `x log2(e)`."""
+    roundings = _NARROW_ROUNDINGS.get(op, 4)
+    if op not in ("divide", "exp", "exp2") or not arithmetic.truncated.issuperset(
+        arithmetic.kept_in
+    ):
+        return roundings
+    return 2.5 if op == "divide" else np.fmin(2 + 2 * x.size, roundings)
 
 
 def _spread(function: Function, x: Estimate, value: Array) -> Any:

@@ -16,6 +16,7 @@ Kind = Literal["f32", "i32", "u32", "bool"]
 
 # Above this, what a flush to zero costs is far below one rounding.
 _FAR_FROM_TINY = 1e-20
+_BEYOND_ANY_EXPONENT = 1000
 
 
 @dataclass
@@ -119,11 +120,15 @@ def rounded(value: Array, carried: Any) -> Estimate:
     return result
 
 
-def narrowed(x: Estimate, arithmetic: Arithmetic, roundings: float = 1) -> Estimate:
+def narrowed(x: Estimate, arithmetic: Arithmetic, roundings: Any = 1) -> Estimate:
     """A value that the kernel may or may not keep in a narrow type."""
     reach, cost = x.size + x.error, roundings * arithmetic.narrowing
     lost = cost * reach + np.minimum(reach, arithmetic.tiny)
-    lost = np.where(reach > arithmetic.largest, np.inf, lost)
+    overflows = reach > arithmetic.largest
+    if arithmetic.is_of_hidden_scores and arithmetic.scores == "any":
+        # Should such a score lead its row, this error overflows its exponential: so no bound.
+        overflows &= lost < _BEYOND_ANY_EXPONENT
+    lost = np.where(overflows, np.inf, lost)
     if np.min(x.error) == 0:
         is_held = (x.error == 0) & (x.size >= arithmetic.tiny)
         for dtype in arithmetic.kept_in:

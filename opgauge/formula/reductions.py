@@ -152,9 +152,11 @@ def result(node: Node, found: Totals, arithmetic: Arithmetic) -> Estimate:
         if sum_key(node) in arithmetic.exact_sums and count * arithmetic.adding <= 1:
             total = _sum(node.kind, 1, found[0], found[3], found[4], arithmetic)
             return _open_to_a_start(node, total, terms * arithmetic.adding)
-        total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic)
-        # However far a softmax's scores are off, the largest gives its sum a term of about 1.
-        total.least = 0.5 if shifted_exponent(node) else None
+        # A softmax's terms are positive, so only those flush whose own error allows for it.
+        is_softmax = shifted_exponent(node) is not None
+        total = _sum(node.kind, terms, found[0], found[3], found[4], arithmetic, not is_softmax)
+        # However far its scores are off, the largest gives its sum a term of about 1.
+        total.least = 0.5 if is_softmax else None
         if total.least and arithmetic.scores == "far":
             # The other terms are lost where their logarithm is added to so large a maximum.
             total.error = total.error + np.fmax(total.value - 1, 0)
@@ -243,14 +245,20 @@ def _open_to_a_start(node: Node, total: Estimate, drift: Any) -> Estimate:
 
 
 def _sum(
-    kind: Kind, count: Any, value: Array, mass: Array, carried: Array, arithmetic: Arithmetic
+    kind: Kind,
+    count: Any,
+    value: Array,
+    mass: Array,
+    carried: Array,
+    arithmetic: Arithmetic,
+    may_flush: bool = True,
 ) -> Estimate:
     if kind != "f32":
         return _finished(kind, value, carried)
     # No partial sum is larger than that of all positive terms, or of all negative ones.
     largest = (mass + np.abs(value)) / 2 + carried
     error = carried + (count - 1) * arithmetic.adding * largest
-    error = error + np.minimum(mass, count * arithmetic.tiny)
+    error = error + np.minimum(mass, count * arithmetic.tiny * may_flush)
     if arithmetic.has_narrow_sums:
         error = np.where(largest > arithmetic.largest, np.inf, error)
     return _finished(
