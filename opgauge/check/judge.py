@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
@@ -32,6 +33,9 @@ from opgauge.wire.verdict import Problem, ProblemKind
 
 # The more a kind says about the cause, the earlier it comes.
 _KINDS: tuple[ProblemKind, ...] = ("unwritten", "nonfinite", "mismatch")
+# A bound of so many times the value passes any number that a kernel is likely to give.
+_ANY_NUMBER = 1e6
+_Looseness = Literal["unbounded", "loose", "unchecked"]
 
 
 @dataclass
@@ -42,7 +46,7 @@ class Findings:
     repeat under `reuse` that lies within the stored intervals."""
     notes: list[str] = field(default_factory=list)
     is_vacuous: bool = False
-    """No element had a finite bound, so any output would have passed."""
+    """No element had a bound that means anything, so any output would have passed."""
 
 
 class Judge:
@@ -70,7 +74,7 @@ class Judge:
         }
         self._intervals: dict[str, Intervals] = {}
         self._tallies: dict[tuple[ProblemKind, str], Tally] = {}
-        self._unbounded: Counter[str] = Counter()
+        self._counts: Counter[tuple[str, _Looseness]] = Counter()
         self._lock = threading.Lock()
 
     @property
@@ -89,7 +93,7 @@ class Judge:
         arithmetic = without.dropped_from(self._arithmetic) if without else self._arithmetic
         if self._reuse and not self._intervals and not without:
             record = {name: Intervals(output.spec) for name, output in self._outputs.items()}
-        self._tallies, self._unbounded = {}, Counter()
+        self._tallies, self._counts = {}, Counter()
         pieces = self._reference(arithmetic)
         shares = spread(partial(self._judge_piece, arithmetic, record), pieces)
         self._worst_piece = shares.index(max(shares))
@@ -101,17 +105,25 @@ class Judge:
             if (kind, name) in self._tallies
         ]
         problems += filter(None, map(padding_problem, self._outputs.values()))
+        sizes = {name: self._outputs[name].spec.size for name in sorted(self._outputs)}
         notes = [
             f"{name}: the kernel's arithmetic has no defined result for {count:,} of "
-            f"{self._outputs[name].spec.size:,} elements on these inputs, so any value passes there"
-            for name, count in sorted(self._unbounded.items())
+            f"{size:,} elements on these inputs, so any value passes there"
+            for name, size in sizes.items()
+            if (count := self._counts[name, "unbounded"])
+        ]
+        notes += [
+            f"{name}: on these inputs the bound is larger than the value for {count:,} of "
+            f"{size:,} elements, so a pass says little; other `data` may say more"
+            for name, size in sizes.items()
+            if 2 * (count := self._counts[name, "loose"]) > size and not problems
         ]
         in_f32 = {name for name, x in self._outputs.items() if x.spec.dtype == "f32"}
         notes += cancellation(each for each in problems if each.tensor in in_f32)
         if self._promises.is_relaxed:
             notes.append("the shader has RelaxedPrecision, so it is held to f16 arithmetic")
         rounded = any(output.spec.is_float for output in self._outputs.values())
-        is_vacuous = all(self._unbounded[name] == x.spec.size for name, x in self._outputs.items())
+        is_vacuous = all(self._counts[name, "unchecked"] == size for name, size in sizes.items())
         return Findings(problems, max(shares) if rounded else None, notes, is_vacuous)
 
     @np.errstate(all="ignore")
@@ -165,7 +177,7 @@ class Judge:
     def _judge_piece(
         self, arithmetic: Arithmetic, record: Mapping[str, Intervals], piece: Piece
     ) -> float:
-        used, unbounded = 0.0, 0
+        used, counts = 0.0, {}
         right: Expectation | None = None
         for expectation in piece():
             output = self._outputs[name := expectation.output]
@@ -177,8 +189,7 @@ class Judge:
                 expectation, stored, comparison = self._compared(expectation, arithmetic)
                 if record:
                     record[name].record(expectation, comparison.bound)
-                is_open = (comparison.bound == np.inf) | expectation.is_unchecked
-                unbounded = int(np.count_nonzero(is_open))
+                counts = _looseness(expectation, comparison.bound)
                 unwritten, share = bits(stored) == output.poison_bits, comparison.share
                 if (largest := float(share.max())) > 1 or unwritten.any():
                     self._tally(output, expectation, comparison, stored, unwritten)
@@ -186,9 +197,9 @@ class Judge:
                 else:
                     right = expectation
                 used = max(used, largest)
-            if unbounded:
+            if counts:
                 with self._lock:
-                    self._unbounded[name] += unbounded
+                    self._counts.update({(name, kind): count for kind, count in counts.items()})
         return used
 
     def _tally(
@@ -216,6 +227,19 @@ class Judge:
                     self._tallies[key] = Tally(kind, output.name, output.spec.shape, folded)
             columns = (got, wanted, comparison.bound, comparison.share)
             self._tallies[key].add(_places(expectation, mask), *(part[mask] for part in columns))
+
+
+def _looseness(expectation: Expectation, bound: Array) -> dict[_Looseness, int]:
+    """A value near 0 has no size of its own to hold its bound against, so it counts as 1."""
+    if bound.max() <= 1 and not np.any(expectation.is_unchecked):
+        return {}
+    is_open = (bound == np.inf) | expectation.is_unchecked
+    excess = bound / np.fmax(np.abs(expectation.wanted), 1)
+    return {
+        "unbounded": int(np.count_nonzero(is_open)),
+        "loose": int(np.count_nonzero((excess > 1) & ~is_open)),
+        "unchecked": int(np.count_nonzero((excess > _ANY_NUMBER) | is_open)),
+    }
 
 
 def _places(expectation: Expectation, mask: Array) -> Array:
