@@ -22,7 +22,9 @@ from opgauge.formula import (
     elementwise,
     exponentials,
     flushing,
+    masks,
     powers,
+    products,
     reductions,
     sigmoids,
     zero_points,
@@ -147,10 +149,15 @@ class _Evaluator:
         )
         self._subtractions = zero_points.subtractions_among(nodes)
         self._sigmoids = sigmoids.cancelling_among(nodes)
-        self._blends = blends.blends_among(nodes)
+        self._of_masks = masks.masks_among(nodes).nodes
+        found = blends.blends_among(nodes).items()
+        self._blends = {x: parts for x, parts in found if parts[2] not in self._of_masks}
+        self._running_products = products.running_products_among(nodes)
         self._undone = exponentials.undone_among(nodes)
         self._powers = powers.powers_among(nodes) if arithmetic.calls_pow else {}
         self._arithmetic = arithmetic
+        of_hidden = replace(arithmetic, is_of_hidden_scores=True)
+        self._own_arithmetic = dict.fromkeys(masks.hidden_scores_among(nodes), of_hidden)
         ieee = replace(arithmetic, is_undefined_open=False)
         self._by_ieee = cache(lambda: _Evaluator(roots, inputs, subtracted, flushable, ieee))
         self._has_met_undefined = False
@@ -218,11 +225,14 @@ class _Evaluator:
             operands = [reductions.shifted_scores(operands[0], self._arithmetic)]
         for at, x in enumerate(node.operands if node.op == "multiply" else ()):
             operands[at] = _as_factor(x, operands[at])
-        result = elementwise.apply(node.op, node.kind, operands, self._arithmetic, node.detail)
+        arithmetic = self._own_arithmetic.get(node, self._arithmetic)
+        result = elementwise.apply(node.op, node.kind, operands, arithmetic, node.detail)
         is_open = self._arithmetic.is_undefined_open and node.kind == "f32"
         if is_open and np.any(where := undefined(node.op, result, operands)):
             self._has_met_undefined = True
             result.error = np.where(where, np.inf, result.error)
+        if node in self._of_masks:
+            return Estimate(result.value, result.error)
         if blended:
             result = blends.in_any_form(result, blended, self._arithmetic)
         if node in self._powers:
@@ -239,7 +249,7 @@ class _Evaluator:
 
     def _maybe_narrowed(self, node: Node, x: Estimate) -> Estimate:
         may_be = self._arithmetic.kept_in and node.kind == "f32" and node.op not in MOVES
-        return narrowed(x, self._arithmetic) if may_be else x
+        return narrowed(x, self._own_arithmetic.get(node, self._arithmetic)) if may_be else x
 
     def _gathered(self, node: Node, block: Block, done: Done) -> Estimate:
         """A node that is no function of its operands' elements at the same places."""
@@ -331,6 +341,8 @@ class _Evaluator:
 
             def scan(_: Block, values: Estimate) -> Totals:
                 sums = reductions.cumulative_sum(node, values, arithmetic)
+                if node in self._running_products:
+                    sums = products.as_a_product(node, values, sums, arithmetic)
                 return sums.value, np.broadcast_to(sums.error, sums.value.shape)
 
             value, error = self._once(

@@ -40,6 +40,9 @@ DEFINITIONS = {
     "any(x, axis=None, keepdims=False)": "max(x != 0, axis=axis, keepdims=keepdims) > 0",
     "all(x, axis=None, keepdims=False)": "min(x != 0, axis=axis, keepdims=keepdims) > 0",
     "std(x, axis=None, keepdims=False, ddof=0)": "sqrt(var(x, axis, keepdims, ddof))",
+    "cumprod(x, axis=None)": (
+        "where(cumsum(x < 0, axis) % 2 == 1, -1, 1) * exp(cumsum(log(abs(f32(x))), axis))"
+    ),
     "logsumexp(x, axis=None, keepdims=False)": (
         "log(sum(exp(x - max(x, axis=axis, keepdims=True)), axis, keepdims))"
         " + max(x, axis=axis, keepdims=keepdims)"

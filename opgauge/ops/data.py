@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Annotated
 
 import numpy as np
@@ -13,14 +14,18 @@ from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
 from opgauge.formula.parser import Use
+from opgauge.formula.products import factors_among
 from opgauge.formula.proportion import scaling_inputs
 from opgauge.formula.reductions import sum_key
+from opgauge.formula.samples import sampled
 from opgauge.formula.zero_points import subtractions_among
 from opgauge.ops import patterns, sparse, stretches, traps
+from opgauge.ops.domains import NEED_POSITIVE, confined
 from opgauge.ops.meanings import Meanings
 from opgauge.ops.patterns import (
     HOLDS,
     PLAIN,
+    Aim,
     Patch,
     Pattern,
     Values,
@@ -31,6 +36,7 @@ from opgauge.ops.patterns import (
 )
 from opgauge.ops.sparse import SparsePlan, addends, length_of
 from opgauge.ops.stretches import StretchPlan
+from opgauge.ops.thresholds import aims_at, thresholds_among
 from opgauge.ops.traps import (
     FAMILIES,
     denormals,
@@ -39,29 +45,34 @@ from opgauge.ops.traps import (
     lone_nans,
     magnitudes,
     stray_nans,
+    thresholds,
 )
 from opgauge.ops.weight_stretches import WeightStretches, weight_stretches
 from opgauge.tensor.spec import Array, Folded, TensorSpec
 
 _RESULTS = (traps.tiny_results, traps.large_results)
-_EVERYWHERE = (large_scores, stray_nans, denormals, lone_nans, magnitudes, *_RESULTS)
+_EVERYWHERE = (large_scores, stray_nans, denormals, lone_nans, magnitudes, thresholds, *_RESULTS)
 _AIMED = [pattern for family in FAMILIES for pattern in (*family.patterns, family.narrow)]
 PATTERNS = {pattern.__name__: pattern for pattern in (*PLAIN, *_AIMED, *_EVERYWHERE)}
 RARE = "rare_values"
 """The name of the mixture of NaNs, masks and denormals."""
 
-_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod")
-_ONLY_NEAR_ONE = ("sin", "cos", "tan", "sinh", "cosh", "prod")
-_NEED_POSITIVE = ("sqrt", "rsqrt", "log", "log2")
-_CONFINING = ("positive", "uniform", "weights", "offsets")
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "prod", "cumprod")
+_ONLY_NEAR_ONE = ("sin", "cos", "tan", "sinh", "cosh", "prod", "cumprod")
+_CONFINING = ("positive", "fractions", "uniform", "weights", "offsets")
 _GROWING = ("add", "multiply", "divide", "pow", *sparse.ADDING)
 _SIGNS = ("negative", "abs", "where", "minimum", "maximum", "min", "max", "rank")
 _LINEAR = ("add", "negative", "multiply", "divide", "sum", "matmul", "stored", *MOVES)
+_MOST_THRESHOLDS = 4
 _SMALL = ("positive", "integers")
+_FLAGS = patterns.flags.__name__
 _MASKING = (traps.masked, traps.masked_rows)
 _INFINITE = (*_MASKING, traps.infinities, traps.nans, far_below)
 # The first needs a bound of its own, and the others would spoil what further rows show.
-_UNMIXED = (far_below, traps.masked_rows, large_scores, lone_nans, magnitudes, *_RESULTS)
+_UNMIXED = (
+    *(far_below, traps.masked_rows, large_scores, lone_nans),
+    *(magnitudes, thresholds, *_RESULTS),
+)
 
 
 def _is_a_pattern(name: str, own: tuple[str, ...] = ()) -> str:
@@ -104,9 +115,10 @@ class Data:
         self._meanings = Meanings(self._outputs, tops)
         self._output_types = {x.node: specs[x.name].value_type for x in formulas.outputs}
         self._reduced = {each.name for each in formulas.outputs if each.node.op in REDUCTIONS}
-        for node in self._nodes if is_named else ():
-            if node.op in _NEED_POSITIVE:
-                self._own = dict.fromkeys(addends(node.operands[0]), positive.__name__) | self._own
+        self._own = dict.fromkeys(self._meanings.masks, _FLAGS) | self._own
+        self._confined = confined(self._outputs, self._own) if is_named else {}
+        self._own |= self._confined
+        self._aims: dict[Pattern, tuple[Aim, ...]] = {}
         self.families: list[traps.Family] = []
         self._aimed_at: dict[Pattern, set[str]] = {}
         self._cofactors: set[str] = set()
@@ -125,6 +137,8 @@ class Data:
                 self._aim(traps.SOFTMAXES, use, spared=set())
             elif family:
                 self._aim(family, use, spared)
+        self._aim_at_factors()
+        self._aim_at_thresholds()
         self.families.sort(key=FAMILIES.index)
         self._ranking = next((node.detail for node in self._nodes if node.op == "rank"), None)
         ends = (x for x in self._nodes if x.op in ("rank", "max", "min"))
@@ -205,7 +219,7 @@ class Data:
 
     def is_confined_to(self, name: str) -> bool:
         """Whether a case may have chosen this pattern to keep a root or a logarithm defined."""
-        has_domain = any(node.op in (*_NEED_POSITIVE, "pow") for node in self._nodes)
+        has_domain = any(node.op in (*NEED_POSITIVE, "pow") for node in self._nodes)
         return has_domain and name in _CONFINING and not self._is_named
 
     def has_denormals(self, tensor: str, name: str) -> bool:
@@ -230,6 +244,8 @@ class Data:
         return max(self.sum_lengths, default=0)
 
     def pattern_for(self, tensor: str, name: str) -> Pattern:
+        if mask := self._mask_for(tensor, name):
+            return mask
         if plan := self._plan_of(name):
             usual = self.pattern_for(tensor, normal.__name__)
             if isinstance(plan, SparsePlan) and tensor in plan.indices & self._meanings.places:
@@ -239,15 +255,27 @@ class Data:
             name = normal.__name__
         elif name == magnitudes.__name__ and self._own.get(tensor) == positive.__name__:
             return lambda patch: abs(magnitudes(patch))
-        given, is_beside = name, tensor in self._beside(name)
-        parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         if tensor in self._tops:
             return partial(patterns.places_up_to, self._tops[tensor])
-        if not self._specs[tensor].is_float:
-            is_packed = tensor in self._meanings.words and name not in _SMALL
-            name = patterns.wide.__name__ if is_packed else name
-            whole = partial(patterns.whole_numbers, name, self._meanings.span_of(tensor))
-            return patterns.with_edges(self._meanings.edges_of(tensor), whole)
+        if self._specs[tensor].is_float:
+            return self._floats_for(tensor, name)
+        name = self._name_for(tensor, name)
+        is_packed = tensor in self._meanings.words and name not in _SMALL
+        name = patterns.wide.__name__ if is_packed else name
+        whole = partial(patterns.whole_numbers, name, self._meanings.span_of(tensor))
+        return patterns.with_edges(self._meanings.edges_of(tensor), whole)
+
+    def _mask_for(self, tensor: str, name: str) -> Pattern | None:
+        """A float that is given another pattern is no mask."""
+        own, masks = self._name_for(tensor, name), self._meanings.masks
+        is_mask = tensor in masks and not self._specs[tensor].is_float
+        if tensor in self._tops or not (is_mask or _FLAGS == own == self._own.get(tensor)):
+            return None
+        return partial(patterns.mask_values, name if own == _FLAGS else own, masks.get(tensor, 1))
+
+    def _floats_for(self, tensor: str, name: str) -> Pattern:
+        given, is_beside = name, tensor in self._beside(name)
+        parts, name = self._parts(tensor, name), self._name_for(tensor, name)
         pattern = mixture(*parts) if len(parts) > 1 else next(iter(parts), normal)
         if pattern is magnitudes:
             pattern = patterns.with_edges(self._meanings.edges_of(tensor), pattern)
@@ -260,7 +288,10 @@ class Data:
 
         def fill(patch: Patch) -> Array:
             row = patch.row + patch.seed * rows % (1 << 32)
-            values = pattern(replace(patch, row=row, gates=self._gates.get(tensor)))
+            aims = self._aims.get(pattern, patch.aims)
+            values = pattern(replace(patch, row=row, gates=self._gates.get(tensor), aims=aims))
+            if pattern is traps.factors and tensor in self._confined:
+                return np.abs(values)
             if is_beside:
                 return traps.with_a_few(given, patch, values)
             if is_searched and is_computed_on:
@@ -304,6 +335,8 @@ class Data:
     def _name_for(self, tensor: str, name: str) -> str:
         if PATTERNS.get(name) in _RESULTS and tensor in self._targets(PATTERNS[name]):
             return name
+        if name == traps.factors.__name__ and tensor in self._aimed_at.get(traps.factors, ()):
+            return name
         if name == large_scores.__name__ and tensor in self._cofactors:
             return patterns.weights.__name__
         if (name, self._own.get(tensor)) == (traps.masked_rows.__name__, traps.masked.__name__):
@@ -339,6 +372,7 @@ class Data:
             if names & self._own.keys() or any(node.op == "where" for node in nodes):
                 masked |= names
         largest = self._largest(_tensors(self._outputs) - self._in_blocks)
+        masked |= _only_ordered(self._outputs) if self._is_named else set()
         nans = {stray_nans: largest - masked, lone_nans: self._largest(factors)}
         aims = {denormals: largest} | (nans if self._ranking is None else {})
         self._aimed_at |= {pattern: tensors for pattern, tensors in aims.items() if tensors}
@@ -352,6 +386,27 @@ class Data:
                 if left:
                     self._aimed_at.setdefault(large_scores, set()).update(left)
                     self._cofactors |= right - left
+
+    def _aim_at_factors(self) -> None:
+        """On other data, a long product is 0 or infinite whatever its last factors are."""
+        for factor in factors_among(self._nodes)[:1]:
+            read = _read_by(factor)
+            tensors = self._largest(read) | read & self._confined.keys()
+            ends = sampled([factor], dict.fromkeys(tensors, np.array([0, 1])))[factor]
+            for neutral in np.flatnonzero(np.abs(ends) == 1)[-1:] if tensors else ():
+                self.families.append(traps.PRODUCTS)
+                self._aimed_at[traps.factors] = tensors
+                self._aims[traps.factors] = (Aim(float(neutral)),)
+
+    def _aim_at_thresholds(self) -> None:
+        aims: list[Aim] = []
+        for value, number in islice(thresholds_among(self._nodes), _MOST_THRESHOLDS):
+            if tensors := self._largest(_tensors([value]) - self._in_blocks):
+                storage = min((self._specs[x].value_type for x in tensors), key=lambda x: x.largest)
+                if found := list(aims_at(value, number, tensors, storage)):
+                    aims += found
+                    self._aimed_at.setdefault(thresholds, set()).update(tensors)
+                    self._aims[thresholds] = tuple(dict.fromkeys(aims))
 
     def _aim_at_results(self) -> None:
         """A pattern that an input declares may be the kernel's limit, unless it is a norm's."""
@@ -408,6 +463,13 @@ class Data:
             x: len(self._views[x]) for x in tensors - self._own.keys() if self._specs[x].is_float
         }
         return {name for name, rank in free.items() if rank == max(free.values())}
+
+
+def _only_ordered(outputs: list[Node]) -> set[str]:
+    """The inputs that only `<` and its kin read. `x > 0` and `not x <= 0` are the same but for a
+    NaN, which neither passes on."""
+    beyond = reachable(outputs, stop_at=frozenset({"less", "less_equal"}))
+    return _tensors(outputs) - {x.detail for x in beyond if x.op == "tensor"}
 
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:

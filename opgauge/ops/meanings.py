@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from opgauge.formula.graph import MOVES, Node, reachable
+from opgauge.formula.masks import conditions_among, masks_among
 
 Span = tuple[int, int]
 """The least and the largest value."""
@@ -64,14 +65,16 @@ class Meanings:
         self.words = {name for x in packed if (name := _read(x.operands[0]))}
         """Those that hold fields of bits."""
         tests = (x for x in self._nodes if x.op == "equal" and _constant(x.operands[1]) != 0)
-        numbers = _integers(outputs, "equal") | _integers(tests)
-        self._masks = {name for name in _integers(outputs) - numbers if self._edges[name]}
+        numbers = _inputs(outputs, "equal") | _inputs(tests) | self.places
+        hiding = dict.fromkeys(_integers(outputs), 1) | conditions_among(self._nodes)
+        flags = {x: showing for x, showing in hiding.items() if x not in numbers and self._edges[x]}
+        self.masks = flags | masks_among(self._nodes).showing
+        """The inputs that hold 0 and 1, each with the one that hides nothing. They switch a term
+        that hides scores, or are only ever compared with 0: a float, only to hide values."""
 
     def span_of(self, tensor: str) -> Span | None:
-        """Of a place, or of a mask, which is only ever compared with 0."""
-        if tensor in self.places:
-            return self.spans[tensor]
-        return (0, 1) if tensor in self._masks else None
+        """Of a place."""
+        return self.spans[tensor] if tensor in self.places else None
 
     def tested(self, tensor: str) -> list[float]:
         """The numbers that it is compared with."""
@@ -213,6 +216,10 @@ def _step(node: Node, operands: list[Span], held: Mapping[str, Span]) -> Span | 
 def _integers(roots: Iterable[Node], *stop_at: str) -> set[str]:
     nodes = reachable(roots, frozenset(stop_at))
     return {x.detail for x in nodes if x.op == "tensor" and x.kind != "f32"}
+
+
+def _inputs(roots: Iterable[Node], *stop_at: str) -> set[str]:
+    return {x.detail for x in reachable(roots, frozenset(stop_at)) if x.op == "tensor"}
 
 
 def _read(node: Node) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -12,6 +12,14 @@ from opgauge.tensor.spec import Array
 
 Image = Literal["mirror", "start", "end", "empty"]
 """Other forms of a pattern, for the runs that test a bound's premise."""
+
+
+class Aim(NamedTuple):
+    """The values at which a formula does what a pattern is to show."""
+
+    size: float = 1.0
+    sign: int = 0
+    """0 is either."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Patch:
     gates: range | None = None
     """The columns that an activation is applied to, where the formula cuts them out."""
     image: Image | None = None
+    aims: tuple[Aim, ...] = (Aim(),)
 
     @property
     def is_mirrored(self) -> bool:
@@ -215,6 +224,34 @@ def positive(patch: Patch) -> Array:
     return np.exp2(patch.uniform(-6, 6))
 
 
+def fractions(patch: Patch) -> Array:
+    """Values between 0 and 1, and as near to either as 1/200, as for probabilities."""
+    values: Array = 1 / (1 + np.exp(patch.uniform(-5.25, 5.25)))
+    return values
+
+
+def flags(patch: Patch) -> Array:
+    """0 and 1, as for a mask."""
+    return mask_values("", 1, patch)
+
+
+def mask_values(name: str, showing: int, patch: Patch) -> Array:
+    """What the pattern of this name means for a mask that hides nothing where it is `showing`."""
+    scattered = patch.uniform(0, 1) < 0.4
+    scattered &= patch.col != patch.edge_col()
+    if name in ("sparse", "stretches", "positive"):
+        # A hidden term could be lost unseen. And `positive` keeps a count above 0.
+        hidden: Array = np.zeros(patch.shape)
+    elif name in ("masked", "masked_rows"):
+        hidden = patch.is_hidden() | patch.is_blank() & (name == "masked_rows")
+    elif name in ("magnitudes", "mixed"):
+        is_lone = patch.col == patch.edge_col()
+        hidden = patch.by_row(scattered, ~is_lone, patch.is_hidden(), 1, is_lone, 0)
+    else:
+        hidden = np.where(patch.row % 3 == 2, patch.is_hidden(), scattered)
+    return np.where(hidden, 1 - showing, showing)
+
+
 def wide(patch: Patch) -> Array:
     """Either sign and sizes from 1/1000 to 200, where exp overflows; integers of all their bits."""
     return patch.signs() * np.exp(patch.uniform(np.log(1e-3), np.log(200)))
@@ -250,12 +287,12 @@ def offsets(patch: Patch) -> Array:
 
 
 def whole_numbers(name: str, span: tuple[int, int] | None, patch: Patch) -> Array:
-    """What the pattern of this name means for an integer tensor. Indices, lengths and flags keep
+    """What the pattern of this name means for an integer tensor. Indices and lengths keep
     to their `span`, and often lie at its ends."""
     lowest, highest = patch.type.range
     ranges = {"wide": (lowest, highest), "positive": (1, 100), "integers": (-4, 4)}
     # Two of these multiply without overflow, and a long sum of them is too large for a float.
-    ranges["magnitudes"] = -8192, 40_000
+    ranges |= {"magnitudes": (-8192, 40_000), "flags": (0, 1)}
     usual = (lowest, highest) if highest < 256 else (-100, 100)
     low, high = (min(max(end, lowest), highest) for end in span or ranges.get(name, usual))
     low = min(max(low, 1), high) if name == "positive" else low
@@ -298,6 +335,8 @@ PLAIN = (
     uniform,
     integers,
     positive,
+    fractions,
+    flags,
     wide,
     special,
     weights,

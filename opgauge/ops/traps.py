@@ -170,8 +170,9 @@ def masked(patch: Patch) -> Array:
 
 
 def masked_rows(patch: Patch) -> Array:
-    """Rows of nothing but -inf, alone and side by side, among rows that are masked in part."""
-    return np.where(patch.is_blank(), -np.inf, masked(patch))
+    """Rows of nothing but -inf, alone and side by side, among plain and partly masked rows."""
+    is_hidden = patch.is_blank() | patch.is_hidden() & (patch.row % 3 > 0)
+    return np.where(is_hidden, -np.inf, patch.normal())
 
 
 def large_rows(patch: Patch) -> Array:
@@ -247,6 +248,27 @@ def magnitudes(patch: Patch) -> Array:
     return values
 
 
+def thresholds(patch: Patch) -> Array:
+    """Rows whose norm, or another reduced value, lies at a number that the formula clamps it to,
+    compares it with or adds to it; and rows on both sides of that."""
+    # A case may have only one row, so its width and its seed move the turns on too.
+    turn, which = np.divmod(patch.row + patch.cols + patch.seed % 64, len(patch.aims))
+    size, sign = (np.take(each, which) for each in zip(*patch.aims, strict=True))
+    size = size * np.take([1, 0.5, 1.03, 2, 0.97, 1 / 16, 1.2, 16, 0.8], turn % 9)
+    values: Array = np.where(sign, sign, patch.signs()) * patch.uniform(0.5, 1.5) * size
+    return values.clip(-patch.type.largest, patch.type.largest)
+
+
+def factors(patch: Patch) -> Array:
+    """Factors so near to 1 that a whole row's product is too, of one sign or both. Some rows have
+    a 0, and some are standard normal."""
+    near = np.exp(patch.normal() * min(2 / math.sqrt(patch.cols), 0.25))
+    if not patch.aims[0].size:
+        return patch.by_row(near - 1, near - 1, patch.normal())
+    signed, is_zero = near * patch.signs(), patch.col == patch.edge_col()
+    return patch.by_row(signed, near, near * ~is_zero, signed, patch.normal())
+
+
 def tiny_results(patch: Patch) -> Array:
     """Values near 1e-30 in the inputs that the result is in proportion to."""
     values: Array = patch.signs() * patch.uniform(0.5, 1) * 2.0**-100
@@ -299,4 +321,5 @@ GATES = Family(
     sweep,
     sweep,
 )
-FAMILIES = (NORMS, SOFTMAXES, RANKINGS, EXTREMES, SUMS, GATES)
+PRODUCTS = Family((), (factors,), factors, factors)
+FAMILIES = (NORMS, SOFTMAXES, RANKINGS, EXTREMES, SUMS, PRODUCTS, GATES)

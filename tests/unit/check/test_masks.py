@@ -1,4 +1,4 @@
-"""What masks hide: tiles and whole rows."""
+"""Masks: the tiles and rows that they hide, and the inputs that hold them as 0 and 1."""
 
 import numpy as np
 import pytest
@@ -107,3 +107,78 @@ def test_a_mask_of_one_row_leaves_enough_to_show_a_wrong_scale(data):
     findings = findings_of(fields, lambda x, mask: softmax(x + mask))
     assert (findings.problems, findings.is_vacuous) == ([], False)
     assert is_blamed(fields, lambda x, mask: softmax(x * F(1.01) + mask))
+
+
+# Each formula, with the mask's value that shows an element, and the score of a hidden one.
+SWITCHED = {
+    "x / 8 * m + (1 - m) * -1e9": (1, lambda x: F(-1e9)),
+    "x / 8 + (1 - m) * -10000": (1, lambda x: x - F(1e4)),
+    "x / 8 + (m - 1) * 3.4028234e38": (1, lambda x: F(-3.4028234e38)),
+    "x / 8 - 1e9 * m": (0, lambda x: x - F(1e9)),
+    "where(m, x / 8, -inf)": (1, lambda x: F(-np.inf)),
+    "where(m != 0, -1e30, x / 8)": (0, lambda x: F(-1e30)),
+}
+
+
+def selecting(x, m, scores, scale=1 / 8, kept_as=F):
+    showing, hidden = SWITCHED[scores]
+    scaled = x * F(scale)
+    return softmax(np.where(m == showing, scaled, hidden(scaled)).astype(kept_as).astype(F))
+
+
+@pytest.mark.parametrize("mask", [{}, {"dtype": "u8"}, {"shape": ["cols"]}])
+@pytest.mark.parametrize("scores", SWITCHED)
+def test_a_wrong_scale_shows_behind_a_mask_of_0_and_1(scores, mask):
+    fields = own(f"softmax({scores})", m=mask) | {"shape": [14, 100]}
+    assert blaming(fields, selecting, scores=scores) == []
+    assert is_blamed(fields | {"data": "normal"}, selecting, scores=scores, scale=1.001 / 8)
+
+
+@pytest.mark.parametrize("scores", SWITCHED)
+def test_a_hidden_score_may_overflow_f16_and_the_others_are_still_held(scores):
+    fields = own(f"softmax({scores})", m={}) | {"shape": [14, 100]}
+    fields |= {"dtype": "f16", "arithmetic": "stored"}
+    assert blaming(fields, selecting, scores=scores, kept_as=np.float16) == []
+    assert is_blamed(fields | {"data": "normal"}, selecting, scores=scores, scale=1.1 / 8)
+
+
+@pytest.mark.parametrize("scores", SWITCHED)
+def test_a_mask_hides_no_term_of_a_sparse_row(scores):
+    def loses_one(x, m, column):
+        return selecting(np.where(np.arange(1028) == column, -np.inf, x), m, scores)
+
+    fields = own(f"softmax({scores})", m={}) | {"shape": [43, 1028], "data": "sparse"}
+    assert not is_blamed(fields, selecting, scores=scores)
+    assert all(is_blamed(fields, loses_one, column=column) for column in range(500, 504))
+
+
+@pytest.mark.parametrize(
+    "scores", [lambda x, m: m * (x + F(1e9)) - F(1e9), lambda x, m: x * m - F(1e9) + m * F(1e9)]
+)
+def test_a_mask_that_rounds_the_scores_away_is_blamed(scores):
+    fields = own("softmax(x * m + (1 - m) * -1e9)", m={}) | {"shape": [14, 100], "data": "normal"}
+    assert not is_blamed(fields, lambda x, m: softmax(x * m + (1 - m) * F(-1e9)))
+    assert is_blamed(fields, lambda x, m: softmax(scores(x, m)))
+
+
+@pytest.mark.parametrize("dtype", ["f32", "i32"])
+def test_a_factor_is_a_mask_only_if_it_says_so(dtype):
+    def counting(x, m):
+        return total(np.where(m, x, 0)) / total(m != 0).clip(1)
+
+    formula = "sum(x * m, -1) / maximum(sum(m, -1), 1)"
+    weighted, masked = (own(formula, m={"dtype": dtype} | x) for x in ({}, {"data": "flags"}))
+    assert is_blamed(weighted | {"shape": [14, 100]}, counting)
+    assert blaming(masked | {"shape": [14, 100]}, counting) == []
+
+
+def test_a_float_that_is_compared_with_0_but_hides_nothing_keeps_its_signs():
+    fields = own("sum(x != 0, -1)") | {"shape": [14, 100]}
+    assert blaming(fields, lambda x: total(x != 0)) == []
+    assert blaming(fields, lambda x: total(x > 0))
+
+
+def test_a_comparison_may_be_turned_round_where_it_passes_no_nan_on():
+    fields = own("where(x > 0, g, 0)", g={}) | {"shape": [14, 100]}
+    assert blaming(fields, lambda x, g: np.where(x <= 0, 0, g)) == []
+    assert "stray_nans" in blaming(fields, lambda x, g: np.where(x > 0, np.nan_to_num(g), 0))
