@@ -16,6 +16,7 @@
 #define READERS to_uint(TEAM)
 #endif
 #include "board.h"
+#include "stagger.h"
 
 #ifndef TEAM
 #define EDGES 1  // The manifest sees to that.

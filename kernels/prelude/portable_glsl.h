@@ -22,6 +22,11 @@
 #define ALL_LANES(condition) (condition)
 #endif
 
+#ifdef STAGGERED
+#extension GL_ARB_shader_clock : require
+#define CYCLES clock2x32ARB().x
+#endif
+
 layout(local_size_x = LOCAL_SIZE) in;
 
 #define Words4 uvec4

@@ -9,6 +9,13 @@ FUNCTION uint shuffle_xor(uint value, uint mask) {
 #define PREFETCH16(tensor, vector) \
     asm volatile("prefetch.global.L2 [%0];" :: "l"((GLOBAL const Words4*)tensor + (vector)))
 
+#define CYCLES cycles()
+FUNCTION uint cycles() {
+    uint now;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(now));
+    return now;
+}
+
 FUNCTION float fast_exp2(float value) {
     float result;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));

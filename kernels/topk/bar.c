@@ -6,6 +6,7 @@
 // With SPLIT a crew takes one of a row's `parts`, and leaves its k best in an order that keeps their
 // ties. A second launch takes those as its row, and finds what `columns` they came from.
 #include "../prelude/vectors.h"
+#include "../prelude/stagger.h"
 #include "../argmax/lanes.h"
 #define TEAM 1
 #define TEAM_SLOTS 1
@@ -129,6 +130,8 @@ KERNEL(topk_bar, INPUT(0, x, X_TYPE) INPUT(1, columns, i32) OUTPUT(2, values, VA
     uint begin = 0u;
     Row row = cut_row(task * cols, cols);
 #endif
+
+    STAGGER(16u * row.vectors, 2300u)
 
     // Only the last round may be short, and it is read first. In a branch of their own, the loads stay together.
     uint vectors = row.vectors, rounds = ROUNDS;

@@ -113,6 +113,7 @@ def _by_rows(
         and max(len(written), 1) <= len(whole)
     )
     more = {"stages": stages, "per_row": per_row, "can_stage": can_stage, "can_slab": can_slab}
+    more["written_words"] = sum(operands.lanes * TYPES[x].numpy.itemsize // 4 for x in written)
     # They need no reduction, as the sum of a norm's input and its residual does not.
     ready = [
         x

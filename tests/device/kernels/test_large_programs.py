@@ -11,6 +11,7 @@ import pytest
 from opgauge.kernel.manifest import Manifest
 from opgauge.kernel.planner import Planner
 from opgauge.kernels import builtin_kernel
+from opgauge.ops import parse_case
 from tests.device.kernels.paths import as_on_a_gpu, path
 from tests.support.devices import failures, find_device, run_cases
 
@@ -97,6 +98,19 @@ def test_on_vulkan(worker, vulkan):
 
 def test_on_opencl(worker, opencl):
     run_as_if_large(worker, opencl, PATHS)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["opencl", "vulkan", "hip"])
+@pytest.mark.parametrize(("op", "shape"), [("softmax", [9, 256_000]), ("topk", [700, 9001])])
+def test_groups_that_start_one_after_another(worker, backend, op, shape):
+    device = find_device(worker, backend, "gpu")
+    if device.vendor != "nvidia" or device.limits.compute_units > 170:
+        pytest.skip("only a case that fills an NVIDIA GPU is staggered")
+    case = parse_case({"op": op, "shape": shape})
+    planner = Planner(builtin_kernel(case, backend), case, device)
+    assert "STAGGERED" in dict(planner.plan(planner.default()).steps[0].program.defines)
+    assert failures([case], run_cases(worker, device, [case])) == []
 
 
 @pytest.mark.gpu

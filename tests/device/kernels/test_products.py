@@ -30,6 +30,7 @@ PATHS = [
     # Rows of blocks that take several stretches, and rows that begin and end inside a vector.
     path("matmul", [1, 5, 2176], *BLOCKS, **Q4),
     path("matmul", [1, 37, 523], "rows", ROWS, dtype="f16", transpose_b=True),
+    path("matmul", [1, 21, 296], "rows", {"TEAM": 16, "ROWS": 1, "DEPTH": 5}, transpose_b=True),
     path("matmul", [2, 13, 137], "columns", COLUMNS | {"GROUPS": 2}, **SHARED),
     # A window in two parts, for heads that fill neither their teams nor their last group.
     path(

@@ -41,7 +41,7 @@ PATHS = [
     path("softmax", [5, 2101], *SPLIT, log=True),
     path("groupnorm", [3, 6, 7, 9], *held(32), dtype="bf16", groups=2, silu=True, data="ramp"),
     fused([3, 4104], *SPLIT, MOMENTS, w={"shape": [3, 1]}),
-    # Slabs with a mask, with channels' weights and with results for each row. The last ends inside a vector.
+    # Slabs with a mask, with channels' weights, and with results for each row.
     path("softmax", [5, 27, 27], *slab(4, 2), dtype="f16", mask=True, causal=True),
     path("groupnorm", [21, 9, 3, 3], *slab(8, 4), groups=3, silu=True, data="ramp"),
     fused([71, 22], *slab(2, 1), MOMENTS, w={"shape": [71, 1]}),
