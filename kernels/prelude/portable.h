@@ -19,7 +19,7 @@
 // fast_reciprocal (2.5 ulp at worst; denormals may flush), fast_sin and fast_cos (from -pi to pi),
 // low_f16, high_f16, pack_f16, and ATOMIC_ADD and ATOMIC_OR, which give what the word held. That is a SHARED
 // uint, or one of the SHARED_WORDS: an argument that work groups share while they run.
-// CYCLES reads a clock, in the languages that have one.
+// CYCLES reads a clock in PTX, and in GLSL that is STAGGERED.
 // EITHER is `?:` without a branch. ALL_LANES marks a condition on which a whole wave agrees.
 #ifndef WAVE
 #define WAVE 1
