@@ -89,6 +89,15 @@ def routes_of_operands(node: Node, route: Route) -> list[tuple[Node, Route]]:
     return [(x, route)] if node.op == "reshape" else []
 
 
+def route_of_broadcast(node: Node, x: Node, route: Route) -> Route | None:
+    """Of an operand that several rows of the sum share, as `x` in `x[:, None] - y`."""
+    axis = _axis_of(route, node.shape)
+    if axis is None or len(x.shape) < -axis or x.shape[axis] != node.shape[axis]:
+        return None
+    own = route_of(x, (axis,)).rows
+    return Route(replace(route.rows, inner=own.inner, count=own.count))
+
+
 def _routes_of_table(gather: Node, route: Route) -> list[tuple[Node, Route]]:
     """The indices will count up, and begin again at the table's end."""
     table, places = gather.operands

@@ -12,7 +12,7 @@ from opgauge.formula.graph import MOVES, SUMS, Node, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.aiming import Inputs, aimed
 from opgauge.ops.patterns import Patch, Pattern, zeros
-from opgauge.ops.routes import Route, route_of, routes_of_operands, scattered
+from opgauge.ops.routes import Route, route_of, route_of_broadcast, routes_of_operands, scattered
 from opgauge.ops.silencers import silenced_at, silencers
 from opgauge.ops.sparse_rows import Rows
 from opgauge.tensor.dtypes import StorageType
@@ -164,17 +164,34 @@ class SparsePlan:
             silent = [x for x in node.operands[-2:] if not self._carry(x, route)]
             if len(silent) == 1:
                 self._zeros.update(name for name in _signed_addends(*silent) if name in self._free)
-            return len(silent) < 2
+            return len(silent) < 2 or self._carry_broadcast(node, route)
         if node.op in ("multiply", "divide"):
             divides = node.op == "divide"
             for x, factor in [node.operands, node.operands[::-1]][: 2 - divides]:
                 if self._carry(x, route.scaled(_gain(factor, divides))):
                     self._scales_by(factor)
                     return True
+            return node.op == "multiply" and self._carry_broadcast(node, route)
         found = [self._carry(x, onward) for x, onward in routes_of_operands(node, route)]
         if node.op == "gather" and any(found):
             self.indices.update(addends(node.operands[1]))
         return any(found)
+
+    def _carry_broadcast(self, node: Node, route: Route) -> bool:
+        """In the operand with the most rows, where none that has them all can hold the terms. One
+        that is added must then be 0. A mean's rows must cancel, which a mask may undo."""
+        pair = sorted(node.operands[-2:], key=lambda x: -math.prod(x.shape))
+        is_added = node.op != "multiply"
+        if route.rows.has_mean or (is_added and pair[0].shape == node.shape):
+            return False
+        for x, other in (pair, pair[::-1]):
+            if (onward := route_of_broadcast(node, x, route)) and self._carry(x, onward):
+                if is_added:
+                    self._zeros.update(set(_signed_addends(other)) & set(self._free))
+                else:
+                    self._scales_by(other)
+                return True
+        return False
 
     def _holds(self, tensor: str, route: Route) -> bool:
         if tensor in self._factors - self._routes.keys() and not self._uses_factors:

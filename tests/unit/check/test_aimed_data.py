@@ -161,3 +161,34 @@ def test_a_bound_that_dwarfs_the_values_is_no_plain_pass(offset, is_vacuous, is_
     findings = findings_of(fields, lambda x: x)
     assert (findings.problems, findings.is_vacuous) == ([], is_vacuous)
     assert any("says little" in note for note in findings.notes) == is_noted
+
+
+IDS = {"w": {"dtype": "i32", "max": 3}}
+# Each formula with its further tensors, and its terms, which are summed along the second axis.
+BROADCAST = {
+    "sum(where(w[:, :, None] == arange(4), x[:, :, None], 0), 1)": (
+        IDS,
+        lambda x, w: np.where(w[..., None] == np.arange(4), x[..., None], 0),
+    ),
+    "sum((w[:, :, None] == arange(4)) * x[:, :, None], 1)": (
+        IDS,
+        lambda x, w: (w[..., None] == np.arange(4)) * x[..., None],
+    ),
+    "sum(square(x[:, None] - w), -1)": (
+        {"w": [3, "cols"]},
+        lambda x, w: np.square(x[..., None] - w.T),
+    ),
+    "sum(w * x[:, None], -1)": ({"w": [3, "cols"]}, lambda x, w: x[..., None] * w.T),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+@pytest.mark.parametrize("formula", BROADCAST)
+def test_a_lost_term_shows_in_a_sum_that_broadcasts_its_input(formula, dtype):
+    def kernel(x, w, lost=()):
+        return np.delete(terms(x, w), list(lost), 1).cumsum(1)[:, -1]
+
+    tensors, terms = BROADCAST[formula]
+    fields = own(formula, **tensors) | {"shape": [44, 20_000], "dtype": dtype, "data": "sparse"}
+    assert not is_blamed(fields, kernel)
+    assert is_blamed(fields, kernel, lost=[12_345])
