@@ -31,7 +31,7 @@ from opgauge.formula import (
 )
 from opgauge.formula.arithmetic import Arithmetic
 from opgauge.formula.blocks import SOURCES, Block, Source, extent, part, replaced, slices
-from opgauge.formula.estimate import Estimate, loaded, narrowed, undefined
+from opgauge.formula.estimate import Estimate, distance, loaded, narrowed, undefined
 from opgauge.formula.formulas import Formula
 from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, SUMS, Node, Shape, reachable
 from opgauge.formula.reductions import Totals
@@ -309,17 +309,23 @@ class _Evaluator:
     def _indexed(self, node: Node, block: Block, done: Done) -> Estimate:
         (x, places), axis = node.operands, node.detail
         at = self._of(places, part(block, places.shape), done)
-        # An index that is in doubt or out of range may fetch anything.
-        is_known = (at.value >= 0) & (at.value < x.shape[axis]) & (at.error == 0)
-        inside = np.where(is_known, at.value, 0)
-        box = replaced(part(block, x.shape), axis, range(inside.min(), inside.max() + 1))
-        pick = partial(np.take_along_axis, indices=inside - inside.min(), axis=axis)
-        found = self._picked(x, (box, pick), done)
-        return (
-            found
-            if is_known.all()
-            else Estimate(found.value, np.where(is_known, found.error, np.inf), gross=found.gross)
-        )
+        # An index that may be out of range, or off by more than 1, may fetch anything.
+        is_known = (at.low >= 0) & (at.high < x.shape[axis]) & (at.error <= 1)
+
+        def fetched(indices: Array) -> Estimate:
+            inside = np.where(is_known, indices, 0)
+            box = replaced(part(block, x.shape), axis, range(inside.min(), inside.max() + 1))
+            pick = partial(np.take_along_axis, indices=inside - inside.min(), axis=axis)
+            return self._picked(x, (box, pick), done)
+
+        found = fetched(at.value)
+        if is_known.all() and not np.any(at.error):
+            return found
+        # One that was rounded from a float on an edge fetches its element or a neighbour.
+        error, doubt = found.error, at.error > 0
+        for other in (fetched(at.value + step * doubt) for step in (-1, 1) if np.any(doubt)):
+            error = np.maximum(error, distance(other.value * 1.0, found.value * 1.0) + other.error)
+        return Estimate(found.value, np.where(is_known, error, np.inf), gross=found.gross)
 
     def _multiplied(self, node: Node, block: Block) -> Totals:
         (a, b), (*batch, rows, cols) = node.operands, block
