@@ -113,10 +113,10 @@ class Judge:
             if (count := self._counts[name, "unbounded"])
         ]
         notes += [
-            f"{name}: on these inputs the bound is larger than the value for {count:,} of "
-            f"{size:,} elements, so a pass says little; other `data` may say more"
+            f"{name}: most elements have no bound on these inputs, or one above their value, so a "
+            "pass says little"
             for name, size in sizes.items()
-            if 2 * (count := self._counts[name, "loose"]) > size and not problems
+            if 2 * self._counts[name, "loose"] > size and not problems
         ]
         in_f32 = {name for name, x in self._outputs.items() if x.spec.dtype == "f32"}
         notes += cancellation(each for each in problems if each.tensor in in_f32)
@@ -237,7 +237,7 @@ def _looseness(expectation: Expectation, bound: Array) -> dict[_Looseness, int]:
     excess = bound / np.fmax(np.abs(expectation.wanted), 1)
     return {
         "unbounded": int(np.count_nonzero(is_open)),
-        "loose": int(np.count_nonzero((excess > 1) & ~is_open)),
+        "loose": int(np.count_nonzero((excess > 1) | is_open)),
         "unchecked": int(np.count_nonzero((excess > _ANY_NUMBER) | is_open)),
     }
 

@@ -72,9 +72,14 @@ def _list(results: Sequence[JudgedResult]) -> None:
         ">speedup",
     )
     show_table((*headings, "config", "remarks"), map(_row, results))
+    _show_notes(results)
+
+
+def _show_notes(results: Sequence[JudgedResult], least: float = 1) -> None:
     notes = Counter(note for r in results if r.verdict == "pass" for note in r.notes)
     for note, count in notes.most_common(_MOST_SIBLINGS):
-        say(f"note ({count} of {len(results)}): {note}", "dim")
+        if count >= least:
+            say(f"note ({count} of {len(results)}): {note}", "dim")
 
 
 def _row(result: JudgedResult) -> list[str | Text]:
@@ -129,6 +134,7 @@ def _summarise(results: Sequence[JudgedResult]) -> None:
     reasons = Counter(result.reason for result in results if result.verdict == "unsupported")
     for reason, count in reasons.most_common(_MOST_SIBLINGS):
         say(f"unsupported ({count}): {reason}", "dim")
+    _show_notes(results, least=len(results) / 10)
 
 
 def _show_changes(results: Sequence[JudgedResult]) -> None:

@@ -192,3 +192,21 @@ def test_a_lost_term_shows_in_a_sum_that_broadcasts_its_input(formula, dtype):
     fields = own(formula, **tensors) | {"shape": [44, 20_000], "dtype": dtype, "data": "sparse"}
     assert not is_blamed(fields, kernel)
     assert is_blamed(fields, kernel, lost=[12_345])
+
+
+def test_a_pass_in_which_most_elements_have_no_bound_says_so():
+    fields = own("where(index() < 10, x, (x - x) / 0)") | {"shape": [14, 100], "data": "normal"}
+    findings = findings_of(fields, lambda x: x)
+    assert (findings.problems, findings.is_vacuous) == ([], False)
+    assert any("says little" in note for note in findings.notes)
+
+
+def test_an_index_on_an_edge_may_fetch_a_neighbour_and_nothing_else():
+    def resized(x, on_edges):
+        places = np.arange(3 * 64)
+        return x[:, (places // 3 + on_edges * (places % 3 == 0)).clip(0, 63)]
+
+    fields = own("x[:, i32(floor(arange(3 * cols) / 3))]") | {"shape": [14, 64], "data": "normal"}
+    assert not is_blamed(fields, resized, on_edges=0)
+    assert not is_blamed(fields, resized, on_edges=-1)
+    assert is_blamed(fields, resized, on_edges=5)
