@@ -85,3 +85,16 @@ def test_exploring_finds_a_fault_and_shrinks_inside_the_domain():
     shrunk = [result["shrunk"]["shape"] for result in ran.json["results"] if result["shrunk"]]
     assert (ran.status, ran.json["explored"]) == (1, ran.json["total"])
     assert shrunk[0] == [1, 360]
+
+
+@pytest.mark.parametrize(("offset", "is_told"), [(1, False), (1e9, True)])
+def test_a_summary_tells_when_its_passes_say_little(offset, is_told):
+    Path("loose.op.toml").write_text(
+        f'name = "loose"\naxes = ["cols"]\ntensors = {{ x = {{}} }}\n'
+        f'reference = {{ y = "(x + {offset}) - {offset}" }}\n'
+    )
+    flags = ("--shape", "64", "--set", f"seed={list(range(41))}", "--backend", "opencl")
+    ran = opgauge("run", "--op", "loose.op.toml", "--kind", "cpu", *flags)
+    assert ran.status == 0
+    assert "most bound used" in ran.out
+    assert ("says little" in ran.out) == is_told
