@@ -20,8 +20,8 @@ _FURTHER = "case "
 _RUN_ONCE_BYTES = 4 << 30
 _NOTHING_COMPARED = Stop(
     "unsupported",
-    "no output has a defined value on these inputs in the kernel's arithmetic, so nothing could "
-    "be compared",
+    "no output has a defined value with a useful bound on these inputs in the kernel's arithmetic, "
+    "so nothing could be compared",
 )
 _NOTHING_IN_MEDIUMP = Stop(
     "unsupported",
