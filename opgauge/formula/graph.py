@@ -67,6 +67,11 @@ def reachable(roots: Iterable[Node], stop_at: frozenset[str] = frozenset()) -> l
     return sorted(found, key=lambda node: node.position)
 
 
+def inputs_of(roots: Iterable[Node], stop_at: frozenset[str] = frozenset()) -> set[str]:
+    """The names of the tensors that are `reachable`."""
+    return {node.detail for node in reachable(roots, stop_at) if node.op == "tensor"}
+
+
 class Graph:
     """Makes nodes. Raises ValueError where kinds or shapes do not fit."""
 

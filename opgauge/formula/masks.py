@@ -9,7 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opgauge.formula.graph import FLOAT_FUNCTIONS, MOVES, NOT_ELEMENTWISE, Node, reachable
+from opgauge.formula.graph import (
+    FLOAT_FUNCTIONS,
+    MOVES,
+    NOT_ELEMENTWISE,
+    Node,
+    inputs_of,
+    reachable,
+)
 from opgauge.formula.reductions import subtracted_maximum
 from opgauge.formula.samples import sampled
 
@@ -53,7 +60,7 @@ def conditions_among(nodes: Sequence[Node]) -> dict[str, int]:
     """The inputs by which a `where` hides values, each with the one of 0 and 1 that hides less."""
     showing = {}
     for node in (x for x in nodes if x.op == "where" and any(map(_is_hiding, x.operands))):
-        for name in (x.detail for x in reachable(node.operands[:1]) if x.op == "tensor"):
+        for name in sorted(inputs_of(node.operands[:1])):
             sizes = np.abs(sampled([node], {name: np.array([0, 1])})[node]).ravel()
             showing[name] = int(sizes[-1] <= sizes[0])
     return showing

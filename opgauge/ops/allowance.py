@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opgauge.formula.arithmetic import TINY, Arithmetic
-from opgauge.formula.graph import FLOAT_FUNCTIONS, reachable
+from opgauge.formula.graph import FLOAT_FUNCTIONS, inputs_of, reachable
 from opgauge.formula.reductions import counts_among, subtracted_maximum
 from opgauge.kernel.promises import Promises
 from opgauge.ops import sparse
@@ -68,7 +68,7 @@ def _has_exact_scores(case: Case) -> bool:
         return False
     nodes = reachable(formula.node for formula in case.computation.formulas.outputs)
     scores = reachable(filter(None, map(subtracted_maximum, nodes)))
-    tensors = {node.detail for node in scores if node.op == "tensor"}
+    tensors = inputs_of(scores)
     powers = single | data.holding("powers", case.data)
     is_quantised = any(specs[name].block_type for name in tensors)
     is_bent = any(node.op in FLOAT_FUNCTIONS for node in scores)

@@ -12,7 +12,15 @@ from pydantic import AfterValidator
 
 from opgauge.base.models import AnyLetterCase
 from opgauge.formula.formulas import Formulas
-from opgauge.formula.graph import MOVES, NOT_ELEMENTWISE, REDUCTIONS, Node, Shape, reachable
+from opgauge.formula.graph import (
+    MOVES,
+    NOT_ELEMENTWISE,
+    REDUCTIONS,
+    Node,
+    Shape,
+    inputs_of,
+    reachable,
+)
 from opgauge.formula.parser import Use
 from opgauge.formula.products import factors_among
 from opgauge.formula.proportion import scaling_inputs
@@ -127,7 +135,7 @@ class Data:
         risky = [use for use in formulas.uses if use.function in _OVERFLOWING]
         scores = {use.operand for use in formulas.uses if use.function in traps.SOFTMAXES.functions}
         scores.update(reachable((use.operand for use in risky), stop_at=REDUCTIONS))
-        spared = _tensors(use.operand for use in risky)
+        spared = inputs_of(use.operand for use in risky)
         spelt = [
             Use("var", node.operands[0], node.axes) for node in self._nodes if node.op == "var"
         ]
@@ -152,7 +160,7 @@ class Data:
             self._aim_at_products(spared)
         selecting = (traps.SOFTMAXES, traps.RANKINGS, traps.EXTREMES)
         uses = (use for use in formulas.uses if any(use.function in f.functions for f in selecting))
-        selected = _tensors(use.operand for use in uses)
+        selected = inputs_of(use.operand for use in uses)
         selected |= {x for x in specs if any(map(math.isinf, self._meanings.tested(x)))}
         self.open_infinities = frozenset(specs.keys() - selected if is_named else ())
         """The inputs of a named op in which kernels differ on what an infinity leads to."""
@@ -213,7 +221,7 @@ class Data:
 
     def _float_inputs(self) -> tuple[set[str], set[str], set[str]]:
         """All, those that may take any values, and those that may take any above 0."""
-        floats = {name for name in _tensors(self._outputs) if self._specs[name].is_float}
+        floats = {name for name in inputs_of(self._outputs) if self._specs[name].is_float}
         above_0 = {name for name in floats if self._own.get(name) == positive.__name__}
         return floats, floats - self._own.keys() - self._in_blocks, above_0
 
@@ -228,7 +236,7 @@ class Data:
 
     def holding(self, values: Values, name: str) -> set[str]:
         """The inputs that the pattern `name` fills with such values."""
-        floats = (x for x in _tensors(self._outputs) if self._specs[x].is_float)
+        floats = (x for x in inputs_of(self._outputs) if self._specs[x].is_float)
         return {x for x in floats if list(map(HOLDS.get, self._parts(x, name))) == [values]}
 
     @property
@@ -325,11 +333,11 @@ class Data:
         A NaN goes only where it stays in its own column."""
         if name not in (denormals.__name__, stray_nans.__name__) or not self._is_named:
             return set()
-        floats = {x for x in _tensors(self._outputs) - self._in_blocks if self._specs[x].is_float}
+        floats = {x for x in inputs_of(self._outputs) - self._in_blocks if self._specs[x].is_float}
         if name == stray_nans.__name__:
             # A kernel may compute both sides of a choice, as in max(x, 0) + slope * min(x, 0).
             spreading = (x for x in self._nodes if x.axes or x.kind == "bool" or x.op == "where")
-            floats -= _tensors(spreading)
+            floats -= inputs_of(spreading)
         return floats - self._largest(floats | self._targets(denormals)) - self._tops.keys()
 
     def _name_for(self, tensor: str, name: str) -> str:
@@ -363,15 +371,15 @@ class Data:
     def _aim_everywhere(self, uses: Iterable[Use]) -> None:
         """Kernels differ on whether a NaN under a mask, or one whose weight is 0, is met."""
         products = [node.operands for node in self._nodes if node.op == "matmul"]
-        masked = _tensors(right for _, right in products)
+        masked = inputs_of(right for _, right in products)
         factors = masked - self._in_blocks
         for use in (use for use in uses if use.function in traps.SOFTMAXES.functions):
-            factors -= _tensors([use.operand])
+            factors -= inputs_of([use.operand])
             nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
             names = _read_by(use.operand)
             if names & self._own.keys() or any(node.op == "where" for node in nodes):
                 masked |= names
-        largest = self._largest(_tensors(self._outputs) - self._in_blocks)
+        largest = self._largest(inputs_of(self._outputs) - self._in_blocks)
         masked |= _only_ordered(self._outputs) if self._is_named else set()
         nans = {stray_nans: largest - masked, lone_nans: self._largest(factors)}
         aims = {denormals: largest} | (nans if self._ranking is None else {})
@@ -401,7 +409,7 @@ class Data:
     def _aim_at_thresholds(self) -> None:
         aims: list[Aim] = []
         for value, number in islice(thresholds_among(self._nodes), _MOST_THRESHOLDS):
-            if tensors := self._largest(_tensors([value]) - self._in_blocks):
+            if tensors := self._largest(inputs_of([value]) - self._in_blocks):
                 storage = min((self._specs[x].value_type for x in tensors), key=lambda x: x.largest)
                 if found := list(aims_at(value, number, tensors, storage)):
                     aims += found
@@ -420,19 +428,20 @@ class Data:
         """The inputs that may be far from 1, and that no function's own patterns take there."""
         # What is compared with a position may be a length, which a kernel loops up to.
         tests = (x for x in self._nodes if x.kind == "bool")
-        taken = _tensors(x for x in tests if any(each.op == "index" for each in reachable([x])))
-        taken |= _tensors(x for x in self._nodes if (x.op, x.kind) == ("matmul", "f32"))
+        taken = inputs_of(x for x in tests if any(each.op == "index" for each in reachable([x])))
+        taken |= inputs_of(x for x in self._nodes if (x.op, x.kind) == ("matmul", "f32"))
         taken = taken.union(*(self._aimed_at.get(family.wide, ()) for family in self.families))
         taken |= self._meanings.places
-        return _tensors(self._outputs) - taken - self._in_blocks - self._tops.keys()
+        return inputs_of(self._outputs) - taken - self._in_blocks - self._tops.keys()
 
     def _aim(self, family: traps.Family, use: Use, spared: set[str]) -> None:
         nodes = reachable([use.operand], stop_at=NOT_ELEMENTWISE - MOVES)
-        tensors = self._largest(_read_by(use.operand)) - spared
+        read = _read_by(use.operand)
+        tensors = self._largest(read) - spared
         # An infinity that is multiplied by another tensor may turn into a NaN, or change its sign.
         products = (x for x in nodes if x.op in ("multiply", "divide"))
         scaled = [x for x in products if all(each.op != "constant" for each in x.operands)]
-        unscaled = self._largest(_read_by(use.operand) - _tensors(scaled)) - spared
+        unscaled = self._largest(read - inputs_of(scaled)) - spared
         for node in nodes if family is traps.GATES else ():
             if node.op == "slice" and node.operands[0].op == "tensor":
                 self._gates.setdefault(node.operands[0].detail, node.detail[-1])
@@ -468,8 +477,7 @@ class Data:
 def _only_ordered(outputs: list[Node]) -> set[str]:
     """The inputs that only `<` and its kin read. `x > 0` and `not x <= 0` are the same but for a
     NaN, which neither passes on."""
-    beyond = reachable(outputs, stop_at=frozenset({"less", "less_equal"}))
-    return _tensors(outputs) - {x.detail for x in beyond if x.op == "tensor"}
+    return inputs_of(outputs) - inputs_of(outputs, stop_at=frozenset({"less", "less_equal"}))
 
 
 def _is_a_run(axes: tuple[int, ...]) -> bool:
@@ -478,8 +486,4 @@ def _is_a_run(axes: tuple[int, ...]) -> bool:
 
 def _read_by(root: Node) -> set[str]:
     """The tensors whose elements reach it through no reduction or product."""
-    return {x.detail for x in reachable([root], NOT_ELEMENTWISE - MOVES) if x.op == "tensor"}
-
-
-def _tensors(roots: Iterable[Node]) -> set[str]:
-    return {node.detail for node in reachable(roots) if node.op == "tensor"}
+    return inputs_of([root], stop_at=NOT_ELEMENTWISE - MOVES)

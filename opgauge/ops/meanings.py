@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from opgauge.formula.graph import MOVES, Node, reachable
+from opgauge.formula.graph import MOVES, Node, inputs_of, reachable
 from opgauge.formula.masks import conditions_among, masks_among
 
 Span = tuple[int, int]
@@ -65,7 +65,7 @@ class Meanings:
         self.words = {name for x in packed if (name := _read(x.operands[0]))}
         """Those that hold fields of bits."""
         tests = (x for x in self._nodes if x.op == "equal" and _constant(x.operands[1]) != 0)
-        numbers = _inputs(outputs, "equal") | _inputs(tests) | self.places
+        numbers = inputs_of(outputs, frozenset({"equal"})) | inputs_of(tests) | self.places
         hiding = dict.fromkeys(_integers(outputs), 1) | conditions_among(self._nodes)
         flags = {x: showing for x, showing in hiding.items() if x not in numbers and self._edges[x]}
         self.masks = flags | masks_among(self._nodes).showing
@@ -216,10 +216,6 @@ def _step(node: Node, operands: list[Span], held: Mapping[str, Span]) -> Span | 
 def _integers(roots: Iterable[Node], *stop_at: str) -> set[str]:
     nodes = reachable(roots, frozenset(stop_at))
     return {x.detail for x in nodes if x.op == "tensor" and x.kind != "f32"}
-
-
-def _inputs(roots: Iterable[Node], *stop_at: str) -> set[str]:
-    return {x.detail for x in reachable(roots, frozenset(stop_at)) if x.op == "tensor"}
 
 
 def _read(node: Node) -> str | None:

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from opgauge.formula.functions import squared
-from opgauge.formula.graph import MOVES, SUMS, Node, reachable
+from opgauge.formula.graph import MOVES, SUMS, Node, inputs_of, reachable
 from opgauge.formula.reductions import shifted_exponent, sum_key, variance_key
 from opgauge.ops.aiming import Inputs, aimed
 from opgauge.ops.patterns import Patch, Pattern, zeros
@@ -64,7 +64,7 @@ class SparsePlan:
         self._searched: dict[tuple[Node, Route], bool] = {}
         self.sums: set[object] = set()
         nodes = [node for node in reachable(outputs) if node.op in ADDING and node.kind == "f32"]
-        self._unsummed = set(floats) - {x.detail for x in reachable(nodes) if x.op == "tensor"}
+        self._unsummed = set(floats) - inputs_of(nodes)
         for node in sorted(nodes, key=_urgency):
             if self._serves(node):
                 self.sums |= {sum_key(node), *[variance_key(node)][: node.op == "var"]}
