@@ -14,6 +14,7 @@
 #define MOST_POSTS (TEAMS * PEERS)
 #include "../prelude/vectors.h"
 #include "../prelude/board.h"
+#include "../prelude/shelf.h"
 #include "moments.h"
 
 #define MOST_TEAMS 32
@@ -118,7 +119,7 @@ KERNEL(groupnorm_bands,
                 squares[run] -= step * totals[run];
             }
 #ifdef SHELF
-            if (round == 0u) EACH(v, HELD) shelf[v * to_uint(LOCAL_SIZE) + LOCAL_ID] = words4(held[v][0], held[v][1], held[v][2], held[v][3]);
+            if (round == 0u) SHELVE(X_TYPE, held, 0u)
 #endif
             if (round + 1u < rounds) LOAD(round + 1u)
         }
@@ -184,10 +185,7 @@ KERNEL(groupnorm_bands,
             WRITE(STORED_TYPE, y, VECTOR(left_over - 1u), results)
         }
 #ifdef SHELF
-        if (left_over == 2u) EACH(v, HELD) {
-            Words4 moved = shelf[v * to_uint(LOCAL_SIZE) + LOCAL_ID];
-            held[v][0] = moved.x, held[v][1] = moved.y, held[v][2] = moved.z, held[v][3] = moved.w;
-        } else
+        if (left_over == 2u) { LOAD_SHELVED(X_TYPE, held, 0u) } else
 #endif
         if (left_over > 1u) LOAD(left_over - 2u)
     }

@@ -144,6 +144,8 @@ def _by_rows(
         "_has_ready": bool(ready),
         "_writes_rows": len(per_row) < len(outputs),
         "_words_moved": max(sum(x.words for x in leaves if x.is_whole), 4),
+        # A mask stays in the registers beside its row.
+        "_words_packed": max(read, 4),
         # A vector's values stay from stage to stage as floats, in place of the first input's words.
         "_words_held": operands.lanes + max(read - 4, 0),
     }
